@@ -1,0 +1,211 @@
+//! Deciding when a collection happens, and who takes part.
+
+mod own_metrics;
+mod plugin;
+mod reader;
+mod worker;
+
+use std::convert::Infallible;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+pub use self::plugin::{Plugin, Status};
+use self::reader::{Order, Progress};
+use crate::metrics::{MetricSet, Owners};
+use crate::sandbox::manifest::Occasion;
+use crate::sandbox::{Blueprint, Reason, Reasons};
+use crate::snapshot::Workload;
+use crate::sources::{Monitor, SourceReport, Sources};
+
+/// A request is served from a collection this recent, which bounds the load from any number of clients.
+const FRESH_FOR: Duration = Duration::from_millis(500);
+/// How long a request waits for a plugin that ran out of time on its last try.
+const STALLING_WAIT: Duration = Duration::from_millis(250);
+
+pub struct Collector {
+    plugins: Arc<[Plugin]>,
+    orders: mpsc::Sender<Order>,
+    progress: Arc<Mutex<Progress>>,
+    sources: Monitor,
+    request_deadline: Duration,
+}
+
+/// The metric sets of one moment.
+pub struct Report {
+    /// By plugin name. A plugin whose series are withdrawn is left out.
+    pub sets: Vec<(String, Arc<MetricSet>)>,
+    pub own: MetricSet,
+}
+
+impl Collector {
+    /// Starts the plugins in order, which decides who owns a contested name.
+    pub async fn start_plugins(blueprints: Vec<Blueprint>) -> Result<Vec<Plugin>> {
+        let owners = Arc::new(Owners::default());
+        let mut plugins = Vec::new();
+        for blueprint in blueprints {
+            plugins.push(worker::spawn(blueprint, owners.clone()).await?);
+        }
+        Ok(plugins)
+    }
+
+    pub fn new(
+        plugins: Vec<Plugin>,
+        sources: Sources,
+        request_deadline: Duration,
+    ) -> Result<Collector> {
+        let (orders, received) = mpsc::channel();
+        let collector = Collector {
+            plugins: plugins.into(),
+            orders,
+            progress: Arc::default(),
+            sources: sources.monitor(),
+            request_deadline,
+        };
+        let (plugins, progress) = (collector.plugins.clone(), collector.progress.clone());
+        thread::Builder::new()
+            .name("reader".to_owned())
+            .spawn(move || reader::run(sources, &plugins, &received, &progress))?;
+        Ok(collector)
+    }
+
+    pub fn plugins(&self) -> &[Plugin] {
+        &self.plugins
+    }
+
+    pub fn owner_of_route(&self, path: &str) -> Option<&Plugin> {
+        self.plugins
+            .iter()
+            .find(|plugin| plugin.blueprint.manifest.routes.iter().any(|route| route == path))
+    }
+
+    pub fn sources(&self) -> Vec<SourceReport> {
+        self.sources.reports()
+    }
+
+    /// As of the last collection.
+    pub fn workloads(&self) -> Arc<[Arc<Workload>]> {
+        self.progress.lock().workloads.clone()
+    }
+
+    /// Makes sure that the request plugins, or `only` one of them, have a fresh collection.
+    /// Concurrent callers share one.
+    pub async fn refresh(&self, only: Option<&str>) {
+        let is_wanted = |plugin: &Plugin| {
+            plugin.runs_on(Occasion::Request) && only.is_none_or(|name| plugin.name() == name)
+        };
+        self.order(|plugin, status| {
+            let is_fresh = status.read_at.is_some_and(|read_at| read_at.elapsed() <= FRESH_FOR);
+            Reasons {
+                request: is_wanted(plugin) && !is_fresh && !status.is_collecting(),
+                timer: false,
+            }
+        });
+        join_all(
+            self.plugins
+                .iter()
+                .filter(|plugin| is_wanted(plugin))
+                .map(|plugin| self.wait_for(plugin)),
+        )
+        .await;
+    }
+
+    /// Collects for every plugin, for all the reasons that it runs on, however fresh it is.
+    pub async fn collect_all(&self) {
+        self.order(|plugin, _| Reasons {
+            request: plugin.runs_on(Occasion::Request),
+            timer: plugin.runs_on(Occasion::Timer),
+        });
+        join_all(self.plugins.iter().map(|plugin| self.wait_for(plugin))).await;
+    }
+
+    /// Collects for the timer plugins after each `period`, for ever.
+    pub async fn run_timer(&self, period: Duration) -> Infallible {
+        let mut ticks = interval(period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        ticks.reset();
+        loop {
+            ticks.tick().await;
+            self.order(|plugin, _| Reasons {
+                request: false,
+                timer: plugin.runs_on(Occasion::Timer),
+            });
+        }
+    }
+
+    fn order(&self, reasons_for: impl Fn(&Plugin, &Status) -> Reasons) {
+        let mut order = Order::new();
+        for (index, plugin) in self.plugins.iter().enumerate() {
+            plugin.status.send_if_modified(|status| {
+                let mut reasons = reasons_for(plugin, status);
+                let overdue =
+                    status.read_at.is_none_or(|read_at| read_at.elapsed() > self.request_deadline);
+                if reasons.timer && status.awaited.timer && overdue {
+                    // Nobody waits on the timer, so this is where its old set expires.
+                    status.withdraw(
+                        Reason::Late
+                            .because("its collection was not ready by the timer's next tick"),
+                    );
+                }
+                reasons.request &= !status.awaited.request;
+                reasons.timer &= !status.awaited.timer;
+                if status.demand.is_some() && reasons != Reasons::default() {
+                    status.awaited.request |= reasons.request;
+                    status.awaited.timer |= reasons.timer;
+                    order.push((index, reasons));
+                }
+                // Waiters care only for a collection's end.
+                false
+            });
+        }
+        if !order.is_empty() && self.orders.send(order).is_err() {
+            tracing::error!("the thread that reads the machine has ended");
+        }
+    }
+
+    async fn wait_for(&self, plugin: &Plugin) {
+        let is_stalling = plugin.status.borrow().is_stalling();
+        let deadline = if is_stalling {
+            STALLING_WAIT.min(self.request_deadline)
+        } else {
+            self.request_deadline
+        };
+        if timeout(deadline, plugin.idle()).await.is_err() && !is_stalling {
+            plugin.status.send_modify(|status| {
+                if status.is_collecting() {
+                    let failure = Reason::Late
+                        .because(format!("its collection was not ready within {deadline:?}"));
+                    if status.set.is_some() || status.last_failure.is_none() {
+                        tracing::warn!("{}: {failure}", plugin.blueprint.tag());
+                    }
+                    status.withdraw(failure);
+                }
+            });
+        }
+    }
+
+    /// What is published now: of every plugin and the host, or of `only` one plugin.
+    pub fn report(&self, only: Option<&str>) -> Report {
+        let plugins =
+            self.plugins.iter().filter(|plugin| only.is_none_or(|name| plugin.name() == name));
+        let statuses: Vec<_> = plugins.map(|plugin| (plugin.name(), plugin.status())).collect();
+        let mut own = own_metrics::of_plugins(&statuses);
+        if only.is_none() {
+            let progress = self.progress.lock().clone();
+            own.extend(own_metrics::of_host(&self.sources(), &progress));
+        }
+        own.retain(|samples| !samples.is_empty());
+        Report {
+            sets: statuses
+                .into_iter()
+                .filter_map(|(name, status)| Some((name.to_owned(), status.set?)))
+                .collect(),
+            own: MetricSet { families: own, lines: Vec::new() },
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The `gaugelet_*` families: how each source and plugin is doing.
+
+use std::sync::Arc;
+
+use super::plugin::Status;
+use super::reader::Progress;
+use crate::metrics::Kind::{Counter, Gauge};
+use crate::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
+use crate::sources::SourceReport;
+
+type Series<'a> = (Vec<(&'static str, &'a str)>, f64);
+
+fn family<'a>(
+    name: &str,
+    kind: Kind,
+    help: &str,
+    series: impl IntoIterator<Item = Series<'a>>,
+) -> Samples {
+    let mut samples = Samples::new(Arc::new(Family {
+        name: format!("{HOST_PREFIX}{name}"),
+        help: help.to_owned(),
+        kind,
+    }));
+    for (labels, value) in series {
+        let labels = LabelSet::new(&labels).expect("the host's own label names are valid");
+        samples.push(&Arc::new(labels), &[value]);
+    }
+    samples
+}
+
+pub fn of_plugins(plugins: &[(&str, Status)]) -> Vec<Samples> {
+    let each = |value: fn(&Status) -> Option<f64>| {
+        plugins
+            .iter()
+            .filter_map(move |(name, status)| Some((vec![("plugin", *name)], value(status)?)))
+    };
+    let by_reason = |counts: fn(&Status) -> Vec<(&'static str, u64)>| {
+        plugins.iter().flat_map(move |(name, status)| {
+            counts(status)
+                .into_iter()
+                .map(|(reason, count)| (vec![("plugin", *name), ("reason", reason)], count as f64))
+        })
+    };
+    vec![
+        family(
+            "plugin_up",
+            Gauge,
+            "Whether the plugin's last collection is published.",
+            each(|status| Some(status.set.is_some().into())),
+        ),
+        family(
+            "plugin_duration_seconds",
+            Gauge,
+            "Wall time of the plugin's last collection.",
+            each(|status| Some(status.duration?.as_secs_f64())),
+        ),
+        family(
+            "plugin_series",
+            Gauge,
+            "Series that the plugin publishes.",
+            each(|status| Some(status.set.as_ref().map_or(0, |set| set.series_count()) as f64)),
+        ),
+        family(
+            "plugin_memory_bytes",
+            Gauge,
+            "Size of the plugin's Wasm memory.",
+            each(|status| Some(status.memory_bytes? as f64)),
+        ),
+        family(
+            "plugin_restarts_total",
+            Counter,
+            "Times that the plugin was started again after a failure.",
+            each(|status| Some(status.restarts as f64)),
+        ),
+        family(
+            "plugin_errors_total",
+            Counter,
+            "Calls that the plugin lost.",
+            by_reason(|status| {
+                status.errors().map(|(reason, count)| (reason.label(), count)).collect()
+            }),
+        ),
+        family(
+            "plugin_dropped_series_total",
+            Counter,
+            "Series that the host left out of the plugin's collections.",
+            by_reason(|status| {
+                vec![("invalid", status.dropped.invalid), ("duplicate", status.dropped.duplicate)]
+            }),
+        ),
+    ]
+}
+
+pub fn of_host(sources: &[SourceReport], progress: &Progress) -> Vec<Samples> {
+    let each = |value: fn(&SourceReport) -> f64| {
+        sources.iter().map(move |source| (vec![("source", source.name)], value(source)))
+    };
+    vec![
+        family(
+            "source_up",
+            Gauge,
+            "Whether the source can be read.",
+            each(|source| source.up.into()),
+        ),
+        family(
+            "source_duration_seconds",
+            Gauge,
+            "Wall time of the source's last read.",
+            each(|source| source.duration_seconds),
+        ),
+        family(
+            "source_rows",
+            Gauge,
+            "Rows in the source's last read. For Docker, containers known.",
+            each(|source| source.rows as f64),
+        ),
+        family(
+            "source_errors_total",
+            Counter,
+            "Unreadable or malformed files, and failed calls.",
+            each(|source| source.errors as f64),
+        ),
+        family(
+            "workloads",
+            Gauge,
+            "Live workloads at the last collection.",
+            [(vec![], progress.workloads.len() as f64)],
+        ),
+        family(
+            "collections_total",
+            Counter,
+            "Times that the machine was read.",
+            [(vec![], progress.collections as f64)],
+        ),
+        family(
+            "build_info",
+            Gauge,
+            "Always 1, with the version as a label.",
+            [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)],
+        ),
+    ]
+}

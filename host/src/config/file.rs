@@ -1,0 +1,75 @@
+//! The config file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer};
+
+use crate::sandbox::{Grants, Limits};
+use crate::{toml_text, units};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    pub listen: Option<String>,
+    #[serde(deserialize_with = "some_duration")]
+    pub interval: Option<Duration>,
+    #[serde(deserialize_with = "some_duration")]
+    pub request_deadline: Option<Duration>,
+    pub root: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub docker: Vec<String>,
+    pub cache_dir: Option<PathBuf>,
+    pub plugins: IndexMap<String, PluginEntry>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PluginEntry {
+    /// `None` for a plugin of the bundle.
+    pub file: Option<PathBuf>,
+    pub enabled: Option<bool>,
+    pub settings: toml::Table,
+    pub grants: Option<Grants>,
+    pub limits: Limits,
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<ConfigFile> {
+        let read = || {
+            let text =
+                String::from_utf8(std::fs::read(path)?).map_err(|_| anyhow!("not UTF-8 text"))?;
+            toml_text::parse(&text).map_err(|error| anyhow!(error))
+        };
+        let mut config: ConfigFile =
+            read().with_context(|| format!("config file {}", path.display()))?;
+        // A path in the file means the same wherever the daemon is started.
+        let beside = path.parent().unwrap_or(Path::new(""));
+        let files = config.plugins.values_mut().map(|entry| &mut entry.file);
+        for path in files.chain([&mut config.root, &mut config.cache_dir]).flatten() {
+            if path != Path::new("none") {
+                *path = beside.join(&path);
+            }
+        }
+        Ok(config)
+    }
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    units::duration(deserializer).map(Some)
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string or a list of strings")]
+    enum Either {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Either::deserialize(deserializer)? {
+        Either::One(one) => vec![one],
+        Either::Many(many) => many,
+    })
+}

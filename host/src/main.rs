@@ -1,0 +1,20 @@
+//! Gaugelet's host: sources fill a snapshot, sandboxed plugins turn it into metric sets, and outputs
+//! serve those. `docs/architecture.md` has the reasons.
+
+mod backoff;
+mod cli;
+mod collector;
+mod config;
+mod guest_build;
+mod metrics;
+mod outputs;
+mod sandbox;
+mod snapshot;
+mod sources;
+mod text;
+mod toml_text;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

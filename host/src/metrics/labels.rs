@@ -1,0 +1,130 @@
+//! A valid set of labels, rendered once for all the series that carry it.
+
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::LazyLock;
+
+/// Keyed at random, since plugins and containers choose the text.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct LabelSet {
+    hash: u64,
+    /// `a="1",b="2"`: sorted by name and escaped, so equal sets have equal text.
+    text: Box<str>,
+    has_bucket_label: bool,
+}
+
+impl LabelSet {
+    /// `None` if a name is invalid or repeated. Prometheus takes an empty value for no label, so
+    /// those are left out.
+    pub fn new<N: AsRef<str>, V: AsRef<str>>(labels: &[(N, V)]) -> Option<LabelSet> {
+        let mut labels: Vec<_> =
+            labels.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+        labels.retain(|(_, value)| !value.is_empty());
+        labels.sort_unstable();
+        if !labels.iter().all(|(name, _)| is_label_name(name))
+            || labels.windows(2).any(|pair| pair[0].0 == pair[1].0)
+        {
+            return None;
+        }
+        let mut text = String::new();
+        for (name, value) in &labels {
+            if !text.is_empty() {
+                text.push(',');
+            }
+            text.push_str(name);
+            text.push_str("=\"");
+            for character in value.chars() {
+                match character {
+                    '\\' => text.push_str("\\\\"),
+                    '"' => text.push_str("\\\""),
+                    '\n' => text.push_str("\\n"),
+                    other => text.push(other),
+                }
+            }
+            text.push('"');
+        }
+        let has_bucket_label = labels.iter().any(|(name, _)| *name == "le");
+        Some(LabelSet { hash: HASHER.hash_one(&text), text: text.into(), has_bucket_label })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether it has `le`, which a histogram needs for its buckets.
+    pub fn has_bucket_label(&self) -> bool {
+        self.has_bucket_label
+    }
+
+    /// The names and values, recovered from the text so that only one copy is kept.
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, String)> {
+        let mut rest = &*self.text;
+        std::iter::from_fn(move || {
+            let (name, quoted) = rest.trim_start_matches(',').split_once("=\"")?;
+            let (mut characters, mut value) = (quoted.chars(), String::new());
+            loop {
+                match characters.next()? {
+                    '"' => break,
+                    '\\' => value.push(
+                        characters
+                            .next()
+                            .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                    ),
+                    other => value.push(other),
+                }
+            }
+            rest = characters.as_str();
+            Some((name, value))
+        })
+    }
+}
+
+impl Hash for LabelSet {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+fn is_label_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && !name.starts_with("__")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn order_and_empty_values_do_not_make_a_new_series() {
+        assert_eq!(
+            LabelSet::new(&[("b", "2"), ("c", ""), ("a", "1")]),
+            LabelSet::new(&[("a", "1"), ("b", "2")])
+        );
+    }
+
+    #[test]
+    fn bad_names_are_refused() {
+        for name in ["", "1a", "a-b", "__name__", "é", "a\"", "ok"] {
+            assert_eq!(LabelSet::new(&[(name, "x"), ("ok", "y")]), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn any_value_comes_back_unchanged() {
+        let alphabet = ['\\', '"', '\n', 'n', ',', '=', '\r', '\0', 'é'];
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..2000 {
+            let mut value = || {
+                (0..random.usize(1..8))
+                    .map(|_| alphabet[random.usize(..alphabet.len())])
+                    .collect::<String>()
+            };
+            let labels = [("a", value()), ("b", value())];
+            let set = LabelSet::new(&labels).unwrap();
+            assert!(!set.text().contains('\n'));
+            assert_eq!(set.pairs().collect::<Vec<_>>(), labels);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Metric sets: validated, and published whole or not at all.
+
+mod family;
+mod labels;
+mod owners;
+mod set;
+
+pub use family::{Family, HOST_PREFIX, Kind};
+pub use labels::LabelSet;
+pub use owners::Owners;
+pub use set::{Dropped, Line, MetricSet, Samples};

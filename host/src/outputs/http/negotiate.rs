@@ -1,0 +1,67 @@
+//! Choosing a format and a compression from a request's headers.
+
+use axum::http::{HeaderMap, HeaderName, header};
+
+use crate::outputs::prometheus::Dialect;
+
+pub fn dialect(headers: &HeaderMap) -> Dialect {
+    let quality = |name| quality(headers, header::ACCEPT, name);
+    let plain = quality("text/plain").or(quality("text/*")).or(quality("*/*")).unwrap_or(0.0);
+    match quality("application/openmetrics-text") {
+        Some(open) if open > 0.0 && open >= plain => Dialect::OpenMetrics,
+        _ => Dialect::Prometheus,
+    }
+}
+
+pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let quality = |name| quality(headers, header::ACCEPT_ENCODING, name);
+    quality("gzip").or(quality("*")).is_some_and(|quality| quality > 0.0)
+}
+
+/// The best `q` that a header gives to `name`, as in `text/plain;version=0.0.4;q=0.5`.
+fn quality(headers: &HeaderMap, header: HeaderName, name: &str) -> Option<f32> {
+    let entries = headers
+        .get_all(header)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    let qualities = entries.filter_map(|entry| {
+        let mut parts = entry.split(';').map(str::trim);
+        parts.next().filter(|first| first.eq_ignore_ascii_case(name))?;
+        Some(parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
+    });
+    qualities.reduce(f32::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(name: HeaderName, value: &str) -> HeaderMap {
+        HeaderMap::from_iter([(name, value.parse().unwrap())])
+    }
+
+    #[test]
+    fn the_clients_preference_decides() {
+        for (accept, expected) in [
+            ("*/*", Dialect::Prometheus),
+            (
+                "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1",
+                Dialect::OpenMetrics,
+            ),
+            ("text/plain, application/openmetrics-text; q=0.3", Dialect::Prometheus),
+            ("application/openmetrics-text;q=0", Dialect::Prometheus),
+        ] {
+            assert_eq!(dialect(&headers(header::ACCEPT, accept)), expected, "{accept}");
+        }
+        for (accept, expected) in
+            [("br, GZIP", true), ("*", true), ("gzip;q=0, *", false), ("identity", false)]
+        {
+            assert_eq!(
+                accepts_gzip(&headers(header::ACCEPT_ENCODING, accept)),
+                expected,
+                "{accept}"
+            );
+        }
+    }
+}

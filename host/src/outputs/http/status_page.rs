@@ -1,0 +1,67 @@
+//! The page at `/`: each plugin's and source's state, with links to what they serve.
+
+use crate::collector::Collector;
+use crate::text::printable;
+
+const STYLE: &str = ":root{color-scheme:light dark}body{font:15px/1.5 system-ui,sans-serif;margin:2rem}\
+    table{border-collapse:collapse}th,td{text-align:left;vertical-align:top;padding:.3rem 1.5rem .3rem 0;\
+    border-bottom:1px solid #8884}";
+
+pub fn render(collector: &Collector) -> String {
+    let plugins = collector.plugins().iter().map(|plugin| {
+        let (status, manifest) = (plugin.status(), &plugin.blueprint.manifest);
+        let metrics = format!("/metrics/{}", plugin.name());
+        row([
+            escape(plugin.name()),
+            escape(&manifest.version),
+            state(status.set.is_some()),
+            status.set.map_or(0, |set| set.series_count()).to_string(),
+            [&metrics]
+                .into_iter()
+                .chain(&manifest.routes)
+                .map(|route| link(route))
+                .collect::<Vec<_>>()
+                .join("<br>"),
+            escape(&status.last_failure.map(|failure| failure.message).unwrap_or_default()),
+        ])
+    });
+    let sources = collector.sources().into_iter().map(|source| {
+        row([
+            escape(source.name),
+            state(source.up),
+            source.errors.to_string(),
+            escape(&source.last_error.unwrap_or_default()),
+        ])
+    });
+    format!(
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\
+         <title>Gaugelet</title><style>{STYLE}</style>\n<h1>Gaugelet {version}</h1>\n<p>{workloads} workloads. {links}\n\
+         <h2>Plugins</h2><table><tr><th>Name<th>Version<th>State<th>Series<th>Routes<th>Last error\n{plugins}</table>\n\
+         <h2>Sources</h2><table><tr><th>Name<th>State<th>Errors<th>Last error\n{sources}</table>\n",
+        version = env!("CARGO_PKG_VERSION"),
+        workloads = collector.workloads().len(),
+        links = ["/metrics", "/api/v1/metrics", "/api/v1/workloads"].map(link).join(" &middot; "),
+        plugins = plugins.collect::<String>(),
+        sources = sources.collect::<String>(),
+    )
+}
+
+fn row<const N: usize>(cells: [String; N]) -> String {
+    format!("<tr><td>{}\n", cells.join("<td>"))
+}
+
+fn state(up: bool) -> String {
+    if up { "up" } else { "<strong>down</strong>" }.to_owned()
+}
+
+fn link(route: &str) -> String {
+    format!("<a href=\"{0}\">{0}</a>", escape(route))
+}
+
+fn escape(text: &str) -> String {
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}

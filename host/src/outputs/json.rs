@@ -1,0 +1,110 @@
+//! The JSON of `/api/v1` and of `once --format json`.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use super::{cumulative_buckets, spell};
+use crate::collector::{Collector, Report};
+use crate::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
+use crate::snapshot::is_sensitive;
+
+pub fn metrics(report: &Report) -> String {
+    #[derive(Serialize)]
+    struct Document<'a> {
+        plugins: Vec<Set<'a>>,
+        host: Set<'a>,
+    }
+    let plugins = report.sets.iter().map(|(name, set)| Set::new(name, set)).collect();
+    serde_json::to_string(&Document { plugins, host: Set::new("gaugelet", &report.own) })
+        .expect("all keys are strings")
+}
+
+#[derive(Serialize)]
+struct Set<'a> {
+    name: &'a str,
+    families: Vec<Family<'a>>,
+    lines: &'a [Line],
+}
+
+impl<'a> Set<'a> {
+    fn new(name: &'a str, set: &'a MetricSet) -> Set<'a> {
+        let families = set.families.iter().map(|samples| {
+            let family = &samples.family;
+            Family {
+                name: &family.name,
+                r#type: family.kind.name(),
+                help: &family.help,
+                series: samples,
+            }
+        });
+        Set { name, families: families.collect(), lines: &set.lines }
+    }
+}
+
+#[derive(Serialize)]
+struct Family<'a> {
+    name: &'a str,
+    r#type: &'a str,
+    help: &'a str,
+    #[serde(serialize_with = "each_series")]
+    series: &'a Samples,
+}
+
+/// One at a time, since a whole set as `Value`s would take many times the memory of its text.
+fn each_series<S: Serializer>(samples: &&Samples, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(
+        samples.iter().map(|(labels, values)| series(&samples.family.kind, labels, values)),
+    )
+}
+
+fn series(kind: &Kind, labels: &LabelSet, values: &[f64]) -> Value {
+    let labels: Map<_, _> =
+        labels.pairs().map(|(name, value)| (name.to_owned(), value.into())).collect();
+    let Kind::Histogram(bounds) = kind else {
+        return json!({"labels": labels, "value": number(values[0])});
+    };
+    let buckets: Vec<_> = cumulative_buckets(bounds, values)
+        .map(|(bound, count)| json!({"le": number(bound), "count": number(count)}))
+        .collect();
+    let count = values[..=bounds.len()].iter().sum();
+    json!({"labels": labels, "buckets": buckets, "sum": number(values[bounds.len() + 1]), "count": number(count)})
+}
+
+/// JSON has no infinity or NaN, so those are strings.
+fn number(value: f64) -> Value {
+    let text = spell(value);
+    text.parse().unwrap_or(Value::String(text))
+}
+
+pub fn plugins(collector: &Collector) -> Value {
+    let plugins = collector.plugins().iter().map(|plugin| {
+        let (status, manifest) = (plugin.status(), &plugin.blueprint.manifest);
+        json!({
+            "name": plugin.name(),
+            "version": manifest.version,
+            "description": manifest.description,
+            "origin": plugin.blueprint.origin,
+            "runs": manifest.runs,
+            "routes": manifest.routes,
+            "grants": plugin.blueprint.grants,
+            "up": status.set.is_some(),
+            "series": status.set.map_or(0, |set| set.series_count()),
+            "duration_seconds": status.duration.map(|duration| duration.as_secs_f64()),
+            "memory_bytes": status.memory_bytes,
+            "restarts": status.restarts,
+            "last_error": status.last_failure.map(|failure| failure.message),
+        })
+    });
+    plugins.collect()
+}
+
+pub fn workloads(collector: &Collector) -> Value {
+    let workloads = collector.workloads();
+    let workloads = workloads.iter().map(|workload| {
+        let attributes = workload.attributes.iter().filter(|(name, _)| !is_sensitive(name));
+        let attributes: Map<_, _> =
+            attributes.map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+        json!({"id": workload.id, "attributes": attributes})
+    });
+    workloads.collect()
+}

@@ -1,0 +1,42 @@
+//! Turning metric sets into what clients read.
+
+pub mod http;
+pub mod json;
+pub mod prometheus;
+pub mod text;
+
+use crate::collector::Report;
+use crate::metrics::Samples;
+
+/// The plugins' families, then the host's.
+fn families(report: &Report) -> impl Iterator<Item = &Samples> {
+    report.sets.iter().flat_map(|(_, set)| &set.families).chain(&report.own.families)
+}
+
+/// A histogram's buckets as scrapers want them: each bound with the count up to it.
+fn cumulative_buckets(bounds: &[f64], values: &[f64]) -> impl Iterator<Item = (f64, f64)> {
+    let bounds = bounds.iter().copied().chain([f64::INFINITY]);
+    bounds.zip(values).scan(0.0, |total, (bound, count)| {
+        *total += count;
+        Some((bound, *total))
+    })
+}
+
+/// Writes a number as both Prometheus formats spell it.
+fn push_number(text: &mut String, value: f64) {
+    if value as i64 as f64 == value && value.abs() < 1e18 {
+        text.push_str(itoa::Buffer::new().format(value as i64));
+    } else if value.is_finite() {
+        text.push_str(ryu::Buffer::new().format_finite(value));
+    } else if value.is_nan() {
+        text.push_str("NaN");
+    } else {
+        text.push_str(if value > 0.0 { "+Inf" } else { "-Inf" });
+    }
+}
+
+fn spell(value: f64) -> String {
+    let mut text = String::new();
+    push_number(&mut text, value);
+    text
+}

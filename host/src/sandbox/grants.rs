@@ -1,0 +1,86 @@
+//! Who may see the attributes that can hold secrets.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::is_sensitive;
+use crate::text::{matches, overlap};
+
+/// Patterns, where a final `*` matches any ending. The default grants nothing.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grants {
+    /// Environment keys.
+    pub env: Vec<String>,
+    /// Mount destinations inside the container.
+    pub mounts: Vec<String>,
+    /// Command lines.
+    pub commands: bool,
+}
+
+impl Grants {
+    /// What both allow.
+    pub fn within(&self, other: &Grants) -> Grants {
+        let common = |ours: &[String], theirs: &[String]| {
+            let pairs =
+                ours.iter().flat_map(|our| theirs.iter().filter_map(|their| overlap(our, their)));
+            pairs.map(str::to_owned).collect()
+        };
+        Grants {
+            env: common(&self.env, &other.env),
+            mounts: common(&self.mounts, &other.mounts),
+            commands: self.commands && other.commands,
+        }
+    }
+
+    /// Each kind of grant that is not empty, as a config file spells it.
+    pub fn as_toml(&self) -> Vec<String> {
+        let lists = [("env", &self.env), ("mounts", &self.mounts)]
+            .into_iter()
+            .filter(|(_, list)| !list.is_empty());
+        let lists = lists.map(|(key, list)| format!("{key} = {}", toml::Value::from(list.clone())));
+        lists.chain(self.commands.then(|| "commands = true".to_owned())).collect()
+    }
+
+    /// The parts of an attribute pattern, such as `env.JOB_*`, that are granted.
+    pub fn narrow(&self, wanted: &str) -> Vec<String> {
+        let env = self.env.iter().map(|key| format!("env.{key}"));
+        let mounts = self.mounts.iter().map(|destination| format!("mount.{destination}"));
+        let granted = env.chain(mounts).chain(self.commands.then(|| "command.*".to_owned()));
+        granted.filter_map(|granted| overlap(&granted, wanted).map(str::to_owned)).collect()
+    }
+
+    /// Whether a plugin whose granted subscriptions are `subscribed` sees an attribute.
+    pub fn shows(subscribed: &BTreeSet<String>, attribute: &str) -> bool {
+        !is_sensitive(attribute) || subscribed.iter().any(|pattern| matches(pattern, attribute))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sees(asked: &[&str], granted: &[&str], wanted: &str, attribute: &str) -> bool {
+        let env = |keys: &[&str]| Grants {
+            env: keys.iter().map(|key| key.to_string()).collect(),
+            ..Grants::default()
+        };
+        Grants::shows(
+            &env(asked).within(&env(granted)).narrow(wanted).into_iter().collect(),
+            attribute,
+        )
+    }
+
+    #[test]
+    fn a_secret_needs_the_manifest_the_operator_and_a_subscription() {
+        assert!(!sees(&["*"], &[], "*", "env.TOKEN"));
+        assert!(!sees(&[], &["*"], "*", "env.TOKEN"));
+        assert!(!sees(&["*"], &["*"], "env.JOB", "env.TOKEN"));
+        assert!(!sees(&["*"], &["JOB"], "env.*", "env.JOB_TOKEN"));
+        assert!(!sees(&["*"], &["*"], "*", "mount./data"));
+        assert!(!sees(&["*"], &["*"], "*", "command.0"));
+        assert!(sees(&["JOB*"], &["JOB_*"], "env.*", "env.JOB_NAME"));
+        assert!(sees(&[], &[], "", "label.team"));
+    }
+}

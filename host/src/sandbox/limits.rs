@@ -1,0 +1,119 @@
+//! What one plugin may use.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use wasmtime::ResourceLimiter;
+
+use super::{Failure, Reason};
+use crate::units;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Wall time of start-up, and of each collection.
+    #[serde(deserialize_with = "units::duration")]
+    pub time: Duration,
+    /// Wall time of each answer on a route.
+    #[serde(deserialize_with = "units::duration")]
+    pub route_time: Duration,
+    /// All its Wasm memories and tables together. The label text that the host holds for it has
+    /// the same allowance again.
+    #[serde(deserialize_with = "units::size")]
+    pub memory: usize,
+    /// Series in one collection.
+    pub series: usize,
+    /// Bytes of one collection as scrape text, with its lines, or of one answer on a route.
+    #[serde(deserialize_with = "units::size")]
+    pub output: usize,
+    /// Bytes logged in one call.
+    #[serde(deserialize_with = "units::size")]
+    pub log: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits {
+            time: Duration::from_secs(2),
+            route_time: Duration::from_secs(2),
+            memory: 256 << 20,
+            series: 800_000,
+            output: 256 << 20,
+            log: 64 << 10,
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn over_output(&self) -> Failure {
+        Reason::Output.because(format!("over its output limit of {} bytes", self.output))
+    }
+}
+
+/// wasmtime's own limiter holds each memory to the limit by itself. This one holds their sum.
+pub struct MemoryBudget {
+    pub used: usize,
+    limit: usize,
+}
+
+impl MemoryBudget {
+    pub fn new(limit: usize) -> MemoryBudget {
+        MemoryBudget { used: 0, limit }
+    }
+
+    fn grow(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+        unit: usize,
+    ) -> wasmtime::Result<bool> {
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
+        let used = self.used.saturating_add((desired - current).saturating_mul(unit));
+        if used > self.limit {
+            // A trap names the cause, where a refusal would surface as some allocator's abort.
+            return Err(Reason::Memory
+                .because(format!("over its memory limit of {} bytes", self.limit))
+                .into());
+        }
+        self.used = used;
+        Ok(true)
+    }
+}
+
+/// A Python component has about ten of each. Every memory reserves 4 GiB of address space.
+const MOST_PARTS: usize = 64;
+
+impl ResourceLimiter for MemoryBudget {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, 1)
+    }
+
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, size_of::<usize>())
+    }
+
+    fn instances(&self) -> usize {
+        4 * MOST_PARTS
+    }
+
+    fn tables(&self) -> usize {
+        MOST_PARTS
+    }
+
+    fn memories(&self) -> usize {
+        MOST_PARTS
+    }
+}

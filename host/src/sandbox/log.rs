@@ -1,0 +1,140 @@
+//! A plugin's log messages and standard output, tagged and held to a budget.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
+
+use super::bindings::gaugelet::plugin::logging::{Host, Level};
+use super::{Failure, Reason};
+
+/// What each line costs beyond its text, so that empty ones cannot flood the log either.
+const LINE_OVERHEAD: usize = 64;
+
+#[derive(Clone)]
+pub struct Log(Arc<Mutex<Sink>>);
+
+struct Sink {
+    tag: String,
+    limit: usize,
+    spent: usize,
+    unfinished_line: Vec<u8>,
+}
+
+impl Log {
+    pub fn new(tag: String, limit: usize) -> Log {
+        Log(Arc::new(Mutex::new(Sink { tag, limit, spent: 0, unfinished_line: Vec::new() })))
+    }
+
+    pub fn end_call(&self) {
+        let mut sink = self.0.lock();
+        sink.flush();
+        sink.spent = 0;
+    }
+
+    fn print(&self, bytes: &[u8]) -> Result<(), Failure> {
+        let mut sink = self.0.lock();
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            let ends_line = piece.ends_with(b"\n");
+            sink.spend(piece.len() + if ends_line { LINE_OVERHEAD } else { 0 })?;
+            sink.unfinished_line.extend_from_slice(piece);
+            if ends_line {
+                sink.flush();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sink {
+    fn spend(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.spent += bytes;
+        if self.spent > self.limit {
+            return Err(
+                Reason::Log.because(format!("over its log limit of {} bytes a call", self.limit))
+            );
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        let line = std::mem::take(&mut self.unfinished_line);
+        if !line.trim_ascii().is_empty() {
+            tracing::info!("{}: {}", self.tag, String::from_utf8_lossy(line.trim_ascii_end()));
+        }
+    }
+}
+
+impl Host for Log {
+    fn log(&mut self, level: Level, message: String) -> wasmtime::Result<()> {
+        let mut sink = self.0.lock();
+        sink.spend(message.len() + LINE_OVERHEAD)?;
+        let tag = &sink.tag;
+        match level {
+            Level::Error => tracing::error!("{tag}: {message}"),
+            Level::Warn => tracing::warn!("{tag}: {message}"),
+            Level::Info => tracing::info!("{tag}: {message}"),
+            Level::Debug => tracing::debug!("{tag}: {message}"),
+        }
+        Ok(())
+    }
+}
+
+impl IsTerminal for Log {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Log {
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(self.clone())
+    }
+
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+}
+
+impl OutputStream for Log {
+    fn write(&mut self, bytes: Bytes) -> Result<(), StreamError> {
+        self.print(&bytes).map_err(|failure| StreamError::Trap(failure.into()))
+    }
+
+    fn flush(&mut self) -> Result<(), StreamError> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> Result<usize, StreamError> {
+        Ok(64 << 10)
+    }
+}
+
+#[wasmtime_wasi::async_trait]
+impl Pollable for Log {
+    async fn ready(&mut self) {}
+}
+
+impl AsyncWrite for Log {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.print(bytes).map(|()| bytes.len()).map_err(io::Error::other))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,223 @@
+//! The host's side of the `readings` interface.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use wasmtime::Result;
+
+use super::bindings::gaugelet::plugin::readings::{Changes, Host, Rows, Texts};
+use super::view::View;
+use super::{Failure, Grants, Reason};
+use crate::snapshot::{Cell, Demand, Ended, Snapshot, Table, TableName, Workload};
+use crate::text::{excerpt, matches};
+
+const MOST_TABLES: usize = 256;
+const MOST_COLUMNS: usize = 2048;
+const MOST_ATTRIBUTE_PATTERNS: usize = 1024;
+const LONGEST_NAME: usize = 256;
+
+const ABSENT: u8 = 0;
+const PRESENT: u8 = 1;
+const UNLIMITED: u8 = 2;
+const FAILED: u8 = 3;
+const STALE: u8 = 0x10;
+const SHARED: u8 = 0x20;
+
+pub struct Readings {
+    allowed_tables: Vec<String>,
+    grants: Grants,
+    demand: Arc<Demand>,
+    tables: IndexSet<TableName>,
+    /// Each column's table and key.
+    columns: IndexSet<(usize, String)>,
+    known: Vec<Arc<Workload>>,
+    /// It has subscribed to more attributes since it was last told any.
+    retell: bool,
+    /// During `collect`: the view, and its version of each of `tables`.
+    current: Option<(View, Vec<Arc<Table>>)>,
+}
+
+impl Readings {
+    pub fn new(allowed_tables: Vec<String>, grants: Grants) -> Readings {
+        Readings {
+            allowed_tables,
+            grants,
+            demand: Arc::default(),
+            tables: IndexSet::new(),
+            columns: IndexSet::new(),
+            known: Vec::new(),
+            retell: false,
+            current: None,
+        }
+    }
+
+    pub fn demand(&self) -> Arc<Demand> {
+        self.demand.clone()
+    }
+
+    pub fn begin(&mut self, snapshot: Arc<Snapshot>, ended: Vec<Arc<Ended>>) {
+        let known = std::mem::replace(&mut self.known, snapshot.workloads.clone());
+        let view = View::new(snapshot, ended, &known, std::mem::take(&mut self.retell));
+        let tables = self.tables.iter().map(|name| view.table(name)).collect();
+        self.current = Some((view, tables));
+    }
+
+    pub fn end(&mut self) {
+        self.current = None;
+    }
+
+    fn collection(&self) -> Result<&(View, Vec<Arc<Table>>), Failure> {
+        self.current
+            .as_ref()
+            .ok_or_else(|| Reason::Contract.because("it asked for readings outside `collect`"))
+    }
+
+    fn table(&self, id: usize) -> Result<&Table, Failure> {
+        let table = self.collection()?.1.get(id).map(Arc::as_ref);
+        table.ok_or_else(|| {
+            Reason::Contract.because(format!("it read table {id} without a subscription"))
+        })
+    }
+
+    /// Converts each cell that holds something. One that `convert` cannot express has failed.
+    fn column<T: Default>(
+        &self,
+        id: u32,
+        convert: impl Fn(&Cell) -> Option<T>,
+    ) -> Result<(Vec<T>, Vec<u8>)> {
+        let unknown =
+            || Reason::Contract.because(format!("it read column {id} without a subscription"));
+        let (table, key) = self.columns.get_index(id as usize).ok_or_else(unknown)?;
+        let table = self.table(*table)?;
+        let column = table.column(key);
+        let cells = (0..table.row_count()).map(|row| {
+            let (value, state) = match column.map(|column| table.cell(row, column)) {
+                None | Some(Cell::Absent) => (T::default(), ABSENT),
+                Some(Cell::Unlimited) => (T::default(), UNLIMITED),
+                Some(cell) => {
+                    convert(cell).map_or((T::default(), FAILED), |value| (value, PRESENT))
+                }
+            };
+            let marks = table.marks(row);
+            (value, state | (STALE * u8::from(marks.stale)) | (SHARED * u8::from(marks.shared)))
+        });
+        Ok(cells.unzip())
+    }
+
+    fn add_column(&mut self, table: &str, key: String) -> Result<(u32, u32), String> {
+        if table.len() > LONGEST_NAME || key.len() > LONGEST_NAME {
+            return Err(format!(
+                "a table name or key is over {LONGEST_NAME} bytes: `{}`",
+                excerpt(table)
+            ));
+        }
+        let name: TableName = table.parse()?;
+        if !self.allowed_tables.iter().any(|pattern| matches(pattern, table)) {
+            return Err(format!("`{table}` is not among the manifest's `tables`"));
+        }
+        let known_table = self.tables.get_index_of(&name);
+        let known_column =
+            known_table.is_some_and(|table| self.columns.contains(&(table, key.clone())));
+        if (known_table.is_none() && self.tables.len() == MOST_TABLES)
+            || (!known_column && self.columns.len() == MOST_COLUMNS)
+        {
+            return Err(format!(
+                "over the limit of {MOST_TABLES} tables and {MOST_COLUMNS} columns"
+            ));
+        }
+        if !known_column {
+            Arc::make_mut(&mut self.demand)
+                .tables
+                .entry(name.clone())
+                .or_default()
+                .insert(key.clone());
+        }
+        if let (None, Some((view, tables))) = (known_table, &mut self.current) {
+            tables.push(view.table(&name));
+        }
+        let (table, _) = self.tables.insert_full(name);
+        Ok((table as u32, self.columns.insert_full((table, key)).0 as u32))
+    }
+}
+
+impl Host for Readings {
+    fn subscribe(&mut self, table: String, key: String) -> Result<Result<(u32, u32), String>> {
+        Ok(self.add_column(&table, key))
+    }
+
+    fn subscribe_attributes(&mut self, pattern: String) -> Result<()> {
+        if pattern.len() > LONGEST_NAME || self.demand.attributes.len() >= MOST_ATTRIBUTE_PATTERNS {
+            let limit =
+                format!("{MOST_ATTRIBUTE_PATTERNS} attribute patterns of {LONGEST_NAME} bytes");
+            return Err(Reason::Contract.because(format!("over the limit of {limit}")).into());
+        }
+        for granted in self.grants.narrow(&pattern) {
+            self.retell |= Arc::make_mut(&mut self.demand).attributes.insert(granted);
+        }
+        Ok(())
+    }
+
+    fn workload_changes(&mut self) -> Result<Changes> {
+        Ok(self.collection()?.0.changes.clone())
+    }
+
+    fn attributes(&mut self, id: u64) -> Result<Vec<(String, String)>> {
+        let unknown =
+            || Reason::Contract.because(format!("workload {id} is not in this collection"));
+        let attributes = self.collection()?.0.workload(id).ok_or_else(unknown)?.attributes.iter();
+        Ok(attributes
+            .filter(|(name, _)| Grants::shows(&self.demand.attributes, name))
+            .cloned()
+            .collect())
+    }
+
+    fn read_rows(&mut self, table: u32) -> Result<Rows> {
+        let table = self.table(table as usize)?;
+        let (keys, ends) = table.keys();
+        Ok(Rows {
+            read_at_nanos: table.read_at_nanos,
+            workloads: table.workloads().to_vec(),
+            keys: Texts { bytes: keys.into(), ends: ends.to_vec() },
+        })
+    }
+
+    fn read_u64(&mut self, column: u32) -> Result<(Vec<u64>, Vec<u8>)> {
+        self.column(column, |cell| match *cell {
+            Cell::Unsigned(value) => Some(value),
+            _ => None,
+        })
+    }
+
+    fn read_s64(&mut self, column: u32) -> Result<(Vec<i64>, Vec<u8>)> {
+        self.column(column, |cell| match *cell {
+            Cell::Unsigned(value) => value.try_into().ok(),
+            Cell::Signed(value) => Some(value),
+            _ => None,
+        })
+    }
+
+    fn read_f64(&mut self, column: u32) -> Result<(Vec<f64>, Vec<u8>)> {
+        self.column(column, |cell| match *cell {
+            Cell::Unsigned(value) => Some(value as f64),
+            Cell::Signed(value) => Some(value as f64),
+            Cell::Float(value) => Some(value),
+            _ => None,
+        })
+    }
+
+    fn read_text(&mut self, column: u32) -> Result<(Texts, Vec<u8>)> {
+        let (values, statuses) = self.column(column, |cell| match cell {
+            Cell::Unsigned(value) => Some(value.to_string()),
+            Cell::Signed(value) => Some(value.to_string()),
+            Cell::Float(value) => Some(value.to_string()),
+            Cell::Text(text) => Some(text.to_string()),
+            _ => None,
+        })?;
+        let mut texts = Texts { bytes: Vec::new(), ends: Vec::new() };
+        for value in values {
+            texts.bytes.extend_from_slice(value.as_bytes());
+            texts.ends.push(texts.bytes.len() as u32);
+        }
+        Ok((texts, statuses))
+    }
+}

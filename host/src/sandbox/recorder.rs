@@ -1,0 +1,196 @@
+//! The host's side of the `metrics` interface.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use wasmtime::Result;
+
+use super::bindings::gaugelet::plugin::metrics::Host;
+use super::{Failure, Limits, Reason};
+use crate::metrics::{Dropped, Family, Kind, LabelSet, Line, MetricSet, Samples};
+
+const MOST_FAMILIES: usize = 4096;
+/// What the host spends on a label set, a line or a sample, beyond its text.
+const OVERHEAD: usize = 48;
+
+pub struct Recorder {
+    limits: Limits,
+    families: Vec<Arc<Family>>,
+    names: HashSet<String>,
+    /// `None` where never filled, or filled with invalid labels.
+    slots: Vec<Option<Arc<LabelSet>>>,
+    slot_bytes: usize,
+    phase: Phase,
+}
+
+enum Phase {
+    Configuring,
+    Collecting(Draft),
+    Idle,
+}
+
+#[derive(Default)]
+struct Draft {
+    set: MetricSet,
+    series: usize,
+    bytes: usize,
+    invalid: u64,
+}
+
+impl Recorder {
+    pub fn new(limits: Limits) -> Recorder {
+        Recorder {
+            limits,
+            families: Vec::new(),
+            names: HashSet::new(),
+            slots: Vec::new(),
+            slot_bytes: 0,
+            phase: Phase::Configuring,
+        }
+    }
+
+    /// Ends the declarations, and returns every metric name that they take up.
+    pub fn end_configuring(&mut self) -> HashSet<String> {
+        self.phase = Phase::Idle;
+        std::mem::take(&mut self.names)
+    }
+
+    pub fn begin(&mut self) {
+        let set = MetricSet {
+            families: self.families.iter().cloned().map(Samples::new).collect(),
+            lines: Vec::new(),
+        };
+        self.phase = Phase::Collecting(Draft { set, ..Draft::default() });
+    }
+
+    pub fn end(&mut self) -> (MetricSet, Dropped) {
+        let Phase::Collecting(mut draft) = std::mem::replace(&mut self.phase, Phase::Idle) else {
+            return Default::default();
+        };
+        draft.set.families.retain(|samples| !samples.is_empty());
+        let duplicate = draft.set.drop_duplicates();
+        (draft.set, Dropped { invalid: draft.invalid, duplicate })
+    }
+
+    fn declare(&mut self, name: String, help: String, kind: Kind) -> Result<Result<u32, String>> {
+        if !matches!(self.phase, Phase::Configuring) {
+            return Err(Reason::Contract
+                .because("it declared a family outside `configure`")
+                .into());
+        }
+        let family = Family { name, help, kind };
+        Ok(family.check().and_then(|()| {
+            if let Some(name) = family.names().find(|name| self.names.contains(name)) {
+                return Err(format!("`{name}` is declared twice"));
+            }
+            if self.families.len() == MOST_FAMILIES {
+                return Err(format!("over the limit of {MOST_FAMILIES} families"));
+            }
+            self.names.extend(family.names());
+            self.families.push(Arc::new(family));
+            Ok(self.families.len() as u32 - 1)
+        }))
+    }
+}
+
+impl Phase {
+    fn draft(&mut self) -> Result<&mut Draft, Failure> {
+        match self {
+            Phase::Collecting(draft) => Ok(draft),
+            _ => Err(Reason::Contract.because("it emitted outside `collect`")),
+        }
+    }
+}
+
+impl Draft {
+    fn spend(&mut self, series: usize, bytes: usize, limits: &Limits) -> Result<(), Failure> {
+        self.series += series;
+        self.bytes += bytes;
+        if self.series > limits.series {
+            Err(Reason::Series.because(format!("over its limit of {} series", limits.series)))
+        } else if self.bytes > limits.output {
+            Err(limits.over_output())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Host for Recorder {
+    fn declare_counter(&mut self, name: String, help: String) -> Result<Result<u32, String>> {
+        self.declare(name, help, Kind::Counter)
+    }
+
+    fn declare_gauge(&mut self, name: String, help: String) -> Result<Result<u32, String>> {
+        self.declare(name, help, Kind::Gauge)
+    }
+
+    fn declare_histogram(
+        &mut self,
+        name: String,
+        help: String,
+        bounds: Vec<f64>,
+    ) -> Result<Result<u32, String>> {
+        self.declare(name, help, Kind::Histogram(bounds))
+    }
+
+    fn define_labels(&mut self, slot: u32, labels: Vec<(String, String)>) -> Result<()> {
+        let slot = slot as usize;
+        // A plugin may hold one collection's labels while it defines the next one's.
+        let most_slots = self.limits.series.saturating_mul(2).saturating_add(1024);
+        if slot >= most_slots {
+            let message =
+                format!("label slot {slot} is beyond its limit of {} series", self.limits.series);
+            return Err(Reason::Series.because(message).into());
+        }
+        if slot >= self.slots.len() {
+            self.slots.resize(slot + 1, None);
+        }
+        let size =
+            |set: &Option<Arc<LabelSet>>| set.as_ref().map_or(0, |set| set.text().len() + OVERHEAD);
+        self.slot_bytes -= size(&self.slots[slot]);
+        self.slots[slot] = LabelSet::new(&labels).map(Arc::new);
+        self.slot_bytes += size(&self.slots[slot]);
+        if self.slot_bytes > self.limits.memory {
+            let message =
+                format!("its labels are over its memory limit of {} bytes", self.limits.memory);
+            return Err(Reason::Memory.because(message).into());
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, family: u32, labels: Vec<u32>, values: Vec<f64>) -> Result<()> {
+        let draft = self.phase.draft()?;
+        let index = family as usize;
+        let undeclared = || {
+            Reason::Contract.because(format!("it emitted family {family}, which it never declared"))
+        };
+        let Family { name, kind, .. } = &**self.families.get(index).ok_or_else(undeclared)?;
+        let (width, series) = (kind.values_per_sample(), kind.series_per_sample());
+        if values.len() != labels.len() * width {
+            let message = format!(
+                "it emitted {} values for {} series of `{name}`",
+                values.len(),
+                labels.len()
+            );
+            return Err(Reason::Contract.because(message).into());
+        }
+        for (slot, values) in labels.iter().zip(values.chunks_exact(width)) {
+            let labels = self.slots.get(*slot as usize).and_then(Option::as_ref);
+            let line_length =
+                name.len() + labels.map_or(0, |labels| labels.text().len()) + OVERHEAD;
+            draft.spend(series, series * line_length, &self.limits)?;
+            if !labels.is_some_and(|labels| draft.set.families[index].push(labels, values)) {
+                draft.invalid += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn emit_line(&mut self, stream: String, text: String) -> Result<()> {
+        let draft = self.phase.draft()?;
+        draft.spend(0, stream.len() + text.len() + OVERHEAD, &self.limits)?;
+        draft.set.lines.push(Line { stream, text });
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! What plugins have subscribed to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::TableName;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    /// The column keys wanted of each table.
+    pub tables: BTreeMap<TableName, BTreeSet<String>>,
+    /// Patterns for the sensitive attributes that are both wanted and granted.
+    pub attributes: BTreeSet<String>,
+}
+
+impl Demand {
+    /// What to read for the plugins `taking_part`, out of those `loaded`.
+    ///
+    /// A table that is read gets every loaded plugin's columns. They cost little more, and any
+    /// plugin may need this read later as an ended workload's last one.
+    pub fn of(taking_part: &[&Demand], loaded: &[&Demand]) -> Demand {
+        let mut all = Demand::default();
+        for demand in loaded {
+            for (name, keys) in &demand.tables {
+                if taking_part.iter().any(|part| part.tables.contains_key(name)) {
+                    all.tables.entry(name.clone()).or_default().extend(keys.iter().cloned());
+                }
+            }
+            all.attributes.extend(demand.attributes.iter().cloned());
+        }
+        all
+    }
+}

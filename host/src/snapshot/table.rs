@@ -1,0 +1,190 @@
+//! Readings in rows and columns.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{WorkloadId, monotonic_nanos};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Cell {
+    #[default]
+    Absent,
+    Unlimited,
+    /// Unreadable or malformed.
+    Failed,
+    Unsigned(u64),
+    Signed(i64),
+    Float(f64),
+    /// A thin pointer, which keeps every cell at 16 bytes.
+    Text(Arc<String>),
+}
+
+impl Cell {
+    pub fn text(text: impl Into<String>) -> Cell {
+        Cell::Text(Arc::new(text.into()))
+    }
+
+    /// The number that `token` spells, in the first type that holds it.
+    pub fn number(token: &str) -> Cell {
+        if let Ok(value) = token.parse() {
+            Cell::Unsigned(value)
+        } else if let Ok(value) = token.parse() {
+            Cell::Signed(value)
+        } else {
+            match token.parse::<f64>() {
+                Ok(value) if value.is_finite() => Cell::Float(value),
+                _ => Cell::Failed,
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Marks {
+    /// Read in an earlier collection.
+    pub stale: bool,
+    /// Read from a cgroup that holds other workloads too.
+    pub shared: bool,
+}
+
+/// Rows are pushed in workload order.
+#[derive(Debug, Default)]
+pub struct Table {
+    pub read_at_nanos: u64,
+    columns: Vec<String>,
+    workloads: Vec<WorkloadId>,
+    marks: Vec<Marks>,
+    keys: String,
+    key_ends: Vec<u32>,
+    /// Row after row.
+    cells: Vec<Cell>,
+}
+
+impl Table {
+    pub fn new(columns: &BTreeSet<String>) -> Table {
+        Table {
+            read_at_nanos: monotonic_nanos(),
+            columns: columns.iter().cloned().collect(),
+            ..Table::default()
+        }
+    }
+
+    fn with_same_columns(&self) -> Table {
+        Table {
+            read_at_nanos: self.read_at_nanos,
+            columns: self.columns.clone(),
+            ..Table::default()
+        }
+    }
+
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    pub fn column(&self, key: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column == key)
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.workloads.len()
+    }
+
+    pub fn workloads(&self) -> &[WorkloadId] {
+        &self.workloads
+    }
+
+    /// Every row's sub-key end to end, and where each ends.
+    pub fn keys(&self) -> (&str, &[u32]) {
+        (&self.keys, &self.key_ends)
+    }
+
+    pub fn key(&self, row: usize) -> &str {
+        let start = row.checked_sub(1).map_or(0, |previous| self.key_ends[previous]);
+        &self.keys[start as usize..self.key_ends[row] as usize]
+    }
+
+    pub fn marks(&self, row: usize) -> Marks {
+        self.marks[row]
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> &Cell {
+        &self.cells[row * self.columns.len() + column]
+    }
+
+    /// Adds a row of absent cells, and returns them.
+    pub fn push_row(&mut self, workload: WorkloadId, key: &str, marks: Marks) -> &mut [Cell] {
+        self.workloads.push(workload);
+        self.marks.push(marks);
+        self.keys.push_str(key);
+        self.key_ends.push(self.keys.len() as u32);
+        let start = self.cells.len();
+        self.cells.resize(start + self.columns.len(), Cell::Absent);
+        &mut self.cells[start..]
+    }
+
+    /// Adds a row from named cells, keeping those that the table has a column for.
+    pub fn push_named<'a>(
+        &mut self,
+        workload: WorkloadId,
+        key: &str,
+        cells: impl IntoIterator<Item = (&'a str, Cell)>,
+    ) {
+        self.push_row(workload, key, Marks::default());
+        let start = self.cells.len() - self.columns.len();
+        for (name, cell) in cells {
+            if let Some(column) = self.column(name) {
+                self.cells[start + column] = cell;
+            }
+        }
+    }
+
+    /// Sets a cell of the last row if that is the row named, and otherwise of a new row.
+    pub fn set(
+        &mut self,
+        workload: WorkloadId,
+        key: &str,
+        marks: Marks,
+        column: usize,
+        cell: Cell,
+    ) {
+        let last = self.row_count().checked_sub(1);
+        if !last.is_some_and(|row| self.workloads[row] == workload && self.key(row) == key) {
+            self.push_row(workload, key, marks);
+        }
+        let start = self.cells.len() - self.columns.len();
+        self.cells[start + column] = cell;
+    }
+
+    /// The rows of the sorted `workloads`, marked stale.
+    pub fn last_rows_of(&self, workloads: &[WorkloadId]) -> Table {
+        let mut kept = self.with_same_columns();
+        for row in 0..self.row_count() {
+            if workloads.binary_search(&self.workloads[row]).is_ok() {
+                kept.copy_row(self, row);
+            }
+        }
+        kept.marks.iter_mut().for_each(|marks| marks.stale = true);
+        kept
+    }
+
+    /// This table's rows and those of `others`, in workload order.
+    pub fn merged_with(&self, others: &[&Table]) -> Table {
+        let tables = others.iter().copied().chain([self]);
+        let mut rows: Vec<_> =
+            tables.flat_map(|table| (0..table.row_count()).map(move |row| (table, row))).collect();
+        rows.sort_by_key(|(table, row)| table.workloads[*row]);
+        let mut merged = self.with_same_columns();
+        for (table, row) in rows {
+            merged.copy_row(table, row);
+        }
+        merged
+    }
+
+    fn copy_row(&mut self, from: &Table, row: usize) {
+        let cells = from.columns.iter().enumerate();
+        let cells = cells.map(|(column, name)| (name.as_str(), from.cell(row, column).clone()));
+        self.push_named(from.workloads[row], from.key(row), cells);
+        let last = self.marks.len() - 1;
+        self.marks[last] = from.marks[row];
+    }
+}

@@ -1,0 +1,84 @@
+//! The names that plugins subscribe to, written `SOURCE:NAME`.
+
+use std::str::FromStr;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum TableName {
+    Cgroup { hierarchy: HierarchyName, file: String },
+    NetworkInterfaces,
+    Machine(MachineTable),
+    DockerEngines,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum HierarchyName {
+    /// The v1 hierarchy that holds this controller.
+    V1(String),
+    V2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum MachineTable {
+    Info,
+    Meminfo,
+    Cpus,
+    Disks,
+    Dimms,
+}
+
+impl FromStr for TableName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let unknown = || format!("this host has no table `{text}`");
+        let (source, name) = text.split_once(':').ok_or_else(unknown)?;
+        let hierarchy = match (source, name) {
+            ("network", "interfaces") => return Ok(Self::NetworkInterfaces),
+            ("docker", "engines") => return Ok(Self::DockerEngines),
+            ("machine", "info") => return Ok(Self::Machine(MachineTable::Info)),
+            ("machine", "meminfo") => return Ok(Self::Machine(MachineTable::Meminfo)),
+            ("machine", "cpus") => return Ok(Self::Machine(MachineTable::Cpus)),
+            ("machine", "disks") => return Ok(Self::Machine(MachineTable::Disks)),
+            ("machine", "dimms") => return Ok(Self::Machine(MachineTable::Dimms)),
+            ("cgroup2", _) => HierarchyName::V2,
+            _ => match source.strip_prefix("cgroup1.") {
+                Some(controller) if is_bare_name(controller) => {
+                    HierarchyName::V1(controller.to_owned())
+                }
+                _ => return Err(unknown()),
+            },
+        };
+        if !is_bare_name(name) {
+            return Err(format!("`{name}` in table `{text}` is not a bare file name"));
+        }
+        Ok(Self::Cgroup { hierarchy, file: name.to_owned() })
+    }
+}
+
+fn is_bare_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_is_never_a_path() {
+        for name in [
+            "cgroup2:../../etc/shadow",
+            "cgroup2:/etc/shadow",
+            "cgroup2:child/cpu.stat",
+            "cgroup2:..",
+            "cgroup2:",
+            "cgroup1.../x:cpu.stat",
+            "cgroup1.:cpu.stat",
+            "machine:secrets",
+            "cpu.stat",
+        ] {
+            assert!(name.parse::<TableName>().is_err(), "{name}");
+        }
+        assert!("cgroup2:hugetlb.2MB.current".parse::<TableName>().is_ok());
+    }
+}

@@ -1,0 +1,18 @@
+//! A workload's identity.
+
+pub type WorkloadId = u64;
+
+/// Stands in for a workload in rows that describe the whole machine.
+pub const MACHINE: WorkloadId = 0;
+
+#[derive(Debug, PartialEq)]
+pub struct Workload {
+    pub id: WorkloadId,
+    /// Secrets included: filter with [`is_sensitive`] before they leave the host.
+    pub attributes: Vec<(String, String)>,
+}
+
+/// Whether an attribute can hold a secret, and so needs a grant.
+pub fn is_sensitive(attribute: &str) -> bool {
+    ["env.", "mount.", "command."].iter().any(|prefix| attribute.starts_with(prefix))
+}

@@ -1,0 +1,6 @@
+//! Control groups, v1, v2 and both at once: finding the hierarchies, listing them, reading files.
+
+pub mod mounts;
+mod parse;
+pub mod reader;
+pub mod walk;

@@ -1,0 +1,176 @@
+//! Parsing any cgroup file by its shape.
+//!
+//! ```text
+//! single value   104857600                     key ""
+//! list           max 100000   or   0-3,8       keys "#0", "#1", ..., "#count", "#item"
+//! flat keyed     nr_periods 12                 key "nr_periods"
+//! nested keyed   some avg10=0.00 total=7       key "total", in row "some"
+//! per device     8:0 Read 4096                 key "Read", in row "8:0"
+//! ```
+//! The key decides whether a file is read as a list, because the text cannot: `max 100000` is a
+//! list in `cpu.max`, and `max 0` is a key and its value in `pids.events`.
+//! <https://docs.kernel.org/admin-guide/cgroup-v2.html#format>
+
+use crate::snapshot::Cell;
+
+/// v1 writes "no limit" as the largest multiple of the page size, which differs between machines.
+const UNLIMITED_FROM: u64 = 1 << 62;
+/// More CPUs than any kernel supports. It stops a damaged range from filling memory.
+const LONGEST_RANGE: u64 = 1 << 16;
+
+enum ListKey {
+    Nth(usize),
+    Count,
+    EachItem,
+}
+
+/// The columns wanted of one file, each with its position in the table.
+pub struct Parser<'a> {
+    file: &'a str,
+    named: Vec<(&'a str, usize)>,
+    list: Vec<(ListKey, usize)>,
+    whole_text: Option<usize>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(file: &'a str, columns: impl IntoIterator<Item = &'a String>) -> Parser<'a> {
+        let mut parser = Parser { file, named: Vec::new(), list: Vec::new(), whole_text: None };
+        for (column, key) in columns.into_iter().enumerate() {
+            match key.strip_prefix('#') {
+                None => parser.named.push((key, column)),
+                Some("text") => parser.whole_text = Some(column),
+                Some("count") => parser.list.push((ListKey::Count, column)),
+                Some("item") => parser.list.push((ListKey::EachItem, column)),
+                Some(index) => parser.list.extend(index.parse().map(|n| (ListKey::Nth(n), column))),
+            }
+        }
+        // The rows of single items come after the row that the other keys share.
+        parser.list.sort_by_key(|(key, _)| matches!(key, ListKey::EachItem));
+        parser
+    }
+
+    /// Gives `found` the row key, column and cell of each value that is wanted. Returns the first
+    /// malformed line; the lines around it are parsed all the same.
+    pub fn parse<'t>(
+        &self,
+        text: &'t str,
+        mut found: impl FnMut(&str, usize, Cell),
+    ) -> Option<&'t str> {
+        let mut malformed = None;
+        if let Some(column) = self.whole_text {
+            found("", column, Cell::text(text.trim_end()));
+        }
+        if !self.named.is_empty() {
+            let only_line = !text.trim().contains('\n');
+            for line in text.lines() {
+                let mut sound = true;
+                let shaped = self.split_line(line, only_line, |row, key, token| {
+                    if let Some(&(_, column)) = self.named.iter().find(|(name, _)| *name == key) {
+                        let cell = self.cell(key, token);
+                        sound &= cell != Cell::Failed;
+                        found(row, column, cell);
+                    }
+                });
+                if !(shaped && sound) {
+                    malformed = malformed.or(Some(line));
+                }
+            }
+        }
+        if !self.list.is_empty() && !self.parse_list(text, found) {
+            malformed = malformed.or(text.lines().next());
+        }
+        malformed
+    }
+
+    /// Gives `value` each row key, key and token on a line. False if the line has no known shape.
+    fn split_line(
+        &self,
+        line: &str,
+        only_line: bool,
+        mut value: impl FnMut(&str, &str, &str),
+    ) -> bool {
+        let mut tokens = line.split_ascii_whitespace();
+        if line.contains('=') {
+            // A device with no counters was once printed without its newline, so several devices
+            // can share a line. Counters belong to the last one named.
+            let mut row = None;
+            for token in tokens {
+                match (token.split_once('='), row) {
+                    (None, _) => row = Some(token),
+                    (Some((key, number)), Some(row)) => value(row, key, number),
+                    // v1's memory.numa_stat names its rows like this: `total=44611 N0=32631`.
+                    (Some((name, number)), None) => value(row.insert(name), "", number),
+                }
+            }
+            return true;
+        }
+        let Some(first) = tokens.next() else { return true };
+        match (is_device(first), tokens.next(), tokens.next(), tokens.next()) {
+            (true, Some(second), ..) if is_device(second) => {}
+            (true, None, ..) => {}
+            (true, Some(number), None, _) => value(first, "", number),
+            (true, Some(key), Some(number), None) => value(first, key, number),
+            // The closing sum over all devices.
+            (false, Some(_), None, _) if first == "Total" && self.file.starts_with("blkio.") => {}
+            (false, Some(number), None, _) => value("", first, number),
+            (false, None, ..) if only_line => value("", "", first),
+            _ => return false,
+        }
+        true
+    }
+
+    fn parse_list(&self, text: &str, mut found: impl FnMut(&str, usize, Cell)) -> bool {
+        let mut items = Vec::new();
+        for token in text.split([' ', '\n', '\t', '\r', ',']).filter(|token| !token.is_empty()) {
+            match parse_range(token) {
+                Some((first, last)) => items.extend((first..=last).map(Cell::Unsigned)),
+                None => items.push(self.cell("", token)),
+            }
+        }
+        let sound = !items.contains(&Cell::Failed);
+        for &(ref key, column) in &self.list {
+            match *key {
+                ListKey::Count if sound => found("", column, Cell::Unsigned(items.len() as u64)),
+                ListKey::Count => found("", column, Cell::Failed),
+                ListKey::Nth(index) => {
+                    found("", column, items.get(index).cloned().unwrap_or_default())
+                }
+                ListKey::EachItem => {
+                    for (index, item) in items.iter().enumerate() {
+                        found(itoa::Buffer::new().format(index), column, item.clone());
+                    }
+                }
+            }
+        }
+        sound
+    }
+
+    fn cell(&self, key: &str, token: &str) -> Cell {
+        match Cell::number(token) {
+            Cell::Failed if token == "max" => Cell::Unlimited,
+            Cell::Signed(-1) if self.file.ends_with("_us") => Cell::Unlimited,
+            Cell::Unsigned(UNLIMITED_FROM..) if self.is_limit(key) => Cell::Unlimited,
+            cell => cell,
+        }
+    }
+
+    fn is_limit(&self, key: &str) -> bool {
+        key.ends_with("_limit")
+            || ["limit_in_bytes", ".max", ".high", ".low", ".min"]
+                .iter()
+                .any(|end| self.file.ends_with(end))
+    }
+}
+
+fn is_device(token: &str) -> bool {
+    token.starts_with(|first: char| first.is_ascii_digit()) && token.contains(':')
+}
+
+fn parse_range(token: &str) -> Option<(u64, u64)> {
+    let (first, last) = token.split_once('-')?;
+    let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
+    (last.checked_sub(first)? < LONGEST_RANGE).then_some((first, last))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,133 @@
+//! What a Docker inspect reply says about a container.
+//!
+//! Engines and their imitators disagree on the shape of many fields, so each one is looked up by
+//! itself and may be missing.
+
+use serde_json::Value;
+
+#[derive(Debug, PartialEq)]
+pub struct Container {
+    pub attributes: Vec<(String, String)>,
+    pub pid: Option<u32>,
+    /// It uses another container's network namespace.
+    pub joins_a_network: bool,
+}
+
+const TEXTS: [(&str, &str); 5] = [
+    ("container.image", "/Config/Image"),
+    ("container.state", "/State/Status"),
+    ("container.health", "/State/Health/Status"),
+    ("container.network_mode", "/HostConfig/NetworkMode"),
+    ("container.hostname", "/Config/Hostname"),
+];
+const TIMES: [(&str, &str); 2] =
+    [("container.created", "/Created"), ("container.started", "/State/StartedAt")];
+/// Docker writes 0 or -1 for a limit that is not set.
+const LIMITS: [(&str, &str); 8] = [
+    ("container.cpu_shares", "/HostConfig/CpuShares"),
+    ("container.nano_cpus", "/HostConfig/NanoCpus"),
+    ("container.cpu_quota_us", "/HostConfig/CpuQuota"),
+    ("container.cpu_period_us", "/HostConfig/CpuPeriod"),
+    ("container.memory_bytes", "/HostConfig/Memory"),
+    ("container.memory_reservation_bytes", "/HostConfig/MemoryReservation"),
+    ("container.memory_swap_bytes", "/HostConfig/MemorySwap"),
+    ("container.pids_limit", "/HostConfig/PidsLimit"),
+];
+
+impl Container {
+    pub fn from_inspect(reply: &Value) -> Container {
+        let text = |pointer| reply.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
+        let number = |pointer| reply.pointer(pointer)?.as_u64();
+        let list = |pointer| reply.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+
+        let mut attributes = vec![("container.runtime".to_owned(), "docker".to_owned())];
+        let mut add = |name: &str, value: Option<String>| {
+            attributes.extend(value.map(|value| (name.to_owned(), value)))
+        };
+        add("container.name", text("/Name").map(|name| name.trim_start_matches('/').to_owned()));
+        add("container.restarts", number("/RestartCount").map(|count| count.to_string()));
+        for (name, pointer) in TEXTS {
+            add(name, text(pointer).map(str::to_owned));
+        }
+        for (name, pointer) in TIMES {
+            add(name, text(pointer).and_then(unix_seconds).map(|seconds| seconds.to_string()));
+        }
+        for (name, pointer) in LIMITS {
+            add(name, number(pointer).filter(|limit| *limit > 0).map(|limit| limit.to_string()));
+        }
+        let mut labels: Vec<_> = reply
+            .pointer("/Config/Labels")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+            .collect();
+        labels.sort_by_key(|(key, _)| *key);
+        for (key, value) in labels {
+            add(&format!("label.{key}"), value.as_str().map(str::to_owned));
+        }
+        for (key, value) in list("/Config/Env").filter_map(|entry| entry.as_str()?.split_once('='))
+        {
+            add(&format!("env.{key}"), Some(value.to_owned()));
+        }
+        for (index, word) in
+            text("/Path").into_iter().chain(list("/Args").filter_map(Value::as_str)).enumerate()
+        {
+            add(&format!("command.{index}"), Some(word.to_owned()));
+        }
+        let mut mounts: Vec<_> = list("/Mounts")
+            .filter_map(|mount| mount["Destination"].as_str().zip(mount["Source"].as_str()))
+            .collect();
+        mounts.sort_unstable();
+        for (destination, source) in mounts {
+            add(&format!("mount.{destination}"), Some(source.to_owned()));
+        }
+        Container {
+            attributes,
+            pid: number("/State/Pid")
+                .and_then(|pid| u32::try_from(pid).ok())
+                .filter(|pid| *pid != 0),
+            joins_a_network: text("/HostConfig/NetworkMode")
+                .is_some_and(|mode| mode.starts_with("container:")),
+        }
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+}
+
+/// Docker writes the year 1 for "never". Podman writes local time with an offset.
+fn unix_seconds(time: &str) -> Option<i64> {
+    Some(time.parse::<jiff::Timestamp>().ok()?.as_second()).filter(|seconds| *seconds > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_field_of_the_wrong_shape_loses_only_itself() {
+        let container = Container::from_inspect(&json!({
+            "Name": "/web",
+            "Created": "2026-01-01T12:00:00.5+02:00",
+            "State": {"Pid": "seven", "StartedAt": "0001-01-01T00:00:00Z"},
+            "Config": {"Image": ["busybox"], "Labels": null, "Env": ["A=b=c", 4, "BARE"]},
+            "HostConfig": {"CpuShares": 0, "MemorySwap": -1, "Memory": 4096},
+        }));
+        let attributes: Vec<_> =
+            container.attributes.iter().map(|(key, value)| format!("{key} {value}")).collect();
+        assert_eq!(
+            attributes,
+            [
+                "container.runtime docker",
+                "container.name web",
+                "container.created 1767261600",
+                "container.memory_bytes 4096",
+                "env.A b=c"
+            ]
+        );
+        assert_eq!(container.pid, None);
+    }
+}

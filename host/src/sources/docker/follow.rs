@@ -1,0 +1,185 @@
+//! Keeping one engine's containers known: list once, follow events, reconcile now and then.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::query_parameters::{EventsOptions, ListContainersOptions};
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::{Container, Engine};
+use crate::backoff::Backoff;
+use crate::snapshot::unix_nanos;
+use crate::sources::health::Health;
+
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const RECONCILE_EVERY: Duration = Duration::from_secs(60);
+const CALLS_AT_ONCE: usize = 8;
+
+/// The events after which an inspect reply differs. `create` comes before the cgroup exists, so a
+/// new container has its name from its first collection.
+const CHANGES: [&str; 10] = [
+    "create",
+    "start",
+    "restart",
+    "die",
+    "destroy",
+    "rename",
+    "update",
+    "pause",
+    "unpause",
+    "health_status",
+];
+
+pub async fn keep_following(engine: Arc<Engine>, health: Health) {
+    let mut backoff = Backoff::up_to(LONGEST_RETRY);
+    loop {
+        let Err(error) = follow(&engine, &health).await;
+        let cause = error.root_cause().to_string();
+        health.count_error(format_args!("{}: {cause}", engine.url));
+        let first_of_outage = {
+            let mut known = engine.known.lock();
+            known.up = false;
+            known.error.replace(cause.clone()).is_none()
+        };
+        if first_of_outage {
+            tracing::warn!(
+                "no Docker at {} ({cause}); new containers have no names until it answers",
+                engine.url
+            );
+        }
+        engine.tried.send_replace(true);
+        sleep(backoff.fail(Instant::now())).await;
+    }
+}
+
+async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
+    // Negotiated on every connection, since the engine may have been upgraded meanwhile.
+    let docker =
+        within_deadline(Docker::connect_with_host(&engine.url)?.negotiate_version()).await??;
+    let version = leniently(within_deadline(docker.version()).await?)?;
+    let session = Session { docker, engine, health };
+
+    // The stream opens only when first polled, so it asks for what happened during the listing too.
+    let mut events = session
+        .docker
+        .events(Some(EventsOptions {
+            since: Some((unix_nanos() / 1_000_000_000).saturating_sub(1).to_string()),
+            filters: Some(HashMap::from([("type".to_owned(), vec!["container".to_owned()])])),
+            ..EventsOptions::default()
+        }))
+        .ready_chunks(256);
+    session.reconcile(true).await?;
+    {
+        let mut known = engine.known.lock();
+        known.up = true;
+        known.version = version["Version"].as_str().map(str::to_owned);
+        known.api_version = Some(session.docker.client_version().to_string());
+        if known.error.take().is_some() {
+            tracing::info!("Docker answers at {}", engine.url);
+        }
+    }
+    engine.tried.send_replace(true);
+
+    let mut reconciling = interval(RECONCILE_EVERY);
+    reconciling.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    reconciling.reset();
+    loop {
+        tokio::select! {
+            _ = reconciling.tick() => session.reconcile(false).await?,
+            batch = events.next() => {
+                let Some(batch) = batch else { bail!("it closed the connection") };
+                let mut changed = BTreeSet::new();
+                for event in batch {
+                    changed.extend(changed_container(&leniently(event)?));
+                }
+                session.inspect_all(changed).await;
+            }
+        }
+    }
+}
+
+fn changed_container(event: &Value) -> Option<String> {
+    // Some actions carry a detail, as in `health_status: healthy`.
+    let action = event["Action"].as_str()?.split(':').next()?;
+    CHANGES.contains(&action).then_some(event["Actor"]["ID"].as_str()?.to_owned())
+}
+
+struct Session<'a> {
+    docker: Docker,
+    engine: &'a Engine,
+    health: &'a Health,
+}
+
+impl Session<'_> {
+    /// Catches up on missed events. After an outage any container may have changed.
+    async fn reconcile(&self, after_outage: bool) -> Result<()> {
+        let started = Instant::now();
+        let listing = self.docker.list_containers(Some(ListContainersOptions::default()));
+        let listing = leniently(within_deadline(listing).await?)?;
+        let running = listing.as_array().context("its list of containers is not a list")?;
+        let running: HashMap<&str, Option<&str>> = running
+            .iter()
+            .filter_map(|entry| Some((entry["Id"].as_str()?, entry["State"].as_str())))
+            .collect();
+        let outdated: HashSet<String> = {
+            let containers = &mut self.engine.known.lock().containers;
+            containers.retain(|id, _| running.contains_key(id.as_str()));
+            let outdated = running.iter().filter(|(id, state)| {
+                after_outage
+                    || containers
+                        .get(**id)
+                        .is_none_or(|known| known.attribute("container.state") != **state)
+            });
+            outdated.map(|(id, _)| id.to_string()).collect()
+        };
+        self.inspect_all(outdated).await;
+        self.engine.known.lock().listing_took = started.elapsed();
+        Ok(())
+    }
+
+    async fn inspect_all(&self, ids: impl IntoIterator<Item = String>) {
+        let inspect = |id: String| async move {
+            if let Err(error) = self.inspect(&id).await {
+                self.health
+                    .error(format_args!("cannot inspect container {id}: {}", error.root_cause()));
+            }
+        };
+        stream::iter(ids).for_each_concurrent(CALLS_AT_ONCE, inspect).await;
+    }
+
+    async fn inspect(&self, id: &str) -> Result<()> {
+        let reply = within_deadline(self.docker.inspect_container(id, None)).await?;
+        let containers = &mut self.engine.known.lock().containers;
+        if matches!(reply, Err(Error::DockerResponseServerError { status_code: 404, .. })) {
+            containers.remove(id);
+            return Ok(());
+        }
+        let container = Container::from_inspect(&leniently(reply)?);
+        if containers.get(id).is_none_or(|known| **known != container) {
+            containers.insert(id.to_owned(), Arc::new(container));
+        }
+        Ok(())
+    }
+}
+
+async fn within_deadline<T>(call: impl Future<Output = T>) -> Result<T> {
+    timeout(CALL_DEADLINE, call).await.map_err(|_| anyhow!("no answer in {CALL_DEADLINE:?}"))
+}
+
+/// A reply as plain JSON, even where a field that we may not need does not fit bollard's types.
+fn leniently(reply: Result<impl Serialize, Error>) -> Result<Value> {
+    match reply {
+        Ok(typed) => Ok(serde_json::to_value(typed)?),
+        Err(Error::JsonDataError { contents, .. }) => Ok(serde_json::from_str(&contents)?),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,66 @@
+//! Reading the kernel's small text files.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+/// The kernel fills most of a page before it cuts a read short, so a smaller read is the last one.
+/// Knowing that saves the second system call that would find the end.
+const SURELY_COMPLETE: usize = 2048;
+
+/// Far above any kernel file. It bounds the harm of a captured tree that holds something else.
+const LARGEST: usize = 64 << 20;
+
+/// A buffer that serves read after read.
+pub struct Buffer(Vec<u8>);
+
+impl Default for Buffer {
+    fn default() -> Buffer {
+        Buffer(vec![0; 16 << 10])
+    }
+}
+
+impl Buffer {
+    /// Reads from the start, which makes the kernel write the file anew.
+    pub fn read(&mut self, file: &File) -> io::Result<Cow<'_, str>> {
+        let mut length = 0;
+        loop {
+            if self.0.len() - length < 2 * SURELY_COMPLETE {
+                if length > LARGEST {
+                    return Err(io::ErrorKind::FileTooLarge.into());
+                }
+                self.0.resize(self.0.len() * 2, 0);
+            }
+            let count = file.read_at(&mut self.0[length..], length as u64)?;
+            length += count;
+            if count < SURELY_COMPLETE {
+                let bytes = &self.0[..length];
+                // The strict check is much the faster one.
+                return Ok(str::from_utf8(bytes)
+                    .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed));
+            }
+        }
+    }
+}
+
+/// Whether an error only means that there is nothing to read: the file, cgroup or process is gone,
+/// or the kernel has the feature switched off.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::NOENT | Errno::NODEV | Errno::SRCH | Errno::NOTDIR | Errno::OPNOTSUPP)
+    )
+}
+
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
+}
+
+/// Whether `path` is the cgroup `ancestor` or lies beneath it.
+pub fn is_within(path: &str, ancestor: &str) -> bool {
+    Path::new(path).starts_with(ancestor)
+}

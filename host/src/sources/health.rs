@@ -1,0 +1,72 @@
+//! How each source is doing.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// A fault usually repeats at every collection, so each is logged once, and only this many are.
+const MOST_LOGGED: usize = 100;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SourceReport {
+    pub name: &'static str,
+    pub up: bool,
+    pub duration_seconds: f64,
+    pub rows: usize,
+    pub errors: u64,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Health(Arc<Mutex<Record>>);
+
+struct Record {
+    report: SourceReport,
+    logged: HashSet<String>,
+}
+
+impl Health {
+    pub fn new(name: &'static str) -> Health {
+        let report = SourceReport { name, up: true, ..SourceReport::default() };
+        Health(Arc::new(Mutex::new(Record { report, logged: HashSet::new() })))
+    }
+
+    pub fn report(&self) -> SourceReport {
+        self.0.lock().report.clone()
+    }
+
+    pub fn set_up(&self, up: bool) {
+        self.0.lock().report.up = up;
+    }
+
+    pub fn record_read(&self, duration: Duration, rows: usize) {
+        let report = &mut self.0.lock().report;
+        report.duration_seconds = duration.as_secs_f64();
+        report.rows = rows;
+    }
+
+    /// Counts an error that the caller logs in its own way.
+    pub fn count_error(&self, error: impl Display) {
+        let report = &mut self.0.lock().report;
+        report.errors += 1;
+        report.last_error = Some(error.to_string());
+    }
+
+    /// Counts an error, and logs it if it is new.
+    pub fn error(&self, error: impl Display) {
+        let message = error.to_string();
+        self.count_error(&message);
+        let record = &mut *self.0.lock();
+        let source = record.report.name;
+        if record.logged.len() < MOST_LOGGED && record.logged.insert(message.clone()) {
+            tracing::warn!("{source}: {message}");
+            if record.logged.len() == MOST_LOGGED {
+                tracing::warn!("{source}: further errors are counted and not logged");
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What a workload's processes tell about it: its network namespace, and where it really is in
+//! each hierarchy.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use procfs_core::{FromBufRead, ProcessCGroups};
+
+use super::tracked::Tracked;
+use crate::snapshot::HierarchyName;
+use crate::sources::cgroup::mounts::{Hierarchy, v1_names};
+use crate::sources::cgroup::walk::Directory;
+use crate::sources::files::{is_within, read_text};
+use crate::sources::health::Health;
+use crate::sources::network::Namespace;
+
+const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
+/// The first process may be a launcher without the job's environment, so a few are kept.
+const MOST_PIDS: usize = 8;
+
+pub struct Members {
+    pub pids: Vec<u32>,
+    pub namespace: Option<Namespace>,
+    pub elsewhere: Vec<Elsewhere>,
+    first_seen: Instant,
+    next_look: Instant,
+}
+
+/// A container's cgroup in a hierarchy where its path differs from the container's own.
+pub struct Elsewhere {
+    pub hierarchy: usize,
+    pub directory: Directory,
+    pub shared: bool,
+}
+
+impl Members {
+    pub fn new(now: Instant) -> Members {
+        Members {
+            pids: Vec::new(),
+            namespace: None,
+            elsewhere: Vec::new(),
+            first_seen: now,
+            next_look: now,
+        }
+    }
+
+    pub fn look_again(&mut self) {
+        self.next_look = self.first_seen;
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        now >= self.next_look
+    }
+}
+
+pub fn look(
+    tracked: &Tracked,
+    proc: &Path,
+    hierarchies: &[Hierarchy],
+    health: &Health,
+    now: Instant,
+) -> Members {
+    let mut members = Members::new(tracked.members.first_seen);
+    // A young workload is still being set up, so the wait starts at nothing and doubles.
+    members.next_look = now + (now - members.first_seen).min(LONGEST_BETWEEN_LOOKS);
+    if tracked.is_root() {
+        members.namespace = Namespace::of_host(proc);
+        return members;
+    }
+
+    let mut pids = tracked.current_pids();
+    let main_pid = tracked.container.as_ref().and_then(|container| container.pid);
+    pids.sort_by_key(|pid| Some(*pid) != main_pid);
+
+    if let Some(id) = &tracked.container_id {
+        // Seen from another pid namespace, the runtime's pid names nothing or a stranger.
+        let candidates = main_pid.into_iter().chain(pids.first().copied());
+        let mut placed = candidates.map(|pid| (pid, cgroups_of(proc, pid, hierarchies, health)));
+        if let Some((pid, paths)) =
+            placed.find(|(_, paths)| paths.iter().any(|(_, path)| path.contains(id)))
+        {
+            if !pids.contains(&pid) {
+                pids.insert(0, pid);
+            }
+            let strays = paths.into_iter().filter(|(_, path)| !path.contains(id));
+            let strays = strays.filter_map(|(index, path)| {
+                elsewhere(tracked, &pids, index, &hierarchies[index], &path)
+            });
+            members.elsewhere = strays.collect();
+        }
+        if pids.is_empty() {
+            members.look_again();
+        }
+    }
+    pids.truncate(MOST_PIDS);
+    members.namespace = pids.iter().find_map(|pid| Namespace::of(proc, &pid.to_string()));
+    members.pids = pids;
+    members
+}
+
+/// The processes of a cgroup. With `descend`, those of the first cgroup beneath that has any.
+pub fn pids_in(location: &Path, descend: bool) -> Vec<u32> {
+    let text = read_text(location.join("cgroup.procs")).unwrap_or_default();
+    // A process of another pid namespace is listed as 0.
+    let pids: Vec<u32> =
+        text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != 0).collect();
+    if !pids.is_empty() || !descend {
+        return pids;
+    }
+    let children = fs::read_dir(location).into_iter().flatten().flatten();
+    let children = children.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    children
+        .map(|child| pids_in(&child.path(), true))
+        .find(|pids| !pids.is_empty())
+        .unwrap_or_default()
+}
+
+/// A process's cgroup path in each hierarchy, from lines such as `4:cpu,cpuacct:/docker/ID`.
+fn cgroups_of(
+    proc: &Path,
+    pid: u32,
+    hierarchies: &[Hierarchy],
+    health: &Health,
+) -> Vec<(usize, String)> {
+    let file = proc.join(format!("{pid}/cgroup"));
+    let text = read_text(&file).unwrap_or_default();
+    let entries =
+        text.lines().flat_map(|line| match ProcessCGroups::from_buf_read(line.as_bytes()) {
+            Ok(entries) => entries.0,
+            Err(_) => {
+                health.error(format_args!("{}: malformed line `{line}`", file.display()));
+                Vec::new()
+            }
+        });
+    let paths = entries.filter_map(|entry| {
+        let name = match entry.hierarchy {
+            0 => HierarchyName::V2,
+            _ => v1_names(&entry.controllers.join(",")).pop()?,
+        };
+        Some((
+            hierarchies.iter().position(|hierarchy| hierarchy.names.contains(&name))?,
+            entry.pathname,
+        ))
+    });
+    paths.collect()
+}
+
+fn elsewhere(
+    tracked: &Tracked,
+    pids: &[u32],
+    index: usize,
+    hierarchy: &Hierarchy,
+    path: &str,
+) -> Option<Elsewhere> {
+    // An exiting process lands in the root for a moment, and `..` leads out of the mount.
+    if path == "/" || path.split('/').any(|part| part == "..") {
+        return None;
+    }
+    let location = hierarchy.directory.join(Path::new(path).strip_prefix(&hierarchy.top).ok()?);
+    let metadata = fs::metadata(&location).ok()?;
+    let shared = is_within(&tracked.path, path)
+        || metadata.nlink() > 2
+        || pids_in(&location, false).iter().any(|pid| !pids.contains(pid));
+    Some(Elsewhere {
+        hierarchy: index,
+        directory: Directory { location, inode: metadata.ino() },
+        shared,
+    })
+}

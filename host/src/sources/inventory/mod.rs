@@ -1,0 +1,181 @@
+//! The live workloads: which there are, what they are called, and where to read them.
+
+mod discovery;
+mod environment;
+mod layouts;
+mod members;
+mod tracked;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::discovery::discover;
+use self::environment::Environments;
+use self::tracked::NetworkRole;
+pub use self::tracked::Tracked;
+use super::cgroup::mounts::{self, Hierarchy};
+use super::docker::Engines;
+use super::health::Health;
+use crate::snapshot::{Demand, HierarchyName, TableName, Workload, WorkloadId};
+
+/// The v1 hierarchies that account for resources. Others are listed only once a plugin reads them.
+const ALWAYS_WALKED: &str = "cpu,cpuacct,memory,blkio,pids";
+
+pub struct Inventory {
+    root: PathBuf,
+    pub hierarchies: Vec<Hierarchy>,
+    walked: Vec<bool>,
+    /// Sorted by id.
+    pub workloads: Vec<Tracked>,
+    last_id: WorkloadId,
+    environments: Environments,
+    attribute_patterns: BTreeSet<String>,
+    health: Health,
+}
+
+impl Inventory {
+    pub fn new(root: &Path, health: Health) -> Inventory {
+        Inventory {
+            root: root.to_owned(),
+            hierarchies: Vec::new(),
+            walked: Vec::new(),
+            workloads: Vec::new(),
+            last_id: 0,
+            environments: Environments::new(root.join("proc")),
+            attribute_patterns: BTreeSet::new(),
+            health,
+        }
+    }
+
+    pub fn hierarchy(&self, name: &HierarchyName) -> Option<(usize, &Hierarchy)> {
+        self.hierarchies.iter().enumerate().find(|(_, hierarchy)| hierarchy.names.contains(name))
+    }
+
+    /// Brings the workloads up to date, and returns those that ended.
+    pub fn update(&mut self, demand: &Demand, engines: &Engines) -> Vec<Arc<Workload>> {
+        let now = Instant::now();
+        self.choose_hierarchies(demand);
+        let ended = self.follow_cgroups(now);
+        self.name_containers(engines);
+        self.look_at_members(demand, now);
+        self.assign_namespaces();
+        ended
+    }
+
+    fn choose_hierarchies(&mut self, demand: &Demand) {
+        if self.hierarchies.is_empty() {
+            self.hierarchies = mounts::find(&self.root, &self.health);
+            self.walked = vec![false; self.hierarchies.len()];
+        }
+        if self.hierarchies.is_empty() {
+            let expected = self.root.join("sys/fs/cgroup");
+            self.health.error(format_args!(
+                "no hierarchy is mounted, at {} or elsewhere",
+                expected.display()
+            ));
+        }
+        let read = demand.tables.keys().filter_map(|table| match table {
+            TableName::Cgroup { hierarchy, .. } => Some(hierarchy.clone()),
+            _ => None,
+        });
+        for name in read.chain(mounts::v1_names(ALWAYS_WALKED)).chain([HierarchyName::V2]) {
+            if let Some((index, _)) = self.hierarchy(&name) {
+                self.walked[index] = true;
+            }
+        }
+    }
+
+    fn follow_cgroups(&mut self, now: Instant) -> Vec<Arc<Workload>> {
+        let mut found = discover(&self.hierarchies, &self.walked, &self.workloads, &self.health);
+        self.health.set_up(!found.is_empty());
+        let mut ended = Vec::new();
+        self.workloads.retain_mut(|tracked| {
+            if found.get(&tracked.path).is_some_and(|current| tracked.continues_as(current))
+                && let Some(current) = found.remove(&tracked.path)
+            {
+                tracked.directories = current.directories;
+                return true;
+            }
+            ended.push(tracked.publish());
+            false
+        });
+        if !found.is_empty() {
+            let mut ids: HashMap<PathBuf, WorkloadId> = self
+                .workloads
+                .iter()
+                .map(|tracked| (PathBuf::from(&tracked.path), tracked.id))
+                .collect();
+            for (path, new) in found {
+                self.last_id += 1;
+                let parent =
+                    Path::new(&path).ancestors().find_map(|ancestor| ids.get(ancestor).copied());
+                ids.insert(PathBuf::from(&path), self.last_id);
+                self.workloads.push(Tracked::new(self.last_id, path, parent, new, now));
+            }
+        }
+        ended
+    }
+
+    fn name_containers(&mut self, engines: &Engines) {
+        for tracked in &mut self.workloads {
+            if let Some(latest) = tracked.container_id.as_ref().and_then(|id| engines.container(id))
+                && !tracked.container.as_ref().is_some_and(|known| Arc::ptr_eq(known, &latest))
+            {
+                tracked.container = Some(latest);
+                tracked.members.look_again();
+                tracked.published = None;
+            }
+        }
+    }
+
+    fn look_at_members(&mut self, demand: &Demand, now: Instant) {
+        let proc = self.root.join("proc");
+        let new_keys = !demand.attributes.is_subset(&self.attribute_patterns);
+        self.attribute_patterns.clone_from(&demand.attributes);
+        let mut without_environment = Vec::new();
+        for tracked in
+            self.workloads.iter_mut().filter(|tracked| new_keys || tracked.members.is_due(now))
+        {
+            tracked.members = members::look(tracked, &proc, &self.hierarchies, &self.health, now);
+            let unknown =
+                tracked.container.is_none() && (new_keys || tracked.environment.is_empty());
+            if unknown && !tracked.members.pids.is_empty() {
+                without_environment.push((tracked.id, tracked.members.pids.clone()));
+            }
+        }
+        for (id, environment) in self.environments.read(without_environment, &demand.attributes) {
+            if let Ok(index) = self.workloads.binary_search_by_key(&id, |tracked| tracked.id) {
+                self.workloads[index].environment = environment;
+                self.workloads[index].published = None;
+            }
+        }
+    }
+
+    /// Picks the one workload that each network namespace is reported under.
+    fn assign_namespaces(&mut self) {
+        let mut owners = HashMap::new();
+        for tracked in &self.workloads {
+            let Some(namespace) = &tracked.members.namespace else { continue };
+            let joined =
+                tracked.container.as_ref().is_some_and(|container| container.joins_a_network);
+            let is_plain = tracked.container_id.is_none();
+            let claim =
+                (!tracked.is_root(), is_plain, joined, tracked.created_unix_seconds, tracked.id);
+            let best = owners.entry(namespace.id).or_insert(claim);
+            *best = claim.min(*best);
+        }
+        for tracked in &mut self.workloads {
+            let owner = tracked.members.namespace.as_ref().map(|namespace| owners[&namespace.id]);
+            let role = owner.map_or_else(NetworkRole::default, |(not_root, .., id)| NetworkRole {
+                owner: Some(id),
+                is_hosts: !not_root,
+            });
+            if tracked.network != role {
+                tracked.network = role;
+                tracked.published = None;
+            }
+        }
+    }
+}

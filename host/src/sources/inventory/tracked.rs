@@ -1,0 +1,129 @@
+//! One live workload, as the host follows it from collection to collection.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::discovery::Found;
+use super::members::{Members, pids_in};
+use crate::snapshot::{Workload, WorkloadId};
+use crate::sources::cgroup::reader::Place;
+use crate::sources::cgroup::walk::Directory;
+use crate::sources::docker::Container;
+
+pub struct Tracked {
+    pub id: WorkloadId,
+    pub path: String,
+    pub parent: Option<WorkloadId>,
+    /// Its own cgroup in each hierarchy.
+    pub directories: Vec<Option<Directory>>,
+    pub created_unix_seconds: Option<i64>,
+    pub container_id: Option<String>,
+    /// What the runtime last said. It outlives the runtime's own record.
+    pub container: Option<Arc<Container>>,
+    pub members: Members,
+    pub environment: Vec<(String, String)>,
+    pub network: NetworkRole,
+    /// `None` after a change to anything that the attributes are made from.
+    pub published: Option<Arc<Workload>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct NetworkRole {
+    /// The workload that the namespace's counters are reported under.
+    pub owner: Option<WorkloadId>,
+    pub is_hosts: bool,
+}
+
+impl Tracked {
+    pub fn new(
+        id: WorkloadId,
+        path: String,
+        parent: Option<WorkloadId>,
+        found: Found,
+        now: Instant,
+    ) -> Tracked {
+        Tracked {
+            id,
+            path,
+            parent,
+            created_unix_seconds: oldest_change(&found.directories),
+            directories: found.directories,
+            container_id: found.container_id,
+            container: None,
+            members: Members::new(now),
+            environment: Vec::new(),
+            network: NetworkRole::default(),
+            published: None,
+        }
+    }
+
+    /// Whether `found` is this workload still, and not a new one at the same path.
+    pub fn continues_as(&self, found: &Found) -> bool {
+        let pairs = self.directories.iter().zip(&found.directories);
+        let mut in_both = pairs.filter_map(|(old, new)| old.as_ref().zip(new.as_ref())).peekable();
+        self.container_id == found.container_id
+            && in_both.peek().is_some()
+            && in_both.all(|(old, new)| old.inode == new.inode)
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.path == "/"
+    }
+
+    pub fn current_pids(&self) -> Vec<u32> {
+        // A container that runs systemd keeps no process in its own cgroup.
+        let descend = self.container_id.is_some();
+        let mut lists =
+            self.directories.iter().flatten().map(|own| pids_in(&own.location, descend));
+        lists.find(|pids| !pids.is_empty()).unwrap_or_default()
+    }
+
+    pub fn place(&self, hierarchy: usize) -> Option<Place<'_>> {
+        let (directory, shared) =
+            match self.members.elsewhere.iter().find(|other| other.hierarchy == hierarchy) {
+                Some(other) => (&other.directory, other.shared),
+                None => (self.directories[hierarchy].as_ref()?, false),
+            };
+        Some(Place { workload: self.id, directory, shared })
+    }
+
+    pub fn publish(&mut self) -> Arc<Workload> {
+        let workload = self.published.take();
+        let workload = workload
+            .unwrap_or_else(|| Arc::new(Workload { id: self.id, attributes: self.attributes() }));
+        self.published.insert(workload).clone()
+    }
+
+    fn attributes(&self) -> Vec<(String, String)> {
+        let kind = match &self.container_id {
+            Some(_) => "container",
+            None if self.is_root() => "root",
+            None => "cgroup",
+        };
+        let own = [
+            ("path", Some(self.path.clone())),
+            ("kind", Some(kind.to_owned())),
+            ("parent", self.parent.map(|id| id.to_string())),
+            ("created", self.created_unix_seconds.map(|seconds| seconds.to_string())),
+            ("container.id", self.container_id.clone()),
+            ("network.owner", self.network.owner.map(|id| id.to_string())),
+            ("network.host", self.network.owner.map(|_| self.network.is_hosts.to_string())),
+        ];
+        let mut attributes: Vec<_> =
+            own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+        attributes.extend_from_slice(match &self.container {
+            Some(container) => &container.attributes,
+            None => &self.environment,
+        });
+        attributes
+    }
+}
+
+/// The kernel keeps no creation time for a cgroup. The oldest modification time is the nearest.
+fn oldest_change(directories: &[Option<Directory>]) -> Option<i64> {
+    let locations = directories.iter().flatten().map(|directory| &directory.location);
+    let paths = locations.flat_map(|location| [location.clone(), location.join("cgroup.procs")]);
+    paths.filter_map(|path| Some(fs::metadata(path).ok()?.mtime())).min()
+}

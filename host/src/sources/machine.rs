@@ -1,0 +1,189 @@
+//! Facts about the machine: its identity, CPUs, memory and block devices.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::files::{is_absence, read_text};
+use super::health::Health;
+use crate::snapshot::{Cell, MACHINE, MachineTable, Table};
+
+/// How long the facts that change only with hardware or an upgrade are kept.
+const FACTS_KEPT: Duration = Duration::from_secs(60);
+
+/// The numbers after a device's name: <https://docs.kernel.org/admin-guide/iostats.html>
+const DISK_COLUMNS: [&str; 11] = [
+    "reads",
+    "reads_merged",
+    "sectors_read",
+    "read_ms",
+    "writes",
+    "writes_merged",
+    "sectors_written",
+    "write_ms",
+    "in_flight",
+    "io_ms",
+    "weighted_io_ms",
+];
+
+pub struct Machine {
+    root: PathBuf,
+    facts: HashMap<MachineTable, (Instant, Arc<Table>)>,
+    health: Health,
+}
+
+impl Machine {
+    pub fn new(root: &Path, health: Health) -> Machine {
+        Machine { root: root.to_owned(), facts: HashMap::new(), health }
+    }
+
+    pub fn read(&mut self, name: MachineTable, columns: &BTreeSet<String>) -> Arc<Table> {
+        if let Some((read_at, table)) = self.facts.get(&name)
+            && read_at.elapsed() < FACTS_KEPT
+            && table.columns().iter().eq(columns)
+        {
+            return table.clone();
+        }
+        let mut table = Table::new(columns);
+        match name {
+            MachineTable::Info => self.read_info(&mut table),
+            MachineTable::Cpus => self.read_cpus(&mut table),
+            MachineTable::Dimms => self.read_dimms(&mut table),
+            MachineTable::Meminfo => self.read_meminfo(&mut table),
+            MachineTable::Disks => self.read_disks(&mut table),
+        }
+        let table = Arc::new(table);
+        if !matches!(name, MachineTable::Meminfo | MachineTable::Disks) {
+            self.facts.insert(name, (Instant::now(), table.clone()));
+        }
+        table
+    }
+
+    /// A file's trimmed text, if it has any. Some identifiers are for root alone, which is no fault.
+    fn text(&self, file: impl AsRef<Path>) -> Option<String> {
+        let path = self.root.join(file);
+        match read_text(&path) {
+            Ok(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
+            Err(error)
+                if is_absence(&error) || error.kind() == std::io::ErrorKind::PermissionDenied =>
+            {
+                None
+            }
+            Err(error) => {
+                self.health.error(format_args!("cannot read {}: {error}", path.display()));
+                None
+            }
+        }
+    }
+
+    fn number(&self, file: impl AsRef<Path>) -> Cell {
+        self.text(file).map_or(Cell::Absent, |text| Cell::number(&text))
+    }
+
+    fn line_after(&self, file: &str, prefix: &str) -> Option<String> {
+        self.text(file)?.lines().find_map(|line| Some(line.strip_prefix(prefix)?.to_owned()))
+    }
+
+    fn read_info(&self, table: &mut Table) {
+        let kernel = self.line_after("proc/version", "Linux version ");
+        let system = ["etc/os-release", "usr/lib/os-release"]
+            .iter()
+            .find_map(|file| self.line_after(file, "PRETTY_NAME="));
+        let texts = [
+            ("kernel", kernel.and_then(|rest| Some(rest.split(' ').next()?.to_owned()))),
+            ("os", system.map(|name| name.trim_matches(['"', '\'']).to_owned())),
+            ("hostname", self.text("proc/sys/kernel/hostname")),
+            (
+                "machine_id",
+                self.text("etc/machine-id").or_else(|| self.text("var/lib/dbus/machine-id")),
+            ),
+            ("system_uuid", self.text("sys/class/dmi/id/product_uuid")),
+            ("boot_id", self.text("proc/sys/kernel/random/boot_id")),
+            ("gaugelet_version", Some(env!("CARGO_PKG_VERSION").to_owned())),
+        ];
+        let numbers = [
+            (
+                "boot_time",
+                self.line_after("proc/stat", "btime ")
+                    .map_or(Cell::Absent, |time| Cell::number(&time)),
+            ),
+            ("clock_ticks", Cell::Unsigned(rustix::param::clock_ticks_per_second())),
+            ("page_size", Cell::Unsigned(rustix::param::page_size() as u64)),
+        ];
+        let texts =
+            texts.into_iter().map(|(name, text)| (name, text.map_or(Cell::Absent, Cell::text)));
+        table.push_named(MACHINE, "", texts.chain(numbers));
+    }
+
+    /// `/proc/stat` has a line such as `cpu3 71 0 591` for each CPU that is online.
+    fn read_cpus(&self, table: &mut Table) {
+        let stat = self.text("proc/stat").unwrap_or_default();
+        let cpus = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split(' ').next());
+        for cpu in cpus.filter(|cpu| !cpu.is_empty()) {
+            let topology = PathBuf::from(format!("sys/devices/system/cpu/cpu{cpu}/topology"));
+            let ids = ["core_id", "physical_package_id", "book_id", "drawer_id"];
+            table.push_named(
+                MACHINE,
+                cpu,
+                ids.map(|name| (name, self.number(topology.join(name)))),
+            );
+        }
+    }
+
+    /// <https://docs.kernel.org/admin-guide/RAS/main.html#dimmx-or-rankx-directories>
+    fn read_dimms(&self, table: &mut Table) {
+        let base = Path::new("sys/devices/system/edac/mc");
+        for controller in self.entries(base, "mc") {
+            for dimm in self.entries(&base.join(&controller), "dimm") {
+                let key = format!("{controller}/{dimm}");
+                let kind = self
+                    .text(base.join(&key).join("dimm_mem_type"))
+                    .map_or(Cell::Absent, Cell::text);
+                table.push_named(
+                    MACHINE,
+                    &key,
+                    [("type", kind), ("size_mib", self.number(base.join(&key).join("size")))],
+                );
+            }
+        }
+    }
+
+    fn entries(&self, directory: &Path, prefix: &str) -> BTreeSet<String> {
+        let entries = fs::read_dir(self.root.join(directory)).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| name.starts_with(prefix))
+            .collect()
+    }
+
+    /// Lines such as `MemTotal:  24689764 kB`.
+    fn read_meminfo(&self, table: &mut Table) {
+        let text = self.text("proc/meminfo");
+        self.health.set_up(text.is_some());
+        let Some(text) = text else { return };
+        let cells = text.lines().filter_map(|line| {
+            let (key, rest) = line.split_once(':')?;
+            Some((key, Cell::number(rest.split_ascii_whitespace().next()?)))
+        });
+        table.push_named(MACHINE, "", cells);
+    }
+
+    /// Lines such as `254 0 vda 45 0 16482 202 50 10 25728 334 0 452 585`.
+    fn read_disks(&self, table: &mut Table) {
+        for line in self.text("proc/diskstats").unwrap_or_default().lines() {
+            let mut fields = line.split_ascii_whitespace();
+            if let (Some(major), Some(minor), Some(name)) =
+                (fields.next(), fields.next(), fields.next())
+            {
+                let counters = DISK_COLUMNS.into_iter().zip(fields.map(Cell::number));
+                table.push_named(
+                    MACHINE,
+                    &format!("{major}:{minor}"),
+                    counters.chain([("name", Cell::text(name))]),
+                );
+            }
+        }
+    }
+}

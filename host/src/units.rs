@@ -1,0 +1,66 @@
+//! Durations and sizes as people write them.
+
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+/// Far beyond any use, and safe to add to a clock.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Takes `500ms`, `10s` or `1m30s`. A bare number could be seconds or milliseconds, so it is refused.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(format!("`{text}` is over ten years")),
+        Err(_) => Err(format!(
+            "`{text}` is not a duration with a unit, such as `500ms`, `10s` or `1m30s`"
+        )),
+    }
+}
+
+pub fn parse_nonzero_duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| format!("`{text}` must be above zero"))
+}
+
+/// Takes `4096`, `512M`, `512MiB` or `1.5g`. Every unit is a power of 1024, as in Docker.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let size = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    size.and_then(|size| usize::try_from(size).ok())
+        .ok_or_else(|| format!("`{text}` is not a size, such as `4096`, `512M` or `1.5GiB`"))
+}
+
+/// A TOML string or number as the text that the parsers above take.
+pub fn as_text(value: &toml::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse_nonzero_duration(&as_text(&toml::Value::deserialize(deserializer)?))
+        .map_err(D::Error::custom)
+}
+
+pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    parse_size(&as_text(&toml::Value::deserialize(deserializer)?)).map_err(D::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_spellings_are_taken_and_ambiguous_ones_refused() {
+        assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
+        assert!(parse_duration("10").is_err());
+        assert!(parse_nonzero_duration("0s").is_err());
+        for (text, bytes) in
+            [("4096", 4096), ("512M", 512 << 20), ("512MiB", 512 << 20), ("1.5g", 3 << 29)]
+        {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+        assert!(parse_size("-1").is_err());
+        assert!(parse_size("1,5G").is_err());
+    }
+}

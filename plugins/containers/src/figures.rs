@@ -1,0 +1,202 @@
+//! CPU, memory, process and pressure families with no labels beyond the workload's.
+
+use gaugelet_sdk::Value::{Absent, Present};
+use gaugelet_sdk::memory::{v1_stat, v2_stat};
+use gaugelet_sdk::{
+    Labels, Measure, Output, Quantity, Result, Setup, Workload, cpu, memory, tasks,
+};
+
+use crate::families::{Declared, Definition, counter, declare, gauge};
+
+const fn pressure(table: &'static str, row: &'static str) -> Quantity {
+    Quantity::raw_in_row(table, row, "total").per(1e6)
+}
+
+const CPU_FULL: Quantity = pressure("cgroup2:cpu.pressure", "full");
+/// The kernel has no such figure for the whole machine, and prints zero there.
+const CPU_STALLED: Quantity =
+    Quantity::computed(&[CPU_FULL, CPU_FULL.for_root()], |values| match values[1] {
+        Present(0.0) => Absent,
+        _ => values[0],
+    });
+
+const CPU_TOTAL: &[Definition] =
+    &[counter("container_cpu_usage_seconds_total", "CPU time used.", cpu::SECONDS)];
+
+const UNDER_QUOTA: &[Definition] = &[
+    counter("container_cpu_cfs_periods_total", "Quota periods in which it ran.", cpu::PERIODS),
+    counter(
+        "container_cpu_cfs_throttled_periods_total",
+        "Quota periods in which it was throttled.",
+        cpu::THROTTLED_PERIODS,
+    ),
+    counter(
+        "container_cpu_cfs_throttled_seconds_total",
+        "Time spent throttled.",
+        cpu::THROTTLED_SECONDS,
+    ),
+    counter(
+        "container_cpu_cfs_burst_periods_total",
+        "Quota periods in which it burst.",
+        cpu::BURST_PERIODS,
+    ),
+    counter(
+        "container_cpu_cfs_burst_seconds_total",
+        "CPU time used above the quota.",
+        cpu::BURST_SECONDS,
+    ),
+];
+
+const ALWAYS: &[Definition] = &[
+    counter("container_cpu_user_seconds_total", "CPU time used in user mode.", cpu::USER_SECONDS),
+    counter(
+        "container_cpu_system_seconds_total",
+        "CPU time used in the kernel.",
+        cpu::SYSTEM_SECONDS,
+    ),
+    gauge(
+        "container_memory_usage_bytes",
+        "All memory charged, page cache included.",
+        memory::USAGE,
+    ),
+    gauge(
+        "container_memory_working_set_bytes",
+        "Usage less inactive page cache.",
+        memory::WORKING_SET,
+    ),
+    gauge("container_memory_max_usage_bytes", "Highest usage so far.", memory::PEAK),
+    gauge("container_memory_cache", "Bytes of page cache.", memory::CACHE),
+    gauge("container_memory_rss", "Bytes of anonymous memory.", memory::ANONYMOUS),
+    gauge(
+        "container_memory_mapped_file",
+        "Bytes of page cache that a process has mapped.",
+        memory::MAPPED_FILE,
+    ),
+    gauge("container_memory_swap", "Bytes of swap in use.", memory::SWAP),
+    gauge("container_memory_kernel_usage", "Bytes of kernel memory.", memory::KERNEL),
+    counter("container_memory_failcnt", "Times that usage reached the limit.", memory::LIMIT_HITS),
+    gauge(
+        "container_memory_total_active_file_bytes",
+        "Page cache used of late.",
+        memory::ACTIVE_FILE,
+    ),
+    gauge(
+        "container_memory_total_inactive_file_bytes",
+        "Page cache not used of late.",
+        memory::INACTIVE_FILE,
+    ),
+    counter(
+        "container_memory_events_high_total",
+        "Times throttled for going over memory.high.",
+        Quantity::raw("cgroup2:memory.events", "high"),
+    ),
+    counter(
+        "container_memory_events_max_total",
+        "Times that usage reached memory.max.",
+        Quantity::raw("cgroup2:memory.events", "max"),
+    ),
+    gauge(
+        "container_memory_file_dirty_bytes",
+        "Page cache changed and not yet written.",
+        Quantity::first_of(&[v1_stat("total_dirty"), v2_stat("file_dirty")]),
+    ),
+    gauge(
+        "container_memory_file_writeback_bytes",
+        "Page cache being written.",
+        Quantity::first_of(&[v1_stat("total_writeback"), v2_stat("file_writeback")]),
+    ),
+    counter(
+        "container_memory_pgscan_total",
+        "Pages scanned for reclaim.",
+        Quantity::first_of(&[v1_stat("total_pgscan"), v1_stat("pgscan"), v2_stat("pgscan")]),
+    ),
+    counter(
+        "container_memory_pgsteal_total",
+        "Pages reclaimed.",
+        Quantity::first_of(&[v1_stat("total_pgsteal"), v1_stat("pgsteal"), v2_stat("pgsteal")]),
+    ),
+    counter(
+        "container_memory_workingset_refault_file_total",
+        "Evicted file pages that were needed again.",
+        Quantity::first_of(&[
+            v1_stat("total_workingset_refault_file"),
+            v2_stat("workingset_refault_file"),
+        ]),
+    ),
+    counter(
+        "container_memory_workingset_refault_anon_total",
+        "Evicted anonymous pages that were needed again.",
+        Quantity::first_of(&[
+            v1_stat("total_workingset_refault_anon"),
+            v2_stat("workingset_refault_anon"),
+        ]),
+    ),
+    counter(
+        "container_oom_events_total",
+        "Processes killed for want of memory.",
+        memory::OOM_KILLS,
+    ),
+    gauge("container_processes", "Processes in the cgroup itself.", tasks::PROCESSES),
+    gauge("container_threads", "Threads in the cgroup and those beneath.", tasks::THREADS),
+    counter(
+        "container_pressure_cpu_waiting_seconds_total",
+        "Time that some task waited for a CPU.",
+        pressure("cgroup2:cpu.pressure", "some"),
+    ),
+    counter(
+        "container_pressure_cpu_stalled_seconds_total",
+        "Time that every task waited for a CPU.",
+        CPU_STALLED,
+    ),
+    counter(
+        "container_pressure_memory_waiting_seconds_total",
+        "Time that some task waited for memory.",
+        pressure("cgroup2:memory.pressure", "some"),
+    ),
+    counter(
+        "container_pressure_memory_stalled_seconds_total",
+        "Time that every task waited for memory.",
+        pressure("cgroup2:memory.pressure", "full"),
+    ),
+    counter(
+        "container_pressure_io_waiting_seconds_total",
+        "Time that some task waited for I/O.",
+        pressure("cgroup2:io.pressure", "some"),
+    ),
+    counter(
+        "container_pressure_io_stalled_seconds_total",
+        "Time that every task waited for I/O.",
+        pressure("cgroup2:io.pressure", "full"),
+    ),
+];
+
+pub struct Figures {
+    cpu_total: Declared,
+    quota: Measure,
+    under_quota: Declared,
+    always: Declared,
+}
+
+impl Figures {
+    pub fn new(setup: &mut Setup) -> Result<Figures> {
+        Ok(Figures {
+            cpu_total: declare(setup, CPU_TOTAL)?,
+            quota: setup.measure(&cpu::QUOTA_MICROS)?,
+            under_quota: declare(setup, UNDER_QUOTA)?,
+            always: declare(setup, ALWAYS)?,
+        })
+    }
+
+    pub fn report(&self, workload: Workload<'_>, labels: &Labels, output: &mut Output) {
+        let mut report = |families: &Declared, labels: &Labels| {
+            for (family, measure) in families {
+                output.set(*family, labels, workload.get(measure));
+            }
+        };
+        report(&self.cpu_total, &labels.with(&[("cpu", "total")]));
+        report(&self.always, labels);
+        if workload.get(&self.quota).is_some() {
+            report(&self.under_quota, labels);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Every cgroup's figures under cAdvisor's names and labels.
+
+mod disks;
+mod families;
+mod figures;
+mod identity;
+mod last_seen;
+mod machine;
+mod network;
+mod page_faults;
+mod spec;
+
+use std::time::Duration;
+
+use gaugelet_sdk::{Output, PerWorkload, Plugin, Result, Setup, Snapshot};
+use serde::Deserialize;
+
+use crate::disks::Disks;
+use crate::figures::Figures;
+use crate::identity::{AllowLists, Identity};
+use crate::last_seen::LastSeen;
+use crate::machine::Machine;
+use crate::network::Network;
+use crate::page_faults::PageFaults;
+use crate::spec::Spec;
+
+#[derive(Deserialize)]
+struct Settings {
+    labels: Vec<String>,
+    env: Vec<String>,
+    keep_last_seen: f64,
+}
+
+struct Containers {
+    allowed: AllowLists,
+    identities: PerWorkload<Identity>,
+    figures: Figures,
+    page_faults: PageFaults,
+    network: Network,
+    disks: Disks,
+    spec: Spec,
+    last_seen: LastSeen,
+    machine: Machine,
+}
+
+impl Plugin for Containers {
+    type Settings = Settings;
+
+    fn configure(settings: Settings, setup: &mut Setup) -> Result<Containers> {
+        Ok(Containers {
+            allowed: AllowLists::new(settings.labels, settings.env, setup)?,
+            identities: PerWorkload::default(),
+            figures: Figures::new(setup)?,
+            page_faults: PageFaults::new(setup)?,
+            network: Network::new(setup)?,
+            disks: Disks::new(setup)?,
+            spec: Spec::new(setup)?,
+            last_seen: LastSeen::new(setup, Duration::from_secs_f64(settings.keep_last_seen))?,
+            machine: Machine::new(setup)?,
+        })
+    }
+
+    fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
+        for workload in snapshot.ended() {
+            let identity =
+                self.identities.derived(workload, || Identity::new(workload, &self.allowed));
+            self.last_seen.freeze(snapshot, workload, identity);
+        }
+        for workload in snapshot.workloads() {
+            let identity =
+                self.identities.derived(workload, || Identity::new(workload, &self.allowed));
+            self.figures.report(workload, &identity.labels, output);
+            self.page_faults.report(workload, &identity.labels, output);
+            self.network.report(workload, &identity.labels, output);
+            self.disks.report(snapshot, workload, &identity.labels, output);
+            self.spec.report(workload, identity, output);
+            self.last_seen.report_live(snapshot, identity, output);
+        }
+        self.last_seen.report_frozen(snapshot, output);
+        self.machine.report(snapshot, output);
+        Ok(())
+    }
+}
+
+gaugelet_sdk::export!(Containers);

@@ -1,0 +1,127 @@
+//! The `machine_*` families, and those about the exporter itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Setup, Snapshot, Workload, machine};
+
+use crate::families::{Declared, Definition, declare, gauge};
+
+const SIZES: &[Definition] = &[
+    gauge("machine_memory_bytes", "RAM.", machine::MEMORY),
+    gauge("machine_swap_bytes", "Swap space.", machine::SWAP),
+];
+
+/// Each counts the different values that the CPUs have for its keys.
+const TOPOLOGY: [(&str, &str, &[&str]); 4] = [
+    ("machine_cpu_physical_cores", "Physical cores.", &["physical_package_id", "core_id"]),
+    ("machine_cpu_sockets", "CPU sockets.", &["physical_package_id"]),
+    ("machine_cpu_books", "CPU books, on s390.", &["book_id"]),
+    ("machine_cpu_drawers", "CPU drawers, on s390.", &["drawer_id"]),
+];
+
+pub struct Machine {
+    no_labels: Labels,
+    /// From the `machine:info` table, by key.
+    facts: BTreeMap<&'static str, Reading<str>>,
+    docker_version: Reading<str>,
+    sizes: Declared,
+    cpus: (Family, Reading<i64>),
+    topology: Vec<(Family, Vec<Reading<i64>>)>,
+    dimm_type: Reading<str>,
+    dimm_mib: Reading<f64>,
+    dimm_count: Family,
+    dimm_capacity: Family,
+    version: Family,
+    container_error: Family,
+    machine_error: Family,
+}
+
+impl Machine {
+    pub fn new(setup: &mut Setup) -> Result<Machine> {
+        let facts = ["machine_id", "system_uuid", "boot_id", "kernel", "os", "gaugelet_version"];
+        let facts = facts
+            .into_iter()
+            .map(|key| Ok((key, setup.reading("machine:info", key)?)))
+            .collect::<Result<_>>()?;
+        let topology = TOPOLOGY.into_iter().map(|(name, help, keys)| {
+            let readings =
+                keys.iter().map(|key| setup.reading("machine:cpus", key)).collect::<Result<_>>()?;
+            Ok((setup.gauge(name, help)?, readings))
+        });
+        Ok(Machine {
+            no_labels: Labels::none(),
+            facts,
+            topology: topology.collect::<Result<_>>()?,
+            docker_version: setup.reading("docker:engines", "version")?,
+            sizes: declare(setup, SIZES)?,
+            cpus: (
+                setup.gauge("machine_cpu_cores", "Logical CPUs online.")?,
+                setup.reading("machine:cpus", "core_id")?,
+            ),
+            dimm_type: setup.reading("machine:dimms", "type")?,
+            dimm_mib: setup.reading("machine:dimms", "size_mib")?,
+            dimm_count: setup.gauge("machine_dimm_count", "Memory modules, by type.")?,
+            dimm_capacity: setup
+                .gauge("machine_dimm_capacity_bytes", "Size of the memory modules, by type.")?,
+            version: setup.gauge("cadvisor_version_info", "Always 1, with versions as labels.")?,
+            container_error: setup
+                .gauge("container_scrape_error", "1 if a reading failed or no cgroup was found.")?,
+            machine_error: setup
+                .gauge("machine_scrape_error", "1 if the machine's CPUs or memory are unknown.")?,
+        })
+    }
+
+    pub fn report(&self, snapshot: &Snapshot, output: &mut Output) {
+        let machine = snapshot.machine();
+        let fact = |key| machine.get(&self.facts[key]).unwrap_or_default();
+        let labels = self
+            .no_labels
+            .with(&["machine_id", "system_uuid", "boot_id"].map(|key| (key, fact(key))));
+
+        let cpus = Some(machine.rows(&self.cpus.1).count() as f64).filter(|count| *count > 0.0);
+        output.set(self.cpus.0, &labels, cpus);
+        for (family, keys) in &self.topology {
+            let ids = machine
+                .rows(&self.cpus.1)
+                .map(|cpu| keys.iter().map(|key| cpu.get(key)).collect::<Option<Vec<_>>>());
+            let distinct = ids.collect::<Option<BTreeSet<_>>>().filter(|ids| !ids.is_empty());
+            output.set(*family, &labels, distinct.map(|ids| ids.len() as f64));
+        }
+        for (family, measure) in &self.sizes {
+            output.set(*family, &labels, machine.get(measure));
+        }
+        self.report_dimms(machine, &labels, output);
+
+        let docker =
+            machine.rows(&self.docker_version).find_map(|engine| engine.get(&self.docker_version));
+        let versions = self.no_labels.with(&[
+            ("kernelVersion", fact("kernel")),
+            ("osVersion", fact("os")),
+            ("dockerVersion", docker.unwrap_or_default()),
+            ("cadvisorVersion", &format!("gaugelet-{}", fact("gaugelet_version"))),
+        ]);
+        output.set(self.version, &versions, 1.0);
+
+        let is_unknown =
+            cpus.is_none() || self.sizes.iter().any(|(_, size)| machine.get(size).is_none());
+        output.set(self.machine_error, &self.no_labels, f64::from(is_unknown));
+        let has_failed = snapshot.has_failed_readings() || snapshot.workloads().next().is_none();
+        output.set(self.container_error, &self.no_labels, f64::from(has_failed));
+    }
+
+    fn report_dimms(&self, machine: Workload<'_>, labels: &Labels, output: &mut Output) {
+        let mut by_type = BTreeMap::<&str, (f64, f64)>::new();
+        for dimm in machine.rows(&self.dimm_type) {
+            if let (Some(kind), Some(mib)) = (dimm.get(&self.dimm_type), dimm.get(&self.dimm_mib)) {
+                let (count, bytes) = by_type.entry(kind).or_default();
+                *count += 1.0;
+                *bytes += mib * 1_048_576.0;
+            }
+        }
+        for (kind, (count, bytes)) in by_type {
+            let labels = labels.with(&[("type", kind)]);
+            output.set(self.dimm_count, &labels, count);
+            output.set(self.dimm_capacity, &labels, bytes);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The Mesos agent's resource monitor: its routes, its history, and the same figures as metrics.
+
+mod blkio;
+mod fields;
+mod history;
+mod identity;
+mod routes;
+mod series;
+mod statistics;
+
+use std::rc::Rc;
+
+use gaugelet_sdk::{
+    Labels, Output, PerWorkload, Plugin, Request, Response, Result, Setup, Snapshot, Workload,
+};
+use serde::Deserialize;
+
+use crate::blkio::{Blkio, DeviceCounters};
+use crate::history::History;
+use crate::identity::Identity;
+use crate::statistics::{Point, Statistics};
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Dialect {
+    Classic,
+    Current,
+}
+
+#[derive(Deserialize)]
+struct Settings {
+    dialect: Dialect,
+    mesos_only: bool,
+    shares_per_cpu: f64,
+    cgroups_root: String,
+    history_memory: u64,
+}
+
+struct MesosStats {
+    settings: Settings,
+    statistics: Statistics,
+    blkio: Option<Blkio>,
+    /// `None` for a workload that is not listed.
+    known: PerWorkload<Option<(Rc<Identity>, Labels)>>,
+    latest: Vec<Sample>,
+    history: History,
+}
+
+/// One container in the last collection.
+struct Sample {
+    identity: Rc<Identity>,
+    point: Point,
+    devices: Vec<DeviceCounters>,
+}
+
+impl Plugin for MesosStats {
+    type Settings = Settings;
+
+    fn configure(settings: Settings, setup: &mut Setup) -> Result<MesosStats> {
+        if settings.shares_per_cpu <= 0.0 {
+            return Err(format!(
+                "setting `shares_per_cpu`: {} is not above zero",
+                settings.shares_per_cpu
+            )
+            .into());
+        }
+        if settings.cgroups_root.trim_matches('/').is_empty() {
+            return Err("setting `cgroups_root`: it must name a cgroup below the root".into());
+        }
+        ["env.MESOS_*", "mount.*", "command.*"]
+            .into_iter()
+            .for_each(|pattern| setup.attributes(pattern));
+        let statistics = Statistics::new(setup, settings.dialect, settings.shares_per_cpu)?;
+        Ok(MesosStats {
+            blkio: (settings.dialect == Dialect::Current).then(|| Blkio::new(setup)).transpose()?,
+            known: PerWorkload::default(),
+            latest: Vec::new(),
+            history: History::new(
+                usize::try_from(settings.history_memory).unwrap_or(usize::MAX),
+                statistics.width(),
+            ),
+            statistics,
+            settings,
+        })
+    }
+
+    fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
+        snapshot.ended().for_each(|workload| self.history.finish(workload.id()));
+        self.latest.clear();
+        let mut ids = Vec::new();
+        for workload in snapshot.workloads() {
+            let Some((identity, labels)) = self.identify(workload) else { continue };
+            let Some(point) = self.statistics.read(snapshot, workload, identity.has_mesos_cgroup)
+            else {
+                continue;
+            };
+            self.statistics.report(&point, &labels, output);
+            let devices = self
+                .blkio
+                .as_ref()
+                .map(|blkio| blkio.report(workload, &labels, output))
+                .unwrap_or_default();
+            self.latest.push(Sample { identity, point, devices });
+            ids.push(workload.id());
+        }
+        if snapshot.is_for_timer() {
+            let samples = ids
+                .into_iter()
+                .zip(&self.latest)
+                .map(|(id, sample)| (id, &sample.identity, &sample.point[..]));
+            self.history.record(samples.collect());
+        }
+        Ok(())
+    }
+
+    fn respond(&mut self, request: &Request) -> Response {
+        routes::respond(self, request)
+    }
+}
+
+impl MesosStats {
+    fn identify(&mut self, workload: Workload<'_>) -> Option<(Rc<Identity>, Labels)> {
+        let find = || {
+            Identity::of(workload, &self.settings.cgroups_root)
+                .filter(|identity| identity.is_mesos || !self.settings.mesos_only)
+        };
+        let with_labels = |identity: Identity| {
+            let labels = identity.labels();
+            (Rc::new(identity), labels)
+        };
+        let known = self.known.derived(workload, || find().map(with_labels));
+        // On v2 the ids come from the `leaf` beneath, which can change while this workload does not.
+        if known.as_ref().is_some_and(|(identity, _)| {
+            identity.has_mesos_cgroup && identity.framework_id.is_empty()
+        }) && let Some(found) = find().filter(|identity| !identity.framework_id.is_empty())
+        {
+            *known = Some(with_labels(found));
+        }
+        known.clone()
+    }
+}
+
+gaugelet_sdk::export!(MesosStats);

@@ -1,0 +1,36 @@
+#!/bin/sh
+# Makes sure that a Rust compiler with the Wasm target is where the build looks for one: the usual
+# rustc, by rustup, or else a compiler from conda-forge in the user's cache.
+set -eu
+
+target=wasm32-unknown-unknown
+# The oldest that conda-forge has a Wasm library for.
+conda_version=1.96.0
+fallback="${XDG_CACHE_HOME:-$HOME/.cache}/gaugelet/wasm-toolchain"
+
+has_target() {
+    [ -d "$("$1" --print target-libdir --target $target 2>/dev/null)" ]
+}
+
+if ! command -v cargo >/dev/null; then
+    echo "cargo is not installed: Gaugelet needs Rust 1.95 or later (https://rustup.rs)" >&2
+    exit 1
+fi
+if has_target "${RUSTC:-rustc}" || has_target "$fallback/bin/rustc"; then
+    exit 0
+fi
+if command -v rustup >/dev/null && timeout 300 rustup target add $target && has_target "${RUSTC:-rustc}"; then
+    exit 0
+fi
+for conda in micromamba mamba conda; do
+    if command -v $conda >/dev/null; then
+        echo "rustup cannot add $target, so a compiler for plugins goes into $fallback (1.9 GB)" >&2
+        # What an interrupted run left.
+        rm -rf "$fallback"
+        $conda create --yes --quiet --prefix "$fallback" --override-channels --channel conda-forge \
+            rust=$conda_version rust-std-$target=$conda_version
+        has_target "$fallback/bin/rustc" && exit 0
+    fi
+done
+echo "cannot get Rust's $target target: install rustup or micromamba, and try again" >&2
+exit 1

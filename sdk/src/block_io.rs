@@ -1,0 +1,136 @@
+//! Block I/O by device on any cgroup version. It needs the tables `cgroup*`.
+
+use crate::{Reading, Result, Row, Setup, Workload};
+
+/// The kinds of I/O that the kernel counts. v2 has no `Sync`, `Async` or `Total`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Reads.
+    Read,
+    /// Writes.
+    Write,
+    /// Reads and writes that a process waited for.
+    Sync,
+    /// Reads and writes that no process waited for.
+    Async,
+    /// Discards.
+    Discard,
+    /// Reads, writes and discards together.
+    Total,
+}
+
+impl Operation {
+    /// Every kind, in the kernel's order.
+    pub const ALL: &[Operation] =
+        &[Self::Read, Self::Write, Self::Sync, Self::Async, Self::Discard, Self::Total];
+
+    /// v1's name for it.
+    pub fn name(self) -> &'static str {
+        ["Read", "Write", "Sync", "Async", "Discard", "Total"][self as usize]
+    }
+}
+
+/// v1's file families, best first. Those of an I/O scheduler miss the devices that do not use it.
+const V1_FAMILIES: [(&str, &str); 4] =
+    [("throttle.", "_recursive"), ("throttle.", ""), ("bfq.", "_recursive"), ("", "_recursive")];
+
+/// The counters of each device that a workload has used.
+pub struct BlockIo {
+    families: Vec<FileFamily>,
+}
+
+/// Readings by [`Operation`].
+#[derive(Default)]
+struct FileFamily {
+    bytes: [Option<Reading<u64>>; 6],
+    operations: [Option<Reading<u64>>; 6],
+}
+
+/// One workload's counters on one device.
+#[derive(Clone, Copy)]
+pub struct Device<'a> {
+    row: Row<'a>,
+    family: &'a FileFamily,
+}
+
+impl BlockIo {
+    /// Subscribes to what it needs.
+    pub fn new(setup: &mut Setup) -> Result<BlockIo> {
+        let mut v2 = FileFamily::default();
+        for (operation, letter) in
+            [(Operation::Read, 'r'), (Operation::Write, 'w'), (Operation::Discard, 'd')]
+        {
+            v2.bytes[operation as usize] =
+                Some(setup.reading("cgroup2:io.stat", &format!("{letter}bytes"))?);
+            v2.operations[operation as usize] =
+                Some(setup.reading("cgroup2:io.stat", &format!("{letter}ios"))?);
+        }
+        let mut families = vec![v2];
+        for (before, after) in V1_FAMILIES {
+            let mut family = FileFamily::default();
+            for operation in Operation::ALL {
+                let mut reading = |file| {
+                    setup.reading(
+                        &format!("cgroup1.blkio:blkio.{before}{file}{after}"),
+                        operation.name(),
+                    )
+                };
+                family.bytes[*operation as usize] = Some(reading("io_service_bytes")?);
+                family.operations[*operation as usize] = Some(reading("io_serviced")?);
+            }
+            families.push(family);
+        }
+        Ok(BlockIo { families })
+    }
+
+    /// A workload's devices, all from one file family, since the families count the same I/O.
+    pub fn devices<'a>(&'a self, workload: Workload<'a>) -> impl Iterator<Item = Device<'a>> {
+        let first_where = |test: fn(Device<'_>) -> bool| {
+            self.families.iter().find(|family| family.devices(workload).any(test))
+        };
+        let has_io = |device: Device<'_>| {
+            [Operation::Read, Operation::Write]
+                .iter()
+                .any(|kind| device.bytes(*kind).max(device.operations(*kind)) > Some(0))
+        };
+        first_where(has_io)
+            .or_else(|| first_where(|_| true))
+            .into_iter()
+            .flat_map(move |family| family.devices(workload))
+    }
+}
+
+impl FileFamily {
+    fn devices<'a>(&'a self, workload: Workload<'a>) -> impl Iterator<Item = Device<'a>> {
+        // Either of v1's two files may be the only one that could be read.
+        let mut reads = [&self.bytes[0], &self.operations[0]].into_iter().flatten();
+        let listed = reads.find(|reading| workload.rows(reading).next().is_some());
+        listed
+            .into_iter()
+            .flat_map(move |reading| workload.rows(reading))
+            .map(move |row| Device { row, family: self })
+    }
+}
+
+impl<'a> Device<'a> {
+    /// Its row, whose key is `MAJOR:MINOR`. Other per-device readings can be read from it.
+    pub fn row(self) -> Row<'a> {
+        self.row
+    }
+
+    /// Its major and minor numbers.
+    pub fn numbers(self) -> (&'a str, &'a str) {
+        self.row.key().split_once(':').unwrap_or_default()
+    }
+
+    /// Bytes moved.
+    pub fn bytes(self, operation: Operation) -> Option<u64> {
+        self.row.get(self.family.bytes[operation as usize].as_ref()?)
+    }
+
+    /// Requests made.
+    pub fn operations(self, operation: Operation) -> Option<u64> {
+        self.row.get(self.family.operations[operation as usize].as_ref()?)
+    }
+}

@@ -1,0 +1,104 @@
+//! Memory use and limits on any cgroup version, in bytes unless stated. A figure includes the
+//! cgroups beneath. They need the tables `cgroup*` and `machine:*`.
+
+use crate::Value::{Absent, Present, Unlimited};
+use crate::{Quantity, machine};
+
+/// A key of v1's `memory.stat`.
+pub const fn v1_stat(key: &'static str) -> Quantity {
+    Quantity::raw("cgroup1.memory:memory.stat", key)
+}
+
+/// A key of v2's `memory.stat`.
+pub const fn v2_stat(key: &'static str) -> Quantity {
+    Quantity::raw("cgroup2:memory.stat", key)
+}
+
+const fn file(table: &'static str) -> Quantity {
+    Quantity::raw(table, "")
+}
+
+/// All that is charged, page cache included. v2's root has no such file, so there it is anonymous
+/// plus file memory.
+pub const USAGE: Quantity = Quantity::first_of(&[
+    file("cgroup1.memory:memory.usage_in_bytes"),
+    file("cgroup2:memory.current"),
+    Quantity::sum(&[v2_stat("anon"), v2_stat("file")]).for_root(),
+]);
+
+/// The highest [`USAGE`] so far.
+pub const PEAK: Quantity = Quantity::first_of(&[
+    file("cgroup1.memory:memory.max_usage_in_bytes"),
+    file("cgroup2:memory.peak"),
+]);
+
+/// [`USAGE`] less [`INACTIVE_FILE`]: what cannot easily be reclaimed. Shared memory counts.
+pub const WORKING_SET: Quantity = Quantity::difference(&[USAGE, INACTIVE_FILE]);
+
+/// Anonymous memory, which v1 calls RSS.
+pub const ANONYMOUS: Quantity =
+    Quantity::first_of(&[v1_stat("total_rss"), v1_stat("rss"), v2_stat("anon")]);
+
+/// Page cache, shared memory included.
+pub const CACHE: Quantity =
+    Quantity::first_of(&[v1_stat("total_cache"), v1_stat("cache"), v2_stat("file")]);
+
+/// Page cache that a process has mapped.
+pub const MAPPED_FILE: Quantity = Quantity::first_of(&[
+    v1_stat("total_mapped_file"),
+    v1_stat("mapped_file"),
+    v2_stat("file_mapped"),
+]);
+
+/// Page cache used of late.
+pub const ACTIVE_FILE: Quantity =
+    Quantity::first_of(&[v1_stat("total_active_file"), v2_stat("active_file")]);
+
+/// Page cache not used of late, which is reclaimed first.
+pub const INACTIVE_FILE: Quantity =
+    Quantity::first_of(&[v1_stat("total_inactive_file"), v2_stat("inactive_file")]);
+
+/// Memory that can never be reclaimed, such as locked pages.
+pub const UNEVICTABLE: Quantity =
+    Quantity::first_of(&[v1_stat("total_unevictable"), v2_stat("unevictable")]);
+
+/// Swap in use.
+pub const SWAP: Quantity = Quantity::first_of(&[
+    v1_stat("total_swap"),
+    v1_stat("swap"),
+    file("cgroup2:memory.swap.current"),
+    machine::SWAP_USED.for_root(),
+]);
+
+/// The kernel's own memory. v2 has one figure for it from Linux 5.18.
+pub const KERNEL: Quantity =
+    Quantity::first_of(&[file("cgroup1.memory:memory.kmem.usage_in_bytes"), v2_stat("kernel")]);
+
+/// The hard limit.
+pub const LIMIT: Quantity =
+    Quantity::first_of(&[file("cgroup1.memory:memory.limit_in_bytes"), file("cgroup2:memory.max")]);
+
+/// What is reclaimed last: v1's soft limit, or the larger of v2's `memory.min` and `memory.low`.
+/// Where none is set, v1 says unlimited and v2 says zero.
+pub const RESERVATION: Quantity = Quantity::first_of(&[
+    file("cgroup1.memory:memory.soft_limit_in_bytes"),
+    Quantity::computed(&[file("cgroup2:memory.min"), file("cgroup2:memory.low")], |values| match (
+        values[0], values[1],
+    ) {
+        (Present(min), Present(low)) => Present(min.max(low)),
+        (Unlimited, _) => Unlimited,
+        (only, Absent) | (Present(_) | Absent, only) | (only, _) => only,
+    }),
+]);
+
+/// How many times usage reached the hard limit.
+pub const LIMIT_HITS: Quantity = Quantity::first_of(&[
+    file("cgroup1.memory:memory.failcnt"),
+    Quantity::raw("cgroup2:memory.events", "max"),
+]);
+
+/// How many processes the OOM killer has killed. v1 leaves out the cgroups beneath.
+pub const OOM_KILLS: Quantity = Quantity::first_of(&[
+    Quantity::raw("cgroup1.memory:memory.oom_control", "oom_kill"),
+    Quantity::raw("cgroup2:memory.events", "oom_kill"),
+]);

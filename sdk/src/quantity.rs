@@ -1,0 +1,161 @@
+//! Figures that mean the same on every cgroup version, each defined from raw readings.
+
+use crate::Value::{Absent, Failed, Present, Shared};
+use crate::{Readable, Reading, Result, Row, Setup, Value};
+
+const MOST_PARTS: usize = 6;
+
+/// How to get a figure from raw readings. The [`cpu`](crate::cpu), [`memory`](crate::memory),
+/// [`tasks`](crate::tasks) and [`machine`](crate::machine) modules have the common ones.
+#[derive(Clone, Copy)]
+pub struct Quantity {
+    formula: Formula,
+    divisor: f64,
+    root_only: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Formula {
+    Column { table: &'static str, key: &'static str, row: Option<&'static str> },
+    FirstOf(&'static [Quantity]),
+    Computed(&'static [Quantity], Compute),
+}
+
+type Compute = fn(&[Value<f64>]) -> Value<f64>;
+
+impl Quantity {
+    const fn new(formula: Formula) -> Quantity {
+        Quantity { formula, divisor: 1.0, root_only: false }
+    }
+
+    /// A raw column. One of a `machine:` table is the same for every workload.
+    pub const fn raw(table: &'static str, key: &'static str) -> Quantity {
+        Quantity::new(Formula::Column { table, key, row: None })
+    }
+
+    /// A raw column, in the row with this sub-key.
+    pub const fn raw_in_row(table: &'static str, row: &'static str, key: &'static str) -> Quantity {
+        Quantity::new(Formula::Column { table, key, row: Some(row) })
+    }
+
+    /// The first of these that the workload has. One that failed is not passed over, since a
+    /// counter that changes its source for one collection would show a false rate.
+    pub const fn first_of(choices: &'static [Quantity]) -> Quantity {
+        Quantity::new(Formula::FirstOf(choices))
+    }
+
+    /// A function of up to six others.
+    pub const fn computed(
+        parts: &'static [Quantity],
+        compute: fn(&[Value<f64>]) -> Value<f64>,
+    ) -> Quantity {
+        assert!(parts.len() <= MOST_PARTS, "a computed quantity has at most six parts");
+        Quantity::new(Formula::Computed(parts, compute))
+    }
+
+    /// The sum of all of these.
+    pub const fn sum(parts: &'static [Quantity]) -> Quantity {
+        Quantity::computed(parts, |values| {
+            values.iter().fold(Present(0.0), |sum, value| both(sum, *value, |a, b| a + b))
+        })
+    }
+
+    /// The first less the second, and never below zero.
+    pub const fn difference(parts: &'static [Quantity; 2]) -> Quantity {
+        Quantity::computed(parts, |values| both(values[0], values[1], |a, b| (a - b).max(0.0)))
+    }
+
+    /// The first over the second. It fails if the second is missing or zero.
+    pub const fn ratio(parts: &'static [Quantity; 2]) -> Quantity {
+        Quantity::computed(parts, |values| match (values[0], values[1]) {
+            (Present(_), Absent | Present(0.0)) => Failed,
+            (above, below) => both(above, below, |a, b| a / b),
+        })
+    }
+
+    /// This, divided by a constant.
+    pub const fn per(self, divisor: f64) -> Quantity {
+        Quantity { divisor: self.divisor * divisor, ..self }
+    }
+
+    /// This for the root cgroup, and absent for every other.
+    pub const fn for_root(self) -> Quantity {
+        Quantity { root_only: true, ..self }
+    }
+}
+
+/// Combines two figures, or gives the state of the first that has none.
+fn both(first: Value<f64>, second: Value<f64>, combine: fn(f64, f64) -> f64) -> Value<f64> {
+    match (first, second) {
+        (Present(a), Present(b)) => Present(combine(a, b)),
+        (Present(a) | Shared(a), Present(b) | Shared(b)) => Shared(combine(a, b)),
+        (Present(_) | Shared(_), other) | (other, _) => other,
+    }
+}
+
+/// A subscribed [`Quantity`], from [`Setup::measure`].
+pub struct Measure {
+    source: Source,
+    divisor: f64,
+    root_only: bool,
+}
+
+enum Source {
+    Workload(Reading<f64>, Option<&'static str>),
+    Machine(Reading<f64>, Option<&'static str>),
+    FirstOf(Vec<Measure>),
+    Computed(Vec<Measure>, Compute),
+}
+
+impl Measure {
+    pub(crate) fn subscribe(quantity: &Quantity, setup: &mut Setup) -> Result<Measure> {
+        let mut each = |parts: &[Quantity]| {
+            parts.iter().map(|part| Measure::subscribe(part, setup)).collect::<Result<_>>()
+        };
+        let source = match quantity.formula {
+            Formula::FirstOf(choices) => Source::FirstOf(each(choices)?),
+            Formula::Computed(parts, compute) => Source::Computed(each(parts)?, compute),
+            Formula::Column { table, key, row } if table.starts_with("machine:") => {
+                Source::Machine(setup.reading(table, key)?, row)
+            }
+            Formula::Column { table, key, row } => {
+                Source::Workload(setup.reading(table, key)?, row)
+            }
+        };
+        Ok(Measure { source, divisor: quantity.divisor, root_only: quantity.root_only })
+    }
+}
+
+impl Readable for Measure {
+    type Output<'a> = f64;
+
+    fn read(&self, row: Row<'_>) -> Value<f64> {
+        let workload = row.workload;
+        if self.root_only && !workload.is_root() {
+            return Absent;
+        }
+        let value = match &self.source {
+            Source::Workload(reading, None) => reading.read(row),
+            Source::Workload(reading, Some(key)) => reading.read(workload.row(key)),
+            Source::Machine(reading, key) => {
+                reading.read(workload.snapshot.machine().row(key.unwrap_or(row.key)))
+            }
+            Source::FirstOf(choices) => {
+                let mut fallback = Absent;
+                let own = choices.iter().map(|choice| choice.read(row)).find(|value| {
+                    if matches!((value, fallback), (Shared(_), Absent)) {
+                        fallback = *value;
+                    }
+                    !matches!(value, Absent | Shared(_))
+                });
+                own.unwrap_or(fallback)
+            }
+            Source::Computed(parts, compute) => {
+                let mut values = [Absent; MOST_PARTS];
+                values.iter_mut().zip(parts).for_each(|(value, part)| *value = part.read(row));
+                compute(&values[..parts.len()])
+            }
+        };
+        value.map(|value| value / self.divisor)
+    }
+}

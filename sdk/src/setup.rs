@@ -1,0 +1,70 @@
+//! What a plugin asks for when it is configured.
+
+use crate::host::{metrics, readings};
+use crate::{ColumnType, Family, Histogram, Measure, Output, Quantity, Reading, Result, Snapshot};
+
+/// Subscribes to readings and declares metric families.
+pub struct Setup {
+    snapshot: Snapshot,
+    output: Output,
+}
+
+impl Setup {
+    pub(crate) fn new() -> Setup {
+        Setup { snapshot: Snapshot::new(), output: Output::new() }
+    }
+
+    pub(crate) fn finish(self) -> (Snapshot, Output) {
+        (self.snapshot, self.output)
+    }
+
+    /// Subscribes to one raw column, such as key `anon` of table `cgroup2:memory.stat`.
+    ///
+    /// # Errors
+    /// If the host has no such table, or `plugin.toml` does not list it.
+    pub fn reading<T: ColumnType + ?Sized>(
+        &mut self,
+        table: &str,
+        key: &str,
+    ) -> Result<Reading<T>> {
+        let (table, column) = readings::subscribe(table, key)?;
+        Ok(Reading::new(table, self.snapshot.add_column(table, column, T::empty())))
+    }
+
+    /// Subscribes to all that a quantity, such as [`cpu::SECONDS`](crate::cpu::SECONDS), is made from.
+    ///
+    /// # Errors
+    /// As for [`reading`](Setup::reading).
+    pub fn measure(&mut self, quantity: &Quantity) -> Result<Measure> {
+        Measure::subscribe(quantity, self)
+    }
+
+    /// Asks for attributes that need a grant, such as `env.JOB_*`, `mount./data` or `command.*`.
+    pub fn attributes(&mut self, pattern: &str) {
+        readings::subscribe_attributes(pattern);
+    }
+
+    /// Declares a family whose values only rise.
+    ///
+    /// # Errors
+    /// If the name is invalid, begins with `gaugelet_` or is declared twice.
+    pub fn counter(&mut self, name: &str, help: &str) -> Result<Family> {
+        Ok(Family(self.output.add_family(metrics::declare_counter(name, help)?)))
+    }
+
+    /// Declares a family whose values rise and fall.
+    ///
+    /// # Errors
+    /// As for [`counter`](Setup::counter).
+    pub fn gauge(&mut self, name: &str, help: &str) -> Result<Family> {
+        Ok(Family(self.output.add_family(metrics::declare_gauge(name, help)?)))
+    }
+
+    /// Declares a histogram with these upper bounds.
+    ///
+    /// # Errors
+    /// As for [`counter`](Setup::counter), and if the bounds are not finite and rising.
+    pub fn histogram(&mut self, name: &str, help: &str, bounds: &[f64]) -> Result<Histogram> {
+        Ok(Histogram(self.output.add_family(metrics::declare_histogram(name, help, bounds)?)))
+    }
+}

@@ -1,0 +1,195 @@
+//! One collection, fetched from the host in columns.
+
+use std::mem::discriminant;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::__private::bindings::exports::gaugelet::plugin::guest::Collection;
+use crate::host::readings;
+use crate::reading::{Cells, Strings};
+use crate::workload::Entry;
+use crate::{Reading, Workload};
+
+/// What the host read in one collection.
+pub struct Snapshot {
+    collection: Collection,
+    /// Sorted by id. The first stands for the machine.
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) tables: Vec<Table>,
+    pub(crate) columns: Vec<Column>,
+    /// How many workloads have ended and been dropped.
+    pub(crate) forgotten: u64,
+    /// Whether parents and children must be linked anew.
+    reordered: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    read_at_nanos: u64,
+    /// Where each entry's rows begin, and where the last one's end. Empty if there are no rows.
+    starts: Vec<u32>,
+    pub keys: Strings,
+}
+
+pub(crate) struct Column {
+    table: u32,
+    id: u32,
+    pub cells: Cells,
+    pub statuses: Vec<u8>,
+}
+
+impl Table {
+    pub fn rows_of(&self, entry: usize) -> Range<usize> {
+        match self.starts.get(entry..entry + 2) {
+            Some(&[start, end]) => start as usize..end as usize,
+            _ => 0..0,
+        }
+    }
+}
+
+impl Snapshot {
+    /// The live workloads, oldest first.
+    pub fn workloads(&self) -> impl Iterator<Item = Workload<'_>> {
+        self.all().filter(|workload| workload.ended_at().is_none())
+    }
+
+    /// The workloads that ended since the last collection, with their last readings.
+    pub fn ended(&self) -> impl Iterator<Item = Workload<'_>> {
+        self.all().filter(|workload| workload.ended_at().is_some())
+    }
+
+    /// A live or just ended workload, by its number.
+    pub fn workload(&self, id: u64) -> Option<Workload<'_>> {
+        self.index_of(id).map(|index| Workload { snapshot: self, index })
+    }
+
+    /// Where the `machine:` and `docker:` tables are read from. It has no attributes.
+    pub fn machine(&self) -> Workload<'_> {
+        Workload { snapshot: self, index: 0 }
+    }
+
+    /// When the reads finished, since the Unix epoch. This clock can step.
+    pub fn unix_time(&self) -> Duration {
+        Duration::from_nanos(self.collection.unix_nanos)
+    }
+
+    /// When the reads finished, on a clock that never steps.
+    pub fn monotonic_time(&self) -> Duration {
+        Duration::from_nanos(self.collection.monotonic_nanos)
+    }
+
+    /// When a reading's table was read, on the same clock. Rates are best taken over this.
+    pub fn read_time<T: ?Sized>(&self, reading: &Reading<T>) -> Duration {
+        Duration::from_nanos(self.tables[reading.table].read_at_nanos)
+    }
+
+    /// Whether a request waits for this collection.
+    pub fn is_for_request(&self) -> bool {
+        self.collection.reasons & 1 != 0
+    }
+
+    /// Whether the timer ticked for this collection.
+    pub fn is_for_timer(&self) -> bool {
+        self.collection.reasons & 2 != 0
+    }
+
+    /// Whether any subscribed cell was unreadable or malformed.
+    pub fn has_failed_readings(&self) -> bool {
+        self.columns.iter().any(|column| column.statuses.iter().any(|status| status & 0x0f == 3))
+    }
+
+    fn all(&self) -> impl Iterator<Item = Workload<'_>> {
+        (1..self.entries.len()).map(|index| Workload { snapshot: self, index })
+    }
+
+    fn index_of(&self, id: u64) -> Option<usize> {
+        self.entries.binary_search_by_key(&id, |entry| entry.id).ok()
+    }
+
+    pub(crate) fn new() -> Snapshot {
+        Snapshot {
+            collection: Collection { reasons: 0, unix_nanos: 0, monotonic_nanos: 0 },
+            entries: vec![Entry::new(0, Vec::new())],
+            tables: Vec::new(),
+            columns: Vec::new(),
+            forgotten: 0,
+            reordered: false,
+        }
+    }
+
+    pub(crate) fn add_column(&mut self, table: u32, id: u32, cells: Cells) -> usize {
+        if self.tables.len() <= table as usize {
+            self.tables.resize_with(table as usize + 1, Table::default);
+        }
+        let is_same = |column: &Column| {
+            column.id == id && discriminant(&column.cells) == discriminant(&cells)
+        };
+        self.columns.iter().position(is_same).unwrap_or_else(|| {
+            self.columns.push(Column { table, id, cells, statuses: Vec::new() });
+            self.columns.len() - 1
+        })
+    }
+
+    pub(crate) fn update(&mut self, collection: Collection) {
+        self.collection = collection;
+        self.update_workloads();
+        for (id, table) in self.tables.iter_mut().enumerate() {
+            let rows = readings::read_rows(id as u32);
+            table.read_at_nanos = rows.read_at_nanos;
+            table.keys = Strings::new(rows.keys);
+            table.starts.clear();
+            if !rows.workloads.is_empty() {
+                let mut row = 0;
+                for entry in &self.entries {
+                    table.starts.push(row as u32);
+                    row += rows.workloads[row..]
+                        .iter()
+                        .take_while(|workload| **workload == entry.id)
+                        .count();
+                }
+                table.starts.push(row as u32);
+            }
+        }
+        for column in &mut self.columns {
+            let has_rows = !self.tables[column.table as usize].starts.is_empty();
+            column.statuses = if has_rows { column.cells.fetch(column.id) } else { Vec::new() };
+        }
+    }
+
+    fn update_workloads(&mut self) {
+        let changes = readings::workload_changes();
+        self.entries
+            .extend(changes.added.iter().map(|id| Entry::new(*id, readings::attributes(*id))));
+        if !changes.added.is_empty() || std::mem::take(&mut self.reordered) {
+            self.entries.sort_by_key(|entry| entry.id);
+            self.link_parents();
+        }
+        for id in changes.changed {
+            if let Some(index) = self.index_of(id) {
+                self.entries[index].change(readings::attributes(id));
+            }
+        }
+        for (id, nanos) in changes.ended.into_iter().zip(changes.ended_at_unix_nanos) {
+            if let Some(index) = self.index_of(id) {
+                self.entries[index].ended_at = Some(Duration::from_nanos(nanos));
+            }
+        }
+    }
+
+    fn link_parents(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.children.clear());
+        for child in 0..self.entries.len() {
+            if let Some(parent) = self.entries[child].parent.and_then(|id| self.index_of(id)) {
+                self.entries[parent].children.push(child);
+            }
+        }
+    }
+
+    pub(crate) fn forget_ended(&mut self) {
+        let before = self.entries.len();
+        self.entries.retain(|entry| entry.ended_at.is_none());
+        self.entries.iter_mut().for_each(|entry| entry.is_new = false);
+        self.forgotten += (before - self.entries.len()) as u64;
+        self.reordered = before != self.entries.len();
+    }
+}

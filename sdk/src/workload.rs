@@ -1,0 +1,157 @@
+//! One workload: a cgroup, with what the host knows of its identity.
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use crate::{Labels, Readable, Reading, Row, Snapshot, Value};
+
+pub(crate) struct Entry {
+    pub id: u64,
+    pub parent: Option<u64>,
+    /// Indexes in the snapshot.
+    pub children: Vec<usize>,
+    pub is_new: bool,
+    pub ended_at: Option<Duration>,
+    attributes: Vec<(String, String)>,
+    is_root: bool,
+    revision: u64,
+    labels: OnceCell<Labels>,
+}
+
+impl Entry {
+    pub fn new(id: u64, attributes: Vec<(String, String)>) -> Entry {
+        let find = |wanted: &str| {
+            attributes.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+        };
+        Entry {
+            id,
+            parent: find("parent").and_then(|id| id.parse().ok()),
+            children: Vec::new(),
+            is_new: true,
+            ended_at: None,
+            is_root: find("path") == Some("/"),
+            attributes,
+            revision: 0,
+            labels: OnceCell::new(),
+        }
+    }
+
+    pub fn change(&mut self, attributes: Vec<(String, String)>) {
+        self.attributes = attributes;
+        self.revision += 1;
+        self.labels.take();
+    }
+}
+
+/// A workload in one collection.
+#[derive(Clone, Copy)]
+pub struct Workload<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) index: usize,
+}
+
+impl<'a> Workload<'a> {
+    fn entry(self) -> &'a Entry {
+        &self.snapshot.entries[self.index]
+    }
+
+    pub(crate) fn revision(self) -> u64 {
+        self.entry().revision
+    }
+
+    /// Its number, which is never reused. A restarted container has a new one.
+    pub fn id(self) -> u64 {
+        self.entry().id
+    }
+
+    /// Its cgroup path.
+    pub fn path(self) -> &'a str {
+        self.attribute("path").unwrap_or_default()
+    }
+
+    /// Whether it is the cgroup `/`, which holds all the others.
+    pub fn is_root(self) -> bool {
+        self.entry().is_root
+    }
+
+    /// Whether the plugin sees it for the first time.
+    pub fn is_new(self) -> bool {
+        self.entry().is_new
+    }
+
+    /// When the host found it gone, since the Unix epoch.
+    pub fn ended_at(self) -> Option<Duration> {
+        self.entry().ended_at
+    }
+
+    /// The workload whose cgroup holds this one.
+    pub fn parent(self) -> Option<Workload<'a>> {
+        self.snapshot.workload(self.entry().parent?)
+    }
+
+    /// The live workloads directly beneath it.
+    pub fn children(self) -> impl Iterator<Item = Workload<'a>> {
+        let children =
+            self.entry().children.iter().map(move |index| Workload { index: *index, ..self });
+        children.filter(|child| child.ended_at().is_none())
+    }
+
+    /// One attribute, such as `container.name` or `label.team`.
+    pub fn attribute(self, name: &str) -> Option<&'a str> {
+        self.entry()
+            .attributes
+            .iter()
+            .rev()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
+    }
+
+    /// The attributes whose names begin with `prefix`, without it, in the host's order.
+    pub fn attributes(self, prefix: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.entry()
+            .attributes
+            .iter()
+            .filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
+    }
+
+    /// The usual labels: `id` (the cgroup path), and a container's `name` and `image`.
+    pub fn labels(self) -> &'a Labels {
+        self.entry().labels.get_or_init(|| {
+            let pairs = [("id", "path"), ("name", "container.name"), ("image", "container.image")];
+            Labels::new(
+                pairs.map(|(label, attribute)| {
+                    (label, self.attribute(attribute).unwrap_or_default())
+                }),
+            )
+        })
+    }
+
+    /// A reading with its state.
+    pub fn value<R: Readable>(self, reading: &R) -> Value<R::Output<'a>> {
+        self.row("").value(reading)
+    }
+
+    /// A reading, if it is present.
+    pub fn get<R: Readable>(self, reading: &R) -> Option<R::Output<'a>> {
+        self.row("").get(reading)
+    }
+
+    /// Its readings for one sub-key, such as `some` in a pressure file.
+    pub fn row(self, key: &'a str) -> Row<'a> {
+        Row { workload: self, key, origin: None }
+    }
+
+    /// Its rows with a sub-key in a reading's table: one for each device or interface.
+    pub fn rows<T: ?Sized>(
+        self,
+        reading: &Reading<T>,
+    ) -> impl Iterator<Item = Row<'a>> + use<'a, T> {
+        let (id, table) = (reading.table, &self.snapshot.tables[reading.table]);
+        let rows = table.rows_of(self.index).map(move |index| Row {
+            workload: self,
+            key: table.keys.get(index),
+            origin: Some((id, index)),
+        });
+        rows.filter(|row| !row.key.is_empty())
+    }
+}
