@@ -1,6 +1,6 @@
 #!/bin/sh
 # Makes sure that a Rust compiler with the Wasm target is where the build looks for one: the usual
-# rustc, by rustup, or else a compiler from conda-forge in the user's cache.
+# rustc, by rustup, or else a compiler from conda-forge in the user's cache. Prints its directory.
 set -eu
 
 target=wasm32-unknown-unknown
@@ -8,19 +8,22 @@ target=wasm32-unknown-unknown
 conda_version=1.96.0
 fallback="${XDG_CACHE_HOME:-$HOME/.cache}/gaugelet/wasm-toolchain"
 
-has_target() {
-    [ -d "$("$1" --print target-libdir --target $target 2>/dev/null)" ]
+finish_if_found() {
+    for rustc in "${RUSTC:-rustc}" "$fallback/bin/rustc"; do
+        if [ -d "$("$rustc" --print target-libdir --target $target 2>/dev/null)" ]; then
+            dirname "$(command -v "$rustc")"
+            exit 0
+        fi
+    done
 }
 
 if ! command -v cargo >/dev/null; then
     echo "cargo is not installed: Gaugelet needs Rust 1.95 or later (https://rustup.rs)" >&2
     exit 1
 fi
-if has_target "${RUSTC:-rustc}" || has_target "$fallback/bin/rustc"; then
-    exit 0
-fi
-if command -v rustup >/dev/null && timeout 300 rustup target add $target && has_target "${RUSTC:-rustc}"; then
-    exit 0
+finish_if_found
+if command -v rustup >/dev/null && timeout 300 rustup target add $target >&2; then
+    finish_if_found
 fi
 for conda in micromamba mamba conda; do
     if command -v $conda >/dev/null; then
@@ -28,8 +31,8 @@ for conda in micromamba mamba conda; do
         # What an interrupted run left.
         rm -rf "$fallback"
         $conda create --yes --quiet --prefix "$fallback" --override-channels --channel conda-forge \
-            rust=$conda_version rust-std-$target=$conda_version
-        has_target "$fallback/bin/rustc" && exit 0
+            rust=$conda_version rust-std-$target=$conda_version >&2
+        finish_if_found
     fi
 done
 echo "cannot get Rust's $target target: install rustup or micromamba, and try again" >&2

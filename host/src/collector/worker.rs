@@ -66,7 +66,10 @@ pub async fn spawn(blueprint: Blueprint, owners: Arc<Owners>) -> Result<Plugin> 
                 Err(failure) if matches!(failure.reason, Reason::Error | Reason::Clash) => {
                     Err(failure)
                 }
-                Err(failure) => Ok(worker.stop(failure)),
+                Err(failure) => {
+                    worker.stop(failure);
+                    Ok(())
+                }
                 Ok(()) => Ok(()),
             };
             if first_start.send(verdict.clone()).is_ok() && verdict.is_ok() {

@@ -12,6 +12,12 @@ pub struct Workload {
     pub attributes: Vec<(String, String)>,
 }
 
+impl Workload {
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+}
+
 /// Whether an attribute can hold a secret, and so needs a grant.
 pub fn is_sensitive(attribute: &str) -> bool {
     ["env.", "mount.", "command."].iter().any(|prefix| attribute.starts_with(prefix))

@@ -177,12 +177,11 @@ impl Machine {
             if let (Some(major), Some(minor), Some(name)) =
                 (fields.next(), fields.next(), fields.next())
             {
+                let in_sys = self.root.join("sys/block").join(name.replace('/', "!"));
+                let about =
+                    [("name", Cell::text(name)), ("whole", Cell::Unsigned(in_sys.exists().into()))];
                 let counters = DISK_COLUMNS.into_iter().zip(fields.map(Cell::number));
-                table.push_named(
-                    MACHINE,
-                    &format!("{major}:{minor}"),
-                    counters.chain([("name", Cell::text(name))]),
-                );
+                table.push_named(MACHINE, &format!("{major}:{minor}"), counters.chain(about));
             }
         }
     }

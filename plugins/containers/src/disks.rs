@@ -1,7 +1,9 @@
 //! Block I/O by device.
 
 use gaugelet_sdk::block_io::{BlockIo, Device, Operation};
-use gaugelet_sdk::{Family, Labels, Output, Quantity, Reading, Result, Setup, Snapshot, Workload};
+use gaugelet_sdk::{
+    Family, Labels, Output, Quantity, Reading, Result, Row, Setup, Snapshot, Workload,
+};
 
 use crate::families::{Declared, Definition, counter, declare, gauge};
 
@@ -85,32 +87,52 @@ const DETAILS: &[Definition] = &[
     ),
 ];
 
+/// The unit of `/proc/diskstats`, whatever the disk's own sector size.
+const SECTOR_BYTES: f64 = 512.0;
+
 pub struct Disks {
     io: BlockIo,
     names: Reading<str>,
-    /// For each direction, its bytes and its requests.
-    totals: [(Operation, Family, Family); 2],
+    is_whole: Reading<u64>,
+    directions: [Direction; 2],
     by_operation: Family,
     details: Declared,
 }
 
+/// Reads, or writes.
+struct Direction {
+    operation: Operation,
+    bytes: Family,
+    requests: Family,
+    disk_sectors: Reading<f64>,
+    disk_requests: Reading<f64>,
+}
+
 impl Disks {
     pub fn new(setup: &mut Setup) -> Result<Disks> {
+        let mut direction = |operation, noun: &str, participle: &str| -> Result<Direction> {
+            Ok(Direction {
+                operation,
+                bytes: setup.counter(
+                    &format!("container_fs_{noun}_bytes_total"),
+                    &format!("Bytes {participle}."),
+                )?,
+                requests: setup.counter(
+                    &format!("container_fs_{noun}_total"),
+                    &format!("Completed {noun}."),
+                )?,
+                disk_sectors: setup.reading("machine:disks", &format!("sectors_{participle}"))?,
+                disk_requests: setup.reading("machine:disks", noun)?,
+            })
+        };
         Ok(Disks {
+            directions: [
+                direction(Operation::Read, "reads", "read")?,
+                direction(Operation::Write, "writes", "written")?,
+            ],
             io: BlockIo::new(setup)?,
             names: setup.reading("machine:disks", "name")?,
-            totals: [
-                (
-                    Operation::Read,
-                    setup.counter("container_fs_reads_bytes_total", "Bytes read.")?,
-                    setup.counter("container_fs_reads_total", "Reads completed.")?,
-                ),
-                (
-                    Operation::Write,
-                    setup.counter("container_fs_writes_bytes_total", "Bytes written.")?,
-                    setup.counter("container_fs_writes_total", "Writes completed.")?,
-                ),
-            ],
+            is_whole: setup.reading("machine:disks", "whole")?,
             by_operation: setup
                 .counter("container_blkio_device_usage_total", "Bytes moved, by operation.")?,
             details: declare(setup, DETAILS)?,
@@ -124,25 +146,58 @@ impl Disks {
         labels: &Labels,
         output: &mut Output,
     ) {
-        for device in self.io.devices(workload) {
-            let numbers = device.row().key();
+        let machine = snapshot.machine();
+        let labels_of = |numbers: &str| {
             // Its numbers stand in for an unknown name, so that two unknown devices stay apart.
-            let name = snapshot
-                .machine()
-                .row(numbers)
-                .get(&self.names)
-                .map_or_else(|| numbers.to_owned(), |name| format!("/dev/{name}"));
-            self.report_device(device, &labels.with(&[("device", &name)]), output);
+            let name = machine.row(numbers).get(&self.names);
+            labels.with(&[(
+                "device",
+                &name.map_or_else(|| numbers.to_owned(), |name| format!("/dev/{name}")),
+            )])
+        };
+        for device in self.io.devices(workload) {
+            let labels = labels_of(device.row().key());
+            self.report_device(device, &labels, output);
+            self.report_details(device.row(), &labels, output);
+        }
+        if !workload.is_root() {
+            return;
+        }
+        // Newer kernels count a disk's I/O on v1 only once some cgroup throttles it. For the root,
+        // the disk's own counters say the same.
+        for disk in machine.rows(&self.names).filter(|disk| disk.get(&self.is_whole) == Some(1)) {
+            let is_used = self
+                .directions
+                .iter()
+                .any(|direction| disk.get(&direction.disk_requests) > Some(0.0));
+            if is_used && !self.io.devices(workload).any(|device| device.row().key() == disk.key())
+            {
+                let labels = labels_of(disk.key());
+                for Direction { bytes, requests, disk_sectors, disk_requests, .. } in
+                    &self.directions
+                {
+                    output.set(
+                        *bytes,
+                        &labels,
+                        disk.get(disk_sectors).map(|sectors| sectors * SECTOR_BYTES),
+                    );
+                    output.set(*requests, &labels, disk.get(disk_requests));
+                }
+                self.report_details(workload.row(disk.key()), &labels, output);
+            }
+        }
+    }
+
+    fn report_details(&self, row: Row<'_>, labels: &Labels, output: &mut Output) {
+        for (family, measure) in &self.details {
+            output.set(*family, labels, row.get(measure));
         }
     }
 
     fn report_device(&self, device: Device<'_>, labels: &Labels, output: &mut Output) {
-        for (operation, bytes, requests) in self.totals {
-            output.set(bytes, labels, device.bytes(operation).map(|count| count as f64));
-            output.set(requests, labels, device.operations(operation).map(|count| count as f64));
-        }
-        for (family, measure) in &self.details {
-            output.set(*family, labels, device.row().get(measure));
+        for Direction { operation, bytes, requests, .. } in &self.directions {
+            output.set(*bytes, labels, device.bytes(*operation).map(|count| count as f64));
+            output.set(*requests, labels, device.operations(*operation).map(|count| count as f64));
         }
         let (major, minor) = device.numbers();
         // cAdvisor has only these two on v2, where nothing is called `Total`.

@@ -40,10 +40,7 @@ impl Server {
 
     pub fn router(self: Arc<Server>) -> Router {
         Router::new()
-            .route(
-                "/",
-                get(async |State(server): Shared| Html(status_page::render(&server.collector))),
-            )
+            .route("/", get(page))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(text_metrics))
@@ -83,6 +80,11 @@ impl Server {
         let answer = scrape::answer(&self.collector, &self.recent, variant).await;
         answer.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
     }
+}
+
+async fn page(State(server): Shared) -> Html<String> {
+    server.collector.refresh(None).await;
+    Html(status_page::render(&server.collector))
 }
 
 async fn readiness(State(server): Shared) -> Response {

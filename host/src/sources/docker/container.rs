@@ -8,6 +8,7 @@ use serde_json::Value;
 #[derive(Debug, PartialEq)]
 pub struct Container {
     pub attributes: Vec<(String, String)>,
+    pub state: Option<String>,
     pub pid: Option<u32>,
     /// It uses another container's network namespace.
     pub joins_a_network: bool,
@@ -83,16 +84,13 @@ impl Container {
         }
         Container {
             attributes,
+            state: text("/State/Status").map(str::to_owned),
             pid: number("/State/Pid")
                 .and_then(|pid| u32::try_from(pid).ok())
                 .filter(|pid| *pid != 0),
             joins_a_network: text("/HostConfig/NetworkMode")
                 .is_some_and(|mode| mode.starts_with("container:")),
         }
-    }
-
-    pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 }
 

@@ -135,9 +135,7 @@ impl Session<'_> {
             containers.retain(|id, _| running.contains_key(id.as_str()));
             let outdated = running.iter().filter(|(id, state)| {
                 after_outage
-                    || containers
-                        .get(**id)
-                        .is_none_or(|known| known.attribute("container.state") != **state)
+                    || containers.get(**id).is_none_or(|known| known.state.as_deref() != **state)
             });
             outdated.map(|(id, _)| id.to_string()).collect()
         };

@@ -40,11 +40,9 @@ impl Environments {
             let (sender, receiver) = channel();
             let (proc, patterns) = (self.proc.clone(), patterns.clone());
             let started = thread::Builder::new().name("environ".to_owned()).spawn(move || {
-                let found = wanted.into_iter().filter_map(|(workload, pids)| {
-                    Some((
-                        workload,
-                        pids.iter().find_map(|pid| granted_keys(&proc, *pid, &patterns))?,
-                    ))
+                let found = wanted.into_iter().map(|(workload, pids)| {
+                    let keys = pids.iter().flat_map(|pid| granted_keys(&proc, *pid, &patterns));
+                    (workload, keys.collect())
                 });
                 found.map(|answer| sender.send(answer)).take_while(Result::is_ok).count()
             });
@@ -71,12 +69,11 @@ impl Environments {
     }
 }
 
-/// `None` if the process has no such key, is gone, or belongs to a user that we may not inspect.
-fn granted_keys(proc: &Path, pid: u32, patterns: &BTreeSet<String>) -> Option<Attributes> {
-    let environ = read_text(proc.join(format!("{pid}/environ"))).ok()?;
+/// None at all if the process is gone, or belongs to a user that we may not inspect.
+fn granted_keys(proc: &Path, pid: u32, patterns: &BTreeSet<String>) -> Attributes {
+    let environ = read_text(proc.join(format!("{pid}/environ"))).unwrap_or_default();
     let entries = environ.split('\0').filter_map(|entry| entry.split_once('='));
     let entries = entries.map(|(key, value)| (format!("env.{key}"), value));
     let granted = entries.filter(|(name, _)| patterns.iter().any(|pattern| matches(pattern, name)));
-    let attributes: Attributes = granted.map(|(name, value)| (name, value.to_owned())).collect();
-    (!attributes.is_empty()).then_some(attributes)
+    granted.map(|(name, value)| (name, value.to_owned())).collect()
 }

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use procfs_core::{FromBufRead, ProcessCGroups};
@@ -84,9 +84,13 @@ pub fn look(
             if !pids.contains(&pid) {
                 pids.insert(0, pid);
             }
-            let strays = paths.into_iter().filter(|(_, path)| !path.contains(id));
-            let strays = strays.filter_map(|(index, path)| {
-                elsewhere(tracked, &pids, index, &hierarchies[index], &path)
+            let (own, strays): (Vec<_>, Vec<_>) =
+                paths.iter().partition(|(_, path)| path.contains(id));
+            let strays = strays.into_iter().filter_map(|(index, path)| {
+                let directory = locate(&hierarchies[*index], path)?;
+                let is_ancestor = own.iter().any(|(_, own)| is_within(own, path));
+                let shared = is_ancestor || !holds_only(&directory.location, &pids);
+                Some(Elsewhere { hierarchy: *index, directory, shared })
             });
             members.elsewhere = strays.collect();
         }
@@ -109,12 +113,17 @@ pub fn pids_in(location: &Path, descend: bool) -> Vec<u32> {
     if !pids.is_empty() || !descend {
         return pids;
     }
-    let children = fs::read_dir(location).into_iter().flatten().flatten();
-    let children = children.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    children
-        .map(|child| pids_in(&child.path(), true))
+    children(location)
+        .map(|child| pids_in(&child, true))
         .find(|pids| !pids.is_empty())
         .unwrap_or_default()
+}
+
+fn children(location: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(location).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
 }
 
 /// A process's cgroup path in each hierarchy, from lines such as `4:cpu,cpuacct:/docker/ID`.
@@ -147,25 +156,19 @@ fn cgroups_of(
     paths.collect()
 }
 
-fn elsewhere(
-    tracked: &Tracked,
-    pids: &[u32],
-    index: usize,
-    hierarchy: &Hierarchy,
-    path: &str,
-) -> Option<Elsewhere> {
+fn locate(hierarchy: &Hierarchy, path: &str) -> Option<Directory> {
     // An exiting process lands in the root for a moment, and `..` leads out of the mount.
     if path == "/" || path.split('/').any(|part| part == "..") {
         return None;
     }
     let location = hierarchy.directory.join(Path::new(path).strip_prefix(&hierarchy.top).ok()?);
-    let metadata = fs::metadata(&location).ok()?;
-    let shared = is_within(&tracked.path, path)
-        || metadata.nlink() > 2
-        || pids_in(&location, false).iter().any(|pid| !pids.contains(pid));
-    Some(Elsewhere {
-        hierarchy: index,
-        directory: Directory { location, inode: metadata.ino() },
-        shared,
-    })
+    Some(Directory { inode: fs::metadata(&location).ok()?.ino(), location })
+}
+
+/// Whether a cgroup is seen to hold nothing but some of these processes.
+fn holds_only(location: &Path, pids: &[u32]) -> bool {
+    let held = pids_in(location, false);
+    !held.is_empty()
+        && held.iter().all(|pid| pids.contains(pid))
+        && children(location).next().is_none()
 }

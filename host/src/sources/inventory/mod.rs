@@ -134,21 +134,18 @@ impl Inventory {
         let proc = self.root.join("proc");
         let new_keys = !demand.attributes.is_subset(&self.attribute_patterns);
         self.attribute_patterns.clone_from(&demand.attributes);
-        let mut without_environment = Vec::new();
+        let mut undescribed = Vec::new();
         for tracked in
             self.workloads.iter_mut().filter(|tracked| new_keys || tracked.members.is_due(now))
         {
             tracked.members = members::look(tracked, &proc, &self.hierarchies, &self.health, now);
-            let unknown =
-                tracked.container.is_none() && (new_keys || tracked.environment.is_empty());
-            if unknown && !tracked.members.pids.is_empty() {
-                without_environment.push((tracked.id, tracked.members.pids.clone()));
+            if tracked.container.is_none() && !tracked.members.pids.is_empty() {
+                undescribed.push((tracked.id, tracked.members.pids.clone()));
             }
         }
-        for (id, environment) in self.environments.read(without_environment, &demand.attributes) {
+        for (id, environment) in self.environments.read(undescribed, &demand.attributes) {
             if let Ok(index) = self.workloads.binary_search_by_key(&id, |tracked| tracked.id) {
-                self.workloads[index].environment = environment;
-                self.workloads[index].published = None;
+                self.workloads[index].learn_environment(environment);
             }
         }
     }

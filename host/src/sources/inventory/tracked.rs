@@ -12,6 +12,9 @@ use crate::sources::cgroup::reader::Place;
 use crate::sources::cgroup::walk::Directory;
 use crate::sources::docker::Container;
 
+/// A workload's processes choose its keys, and a pattern can match any number of them.
+const MOST_ENVIRONMENT_KEYS: usize = 1024;
+
 pub struct Tracked {
     pub id: WorkloadId,
     pub path: String,
@@ -23,7 +26,7 @@ pub struct Tracked {
     /// What the runtime last said. It outlives the runtime's own record.
     pub container: Option<Arc<Container>>,
     pub members: Members,
-    pub environment: Vec<(String, String)>,
+    environment: Vec<(String, String)>,
     pub network: NetworkRole,
     /// `None` after a change to anything that the attributes are made from.
     pub published: Option<Arc<Workload>>,
@@ -87,6 +90,17 @@ impl Tracked {
                 None => (self.directories[hierarchy].as_ref()?, false),
             };
         Some(Place { workload: self.id, directory, shared })
+    }
+
+    /// A key keeps the first value seen, so that labels hold still while processes come and go.
+    pub fn learn_environment(&mut self, attributes: Vec<(String, String)>) {
+        for (name, value) in attributes {
+            let has_room = self.environment.len() < MOST_ENVIRONMENT_KEYS;
+            if has_room && !self.environment.iter().any(|(known, _)| *known == name) {
+                self.environment.push((name, value));
+                self.published = None;
+            }
+        }
     }
 
     pub fn publish(&mut self) -> Arc<Workload> {
