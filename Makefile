@@ -15,9 +15,11 @@ test: toolchain
 lint: toolchain
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked --workspace --exclude gaugelet \
+		--target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
 
 toolchain:
-	@plugins/toolchain.sh
+	@plugins/toolchain.sh >/dev/null
 
 # Prometheus and the Python clients that some tests check our output with.
 clients:

@@ -1,0 +1,221 @@
+//! The daemon's own routes, and its life.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread;
+use std::time::Instant;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::binary::{Daemon, gaugelet, once};
+use crate::support::guests::PROBE;
+use crate::support::scrape::Scrape;
+use crate::support::tree::{Tree, fixture};
+use crate::support::{assert_has_lines, stdout_of};
+
+#[test]
+fn the_format_and_the_compression_follow_the_request() {
+    let daemon = Daemon::start(&["--root", &fixture("hybrid")]);
+    let plain = daemon.request("/metrics", &[]);
+    assert_eq!(plain.headers["content-type"], "text/plain; version=0.0.4; charset=utf-8");
+    assert!(!plain.headers.contains_key("content-encoding"));
+    assert_has_lines(
+        str::from_utf8(&plain.body).unwrap(),
+        &["# TYPE container_memory_failcnt counter", "# TYPE container_fs_reads_total counter"],
+    );
+
+    let open = daemon.request(
+        "/metrics",
+        &[("accept", "application/openmetrics-text"), ("accept-encoding", "gzip")],
+    );
+    assert_eq!(
+        open.headers["content-type"],
+        "application/openmetrics-text; version=1.0.0; charset=utf-8"
+    );
+    assert_eq!(open.headers["content-encoding"], "gzip");
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(&open.body[..]).read_to_string(&mut text).unwrap();
+    assert!(text.ends_with("\n# EOF\n"));
+    assert_has_lines(
+        &text,
+        &["# TYPE container_memory_failcnt unknown", "# TYPE container_fs_reads counter"],
+    );
+}
+
+#[test]
+fn each_plugin_has_a_route_of_its_own() {
+    let daemon = Daemon::start(&["--root", &fixture("hybrid")]);
+    let mesos = Scrape::parse(&daemon.get("/metrics/mesos-stats"));
+    assert_eq!((mesos.value("mesos_cpus_limit"), mesos.value("gaugelet_plugin_up")), (0.25, 1.0));
+    assert!(!mesos.text.contains("container_cpu"));
+
+    let unknown = daemon.request("/metrics/mesos-stat", &[]);
+    assert_eq!(unknown.status, 404);
+    assert!(str::from_utf8(&unknown.body).unwrap().contains("did you mean `mesos-stats`?"));
+    assert_eq!(daemon.request("/nothing", &[]).status, 404);
+    assert_eq!(daemon.get("/healthz"), "ok\n");
+}
+
+#[test]
+fn own_metrics_count_what_was_published() {
+    let daemon = Daemon::start(&["--root", &fixture("hybrid")]);
+    let scrape = daemon.scrape();
+    let published = scrape.text.lines().filter(|line| line.starts_with("mesos_")).count();
+    assert_eq!(scrape.value(r#"gaugelet_plugin_series{plugin="mesos-stats"}"#), published as f64);
+    assert_eq!(scrape.value("gaugelet_workloads"), 3.0);
+    for source in ["cgroup", "network", "machine"] {
+        scrape.expect(
+            &format!("source=\"{source}\""),
+            &[("gaugelet_source_up", Some(1.0)), ("gaugelet_source_errors_total", Some(0.0))],
+        );
+        assert!(
+            scrape.value(&format!("gaugelet_source_duration_seconds{{source=\"{source}\"}}")) > 0.0
+        );
+    }
+}
+
+#[test]
+fn json_holds_the_same_series() {
+    let tree = Tree::v2(&[]);
+    let arguments =
+        ["--root", tree.root(), "--plugin", &PROBE, "--set", r#"probe.texts=["a\"\n\\b"]"#];
+    let daemon = Daemon::start(&arguments);
+    let printed: Value =
+        serde_json::from_str(&once(&[&arguments[..], &["--format", "json"]].concat())).unwrap();
+    for document in [daemon.json("/api/v1/metrics"), daemon.json("/api/v1/metrics/probe"), printed]
+    {
+        let families = &document["plugins"][0]["families"];
+        assert_eq!(families[0]["series"], json!([{"labels": {"text": "a\"\n\\b"}, "value": 0}]));
+        let buckets =
+            json!([{"le": 0.5, "count": 1}, {"le": 10, "count": 3}, {"le": "+Inf", "count": 7}]);
+        assert_eq!(
+            families[2]["series"],
+            json!([{"labels": {}, "buckets": buckets, "sum": 99.5, "count": 7}])
+        );
+    }
+    assert_has_lines(
+        &daemon.get("/metrics"),
+        &["probe_sizes_bucket{le=\"10.0\"} 3", "probe_sizes_sum 99.5", "probe_sizes_count 7"],
+    );
+    let plugin = &daemon.json("/api/v1/plugins")[0];
+    assert_eq!(
+        [&plugin["version"], &plugin["up"], &plugin["routes"]],
+        [&json!("1.2.3"), &json!(true), &json!(["/probe"])]
+    );
+    assert_eq!(daemon.json("/api/v1/sources")[0]["name"], "cgroup");
+}
+
+#[test]
+fn the_page_and_the_api_show_text_as_text_and_no_secrets() {
+    let tree =
+        Tree::v2(&[("<img src=x>/cgroup.procs", "7\n"), ("<img src=x>/memory.current", "<b>\n")]);
+    tree.write("proc/7/environ", "MESOS_DIRECTORY=secret\0");
+    let daemon = Daemon::start(&["--root", tree.root()]);
+    let page = daemon.get("/");
+    assert!(
+        page.contains("<td>/&lt;img src=x&gt;") && !page.contains("<img") && !page.contains("<b>"),
+        "{page}"
+    );
+    let workloads = daemon.json("/api/v1/workloads");
+    assert_eq!(workloads[1]["attributes"]["path"], "/<img src=x>");
+    assert!(!workloads.to_string().contains("secret") && !page.contains("secret"));
+}
+
+#[test]
+fn many_clients_cause_at_most_two_collections_a_second() {
+    let daemon = Daemon::start(&["--root", &fixture("hybrid"), "--interval", "1h"]);
+    let started = Instant::now();
+    let before = daemon.scrape().value("gaugelet_collections_total");
+    thread::scope(|scope| {
+        for _ in 0..20 {
+            scope.spawn(|| {
+                (0..10).for_each(|_| assert_eq!(daemon.scrape().value("mesos_cpus_limit"), 0.25))
+            });
+        }
+    });
+    let collections = daemon.fresh_scrape().value("gaugelet_collections_total") - before;
+    // Each of the two plugins may be found stale by a different request.
+    assert!(
+        (1.0..=2.0 * (2.0 * started.elapsed().as_secs_f64() + 1.0)).contains(&collections),
+        "{collections}"
+    );
+}
+
+#[test]
+fn a_blocked_read_costs_the_plugins_series_and_not_the_scrape() {
+    let tree = Tree::v2(&[("a/memory.current", "1\n")]);
+    let daemon = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--config",
+        &tree.write("config.toml", "request_deadline = '2s'"),
+    ]);
+    // Opening a FIFO blocks until something opens it for writing.
+    let fifo = tree.path("sys/fs/cgroup/a/memory.peak");
+    stdout_of(std::process::Command::new("mkfifo").arg(&fifo));
+    let blocked = daemon.fresh_scrape();
+    assert_eq!(blocked.get("container_memory_usage_bytes"), None);
+    assert_eq!(
+        blocked.value(r#"gaugelet_plugin_errors_total{plugin="containers",reason="late"}"#),
+        1.0
+    );
+    assert_eq!(daemon.request("/monitor/statistics", &[]).status, 503);
+
+    let moved = tree.path("fifo");
+    std::fs::rename(fifo, &moved).unwrap();
+    std::fs::write(moved, "").unwrap();
+    daemon.scrape_until("it recovers", |scrape| {
+        scrape.get("container_memory_usage_bytes") == Some(1.0)
+    });
+}
+
+#[test]
+fn a_signal_stops_it_cleanly_even_with_a_stalled_client() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let daemon = Daemon::start(&["--root", &fixture("v2")]);
+        let mut stalled = TcpStream::connect(&daemon.address).unwrap();
+        stalled.write_all(b"GET /metr").unwrap();
+        daemon.get("/healthz");
+        let (status, log) = daemon.stop(signal);
+        assert!(status.success() && log.ends_with("stopped\n"), "{status}: {log}");
+    }
+}
+
+#[test]
+fn flags_win_over_the_config_file() {
+    let tree = Tree::v2(&[("mesos/c1/cpu.weight", "100\n")]);
+    std::fs::copy(&*PROBE, tree.path("site.wasm")).unwrap();
+    let config = tree.write(
+        "config.toml",
+        [
+            "\u{feff}listen = '127.0.0.1:0'",
+            "root = '.'",
+            "docker = 'none'",
+            "[plugins.containers]",
+            "enabled = false",
+            "[plugins.mesos-stats.settings]",
+            "dialect = 'current'",
+            "[plugins.site]",
+            "file = 'site.wasm'",
+            "settings.texts = ['from the file']",
+            "limits = { time = '1m30s', memory = '1.5g' }",
+        ]
+        .join("\r\n"),
+    );
+    let scrape =
+        Daemon::spawn(gaugelet(&["serve", "--config", &config, "--set", "site.texts=from a flag"]))
+            .scrape();
+    let loaded: Vec<_> =
+        scrape.select("gaugelet_plugin_up").iter().map(|series| &series.labels["plugin"]).collect();
+    assert_eq!(loaded, ["mesos-stats", "site"]);
+    assert_eq!(scrape.select("probe_text")[0].labels["text"], "from a flag");
+    assert_eq!(scrape.value("mesos_cpus_soft_limit"), 1.0);
+
+    let listing = stdout_of(&mut gaugelet(&["plugin", "list", "--config", &config]));
+    assert_has_lines(
+        &listing,
+        &["  setting dialect = \"current\"", "  setting texts = [\"from the file\"]"],
+    );
+    assert!(stdout_of(&mut gaugelet(&["plugin", "list"])).contains("keep_last_seen = 300"));
+}

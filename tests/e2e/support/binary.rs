@@ -1,0 +1,151 @@
+//! Running the binary, once or as a daemon.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::scrape::Scrape;
+use super::{eventually, stdout_of};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_gaugelet");
+
+pub fn gaugelet(arguments: &[&str]) -> Command {
+    let mut command = Command::new(BINARY);
+    command.args(arguments).env("CACHE_DIRECTORY", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+    command
+}
+
+/// A collecting command that stays away from Docker unless `arguments` say otherwise.
+pub fn collecting(verb: &[&str], arguments: &[&str]) -> Command {
+    let no_docker: &[&str] =
+        if arguments.contains(&"--docker") { &[] } else { &["--docker", "none"] };
+    gaugelet(&[verb, no_docker, arguments].concat())
+}
+
+#[track_caller]
+pub fn once(arguments: &[&str]) -> String {
+    stdout_of(&mut collecting(&["once", "--count", "1"], arguments))
+}
+
+/// A process that ends with the test, however that ends.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+pub struct Daemon {
+    process: Running,
+    pub address: String,
+    log: Arc<Mutex<String>>,
+    log_reader: JoinHandle<()>,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Daemon {
+    pub fn start(arguments: &[&str]) -> Daemon {
+        Daemon::spawn(collecting(&["serve", "--listen", "127.0.0.1:0"], arguments))
+    }
+
+    pub fn spawn(mut command: Command) -> Daemon {
+        let mut process = Running(command.stderr(Stdio::piped()).spawn().unwrap());
+        let log = Arc::new(Mutex::new(String::new()));
+        let (stderr, shared) = (BufReader::new(process.0.stderr.take().unwrap()), log.clone());
+        let log_reader = thread::spawn(move || {
+            stderr.lines().for_each(|line| *shared.lock().unwrap() += &(line.unwrap() + "\n"))
+        });
+        let address = eventually("the daemon listens", || {
+            let log = log.lock().unwrap().clone();
+            assert!(!log_reader.is_finished(), "the daemon exited:\n{log}");
+            Some(log.split_once(" at http://")?.1.split_once('/')?.0.to_owned())
+        });
+        let daemon = Daemon { process, address, log, log_reader };
+        eventually("the daemon is ready", || {
+            (daemon.request("/readyz", &[]).status == 200).then_some(())
+        });
+        daemon
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub fn request(&self, path: &str, headers: &[(&str, &str)]) -> Reply {
+        request(&format!("http://{}{path}", self.address), headers).unwrap()
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> String {
+        let reply = self.request(path, &[]);
+        let body = String::from_utf8(reply.body).unwrap();
+        assert_eq!(reply.status, 200, "{path}: {body}");
+        body
+    }
+
+    #[track_caller]
+    pub fn json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.get(path)).unwrap()
+    }
+
+    pub fn scrape(&self) -> Scrape {
+        Scrape::parse(&self.get("/metrics"))
+    }
+
+    /// A scrape whose collection began after this call did.
+    pub fn fresh_scrape(&self) -> Scrape {
+        let_collection_age();
+        self.scrape()
+    }
+
+    #[track_caller]
+    pub fn scrape_until(&self, what: &str, holds: impl Fn(&Scrape) -> bool) -> Scrape {
+        eventually(what, || Some(self.scrape()).filter(&holds))
+    }
+
+    /// Its exit status and its whole log.
+    pub fn stop(mut self, signal: Signal) -> (ExitStatus, String) {
+        kill_process(Pid::from_child(&self.process.0), signal).unwrap();
+        let status = eventually("the daemon exits", || self.process.0.try_wait().unwrap());
+        self.log_reader.join().unwrap();
+        (status, self.log.lock().unwrap().clone())
+    }
+}
+
+/// Waits until the last collection is too old to serve a request.
+pub fn let_collection_age() {
+    thread::sleep(Duration::from_millis(600));
+}
+
+pub fn request(url: &str, headers: &[(&str, &str)]) -> Result<Reply, ureq::Error> {
+    let config = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .proxy(None)
+        .timeout_global(Some(Duration::from_secs(60)));
+    let request =
+        headers.iter().fold(config.build().new_agent().get(url), |request, (name, value)| {
+            request.header(*name, *value)
+        });
+    let (parts, mut body) = request.call()?.into_parts();
+    Ok(Reply {
+        status: parts.status.as_u16(),
+        headers: parts.headers,
+        body: body.with_config().read_to_vec()?,
+    })
+}

@@ -1,0 +1,44 @@
+//! The plugins in `tests/guests`, built once a run by `gaugelet plugin build`.
+
+use std::sync::LazyLock;
+
+use super::binary::{gaugelet, once};
+use super::tree::Tree;
+use super::{repository, stdout_of};
+
+pub static PROBE: LazyLock<String> = LazyLock::new(|| build("probe"));
+pub static ROGUE: LazyLock<String> = LazyLock::new(|| build("rogue"));
+
+fn build(name: &str) -> String {
+    let mut command = gaugelet(&["plugin", "build"]);
+    command
+        .arg(repository().join("tests/guests").join(name))
+        .env("CARGO_TARGET_DIR", env!("GAUGELET_GUEST_TARGET_DIR"));
+    stdout_of(&mut command).trim().to_owned()
+}
+
+/// A plugin's bytes with some text replaced by other text of the same length.
+pub fn patched(file: &str, from: &str, to: &str) -> Vec<u8> {
+    let mut bytes = std::fs::read(file).unwrap();
+    let starts: Vec<usize> =
+        (0..bytes.len()).filter(|start| bytes[*start..].starts_with(from.as_bytes())).collect();
+    assert!(!starts.is_empty(), "no `{from}` in {file}");
+    starts
+        .into_iter()
+        .for_each(|start| bytes[start..start + from.len()].copy_from_slice(to.as_bytes()));
+    bytes
+}
+
+/// The probe's lines for a tree. Each reading is `TYPE TABLE KEY`.
+pub fn probe(tree: &Tree, readings: &[&str]) -> String {
+    once(&[
+        "--root",
+        tree.root(),
+        "--format",
+        "text",
+        "--plugin",
+        &PROBE,
+        "--set",
+        &format!("probe.readings={readings:?}"),
+    ])
+}

@@ -1,0 +1,60 @@
+//! What the tests share.
+
+pub mod binary;
+pub mod docker;
+pub mod engine_double;
+pub mod guests;
+pub mod needs;
+pub mod scrape;
+pub mod tree;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+/// A name that no other test, in this run or beside it, has.
+pub fn unique_name() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("gaugelet-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Tries until `attempt` gives something. The deadline is only there to end a failing test.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+pub fn assert_near(actual: f64, expected: f64, fraction: f64) {
+    assert!(
+        (actual - expected).abs() <= expected.abs() * fraction,
+        "{actual} is not within {fraction} of {expected}"
+    );
+}
+
+#[track_caller]
+pub fn assert_has_lines(text: &str, expected: &[&str]) {
+    for line in expected {
+        assert!(text.lines().any(|actual| actual == *line), "no line `{line}` in:\n{text}");
+    }
+}

@@ -1,0 +1,80 @@
+//! A temporary directory for `--root`, and for a test's other files.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::repository;
+
+pub struct Tree(tempfile::TempDir);
+
+pub fn fixture(name: &str) -> String {
+    repository().join("tests/fixtures").join(name).to_str().unwrap().to_owned()
+}
+
+impl Tree {
+    pub fn empty() -> Tree {
+        Tree(tempfile::tempdir().unwrap())
+    }
+
+    /// A v2 hierarchy with these files, named from its top.
+    pub fn v2(files: &[(&str, &str)]) -> Tree {
+        let tree = Tree::empty();
+        tree.cgroup_files(&[("cgroup.controllers", "")]);
+        tree.cgroup_files(files);
+        tree
+    }
+
+    pub fn root(&self) -> &str {
+        self.0.path().to_str().unwrap()
+    }
+
+    pub fn cgroup_files(&self, files: &[(&str, &str)]) {
+        for (path, content) in files {
+            self.write(&format!("sys/fs/cgroup/{path}"), content);
+        }
+    }
+
+    /// Puts a file in place in one step, and returns its full path.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> String {
+        let (draft, path) = (self.path("draft"), self.make_room_for(path));
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, &path).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    /// Adds a whole cgroup in one step, as the kernel does.
+    pub fn add_cgroup(&self, name: &str, files: &[(&str, &str)]) {
+        for (file, content) in files {
+            self.write(&format!("new-cgroup/{file}"), content);
+        }
+        fs::rename(self.path("new-cgroup"), self.make_room_for(&format!("sys/fs/cgroup/{name}")))
+            .unwrap();
+    }
+
+    /// Moved aside and not deleted, so that the filesystem cannot give its inode to the next one.
+    pub fn remove_cgroup(&self, name: &str) {
+        fs::rename(self.path(&format!("sys/fs/cgroup/{name}")), self.path(&super::unique_name()))
+            .unwrap();
+    }
+
+    /// Shows a file or directory in place, without a copy. Cgroups themselves are real directories.
+    pub fn link(&self, path: &str, target: &Path) {
+        if target.is_dir() {
+            for entry in fs::read_dir(target).unwrap().map(Result::unwrap) {
+                self.link(&format!("{path}/{}", entry.file_name().display()), &entry.path());
+            }
+        } else {
+            symlink(target.canonicalize().unwrap(), self.make_room_for(path)).unwrap();
+        }
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.0.path().join(path)
+    }
+
+    fn make_room_for(&self, path: &str) -> PathBuf {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        self.path(path)
+    }
+}
