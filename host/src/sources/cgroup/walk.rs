@@ -36,8 +36,7 @@ pub fn walk(hierarchy: &Hierarchy, health: &Health) -> Listing {
             let metadata = metadata?;
             let directory = Directory { location: location.clone(), inode: metadata.ino() };
             listing.cgroups.push((path.clone(), directory));
-            // Two links mean no subdirectory, which spares listing a leaf's many files.
-            if hierarchy.live && metadata.nlink() == 2 {
+            if is_leaf(&metadata) {
                 return Ok(());
             }
             for entry in fs::read_dir(&location)? {
@@ -60,6 +59,12 @@ pub fn walk(hierarchy: &Hierarchy, health: &Health) -> Listing {
         }
     }
     listing
+}
+
+/// Two links mean no subdirectory, which spares listing a leaf's many files. Filesystems that do not
+/// count subdirectories report one link.
+pub fn is_leaf(directory: &fs::Metadata) -> bool {
+    directory.nlink() == 2
 }
 
 /// Bytes that are not UTF-8 become `\xNN`, so that such names stay apart.

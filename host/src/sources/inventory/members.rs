@@ -11,11 +11,12 @@ use procfs_core::{FromBufRead, ProcessCGroups};
 use super::tracked::Tracked;
 use crate::snapshot::HierarchyName;
 use crate::sources::cgroup::mounts::{Hierarchy, v1_names};
-use crate::sources::cgroup::walk::Directory;
+use crate::sources::cgroup::walk::{Directory, is_leaf};
 use crate::sources::files::{is_within, read_text};
 use crate::sources::health::Health;
 use crate::sources::network::Namespace;
 
+const SHORTEST_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
 /// The first process may be a launcher without the job's environment, so a few are kept.
 const MOST_PIDS: usize = 8;
@@ -50,6 +51,11 @@ impl Members {
         self.next_look = self.first_seen;
     }
 
+    /// Whether it is new, or something is known to have changed.
+    pub fn is_urgent(&self) -> bool {
+        self.next_look == self.first_seen
+    }
+
     pub fn is_due(&self, now: Instant) -> bool {
         now >= self.next_look
     }
@@ -63,8 +69,9 @@ pub fn look(
     now: Instant,
 ) -> Members {
     let mut members = Members::new(tracked.members.first_seen);
-    // A young workload is still being set up, so the wait starts at nothing and doubles.
-    members.next_look = now + (now - members.first_seen).min(LONGEST_BETWEEN_LOOKS);
+    // A young workload is still being set up, so the wait starts short and doubles.
+    members.next_look =
+        now + (now - members.first_seen).clamp(SHORTEST_BETWEEN_LOOKS, LONGEST_BETWEEN_LOOKS);
     if tracked.is_root() {
         members.namespace = Namespace::of_host(proc);
         return members;
@@ -94,9 +101,6 @@ pub fn look(
             });
             members.elsewhere = strays.collect();
         }
-        if pids.is_empty() {
-            members.look_again();
-        }
     }
     pids.truncate(MOST_PIDS);
     members.namespace = pids.iter().find_map(|pid| Namespace::of(proc, &pid.to_string()));
@@ -120,7 +124,9 @@ pub fn pids_in(location: &Path, descend: bool) -> Vec<u32> {
 }
 
 fn children(location: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(location).into_iter().flatten().flatten();
+    let is_leaf = fs::metadata(location).is_ok_and(|metadata| is_leaf(&metadata));
+    let entries =
+        (!is_leaf).then(|| fs::read_dir(location)).into_iter().flatten().flatten().flatten();
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
         .map(|entry| entry.path())

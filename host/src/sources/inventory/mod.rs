@@ -9,7 +9,7 @@ mod tracked;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::discovery::discover;
 use self::environment::Environments;
@@ -22,6 +22,10 @@ use crate::snapshot::{Demand, HierarchyName, TableName, Workload, WorkloadId};
 
 /// The v1 hierarchies that account for resources. Others are listed only once a plugin reads them.
 const ALWAYS_WALKED: &str = "cpu,cpuacct,memory,blkio,pids";
+
+/// The time that one collection gives to looking again at workloads with no known change. Those
+/// found together fall due together, and the rest wait their turn.
+const ROUTINE_LOOKS: Duration = Duration::from_millis(50);
 
 pub struct Inventory {
     root: PathBuf,
@@ -135,9 +139,15 @@ impl Inventory {
         let new_keys = !demand.attributes.is_subset(&self.attribute_patterns);
         self.attribute_patterns.clone_from(&demand.attributes);
         let mut undescribed = Vec::new();
-        for tracked in
-            self.workloads.iter_mut().filter(|tracked| new_keys || tracked.members.is_due(now))
-        {
+        if new_keys {
+            self.workloads.iter_mut().for_each(|tracked| tracked.members.look_again());
+        }
+        let started = Instant::now();
+        let is_next = |tracked: &&mut Tracked| {
+            tracked.members.is_urgent()
+                || (tracked.members.is_due(now) && started.elapsed() < ROUTINE_LOOKS)
+        };
+        for tracked in self.workloads.iter_mut().filter(is_next) {
             tracked.members = members::look(tracked, &proc, &self.hierarchies, &self.health, now);
             if tracked.container.is_none() && !tracked.members.pids.is_empty() {
                 undescribed.push((tracked.id, tracked.members.pids.clone()));
