@@ -85,6 +85,7 @@ fn config_files() {
             "root = '/'\nintervall = '5s'",
             "line 2: unknown key `intervall`; did you mean `interval`?",
         ),
+        ("plugins.containers.grants.env = ['A*B']", "`A*B` has a `*` before its end"),
         ("interval = 10", "line 1: `interval`: `10` is not a duration with a unit"),
         ("listen = 9733", "line 1: `listen`: invalid type: integer `9733`, expected a string"),
         ("docker = 5", "line 1: `docker`: expected a string or a list of strings"),
@@ -156,10 +157,10 @@ fn a_plugin_cannot_take_what_is_not_its_own() {
     );
     assert_refused(
         &["once", "--config", &tree.write("twice.toml", twice)],
-        "plugin second: the route `/rogue` belongs to plugin first",
+        "plugin second: the route `/healthy` belongs to plugin first",
     );
 
-    let granted = tree.write("granted.toml", "plugins.probe.grants.mounts = ['/data']");
+    let granted = tree.write("granted.toml", "plugins.probe.grants = { env = [], mounts = [] }");
     for (reading, expected) in [
         ("u64 machine:info", "not among the manifest's `tables`"),
         ("u64 cgroup2:../../../etc/passwd", "not a bare file name"),

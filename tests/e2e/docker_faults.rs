@@ -86,12 +86,14 @@ fn an_engine_that_is_late_and_then_cut_off_is_followed_when_it_answers() {
     let second = image.run(&[], "exec sleep 600");
     let scrape = until_docker_is(0.0);
     assert_eq!(scrape.value(&first.series("container_threads")), 1.0);
+    assert_eq!(scrape.get(&first.series("container_health_state")), None);
     assert!(
         is_listed(&scrape, &second.id) && scrape.get(&second.series("container_threads")).is_none()
     );
 
     relay.mend();
     assert_eq!(until_docker_is(1.0).value(&second.series("container_threads")), 1.0);
+    assert_eq!(daemon.scrape().value(&first.series("container_health_state")), -1.0);
     let log = daemon.log();
     assert_eq!(
         (log.matches("no Docker at").count(), log.matches("Docker answers").count()),

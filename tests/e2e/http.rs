@@ -151,9 +151,7 @@ fn a_blocked_read_costs_the_plugins_series_and_not_the_scrape() {
         "--config",
         &tree.write("config.toml", "request_deadline = '2s'"),
     ]);
-    // Opening a FIFO blocks until something opens it for writing.
-    let fifo = tree.path("sys/fs/cgroup/a/memory.peak");
-    stdout_of(std::process::Command::new("mkfifo").arg(&fifo));
+    let fifo = tree.fifo("sys/fs/cgroup/a/memory.peak");
     let blocked = daemon.fresh_scrape();
     assert_eq!(blocked.get("container_memory_usage_bytes"), None);
     assert_eq!(
@@ -161,6 +159,10 @@ fn a_blocked_read_costs_the_plugins_series_and_not_the_scrape() {
         1.0
     );
     assert_eq!(daemon.request("/monitor/statistics", &[]).status, 503);
+    assert_eq!(
+        daemon.scrape().value(r#"gaugelet_plugin_errors_total{plugin="containers",reason="late"}"#),
+        1.0
+    );
 
     let moved = tree.path("fifo");
     std::fs::rename(fifo, &moved).unwrap();

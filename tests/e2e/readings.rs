@@ -79,7 +79,8 @@ fn memory_keeps_its_meaning_on_both_versions() {
         ("shm/memory.stat", "file 233848832\nshmem 233848832\ninactive_file 0\npgfault 9\n"),
         ("shm/memory.low", "4096\n"),
         ("shm/memory.min", "0\n"),
-        ("shm/child/memory.stat", "pgfault 7\n"),
+        ("shm/child/memory.stat", "pgfault 8\n"),
+        (&format!("{}/memory.stat", "c".repeat(64)), "pgfault 7\n"),
     ]);
     let scrape = Scrape::parse(&once(&["--root", v2.root()]));
     scrape.expect(
@@ -97,13 +98,7 @@ fn memory_keeps_its_meaning_on_both_versions() {
         ],
     );
     let own_faults = scrape.select(r#"container_memory_failures_total{scope="container"}"#);
-    assert_eq!(
-        own_faults
-            .iter()
-            .map(|series| (series.labels["id"].as_str(), series.value))
-            .collect::<Vec<_>>(),
-        [("/shm/child", 7.0)]
-    );
+    assert_eq!(own_faults.iter().map(|series| series.value).collect::<Vec<_>>(), [7.0]);
 
     let v1 = Tree::empty();
     v1.cgroup_files(&[
@@ -330,6 +325,24 @@ fn a_timer_plugin_runs_on_the_timer_alone() {
 }
 
 #[test]
+fn a_plugin_is_charged_for_the_readings_that_it_subscribes_to() {
+    let tree = Tree::v2(&[("cpuset.cpus", "0-9999\n")]);
+    let keys = (0..100).map(|index| format!("u64 cgroup2:cpuset.cpus #{index}"));
+    let readings: Vec<_> = keys.chain(["u64 cgroup2:cpuset.cpus #item".to_owned()]).collect();
+    let config = tree.write(
+        "config.toml",
+        format!("[plugins.probe]\nlimits.memory = '8M'\nsettings.readings = {readings:?}"),
+    );
+    let output =
+        collecting(&["once"], &["--root", tree.root(), "--plugin", &PROBE, "--config", &config])
+            .output()
+            .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("its readings are over its memory limit")
+    );
+}
+
+#[test]
 fn last_seen_stays_frozen_for_a_while_and_nothing_else_does() {
     let tree = Tree::v2(&[("job/memory.current", "1\n")]);
     let daemon = Daemon::start(&["--root", tree.root(), "--set", "containers.keep_last_seen=5s"]);
@@ -343,6 +356,22 @@ fn last_seen_stays_frozen_for_a_while_and_nothing_else_does() {
         scrape.get(last_seen).is_none().then(|| scrape.value(r#"container_last_seen{id="/"}"#))
     });
     assert!(gone_at >= seen_alive + 5.0);
+}
+
+#[test]
+fn a_process_whose_environment_blocks_holds_up_no_other() {
+    let tree = Tree::v2(&[
+        ("mesos/a/cgroup.procs", "7\n"),
+        ("mesos/b/cgroup.procs", "8\n"),
+        ("mesos/b/cpu.weight", "100\n"),
+    ]);
+    tree.write("proc/8/environ", "MESOS_FRAMEWORK_ID=f\0MESOS_EXECUTOR_ID=e\0");
+    tree.fifo("proc/7/environ");
+    let daemon = Daemon::start(&["--root", tree.root()]);
+    daemon.scrape_until("the other has its ids", |scrape| {
+        scrape.get(r#"mesos_cpus_limit{executor_id="e"}"#).is_some()
+    });
+    assert!(daemon.log().contains("reading a process is slow or stuck"));
 }
 
 #[test]

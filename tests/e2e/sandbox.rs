@@ -38,7 +38,7 @@ fn assert_bundle_is_whole(scrape: &Scrape) {
 #[test]
 fn a_loop_and_a_leak_are_stopped_again_and_again_while_the_others_report() {
     let tree = Tree::empty();
-    tree.write("leak.wasm", patched(&ROGUE, "\"/rogue\"", "\"/other\""));
+    tree.write("leak.wasm", patched(&ROGUE, r#""/rogue", "/healthy""#, r#""/other", "/another""#));
     let config = format!(
         "[plugins.spin]\nfile = {:?}\nsettings = {{ act = 'loop' }}\nlimits.time = '500ms'\n\
          [plugins.leak]\nfile = 'leak.wasm'\nsettings = {{ act = 'allocate', family = 'leak_value' }}\nlimits = {{ memory = '32M', time = '30s' }}",
@@ -129,6 +129,26 @@ fn a_route_that_fails_is_switched_off_and_the_plugins_metrics_go_on() {
         assert_eq!(scrape.value("rogue_value"), 1.0);
         assert_bundle_is_whole(&scrape);
     }
+}
+
+#[test]
+fn a_timer_plugin_is_back_at_once_after_its_route_fails() {
+    let tree = Tree::v2(&[]);
+    let file = tree.write("timer.wasm", patched(&ROGUE, r#"["request"]"#, r#"[  "timer"]"#));
+    let daemon = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--interval",
+        "1h",
+        "--plugin",
+        &file,
+        "--set",
+        "rogue.act=panic",
+        "--set",
+        "rogue.when=route",
+    ]);
+    assert_eq!(daemon.request("/rogue", &[]).status, 503);
+    assert_eq!(daemon.request("/healthy", &[]).status, 200);
 }
 
 #[test]

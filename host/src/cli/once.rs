@@ -75,10 +75,7 @@ fn check_route(config: &Config, path: &str) -> Result<()> {
 
 async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<()> {
     let Some(plugin) = collector.owner_of_route(path) else { bail!("no plugin serves {path}") };
-    let reply = plugin
-        .respond(path, query)
-        .await
-        .map_err(|cause| anyhow!("plugin {} cannot answer: {cause}", plugin.name()))?;
+    let reply = collector.respond(plugin, path, query).await.map_err(|cause| anyhow!(cause))?;
     ensure!(
         reply.status < 400,
         "--route {path}: status {}: {}",

@@ -19,7 +19,7 @@ pub use self::plugin::{Plugin, Status};
 use self::reader::{Order, Progress};
 use crate::metrics::{MetricSet, Owners};
 use crate::sandbox::manifest::Occasion;
-use crate::sandbox::{Blueprint, Reason, Reasons};
+use crate::sandbox::{Blueprint, Reason, Reasons, Reply};
 use crate::snapshot::Workload;
 use crate::sources::{Monitor, SourceReport, Sources};
 
@@ -93,26 +93,37 @@ impl Collector {
         self.progress.lock().workloads.clone()
     }
 
+    /// Whether the machine has been read at least once.
+    pub fn has_read(&self) -> bool {
+        self.progress.lock().collections > 0
+    }
+
     /// Makes sure that the request plugins, or `only` one of them, have a fresh collection.
     /// Concurrent callers share one.
     pub async fn refresh(&self, only: Option<&str>) {
-        let is_wanted = |plugin: &Plugin| {
-            plugin.runs_on(Occasion::Request) && only.is_none_or(|name| plugin.name() == name)
+        // A timer plugin that has just restarted has nothing to give, so its first tick comes early.
+        let is_wanted = |plugin: &Plugin, status: &Status| {
+            only.is_none_or(|name| plugin.name() == name)
+                && (plugin.runs_on(Occasion::Request) || status.read_at.is_none())
         };
         self.order(|plugin, status| {
             let is_fresh = status.read_at.is_some_and(|read_at| read_at.elapsed() <= FRESH_FOR);
-            Reasons {
-                request: is_wanted(plugin) && !is_fresh && !status.is_collecting(),
-                timer: false,
-            }
+            let is_due = is_wanted(plugin, status) && !is_fresh && !status.is_collecting();
+            let request = plugin.runs_on(Occasion::Request);
+            Reasons { request: is_due && request, timer: is_due && !request }
         });
-        join_all(
-            self.plugins
-                .iter()
-                .filter(|plugin| is_wanted(plugin))
-                .map(|plugin| self.wait_for(plugin)),
-        )
-        .await;
+        let awaited =
+            self.plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
+        join_all(awaited.map(|plugin| self.wait_for(plugin))).await;
+    }
+
+    /// A plugin's answer on one of its routes, from its current collection, or why there is none.
+    pub async fn respond(&self, plugin: &Plugin, path: &str, query: &str) -> Result<Reply, String> {
+        let deadline = self.request_deadline.max(plugin.blueprint.limits.route_time);
+        let answer = timeout(deadline, plugin.respond(path, query))
+            .await
+            .unwrap_or_else(|_| Err(format!("it was busy for {deadline:?}")));
+        answer.map_err(|cause| format!("plugin {} cannot answer: {cause}", plugin.name()))
     }
 
     /// Collects for every plugin, for all the reasons that it runs on, however fresh it is.
@@ -147,7 +158,7 @@ impl Collector {
                     status.read_at.is_none_or(|read_at| read_at.elapsed() > self.request_deadline);
                 if reasons.timer && status.awaited.timer && overdue {
                     // Nobody waits on the timer, so this is where its old set expires.
-                    status.withdraw(
+                    status.mark_late(
                         Reason::Late
                             .because("its collection was not ready by the timer's next tick"),
                     );
@@ -177,13 +188,10 @@ impl Collector {
         };
         if timeout(deadline, plugin.idle()).await.is_err() && !is_stalling {
             plugin.status.send_modify(|status| {
-                if status.is_collecting() {
-                    let failure = Reason::Late
-                        .because(format!("its collection was not ready within {deadline:?}"));
-                    if status.set.is_some() || status.last_failure.is_none() {
-                        tracing::warn!("{}: {failure}", plugin.blueprint.tag());
-                    }
-                    status.withdraw(failure);
+                let failure = Reason::Late
+                    .because(format!("its collection was not ready within {deadline:?}"));
+                if status.mark_late(failure.clone()) {
+                    tracing::warn!("{}: {failure}", plugin.blueprint.tag());
                 }
             });
         }

@@ -26,6 +26,8 @@ pub struct Status {
     pub(super) awaited: Reasons,
     /// When the machine was read for the last collection that finished.
     pub(super) read_at: Option<Instant>,
+    /// The awaited collection has been counted as late.
+    pub(super) is_late: bool,
     /// `None` when its series are withdrawn.
     pub set: Option<Arc<MetricSet>>,
     pub last_failure: Option<Failure>,
@@ -49,6 +51,16 @@ impl Status {
     pub(super) fn withdraw(&mut self, failure: Failure) {
         self.set = None;
         self.count(failure);
+    }
+
+    /// Withdraws the set that an overdue collection was to replace. True the first time for each.
+    pub(super) fn mark_late(&mut self, failure: Failure) -> bool {
+        let is_news = self.is_collecting() && !self.is_late;
+        if is_news {
+            self.is_late = true;
+            self.withdraw(failure);
+        }
+        is_news
     }
 
     pub(super) fn is_collecting(&self) -> bool {
@@ -81,7 +93,7 @@ impl Plugin {
     }
 
     /// The plugin's answer on one of its routes, or why it cannot give one now.
-    pub async fn respond(&self, path: &str, query: &str) -> Result<Reply, String> {
+    pub(super) async fn respond(&self, path: &str, query: &str) -> Result<Reply, String> {
         let (reply, replied) = oneshot::channel();
         let job = RouteJob { path: path.to_owned(), query: query.to_owned(), reply };
         self.routes.try_send(job).map_err(|_| "too many requests are waiting for it".to_owned())?;

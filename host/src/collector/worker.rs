@@ -164,6 +164,7 @@ impl Worker {
             }
         }
         self.status.send_modify(|status| {
+            status.is_late = false;
             status.awaited.request &= !job.reasons.request;
             status.awaited.timer &= !job.reasons.timer;
         });

@@ -32,8 +32,27 @@ pub struct PluginEntry {
     pub file: Option<PathBuf>,
     pub enabled: Option<bool>,
     pub settings: toml::Table,
-    pub grants: Option<Grants>,
+    pub grants: GrantsEntry,
     pub limits: Limits,
+}
+
+/// A kind of grant that is left out keeps its default.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GrantsEntry {
+    env: Option<Vec<String>>,
+    mounts: Option<Vec<String>>,
+    commands: Option<bool>,
+}
+
+impl GrantsEntry {
+    pub fn over(&self, default: &Grants) -> Grants {
+        Grants {
+            env: self.env.as_ref().unwrap_or(&default.env).clone(),
+            mounts: self.mounts.as_ref().unwrap_or(&default.mounts).clone(),
+            commands: self.commands.unwrap_or(default.commands),
+        }
+    }
 }
 
 impl ConfigFile {

@@ -18,6 +18,8 @@ pub struct Chosen {
     pub package: Package,
     pub settings: String,
     pub grants: Grants,
+    /// Config lines for what it asks for, and the operator has neither granted nor refused.
+    undecided: Vec<String>,
     limits: Limits,
 }
 
@@ -50,12 +52,14 @@ pub fn choose(flags: &[String], assignments: &[String], entries: &Entries) -> Re
         let settings = settings::resolve(&package.manifest.settings, &entry.settings, &flags)
             .map_err(|error| anyhow!("plugin {name}: {error}"))?;
         let asked = &package.manifest.asks;
-        let grants = match (&entry.grants, &package.file) {
-            (Some(granted), _) => asked.within(granted),
-            (None, None) => asked.clone(),
-            (None, Some(_)) => Grants::default(),
-        };
-        Ok(Chosen { name, package, settings, grants, limits: entry.limits })
+        let nothing = Grants::default();
+        let granted = entry.grants.over(if package.file.is_none() { asked } else { &nothing });
+        granted.check().map_err(|error| anyhow!("config: plugins.{name}.grants: {error}"))?;
+        let grants = asked.within(&granted);
+        let given = grants.as_toml();
+        let mut undecided = asked.within(&entry.grants.over(asked)).as_toml();
+        undecided.retain(|line| !given.contains(line));
+        Ok(Chosen { name, package, settings, grants, undecided, limits: entry.limits })
     });
     chosen.collect()
 }
@@ -113,16 +117,14 @@ fn find_packages(flags: &[String], entries: &Entries) -> Result<IndexMap<String,
 
 impl Chosen {
     pub fn compile(self, engine: &Engine) -> Result<Blueprint> {
-        let Chosen { name, package, settings, grants, limits } = self;
+        let Chosen { name, package, settings, grants, undecided, limits } = self;
         let origin = package.origin();
         let compiled =
             engine.compile(&package.bytes).with_context(|| format!("plugin {name} ({origin})"))?;
-        if package.file.is_some() && grants == Grants::default() {
-            for line in package.manifest.asks.as_toml() {
-                tracing::warn!(
-                    "plugin {name} runs without a grant that it asks for; this config line gives it: plugins.{name}.grants.{line}"
-                );
-            }
+        for line in undecided {
+            tracing::warn!(
+                "plugin {name} runs without a grant that it asks for; this config line gives it: plugins.{name}.grants.{line}"
+            );
         }
         Ok(Blueprint {
             name,

@@ -20,6 +20,18 @@ pub struct Grants {
 }
 
 impl Grants {
+    pub fn check(&self) -> Result<(), String> {
+        match self
+            .env
+            .iter()
+            .chain(&self.mounts)
+            .find(|pattern| pattern.trim_end_matches('*').contains('*'))
+        {
+            Some(pattern) => Err(format!("`{pattern}` has a `*` before its end")),
+            None => Ok(()),
+        }
+    }
+
     /// What both allow.
     pub fn within(&self, other: &Grants) -> Grants {
         let common = |ours: &[String], theirs: &[String]| {

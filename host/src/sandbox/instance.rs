@@ -112,6 +112,11 @@ impl Instance {
             monotonic_nanos: snapshot.monotonic_nanos,
         };
         self.store.data_mut().readings.begin(snapshot, ended);
+        if self.store.data().readings.cell_bytes() > self.limits.memory {
+            let limit = self.limits.memory;
+            return Err(Reason::Memory
+                .because(format!("its readings are over its memory limit of {limit} bytes")));
+        }
         self.store.data_mut().recorder.begin();
         let guest = self.plugin.gaugelet_plugin_guest();
         let outcome = call(&mut self.store, self.limits.time, async |store| {

@@ -17,8 +17,8 @@ pub struct Limits {
     /// Wall time of each answer on a route.
     #[serde(deserialize_with = "units::duration")]
     pub route_time: Duration,
-    /// All its Wasm memories and tables together. The label text that the host holds for it has
-    /// the same allowance again.
+    /// All its Wasm memories and tables together. The readings and the label text that the host
+    /// holds for it each have the same allowance again.
     #[serde(deserialize_with = "units::size")]
     pub memory: usize,
     /// Series in one collection.

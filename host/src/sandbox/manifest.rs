@@ -46,6 +46,7 @@ impl Manifest {
     pub fn parse(text: &str) -> Result<Manifest, String> {
         let manifest: Manifest = toml_text::parse(text)?;
         check_name(&manifest.name)?;
+        manifest.asks.check()?;
         if manifest.runs.is_empty() {
             return Err("`runs` needs `request`, `timer` or both".to_owned());
         }

@@ -12,7 +12,7 @@ use crate::snapshot::{Cell, Demand, Ended, Snapshot, Table, TableName, Workload}
 use crate::text::{excerpt, matches};
 
 const MOST_TABLES: usize = 256;
-const MOST_COLUMNS: usize = 2048;
+const MOST_COLUMNS_IN_A_TABLE: usize = 128;
 const MOST_ATTRIBUTE_PATTERNS: usize = 1024;
 const LONGEST_NAME: usize = 256;
 
@@ -60,6 +60,16 @@ impl Readings {
         let view = View::new(snapshot, ended, &known, std::mem::take(&mut self.retell));
         let tables = self.tables.iter().map(|name| view.table(name)).collect();
         self.current = Some((view, tables));
+    }
+
+    /// The host's memory that this collection's subscribed cells take.
+    pub fn cell_bytes(&self) -> usize {
+        let tables = self.current.iter().flat_map(|(_, tables)| tables).zip(&self.tables);
+        tables
+            .map(|(table, name)| {
+                table.row_count() * self.demand.tables[name].len() * size_of::<Cell>()
+            })
+            .sum()
     }
 
     pub fn end(&mut self) {
@@ -118,11 +128,12 @@ impl Readings {
         let known_table = self.tables.get_index_of(&name);
         let known_column =
             known_table.is_some_and(|table| self.columns.contains(&(table, key.clone())));
+        let columns = self.demand.tables.get(&name).map_or(0, |keys| keys.len());
         if (known_table.is_none() && self.tables.len() == MOST_TABLES)
-            || (!known_column && self.columns.len() == MOST_COLUMNS)
+            || (!known_column && columns == MOST_COLUMNS_IN_A_TABLE)
         {
             return Err(format!(
-                "over the limit of {MOST_TABLES} tables and {MOST_COLUMNS} columns"
+                "over the limit of {MOST_TABLES} tables of {MOST_COLUMNS_IN_A_TABLE} columns"
             ));
         }
         if !known_column {

@@ -27,24 +27,33 @@ pub struct Health(Arc<Mutex<Record>>);
 struct Record {
     report: SourceReport,
     logged: HashSet<String>,
+    is_used: bool,
 }
 
 impl Health {
     pub fn new(name: &'static str) -> Health {
         let report = SourceReport { name, up: true, ..SourceReport::default() };
-        Health(Arc::new(Mutex::new(Record { report, logged: HashSet::new() })))
+        Health(Arc::new(Mutex::new(Record { report, logged: HashSet::new(), is_used: false })))
     }
 
     pub fn report(&self) -> SourceReport {
         self.0.lock().report.clone()
     }
 
+    /// `None` until the source has been read or has failed, since nothing is known of it before.
+    pub fn report_if_used(&self) -> Option<SourceReport> {
+        let record = self.0.lock();
+        record.is_used.then(|| record.report.clone())
+    }
+
     pub fn set_up(&self, up: bool) {
-        self.0.lock().report.up = up;
+        let record = &mut *self.0.lock();
+        (record.report.up, record.is_used) = (up, true);
     }
 
     pub fn record_read(&self, duration: Duration, rows: usize) {
-        let report = &mut self.0.lock().report;
+        let Record { report, is_used, .. } = &mut *self.0.lock();
+        *is_used = true;
         report.duration_seconds = duration.as_secs_f64();
         report.rows = rows;
     }

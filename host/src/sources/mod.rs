@@ -1,5 +1,6 @@
 //! Reading the machine. Nothing here knows of the sandbox or of any output.
 
+mod apart;
 mod cgroup;
 pub mod docker;
 mod files;
@@ -43,8 +44,8 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn reports(&self) -> Vec<SourceReport> {
-        let reports = [&self.cgroup, &self.network, &self.machine].map(Health::report);
-        reports.into_iter().chain(self.docker.report()).collect()
+        let reports = [&self.cgroup, &self.network, &self.machine].map(Health::report_if_used);
+        reports.into_iter().flatten().chain(self.docker.report()).collect()
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Identity {
     pub started: Option<f64>,
     pub restarts: Option<f64>,
     pub health: Option<f64>,
+    pub is_container: bool,
 }
 
 impl Identity {
@@ -56,6 +57,8 @@ impl Identity {
             }
         }
         let number = |attribute| workload.attribute(attribute)?.parse().ok();
+        let is_followed = workload.attribute("container.runtime").is_some()
+            && workload.attribute("container.stale").is_none();
         let health = match workload.attribute("container.health") {
             Some("healthy") => 1.0,
             None | Some("none") => -1.0,
@@ -67,7 +70,8 @@ impl Identity {
             created: number("container.created").or_else(|| number("created")),
             started: number("container.started").or_else(|| number("created")),
             restarts: number("container.restarts"),
-            health: workload.attribute("container.runtime").map(|_| health),
+            health: is_followed.then_some(health),
+            is_container: workload.attribute("container.id").is_some(),
         }
     }
 }

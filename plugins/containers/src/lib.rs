@@ -70,7 +70,7 @@ impl Plugin for Containers {
             let identity =
                 self.identities.derived(workload, || Identity::new(workload, &self.allowed));
             self.figures.report(workload, &identity.labels, output);
-            self.page_faults.report(workload, &identity.labels, output);
+            self.page_faults.report(workload, identity, output);
             self.network.report(workload, &identity.labels, output);
             self.disks.report(snapshot, workload, &identity.labels, output);
             self.spec.report(workload, identity, output);

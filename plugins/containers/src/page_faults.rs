@@ -1,6 +1,8 @@
 //! Page faults, of a cgroup itself and with those beneath it.
 
-use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Setup, Workload};
+use gaugelet_sdk::{Family, Output, Reading, Result, Setup, Workload};
+
+use crate::identity::Identity;
 
 pub struct PageFaults {
     family: Family,
@@ -28,20 +30,20 @@ impl PageFaults {
         Ok(PageFaults { family, kinds: kinds.collect::<Result<_>>()? })
     }
 
-    pub fn report(&self, workload: Workload<'_>, labels: &Labels, output: &mut Output) {
+    pub fn report(&self, workload: Workload<'_>, identity: &Identity, output: &mut Output) {
         for kind in &self.kinds {
             let v2_total = workload.get(&kind.v2_total);
-            // v2 counts only whole subtrees, so a cgroup's own faults are known only for a leaf.
-            let own = workload
-                .get(&kind.v1_own)
-                .or(v2_total.filter(|_| workload.children().next().is_none()));
+            // v2 counts whole subtrees, with the children that are gone. So the total is a cgroup's
+            // own only for a container that has none.
+            let is_own = identity.is_container && workload.children().next().is_none();
+            let own = workload.get(&kind.v1_own).or(v2_total.filter(|_| is_own));
             for (scope, faults) in
                 [("container", own), ("hierarchy", workload.get(&kind.v1_total).or(v2_total))]
             {
                 if faults.is_some() {
                     output.set(
                         self.family,
-                        &labels.with(&[("failure_type", kind.name), ("scope", scope)]),
+                        &identity.labels.with(&[("failure_type", kind.name), ("scope", scope)]),
                         faults,
                     );
                 }

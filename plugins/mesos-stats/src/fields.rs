@@ -1,6 +1,6 @@
 //! The fields of Mesos's `ResourceStatistics`, and the metric that repeats each.
 
-use gaugelet_sdk::Value::{Absent, Present, Unlimited};
+use gaugelet_sdk::Value::{Absent, Failed, Present, Unlimited};
 use gaugelet_sdk::memory::{v1_stat, v2_stat};
 use gaugelet_sdk::{Quantity, cpu, machine, memory, tasks};
 
@@ -67,12 +67,13 @@ const KERNEL: Quantity = Quantity::first_of(&[
             v2_stat("slab"),
         ],
         // Kernels too old for `kernel` lack some of these too.
-        |parts| {
-            parts
+        |parts| match parts.contains(&Failed) {
+            true => Failed,
+            false => parts
                 .iter()
                 .filter_map(|part| part.present())
                 .reduce(|sum, part| sum + part)
-                .map_or(Absent, Present)
+                .map_or(Absent, Present),
         },
     ),
 ]);

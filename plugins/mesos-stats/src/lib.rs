@@ -86,6 +86,10 @@ impl Plugin for MesosStats {
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
         snapshot.ended().for_each(|workload| self.history.finish(workload.id()));
+        if snapshot.workloads().next().is_none() {
+            // An empty list would say that nothing runs.
+            return Err("no cgroup can be read".into());
+        }
         self.latest.clear();
         let mut ids = Vec::new();
         for workload in snapshot.workloads() {

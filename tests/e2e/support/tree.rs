@@ -69,6 +69,12 @@ impl Tree {
         }
     }
 
+    /// A file whose opening blocks until something opens it for writing.
+    pub fn fifo(&self, path: &str) -> PathBuf {
+        super::stdout_of(std::process::Command::new("mkfifo").arg(self.make_room_for(path)));
+        self.path(path)
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.0.path().join(path)
     }

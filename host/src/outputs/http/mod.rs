@@ -22,7 +22,7 @@ use crate::text::{printable, suggest};
 
 pub struct Server {
     pub collector: Collector,
-    /// Set once the first collection has ended.
+    /// Set once start-up has stopped waiting for the first collection.
     pub ready: AtomicBool,
     recent: RecentBodies,
 }
@@ -56,7 +56,7 @@ impl Server {
                 get(async |State(server): Shared| as_json(&json!(server.collector.sources()))),
             )
             .route("/api/v1/workloads", get(workloads))
-            .fallback(get(plugin_route))
+            .fallback(plugin_route)
             .layer(map_response(forbid_scripts))
             .with_state(self)
     }
@@ -88,7 +88,7 @@ async fn page(State(server): Shared) -> Html<String> {
 }
 
 async fn readiness(State(server): Shared) -> Response {
-    match server.ready.load(Ordering::Relaxed) {
+    match server.ready.load(Ordering::Relaxed) && server.collector.has_read() {
         true => "ok\n".into_response(),
         false => refuse(StatusCode::SERVICE_UNAVAILABLE, "the first collection has not ended"),
     }
@@ -120,16 +120,13 @@ async fn plugin_route(State(server): Shared, uri: Uri) -> Response {
         return refuse(StatusCode::NOT_FOUND, "no such route; see /");
     };
     server.collector.refresh(Some(plugin.name())).await;
-    match plugin.respond(uri.path(), uri.query().unwrap_or_default()).await {
+    match server.collector.respond(plugin, uri.path(), uri.query().unwrap_or_default()).await {
         Ok(reply) => {
             let status =
                 StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
             (status, [(header::CONTENT_TYPE, reply.content_type)], reply.body).into_response()
         }
-        Err(cause) => refuse(
-            StatusCode::SERVICE_UNAVAILABLE,
-            &format!("plugin {} cannot answer: {cause}", plugin.name()),
-        ),
+        Err(cause) => refuse(StatusCode::SERVICE_UNAVAILABLE, &cause),
     }
 }
 

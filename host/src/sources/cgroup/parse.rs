@@ -62,24 +62,43 @@ impl<'a> Parser<'a> {
         }
         if !self.named.is_empty() {
             let only_line = !text.trim().contains('\n');
+            let mut has_single_value = false;
             for line in text.lines() {
                 let mut sound = true;
                 let shaped = self.split_line(line, only_line, |row, key, token| {
-                    if let Some(&(_, column)) = self.named.iter().find(|(name, _)| *name == key) {
+                    if let Some(column) = self.column(key) {
                         let cell = self.cell(key, token);
                         sound &= cell != Cell::Failed;
+                        has_single_value |= key.is_empty();
                         found(row, column, cell);
                     }
                 });
+                // Failed and not absent, so that no other reading is taken in its place.
+                if !shaped
+                    && let Some(column) =
+                        line.split_ascii_whitespace().next().and_then(|key| self.column(key))
+                {
+                    found("", column, Cell::Failed);
+                }
                 if !(shaped && sound) {
                     malformed = malformed.or(Some(line));
                 }
+            }
+            // Only a file with a row for each device can rightly have no value at all.
+            let is_per_device = self.file.starts_with("blkio.") || self.file.starts_with("io.");
+            if let Some(column) = self.column("").filter(|_| !has_single_value && !is_per_device) {
+                found("", column, Cell::Failed);
+                malformed = malformed.or(Some(text.lines().next().unwrap_or_default()));
             }
         }
         if !self.list.is_empty() && !self.parse_list(text, found) {
             malformed = malformed.or(text.lines().next());
         }
         malformed
+    }
+
+    fn column(&self, key: &str) -> Option<usize> {
+        self.named.iter().find(|(name, _)| *name == key).map(|(_, column)| *column)
     }
 
     /// Gives `value` each row key, key and token on a line. False if the line has no known shape.

@@ -5,9 +5,10 @@
 
 use serde_json::Value;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub attributes: Vec<(String, String)>,
+    /// `None` when it must be inspected again.
     pub state: Option<String>,
     pub pid: Option<u32>,
     /// It uses another container's network namespace.
@@ -36,6 +37,13 @@ const LIMITS: [(&str, &str); 8] = [
 ];
 
 impl Container {
+    /// Marks it as no longer followed. Its name still holds, and its state and health may not.
+    pub fn mark_stale(&mut self) {
+        if self.state.take().is_some() {
+            self.attributes.push(("container.stale".to_owned(), "true".to_owned()));
+        }
+    }
+
     pub fn from_inspect(reply: &Value) -> Container {
         let text = |pointer| reply.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
         let number = |pointer| reply.pointer(pointer)?.as_u64();

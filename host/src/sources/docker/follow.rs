@@ -48,6 +48,10 @@ pub async fn keep_following(engine: Arc<Engine>, health: Health) {
         let first_of_outage = {
             let mut known = engine.known.lock();
             known.up = false;
+            known
+                .containers
+                .values_mut()
+                .for_each(|container| Arc::make_mut(container).mark_stale());
             known.error.replace(cause.clone()).is_none()
         };
         if first_of_outage {
@@ -77,7 +81,7 @@ async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
             ..EventsOptions::default()
         }))
         .ready_chunks(256);
-    session.reconcile(true).await?;
+    session.reconcile().await?;
     {
         let mut known = engine.known.lock();
         known.up = true;
@@ -94,7 +98,7 @@ async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
     reconciling.reset();
     loop {
         tokio::select! {
-            _ = reconciling.tick() => session.reconcile(false).await?,
+            _ = reconciling.tick() => session.reconcile().await?,
             batch = events.next() => {
                 let Some(batch) = batch else { bail!("it closed the connection") };
                 let mut changed = BTreeSet::new();
@@ -120,8 +124,8 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Catches up on missed events. After an outage any container may have changed.
-    async fn reconcile(&self, after_outage: bool) -> Result<()> {
+    /// Catches up on missed events.
+    async fn reconcile(&self) -> Result<()> {
         let started = Instant::now();
         let listing = self.docker.list_containers(Some(ListContainersOptions::default()));
         let listing = leniently(within_deadline(listing).await?)?;
@@ -134,8 +138,9 @@ impl Session<'_> {
             let containers = &mut self.engine.known.lock().containers;
             containers.retain(|id, _| running.contains_key(id.as_str()));
             let outdated = running.iter().filter(|(id, state)| {
-                after_outage
-                    || containers.get(**id).is_none_or(|known| known.state.as_deref() != **state)
+                containers
+                    .get(**id)
+                    .is_none_or(|known| known.state.is_none() || known.state.as_deref() != **state)
             });
             outdated.map(|(id, _)| id.to_string()).collect()
         };
@@ -147,6 +152,9 @@ impl Session<'_> {
     async fn inspect_all(&self, ids: impl IntoIterator<Item = String>) {
         let inspect = |id: String| async move {
             if let Err(error) = self.inspect(&id).await {
+                if let Some(known) = self.engine.known.lock().containers.get_mut(&id) {
+                    Arc::make_mut(known).mark_stale();
+                }
                 self.health
                     .error(format_args!("cannot inspect container {id}: {}", error.root_cause()));
             }

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::discovery::discover;
-use self::environment::Environments;
+
 use self::tracked::NetworkRole;
 pub use self::tracked::Tracked;
+use super::apart::Apart;
 use super::cgroup::mounts::{self, Hierarchy};
 use super::docker::Engines;
 use super::health::Health;
@@ -34,8 +35,8 @@ pub struct Inventory {
     /// Sorted by id.
     pub workloads: Vec<Tracked>,
     last_id: WorkloadId,
-    environments: Environments,
-    attribute_patterns: BTreeSet<String>,
+    environments: Apart<WorkloadId, Vec<(String, String)>>,
+    attribute_patterns: Arc<BTreeSet<String>>,
     health: Health,
 }
 
@@ -47,8 +48,8 @@ impl Inventory {
             walked: Vec::new(),
             workloads: Vec::new(),
             last_id: 0,
-            environments: Environments::new(root.join("proc")),
-            attribute_patterns: BTreeSet::new(),
+            environments: Apart::default(),
+            attribute_patterns: Arc::default(),
             health,
         }
     }
@@ -137,7 +138,8 @@ impl Inventory {
     fn look_at_members(&mut self, demand: &Demand, now: Instant) {
         let proc = self.root.join("proc");
         let new_keys = !demand.attributes.is_subset(&self.attribute_patterns);
-        self.attribute_patterns.clone_from(&demand.attributes);
+        self.attribute_patterns = Arc::new(demand.attributes.clone());
+        let wants_environment = demand.attributes.iter().any(|pattern| pattern.starts_with("env."));
         let mut undescribed = Vec::new();
         if new_keys {
             self.workloads.iter_mut().for_each(|tracked| tracked.members.look_again());
@@ -149,11 +151,15 @@ impl Inventory {
         };
         for tracked in self.workloads.iter_mut().filter(is_next) {
             tracked.members = members::look(tracked, &proc, &self.hierarchies, &self.health, now);
-            if tracked.container.is_none() && !tracked.members.pids.is_empty() {
-                undescribed.push((tracked.id, tracked.members.pids.clone()));
+            if wants_environment && tracked.container.is_none() && !tracked.members.pids.is_empty()
+            {
+                let (proc, pids, patterns) =
+                    (proc.clone(), tracked.members.pids.clone(), self.attribute_patterns.clone());
+                undescribed
+                    .push((tracked.id, move || environment::granted_keys(&proc, &pids, &patterns)));
             }
         }
-        for (id, environment) in self.environments.read(undescribed, &demand.attributes) {
+        for (id, environment) in self.environments.run(undescribed, &self.health) {
             if let Ok(index) = self.workloads.binary_search_by_key(&id, |tracked| tracked.id) {
                 self.workloads[index].learn_environment(environment);
             }

@@ -98,8 +98,10 @@ impl Guest for Rogue {
         misbehave("collect")
     }
 
-    fn respond(_: String, _: String) -> Response {
-        misbehave("route").unwrap();
+    fn respond(path: String, _: String) -> Response {
+        if path == "/rogue" {
+            misbehave("route").unwrap();
+        }
         let content_type = if setting("act") == "bad-header" {
             "text/html\r\nSet-Cookie: a=b"
         } else {

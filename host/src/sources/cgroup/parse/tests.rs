@@ -98,8 +98,12 @@ fn a_malformed_line_loses_only_itself() {
     assert_column("memory.stat", text, "anon", &[("", Failed)], true);
     assert_column("memory.stat", text, "file", &[("", Unsigned(5))], true);
     assert_column("memory.current", "NaN\n", "", &[("", Failed)], true);
-    assert_column("memory.current", "1\n2\n", "", &[], true);
-    assert_column("memory.current", "", "", &[], false);
+    for text in ["1\n2\n", "12 34\n", ""] {
+        assert_column("memory.current", text, "", &[("", Failed)], true);
+    }
+    assert_column("memory.stat", "anon 9000 x\nfile 1\n", "anon", &[("", Failed)], true);
+    assert_column("memory.stat", "anon\nfile 1\n", "anon", &[("", Failed)], true);
+    assert_column("blkio.sectors", "", "", &[], false);
 }
 
 #[test]
