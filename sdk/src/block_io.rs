@@ -1,6 +1,6 @@
 //! Block I/O by device on any cgroup version. It needs the tables `cgroup*`.
 
-use crate::{Reading, Result, Row, Setup, Workload};
+use crate::{Measure, Quantity, Reading, Result, Row, Setup, Workload};
 
 /// The kinds of I/O that the kernel counts. v2 has no `Sync`, `Async` or `Total`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +98,33 @@ impl BlockIo {
             .or_else(|| first_where(|_| true))
             .into_iter()
             .flat_map(move |family| family.devices(workload))
+    }
+}
+
+/// Bytes moved on all devices together.
+pub struct TotalBytes {
+    io: BlockIo,
+    /// Present wherever a file could be read, even one that lists no device.
+    files: Measure,
+}
+
+impl TotalBytes {
+    /// Subscribes to what it needs.
+    pub fn new(setup: &mut Setup) -> Result<TotalBytes> {
+        const FILES: Quantity = Quantity::first_of(&[
+            Quantity::raw("cgroup2:io.stat", "#lines"),
+            Quantity::raw("cgroup1.blkio:blkio.throttle.io_service_bytes", "#lines"),
+        ]);
+        Ok(TotalBytes { io: BlockIo::new(setup)?, files: setup.measure(&FILES)? })
+    }
+
+    /// A workload's total. It is zero if the kernel counts its I/O and lists no device.
+    pub fn of(&self, workload: Workload<'_>, operation: Operation) -> Option<f64> {
+        let mut devices = self.io.devices(workload).peekable();
+        if devices.peek().is_none() {
+            return workload.get(&self.files).map(|_| 0.0);
+        }
+        devices.map(|device| device.bytes(operation).map(|bytes| bytes as f64)).sum()
     }
 }
 

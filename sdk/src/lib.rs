@@ -32,6 +32,7 @@
 
 pub mod block_io;
 pub mod cpu;
+pub mod families;
 mod http;
 mod labels;
 pub mod log;
@@ -40,6 +41,7 @@ pub mod memory;
 mod output;
 mod per_workload;
 mod quantity;
+mod rate;
 mod reading;
 mod runtime;
 mod setup;
@@ -52,6 +54,7 @@ pub use labels::Labels;
 pub use output::{Family, Histogram, Output};
 pub use per_workload::PerWorkload;
 pub use quantity::{Measure, Quantity};
+pub use rate::Rate;
 pub use reading::{ColumnType, Readable, Reading, Row, Value};
 pub use setup::Setup;
 pub use snapshot::Snapshot;

@@ -78,6 +78,13 @@ pub const KERNEL: Quantity =
 pub const LIMIT: Quantity =
     Quantity::first_of(&[file("cgroup1.memory:memory.limit_in_bytes"), file("cgroup2:memory.max")]);
 
+/// The hard limit, or the machine's RAM where there is none.
+pub const LIMIT_OR_RAM: Quantity =
+    Quantity::computed(&[LIMIT, machine::MEMORY], |values| match values[0] {
+        Unlimited => values[1],
+        limit => limit,
+    });
+
 /// What is reclaimed last: v1's soft limit, or the larger of v2's `memory.min` and `memory.low`.
 /// Where none is set, v1 says unlimited and v2 says zero.
 pub const RESERVATION: Quantity = Quantity::first_of(&[

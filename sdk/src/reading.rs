@@ -69,8 +69,8 @@ pub struct Reading<T: ?Sized> {
 }
 
 impl<T: ?Sized> Reading<T> {
-    pub(crate) fn new(table: u32, column: usize) -> Reading<T> {
-        Reading { table: table as usize, column, kind: PhantomData }
+    pub(crate) fn new(table: usize, column: usize) -> Reading<T> {
+        Reading { table, column, kind: PhantomData }
     }
 }
 
@@ -80,7 +80,9 @@ impl<T: ColumnType + ?Sized> Readable for Reading<T> {
     fn read<'a>(&self, row: Row<'a>) -> Value<T::Cell<'a>> {
         let Some(index) = row.index_in(self.table) else { return Value::Absent };
         let column = &row.workload.snapshot.columns[self.column];
-        Value::from_status(column.statuses[index], T::cell(&column.cells, index))
+        column.statuses.get(index).map_or(Value::Absent, |status| {
+            Value::from_status(*status, T::cell(&column.cells, index))
+        })
     }
 }
 

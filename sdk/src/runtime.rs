@@ -56,6 +56,7 @@ impl<P: Plugin> Guest for Exported<P> {
             snapshot.update(collection);
             let outcome = plugin.collect(snapshot, output);
             output.flush();
+            snapshot.subscribe_started();
             snapshot.forget_ended();
             labels::end_collection();
             outcome.map_err(|error| error.to_string())

@@ -27,8 +27,14 @@ impl Setup {
         table: &str,
         key: &str,
     ) -> Result<Reading<T>> {
-        let (table, column) = readings::subscribe(table, key)?;
-        Ok(Reading::new(table, self.snapshot.add_column(table, column, T::empty())))
+        let (table, column) = self.snapshot.add_column(table, key, T::empty())?;
+        Ok(Reading::new(table, column))
+    }
+
+    /// Puts off the subscriptions to a costly table, which must come after this call, until
+    /// [`Snapshot::start_reading`] is called for it. Until then it has no rows.
+    pub fn defer(&mut self, table: &str) {
+        self.snapshot.defer(table);
     }
 
     /// Subscribes to all that a quantity, such as [`cpu::SECONDS`](crate::cpu::SECONDS), is made from.

@@ -1,5 +1,6 @@
 //! One collection, fetched from the host in columns.
 
+use std::cell::Cell;
 use std::mem::discriminant;
 use std::ops::Range;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use crate::__private::bindings::exports::gaugelet::plugin::guest::Collection;
 use crate::host::readings;
 use crate::reading::{Cells, Strings};
 use crate::workload::Entry;
-use crate::{Reading, Workload};
+use crate::{Reading, Workload, log};
 
 /// What the host read in one collection.
 pub struct Snapshot {
@@ -25,6 +26,10 @@ pub struct Snapshot {
 
 #[derive(Default)]
 pub(crate) struct Table {
+    name: String,
+    /// The host's id for it, once it is subscribed to.
+    id: Option<u32>,
+    is_deferred: Cell<bool>,
     read_at_nanos: u64,
     /// Where each entry's rows begin, and where the last one's end. Empty if there are no rows.
     starts: Vec<u32>,
@@ -32,13 +37,30 @@ pub(crate) struct Table {
 }
 
 pub(crate) struct Column {
-    table: u32,
-    id: u32,
+    table: usize,
+    key: String,
+    id: Option<u32>,
     pub cells: Cells,
     pub statuses: Vec<u8>,
 }
 
+impl Column {
+    fn subscribe(&mut self, table: &mut Table) -> Result<(), String> {
+        if self.id.is_none() && !table.is_deferred.get() {
+            let ids = readings::subscribe(&table.name, &self.key)?;
+            (table.id, self.id) = (Some(ids.0), Some(ids.1));
+        }
+        Ok(())
+    }
+}
+
 impl Table {
+    pub fn request(&self, workload: u64) {
+        if let Some(id) = self.id {
+            readings::request(id, &[workload]);
+        }
+    }
+
     pub fn rows_of(&self, entry: usize) -> Range<usize> {
         match self.starts.get(entry..entry + 2) {
             Some(&[start, end]) => start as usize..end as usize,
@@ -83,6 +105,11 @@ impl Snapshot {
         Duration::from_nanos(self.tables[reading.table].read_at_nanos)
     }
 
+    /// Starts to read a table that [`Setup::defer`](crate::Setup::defer) put off, from the next collection.
+    pub fn start_reading<T: ?Sized>(&self, reading: &Reading<T>) {
+        self.tables[reading.table].is_deferred.set(false);
+    }
+
     /// Whether a request waits for this collection.
     pub fn is_for_request(&self) -> bool {
         self.collection.reasons & 1 != 0
@@ -117,24 +144,57 @@ impl Snapshot {
         }
     }
 
-    pub(crate) fn add_column(&mut self, table: u32, id: u32, cells: Cells) -> usize {
-        if self.tables.len() <= table as usize {
-            self.tables.resize_with(table as usize + 1, Table::default);
-        }
-        let is_same = |column: &Column| {
-            column.id == id && discriminant(&column.cells) == discriminant(&cells)
-        };
-        self.columns.iter().position(is_same).unwrap_or_else(|| {
-            self.columns.push(Column { table, id, cells, statuses: Vec::new() });
-            self.columns.len() - 1
+    pub(crate) fn defer(&mut self, table: &str) {
+        let table = self.table_named(table);
+        self.tables[table].is_deferred.set(true);
+    }
+
+    fn table_named(&mut self, name: &str) -> usize {
+        self.tables.iter().position(|table| table.name == name).unwrap_or_else(|| {
+            self.tables.push(Table { name: name.to_owned(), ..Table::default() });
+            self.tables.len() - 1
         })
+    }
+
+    /// The indexes of the table and the column.
+    pub(crate) fn add_column(
+        &mut self,
+        table: &str,
+        key: &str,
+        cells: Cells,
+    ) -> Result<(usize, usize), String> {
+        let table = self.table_named(table);
+        let is_same = |column: &Column| {
+            column.table == table
+                && column.key == key
+                && discriminant(&column.cells) == discriminant(&cells)
+        };
+        if let Some(known) = self.columns.iter().position(is_same) {
+            return Ok((table, known));
+        }
+        let mut column =
+            Column { table, key: key.to_owned(), id: None, cells, statuses: Vec::new() };
+        column.subscribe(&mut self.tables[table])?;
+        self.columns.push(column);
+        Ok((table, self.columns.len() - 1))
+    }
+
+    /// Subscribes to the deferred tables that have been started.
+    pub(crate) fn subscribe_started(&mut self) {
+        for column in &mut self.columns {
+            let table = &mut self.tables[column.table];
+            if let Err(error) = column.subscribe(table) {
+                log::error(&error);
+                table.is_deferred.set(true);
+            }
+        }
     }
 
     pub(crate) fn update(&mut self, collection: Collection) {
         self.collection = collection;
         self.update_workloads();
-        for (id, table) in self.tables.iter_mut().enumerate() {
-            let rows = readings::read_rows(id as u32);
+        for table in &mut self.tables {
+            let Some(rows) = table.id.map(readings::read_rows) else { continue };
             table.read_at_nanos = rows.read_at_nanos;
             table.keys = Strings::new(rows.keys);
             table.starts.clear();
@@ -151,8 +211,11 @@ impl Snapshot {
             }
         }
         for column in &mut self.columns {
-            let has_rows = !self.tables[column.table as usize].starts.is_empty();
-            column.statuses = if has_rows { column.cells.fetch(column.id) } else { Vec::new() };
+            let table = &self.tables[column.table];
+            column.statuses = match column.id {
+                Some(id) if !table.starts.is_empty() => column.cells.fetch(id),
+                _ => Vec::new(),
+            };
         }
     }
 

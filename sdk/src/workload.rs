@@ -136,6 +136,12 @@ impl<'a> Workload<'a> {
         self.row("").get(reading)
     }
 
+    /// Asks for its row in a table that is filled on request, `docker:logs` or `network:traffic`.
+    /// The row comes in a later collection.
+    pub fn request<T: ?Sized>(self, reading: &Reading<T>) {
+        self.snapshot.tables[reading.table].request(self.id());
+    }
+
     /// Its readings for one sub-key, such as `some` in a pressure file.
     pub fn row(self, key: &'a str) -> Row<'a> {
         Row { workload: self, key, origin: None }

@@ -6,6 +6,7 @@ mod plugin;
 mod serve;
 mod startup;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -14,9 +15,10 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use tracing::Level;
 
+use crate::sources::gpu;
 use crate::text::printable;
 
-/// Container metrics from sandboxed WebAssembly plugins
+/// Container and GPU metrics from sandboxed WebAssembly plugins
 #[derive(Parser)]
 #[command(name = "gaugelet", version)]
 struct Cli {
@@ -36,6 +38,8 @@ enum Command {
     /// List or build plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    #[command(name = gpu::CHILD_COMMAND, hide = true)]
+    NvmlChild { library: OsString },
 }
 
 pub fn main() -> ExitCode {
@@ -54,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => block_on(serve::run(flags)),
         Command::Once(flags) => block_on(once::run(flags)),
         Command::Plugin(command) => plugin::run(command),
+        Command::NvmlChild { library } => gpu::child::run(&library),
     };
     outcome.map_or_else(|error| fail(&format!("{error:#}"), 1), |()| ExitCode::SUCCESS)
 }

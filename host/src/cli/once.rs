@@ -44,9 +44,10 @@ pub async fn run(flags: Flags) -> Result<()> {
     if let Some((path, _)) = route {
         check_route(&config, path)?;
     }
-    let mut ticks = tokio::time::interval(config.interval.unwrap_or(DEFAULT_INTERVAL));
+    let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
+    let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let collector = startup::start(config).await?;
+    let collector = startup::start(config, interval).await?;
 
     let needs_timer = collector.plugins().iter().any(|plugin| plugin.runs_on(Occasion::Timer));
     ticks.reset_immediately();

@@ -36,7 +36,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         bind(flags.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN))
             .await?;
     let server = tokio::select! {
-        collector = startup::start(config) => Server::new(collector?),
+        collector = startup::start(config, interval) => Server::new(collector?),
         () = stop.clone() => return Ok(()),
     };
     let names: Vec<_> = server.collector.plugins().iter().map(|plugin| plugin.name()).collect();

@@ -20,7 +20,7 @@ use self::reader::{Order, Progress};
 use crate::metrics::{MetricSet, Owners};
 use crate::sandbox::manifest::Occasion;
 use crate::sandbox::{Blueprint, Reason, Reasons, Reply};
-use crate::snapshot::Workload;
+use crate::snapshot::{Demand, Workload};
 use crate::sources::{Monitor, SourceReport, Sources};
 
 /// A request is served from a collection this recent, which bounds the load from any number of clients.
@@ -44,22 +44,22 @@ pub struct Report {
 }
 
 impl Collector {
-    /// Starts the plugins in order, which decides who owns a contested name.
-    pub async fn start_plugins(blueprints: Vec<Blueprint>) -> Result<Vec<Plugin>> {
-        let owners = Arc::new(Owners::default());
-        let mut plugins = Vec::new();
-        for blueprint in blueprints {
-            plugins.push(worker::spawn(blueprint, owners.clone()).await?);
-        }
-        Ok(plugins)
-    }
-
-    pub fn new(
-        plugins: Vec<Plugin>,
-        sources: Sources,
+    /// Starts the plugins in order, which decides who owns a contested name, and then
+    /// the sources, for what the plugins want.
+    pub async fn start(
+        blueprints: Vec<Blueprint>,
+        open_sources: impl AsyncFnOnce(&Demand) -> Sources,
         request_deadline: Duration,
     ) -> Result<Collector> {
+        let owners = Arc::new(Owners::default());
         let (orders, received) = mpsc::channel();
+        let mut plugins = Vec::new();
+        for blueprint in blueprints {
+            plugins.push(worker::spawn(blueprint, owners.clone(), orders.clone()).await?);
+        }
+        let demands: Vec<_> = plugins.iter().filter_map(|plugin| plugin.status().demand).collect();
+        let demands: Vec<&Demand> = demands.iter().map(Arc::as_ref).collect();
+        let sources = open_sources(&Demand::of(&demands, &demands)).await;
         let collector = Collector {
             plugins: plugins.into(),
             orders,
@@ -150,7 +150,7 @@ impl Collector {
     }
 
     fn order(&self, reasons_for: impl Fn(&Plugin, &Status) -> Reasons) {
-        let mut order = Order::new();
+        let mut order = Vec::new();
         for (index, plugin) in self.plugins.iter().enumerate() {
             plugin.status.send_if_modified(|status| {
                 let mut reasons = reasons_for(plugin, status);
@@ -174,7 +174,7 @@ impl Collector {
                 false
             });
         }
-        if !order.is_empty() && self.orders.send(order).is_err() {
+        if !order.is_empty() && self.orders.send(Order::Collect(order)).is_err() {
             tracing::error!("the thread that reads the machine has ended");
         }
     }

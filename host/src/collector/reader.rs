@@ -10,14 +10,18 @@ use parking_lot::Mutex;
 use super::plugin::Plugin;
 use super::worker::CollectJob;
 use crate::sandbox::Reasons;
-use crate::snapshot::{Demand, Ended, Workload};
+use crate::snapshot::{Demand, Ended, TableName, Workload, WorkloadId};
 use crate::sources::Sources;
 
 /// The most ended workloads kept for a plugin that is not being called.
 const MOST_ENDED: usize = 10_000;
 
-/// Plugins by index, each with the reasons for its collection.
-pub type Order = Vec<(usize, Reasons)>;
+pub enum Order {
+    /// Plugins by index, each with the reasons for its collection.
+    Collect(Vec<(usize, Reasons)>),
+    /// Rows that a plugin asked for. They are started on at once, to be ready by its next collection.
+    Fetch(Vec<(TableName, WorkloadId)>),
+}
 
 #[derive(Clone, Default)]
 pub struct Progress {
@@ -34,10 +38,22 @@ pub fn run(
     let mut untold: Vec<Untold> = plugins.iter().map(|_| Untold::default()).collect();
     while let Ok(first) = orders.recv() {
         let mut taking_part = BTreeMap::<usize, Reasons>::new();
-        for (index, reasons) in first.into_iter().chain(orders.try_iter().flatten()) {
-            let merged = taking_part.entry(index).or_default();
-            merged.request |= reasons.request;
-            merged.timer |= reasons.timer;
+        for order in [first].into_iter().chain(orders.try_iter()) {
+            match order {
+                Order::Fetch(rows) => {
+                    rows.iter().for_each(|(table, workload)| sources.request(table, *workload))
+                }
+                Order::Collect(plugins) => {
+                    for (index, reasons) in plugins {
+                        let merged = taking_part.entry(index).or_default();
+                        merged.request |= reasons.request;
+                        merged.timer |= reasons.timer;
+                    }
+                }
+            }
+        }
+        if taking_part.is_empty() {
+            continue;
         }
         let demands: Vec<_> = plugins
             .iter()
@@ -47,7 +63,7 @@ pub fn run(
         let wanted: Vec<&Demand> = taking_part.keys().map(|index| loaded[*index]).collect();
 
         let read_at = Instant::now();
-        let (snapshot, ended) = sources.read(&Demand::of(&wanted, &loaded));
+        let (snapshot, ended) = sources.read(Demand::of(&wanted, &loaded));
         {
             let mut progress = progress.lock();
             progress.collections += 1;

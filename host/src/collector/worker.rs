@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::plugin::{Plugin, Status};
+use super::reader::Order;
 use crate::backoff::Backoff;
 use crate::metrics::Owners;
 use crate::sandbox::{Blueprint, Failure, Instance, Reason, Reasons, Reply};
@@ -34,6 +36,7 @@ pub struct RouteJob {
 struct Worker {
     blueprint: Arc<Blueprint>,
     owners: Arc<Owners>,
+    orders: Sender<Order>,
     status: watch::Sender<Status>,
     instance: Option<Instance>,
     /// Whether this instance has a successful collection to answer routes from.
@@ -44,7 +47,11 @@ struct Worker {
 
 /// Starts a plugin on its own thread. Refused settings and clashes are the operator's to mend, and
 /// are errors. A plugin that traps while starting is retried like any other that fails.
-pub async fn spawn(blueprint: Blueprint, owners: Arc<Owners>) -> Result<Plugin> {
+pub async fn spawn(
+    blueprint: Blueprint,
+    owners: Arc<Owners>,
+    orders: Sender<Order>,
+) -> Result<Plugin> {
     let blueprint = Arc::new(blueprint);
     let status = watch::Sender::new(Status::default());
     let (collections, collect_jobs) = mpsc::unbounded_channel();
@@ -53,6 +60,7 @@ pub async fn spawn(blueprint: Blueprint, owners: Arc<Owners>) -> Result<Plugin> 
     let mut worker = Worker {
         blueprint: blueprint.clone(),
         owners,
+        orders,
         status: status.clone(),
         instance: None,
         has_collected: false,
@@ -137,6 +145,10 @@ impl Worker {
             let started = Instant::now();
             let outcome = instance.collect(job.snapshot, job.ended, job.reasons).await;
             self.has_collected = outcome.is_ok();
+            let requests = instance.take_requests();
+            if !requests.is_empty() && self.orders.send(Order::Fetch(requests)).is_err() {
+                tracing::error!("the thread that reads the machine has ended");
+            }
             self.status.send_modify(|status| {
                 status.duration = Some(started.elapsed());
                 status.demand = Some(instance.demand());

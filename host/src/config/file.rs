@@ -21,6 +21,9 @@ pub struct ConfigFile {
     pub root: Option<PathBuf>,
     #[serde(deserialize_with = "one_or_many")]
     pub docker: Vec<String>,
+    pub nvml: Option<PathBuf>,
+    #[serde(deserialize_with = "some_duration")]
+    pub nvml_deadline: Option<Duration>,
     pub cache_dir: Option<PathBuf>,
     pub plugins: IndexMap<String, PluginEntry>,
 }
@@ -43,6 +46,7 @@ pub struct GrantsEntry {
     env: Option<Vec<String>>,
     mounts: Option<Vec<String>>,
     commands: Option<bool>,
+    logs: Option<bool>,
 }
 
 impl GrantsEntry {
@@ -51,6 +55,7 @@ impl GrantsEntry {
             env: self.env.as_ref().unwrap_or(&default.env).clone(),
             mounts: self.mounts.as_ref().unwrap_or(&default.mounts).clone(),
             commands: self.commands.unwrap_or(default.commands),
+            logs: self.logs.unwrap_or(default.logs),
         }
     }
 }
@@ -67,7 +72,10 @@ impl ConfigFile {
         // A path in the file means the same wherever the daemon is started.
         let beside = path.parent().unwrap_or(Path::new(""));
         let files = config.plugins.values_mut().map(|entry| &mut entry.file);
-        for path in files.chain([&mut config.root, &mut config.cache_dir]).flatten() {
+        // A library's bare name is for the dynamic loader to find.
+        let library = config.nvml.as_mut().filter(|library| library.components().count() > 1);
+        for path in files.chain([&mut config.root, &mut config.cache_dir]).flatten().chain(library)
+        {
             if path != Path::new("none") {
                 *path = beside.join(&path);
             }

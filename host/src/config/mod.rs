@@ -12,11 +12,13 @@ use clap::Args;
 use self::file::ConfigFile;
 pub use self::plugins::Chosen;
 use crate::sandbox::Cache;
-use crate::sources::docker;
+use crate::sources::{docker, gpu};
 use crate::units;
 
 /// Half of Prometheus's default scrape timeout.
 const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+
+const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct PluginFlags {
@@ -41,9 +43,9 @@ pub struct CollectFlags {
     /// Docker engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets]
     #[arg(long, value_name = "URL|none")]
     docker: Vec<String>,
-    /// NVIDIA's management library; this version reads no GPU, so only `none` is taken
+    /// NVIDIA's management library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "FILE|none")]
-    nvml: Option<String>,
+    nvml: Option<PathBuf>,
     /// The timer's period [default: 10s; for `once`, 1s]
     #[arg(long, value_name = "DURATION", value_parser = units::parse_nonzero_duration)]
     interval: Option<Duration>,
@@ -58,6 +60,8 @@ pub struct Config {
     pub request_deadline: Duration,
     pub root: PathBuf,
     pub docker_urls: Vec<String>,
+    pub nvml: Option<PathBuf>,
+    pub nvml_deadline: Duration,
     pub cache_dir: Option<PathBuf>,
     pub plugins: Vec<Chosen>,
 }
@@ -75,9 +79,7 @@ impl PluginFlags {
 impl CollectFlags {
     pub fn resolve(self) -> Result<Config> {
         let file = self.plugins.read_file()?;
-        if let Some(library) = self.nvml.filter(|library| library != "none") {
-            bail!("--nvml {library}: this version reads no GPU, so only `none` is taken");
-        }
+        let nvml = self.nvml.or(file.nvml).unwrap_or_else(|| gpu::DEFAULT_LIBRARY.into());
         let root = self.root.or(file.root).unwrap_or_else(|| "/".into());
         let root = root.canonicalize().with_context(|| format!("root {}", root.display()))?;
         ensure!(
@@ -96,6 +98,8 @@ impl CollectFlags {
             } else {
                 self.docker
             })?,
+            nvml: Some(nvml).filter(|library| library != Path::new("none")),
+            nvml_deadline: file.nvml_deadline.unwrap_or(DEFAULT_NVML_DEADLINE),
             cache_dir: cache_dir.filter(|directory| directory != Path::new("none")),
             plugins: plugins::choose(
                 &self.plugins.plugins,

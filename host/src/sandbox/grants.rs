@@ -1,10 +1,10 @@
-//! Who may see the attributes that can hold secrets.
+//! Who may see what can hold secrets.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::is_sensitive;
+use crate::snapshot::{TableName, is_sensitive};
 use crate::text::{matches, overlap};
 
 /// Patterns, where a final `*` matches any ending. The default grants nothing.
@@ -17,6 +17,8 @@ pub struct Grants {
     pub mounts: Vec<String>,
     /// Command lines.
     pub commands: bool,
+    /// The last lines of containers' logs.
+    pub logs: bool,
 }
 
 impl Grants {
@@ -43,6 +45,7 @@ impl Grants {
             env: common(&self.env, &other.env),
             mounts: common(&self.mounts, &other.mounts),
             commands: self.commands && other.commands,
+            logs: self.logs && other.logs,
         }
     }
 
@@ -52,7 +55,10 @@ impl Grants {
             .into_iter()
             .filter(|(_, list)| !list.is_empty());
         let lists = lists.map(|(key, list)| format!("{key} = {}", toml::Value::from(list.clone())));
-        lists.chain(self.commands.then(|| "commands = true".to_owned())).collect()
+        let flags = [("commands", self.commands), ("logs", self.logs)]
+            .into_iter()
+            .filter(|(_, is_set)| *is_set);
+        lists.chain(flags.map(|(key, _)| format!("{key} = true"))).collect()
     }
 
     /// The parts of an attribute pattern, such as `env.JOB_*`, that are granted.
@@ -61,6 +67,14 @@ impl Grants {
         let mounts = self.mounts.iter().map(|destination| format!("mount.{destination}"));
         let granted = env.chain(mounts).chain(self.commands.then(|| "command.*".to_owned()));
         granted.filter_map(|granted| overlap(&granted, wanted).map(str::to_owned)).collect()
+    }
+
+    pub fn allows_column(&self, table: &TableName, key: &str) -> bool {
+        match table {
+            TableName::DockerLogs => self.logs,
+            TableName::Processes if matches!(key, "command" | "program") => self.commands,
+            _ => true,
+        }
     }
 
     /// Whether a plugin whose granted subscriptions are `subscribed` sees an attribute.

@@ -16,7 +16,7 @@ use super::readings::Readings;
 use super::recorder::Recorder;
 use super::{Compiled, Failure, Grants, Limits, Reason};
 use crate::metrics::{Dropped, MetricSet, Owners};
-use crate::snapshot::{Demand, Ended, Snapshot};
+use crate::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
 
 const MOST_WASI_HANDLES: usize = 1024;
 const LARGEST_RANDOM_REQUEST: u64 = 64 << 10;
@@ -94,6 +94,10 @@ impl Instance {
 
     pub fn demand(&self) -> Arc<Demand> {
         self.store.data().readings.demand()
+    }
+
+    pub fn take_requests(&mut self) -> Vec<(TableName, WorkloadId)> {
+        self.store.data_mut().readings.take_requests()
     }
 
     pub fn memory_bytes(&self) -> usize {

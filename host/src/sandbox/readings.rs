@@ -1,5 +1,6 @@
 //! The host's side of the `readings` interface.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
@@ -8,7 +9,7 @@ use wasmtime::Result;
 use super::bindings::gaugelet::plugin::readings::{Changes, Host, Rows, Texts};
 use super::view::View;
 use super::{Failure, Grants, Reason};
-use crate::snapshot::{Cell, Demand, Ended, Snapshot, Table, TableName, Workload};
+use crate::snapshot::{Cell, Demand, Ended, Snapshot, Table, TableName, Workload, WorkloadId};
 use crate::text::{excerpt, matches};
 
 const MOST_TABLES: usize = 256;
@@ -33,6 +34,8 @@ pub struct Readings {
     known: Vec<Arc<Workload>>,
     /// It has subscribed to more attributes since it was last told any.
     retell: bool,
+    /// By table, since they were last taken.
+    requests: BTreeSet<(usize, WorkloadId)>,
     /// During `collect`: the view, and its version of each of `tables`.
     current: Option<(View, Vec<Arc<Table>>)>,
 }
@@ -47,6 +50,7 @@ impl Readings {
             columns: IndexSet::new(),
             known: Vec::new(),
             retell: false,
+            requests: BTreeSet::new(),
             current: None,
         }
     }
@@ -62,12 +66,21 @@ impl Readings {
         self.current = Some((view, tables));
     }
 
+    pub fn take_requests(&mut self) -> Vec<(TableName, WorkloadId)> {
+        std::mem::take(&mut self.requests)
+            .into_iter()
+            .map(|(table, workload)| (self.tables[table].clone(), workload))
+            .collect()
+    }
+
     /// The host's memory that this collection's subscribed cells take.
     pub fn cell_bytes(&self) -> usize {
         let tables = self.current.iter().flat_map(|(_, tables)| tables).zip(&self.tables);
         tables
             .map(|(table, name)| {
-                table.row_count() * self.demand.tables[name].len() * size_of::<Cell>()
+                table.row_count()
+                    * self.demand.tables.get(name).map_or(0, BTreeSet::len)
+                    * size_of::<Cell>()
             })
             .sum()
     }
@@ -98,8 +111,10 @@ impl Readings {
         let unknown =
             || Reason::Contract.because(format!("it read column {id} without a subscription"));
         let (table, key) = self.columns.get_index(id as usize).ok_or_else(unknown)?;
+        // Another plugin's grant may have put the column in the table.
+        let is_granted = self.grants.allows_column(&self.tables[*table], key);
         let table = self.table(*table)?;
-        let column = table.column(key);
+        let column = table.column(key).filter(|_| is_granted);
         let cells = (0..table.row_count()).map(|row| {
             let (value, state) = match column.map(|column| table.cell(row, column)) {
                 None | Some(Cell::Absent) => (T::default(), ABSENT),
@@ -128,7 +143,7 @@ impl Readings {
         let known_table = self.tables.get_index_of(&name);
         let known_column =
             known_table.is_some_and(|table| self.columns.contains(&(table, key.clone())));
-        let columns = self.demand.tables.get(&name).map_or(0, |keys| keys.len());
+        let columns = self.columns.iter().filter(|(table, _)| Some(*table) == known_table).count();
         if (known_table.is_none() && self.tables.len() == MOST_TABLES)
             || (!known_column && columns == MOST_COLUMNS_IN_A_TABLE)
         {
@@ -136,7 +151,7 @@ impl Readings {
                 "over the limit of {MOST_TABLES} tables of {MOST_COLUMNS_IN_A_TABLE} columns"
             ));
         }
-        if !known_column {
+        if !known_column && self.grants.allows_column(&name, &key) {
             Arc::make_mut(&mut self.demand)
                 .tables
                 .entry(name.clone())
@@ -164,6 +179,19 @@ impl Host for Readings {
         }
         for granted in self.grants.narrow(&pattern) {
             self.retell |= Arc::make_mut(&mut self.demand).attributes.insert(granted);
+        }
+        Ok(())
+    }
+
+    fn request(&mut self, table: u32, mut workloads: Vec<u64>) -> Result<()> {
+        let table = table as usize;
+        self.table(table)?;
+        let name = &self.tables[table];
+        let is_on_request = matches!(name, TableName::DockerLogs | TableName::NetworkTraffic);
+        if is_on_request && self.demand.tables.contains_key(name) {
+            let (view, _) = self.collection()?;
+            workloads.retain(|id| view.workload(*id).is_some());
+            self.requests.extend(workloads.into_iter().map(|id| (table, id)));
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use demand::Demand;
 pub use table::{Cell, Marks, Table};
-pub use table_name::{HierarchyName, MachineTable, TableName};
+pub use table_name::{GpuTable, HierarchyName, MachineTable, TableName, is_bare_name};
 pub use workload::{MACHINE, Workload, WorkloadId, is_sensitive};
 
 pub type Tables = HashMap<TableName, Arc<Table>>;

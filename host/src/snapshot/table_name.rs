@@ -4,11 +4,52 @@ use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum TableName {
-    Cgroup { hierarchy: HierarchyName, file: String },
+    Cgroup {
+        hierarchy: HierarchyName,
+        file: String,
+    },
     NetworkInterfaces,
     Machine(MachineTable),
     DockerEngines,
+    DockerLogs,
+    NetworkTraffic,
+    Infiniband,
+    Processes,
+    Gpu(GpuTable),
+    /// Last, so that it is read after the sources that it describes.
+    Sources,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum GpuTable {
+    Driver,
+    Devices,
+    Instances,
+    Xids,
+    Processes,
+    Allocations,
+}
+
+const FIXED: [(&str, TableName); 18] = [
+    ("network:interfaces", TableName::NetworkInterfaces),
+    ("network:traffic", TableName::NetworkTraffic),
+    ("network:infiniband", TableName::Infiniband),
+    ("docker:engines", TableName::DockerEngines),
+    ("docker:logs", TableName::DockerLogs),
+    ("machine:info", TableName::Machine(MachineTable::Info)),
+    ("machine:meminfo", TableName::Machine(MachineTable::Meminfo)),
+    ("machine:cpus", TableName::Machine(MachineTable::Cpus)),
+    ("machine:disks", TableName::Machine(MachineTable::Disks)),
+    ("machine:dimms", TableName::Machine(MachineTable::Dimms)),
+    ("process:list", TableName::Processes),
+    ("gpu:driver", TableName::Gpu(GpuTable::Driver)),
+    ("gpu:devices", TableName::Gpu(GpuTable::Devices)),
+    ("gpu:instances", TableName::Gpu(GpuTable::Instances)),
+    ("gpu:xids", TableName::Gpu(GpuTable::Xids)),
+    ("gpu:processes", TableName::Gpu(GpuTable::Processes)),
+    ("gpu:allocations", TableName::Gpu(GpuTable::Allocations)),
+    ("gaugelet:sources", TableName::Sources),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum HierarchyName {
@@ -30,17 +71,13 @@ impl FromStr for TableName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some((_, fixed)) = FIXED.into_iter().find(|(name, _)| *name == text) {
+            return Ok(fixed);
+        }
         let unknown = || format!("this host has no table `{text}`");
         let (source, name) = text.split_once(':').ok_or_else(unknown)?;
-        let hierarchy = match (source, name) {
-            ("network", "interfaces") => return Ok(Self::NetworkInterfaces),
-            ("docker", "engines") => return Ok(Self::DockerEngines),
-            ("machine", "info") => return Ok(Self::Machine(MachineTable::Info)),
-            ("machine", "meminfo") => return Ok(Self::Machine(MachineTable::Meminfo)),
-            ("machine", "cpus") => return Ok(Self::Machine(MachineTable::Cpus)),
-            ("machine", "disks") => return Ok(Self::Machine(MachineTable::Disks)),
-            ("machine", "dimms") => return Ok(Self::Machine(MachineTable::Dimms)),
-            ("cgroup2", _) => HierarchyName::V2,
+        let hierarchy = match source {
+            "cgroup2" => HierarchyName::V2,
             _ => match source.strip_prefix("cgroup1.") {
                 Some(controller) if is_bare_name(controller) => {
                     HierarchyName::V1(controller.to_owned())
@@ -55,7 +92,7 @@ impl FromStr for TableName {
     }
 }
 
-fn is_bare_name(name: &str) -> bool {
+pub fn is_bare_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }

@@ -1,6 +1,7 @@
 //! Reading the kernel's small text files.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -58,6 +59,12 @@ pub fn is_absence(error: &io::Error) -> bool {
 
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
+}
+
+/// The sorted names in a directory, or none if it cannot be listed.
+pub fn names_in(directory: &Path) -> BTreeSet<String> {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
 /// Whether `path` is the cgroup `ancestor` or lies beneath it.

@@ -30,6 +30,12 @@ struct Record {
     is_used: bool,
 }
 
+impl PartialEq for Health {
+    fn eq(&self, other: &Health) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Health {
     pub fn new(name: &'static str) -> Health {
         let report = SourceReport { name, up: true, ..SourceReport::default() };

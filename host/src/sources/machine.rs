@@ -1,12 +1,12 @@
 //! Facts about the machine: its identity, CPUs, memory and block devices.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::files::{is_absence, read_text};
+use super::files::{is_absence, names_in, read_text};
 use super::health::Health;
 use crate::snapshot::{Cell, MACHINE, MachineTable, Table};
 
@@ -151,9 +151,8 @@ impl Machine {
     }
 
     fn entries(&self, directory: &Path, prefix: &str) -> BTreeSet<String> {
-        let entries = fs::read_dir(self.root.join(directory)).into_iter().flatten().flatten();
-        entries
-            .filter_map(|entry| entry.file_name().into_string().ok())
+        names_in(&self.root.join(directory))
+            .into_iter()
             .filter(|name| name.starts_with(prefix))
             .collect()
     }

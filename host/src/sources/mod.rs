@@ -4,60 +4,59 @@ mod apart;
 mod cgroup;
 pub mod docker;
 mod files;
+pub mod gpu;
 mod health;
+mod infiniband;
 mod inventory;
 mod machine;
+mod monitor;
 mod network;
+mod processes;
+mod traffic;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::docker::Engines;
+use self::docker::{Engines, Logs};
+use self::gpu::Gpus;
 use self::health::Health;
 pub use self::health::SourceReport;
-use self::inventory::Inventory;
+use self::inventory::{Inventory, Join};
 use self::machine::Machine;
+pub use self::monitor::Monitor;
+use self::processes::Processes;
+use self::traffic::Traffic;
 use crate::snapshot::{
-    self, Demand, Ended, HierarchyName, Snapshot, Table, TableName, Tables, Workload,
+    self, Demand, Ended, HierarchyName, Snapshot, Table, TableName, Tables, Workload, WorkloadId,
 };
 
 pub struct Sources {
-    proc: PathBuf,
+    root: PathBuf,
     inventory: Inventory,
     cgroups: cgroup::reader::Reader,
     machine: Machine,
+    processes: Processes,
+    traffic: Traffic,
+    logs: Logs,
     monitor: Monitor,
     /// The last read of each table, where an ended workload's last readings come from.
     latest: Tables,
 }
 
-/// The sources' health, readable while they are busy.
-#[derive(Clone)]
-pub struct Monitor {
-    cgroup: Health,
-    network: Health,
-    machine: Health,
-    docker: Engines,
-}
-
-impl Monitor {
-    pub fn reports(&self) -> Vec<SourceReport> {
-        let reports = [&self.cgroup, &self.network, &self.machine].map(Health::report_if_used);
-        reports.into_iter().flatten().chain(self.docker.report()).collect()
-    }
-}
-
 impl Sources {
-    pub fn new(root: &Path, docker: Engines) -> Sources {
-        let [cgroup, network, machine] = ["cgroup", "network", "machine"].map(Health::new);
+    pub fn new(root: &Path, docker: Engines, gpus: Gpus) -> Sources {
+        let monitor = Monitor::new(docker, gpus);
         Sources {
-            proc: root.join("proc"),
-            inventory: Inventory::new(root, cgroup.clone()),
-            cgroups: cgroup::reader::Reader::new(cgroup.clone()),
-            machine: Machine::new(root, machine.clone()),
-            monitor: Monitor { cgroup, network, machine, docker },
+            root: root.to_owned(),
+            inventory: Inventory::new(root, monitor.cgroup.clone()),
+            cgroups: cgroup::reader::Reader::new(monitor.cgroup.clone()),
+            machine: Machine::new(root, monitor.machine.clone()),
+            processes: Processes::new(root.join("proc")),
+            traffic: Traffic::new(monitor.traffic.clone()),
+            logs: Logs::new(monitor.docker.clone(), monitor.logs.clone()),
+            monitor,
             latest: Tables::new(),
         }
     }
@@ -67,50 +66,36 @@ impl Sources {
     }
 
     /// Reads what is demanded, once.
-    pub fn read(&mut self, demand: &Demand) -> (Snapshot, Option<Ended>) {
+    pub fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
         let started = Instant::now();
-        let ended = self.inventory.update(demand, &self.monitor.docker);
+        self.monitor.gpus.want(&demand);
+        if self.monitor.gpus.has_cards() {
+            demand.attributes.insert(gpu::VISIBLE_DEVICES.to_owned());
+        }
+        let ended = self.inventory.update(&demand, &self.monitor.docker);
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
 
-        let mut cgroup = Cost { duration: started.elapsed(), rows: 0 };
-        let (mut network, mut machine) = (None::<Cost>, None::<Cost>);
+        // Tables of one source sort together, so each source's cost is a run of them.
+        let mut cost = Cost {
+            health: Some(self.monitor.cgroup.clone()),
+            duration: started.elapsed(),
+            rows: 0,
+        };
         let mut tables = Tables::new();
         for (name, columns) in &demand.tables {
-            let started = Instant::now();
-            let (table, cost) = match name {
-                TableName::Cgroup { hierarchy, file } => {
-                    (self.read_cgroups(hierarchy, file, columns).into(), Some(&mut cgroup))
-                }
-                TableName::NetworkInterfaces => {
-                    let table = network::read(
-                        &mut self.inventory.workloads,
-                        columns,
-                        &self.proc,
-                        &self.monitor.network,
-                    );
-                    (table.into(), Some(network.get_or_insert_default()))
-                }
-                TableName::Machine(name) => {
-                    (self.machine.read(*name, columns), Some(machine.get_or_insert_default()))
-                }
-                TableName::DockerEngines => (self.monitor.docker.read(columns).into(), None),
-            };
-            if let Some(cost) = cost {
-                cost.add(started, &table);
+            let health = self.monitor.timed_with(name);
+            if health != cost.health {
+                std::mem::replace(&mut cost, Cost { health, duration: Duration::ZERO, rows: 0 })
+                    .record();
             }
+            let started = Instant::now();
+            let table = self.read_table(name, columns);
+            cost.duration += started.elapsed();
+            cost.rows += table.row_count();
             self.latest.insert(name.clone(), table.clone());
             tables.insert(name.clone(), table);
         }
-        let monitor = &self.monitor;
-        for (health, cost) in [
-            (&monitor.cgroup, Some(cgroup)),
-            (&monitor.network, network),
-            (&monitor.machine, machine),
-        ] {
-            if let Some(Cost { duration, rows }) = cost {
-                health.record_read(duration, rows);
-            }
-        }
+        cost.record();
         let snapshot = Snapshot {
             unix_nanos: snapshot::unix_nanos(),
             monotonic_nanos: snapshot::monotonic_nanos(),
@@ -123,6 +108,47 @@ impl Sources {
             tables,
         };
         (snapshot, ended)
+    }
+
+    /// Starts on rows that are read only for the workloads that a plugin names.
+    pub fn request(&mut self, table: &TableName, workload: WorkloadId) {
+        let Some(tracked) = self.inventory.workload(workload) else { return };
+        match (table, &tracked.container_id) {
+            (TableName::DockerLogs, Some(container_id)) => {
+                self.logs.request(workload, container_id)
+            }
+            // The root's traffic is its interfaces', and counting it would tax every packet.
+            (TableName::NetworkTraffic, _) if tracked.network.is_hosts && !tracked.is_root() => {
+                let v2 = self
+                    .inventory
+                    .hierarchy(&HierarchyName::V2)
+                    .filter(|(_, hierarchy)| hierarchy.live);
+                let own =
+                    v2.and_then(|(index, _)| tracked.place(index)).filter(|place| !place.shared);
+                self.traffic.request(workload, own.map(|place| place.directory.location.as_path()));
+            }
+            _ => {}
+        }
+    }
+
+    fn read_table(&mut self, name: &TableName, columns: &BTreeSet<String>) -> Arc<Table> {
+        let Sources { root, inventory, monitor, .. } = self;
+        Arc::new(match name {
+            TableName::Cgroup { hierarchy, file } => self.read_cgroups(hierarchy, file, columns),
+            TableName::NetworkInterfaces => {
+                network::read(&mut inventory.workloads, columns, root, &monitor.network)
+            }
+            TableName::Machine(name) => return self.machine.read(*name, columns),
+            TableName::DockerEngines => monitor.docker.read(columns),
+            TableName::DockerLogs => self.logs.read(columns),
+            TableName::NetworkTraffic => self.traffic.read(columns),
+            TableName::Infiniband => infiniband::read(root, columns, &monitor.infiniband),
+            TableName::Processes => {
+                self.processes.read(columns, &Join::new(inventory), &monitor.process)
+            }
+            TableName::Gpu(name) => monitor.gpus.read(*name, columns, inventory),
+            TableName::Sources => monitor.read(columns),
+        })
     }
 
     fn read_cgroups(
@@ -147,6 +173,8 @@ impl Sources {
     fn retire(&mut self, workloads: Vec<Arc<Workload>>) -> Ended {
         let ids: Vec<_> = workloads.iter().map(|workload| workload.id).collect();
         self.cgroups.forget(&ids);
+        self.traffic.forget(&ids);
+        self.logs.forget(&ids);
         let tables = self
             .latest
             .iter()
@@ -163,15 +191,16 @@ fn v1_controller_of(file: &str) -> Option<HierarchyName> {
     Some(HierarchyName::V1(if controller == "io" { "blkio" } else { controller }.to_owned()))
 }
 
-#[derive(Default)]
 struct Cost {
+    health: Option<Health>,
     duration: Duration,
     rows: usize,
 }
 
 impl Cost {
-    fn add(&mut self, started: Instant, table: &Table) {
-        self.duration += started.elapsed();
-        self.rows += table.row_count();
+    fn record(self) {
+        if let Some(health) = self.health {
+            health.record_read(self.duration, self.rows);
+        }
     }
 }

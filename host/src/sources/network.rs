@@ -12,7 +12,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::files::{Buffer, is_absence};
+use super::files::{Buffer, is_absence, read_text};
 use super::health::Health;
 use super::inventory::Tracked;
 use crate::snapshot::{Cell, Table};
@@ -69,9 +69,10 @@ impl Namespace {
 pub fn read(
     workloads: &mut [Tracked],
     columns: &BTreeSet<String>,
-    proc: &Path,
+    root: &Path,
     health: &Health,
 ) -> Table {
+    let proc = &root.join("proc");
     let mut table = Table::new(columns);
     let mut buffer = Buffer::default();
     let mut succeeded = false;
@@ -91,7 +92,22 @@ pub fn read(
                 for line in text.lines().skip(2) {
                     match parse_line(line) {
                         Some((interface, cells)) => {
-                            table.push_named(tracked.id, interface, COLUMNS.into_iter().zip(cells))
+                            // sysfs shows only the host's interfaces.
+                            let is_known = tracked.is_root() && columns.contains("operstate");
+                            let state = is_known.then(|| {
+                                read_text(
+                                    root.join("sys/class/net").join(interface).join("operstate"),
+                                )
+                                .ok()
+                            });
+                            let state = state
+                                .flatten()
+                                .map(|state| ("operstate", Cell::text(state.trim())));
+                            table.push_named(
+                                tracked.id,
+                                interface,
+                                COLUMNS.into_iter().zip(cells).chain(state),
+                            );
                         }
                         None => {
                             health.error(format_args!("{path}: malformed line `{}`", excerpt(line)))

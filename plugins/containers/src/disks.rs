@@ -5,7 +5,7 @@ use gaugelet_sdk::{
     Family, Labels, Output, Quantity, Reading, Result, Row, Setup, Snapshot, Workload,
 };
 
-use crate::families::{Declared, Definition, counter, declare, gauge};
+use gaugelet_sdk::families::{Declared, Definition, counter, declare, gauge};
 
 const fn whole_disk(key: &'static str) -> Quantity {
     Quantity::raw("machine:disks", key).for_root()

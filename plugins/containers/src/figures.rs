@@ -6,7 +6,7 @@ use gaugelet_sdk::{
     Labels, Measure, Output, Quantity, Result, Setup, Workload, cpu, memory, tasks,
 };
 
-use crate::families::{Declared, Definition, counter, declare, gauge};
+use gaugelet_sdk::families::{Declared, Definition, counter, declare, gauge};
 
 const fn pressure(table: &'static str, row: &'static str) -> Quantity {
     Quantity::raw_in_row(table, row, "total").per(1e6)

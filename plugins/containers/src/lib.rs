@@ -1,7 +1,7 @@
 //! Every cgroup's figures under cAdvisor's names and labels.
 
 mod disks;
-mod families;
+
 mod figures;
 mod identity;
 mod last_seen;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Setup, Snapshot, Workload, machine};
 
-use crate::families::{Declared, Definition, declare, gauge};
+use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
 
 const SIZES: &[Definition] = &[
     gauge("machine_memory_bytes", "RAM.", machine::MEMORY),

@@ -2,7 +2,7 @@
 
 use gaugelet_sdk::{Labels, Output, Quantity, Reading, Result, Setup, Workload};
 
-use crate::families::{Declared, Definition, counter, declare};
+use gaugelet_sdk::families::{Declared, Definition, counter, declare};
 
 const TABLE: &str = "network:interfaces";
 /// Loopback, and the host's ends of links whose traffic the containers report.

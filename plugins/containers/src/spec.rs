@@ -5,8 +5,8 @@ use gaugelet_sdk::{
     Family, Measure, Output, Quantity, Result, Setup, Value, Workload, cpu, machine, memory, tasks,
 };
 
-use crate::families::{Declared, Definition, declare, gauge};
 use crate::identity::Identity;
+use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
 
 const CPU: &[Definition] = &[
     gauge("container_spec_cpu_period", "The quota's period in microseconds.", cpu::PERIOD_MICROS),

@@ -1,8 +1,8 @@
 //! The fields of Mesos's `ResourceStatistics`, and the metric that repeats each.
 
-use gaugelet_sdk::Value::{Absent, Failed, Present, Unlimited};
+use gaugelet_sdk::Value::{Absent, Failed, Present};
 use gaugelet_sdk::memory::{v1_stat, v2_stat};
-use gaugelet_sdk::{Quantity, cpu, machine, memory, tasks};
+use gaugelet_sdk::{Quantity, cpu, memory, tasks};
 
 use crate::Dialect;
 
@@ -44,12 +44,6 @@ const fn field(
 const fn file(table: &'static str) -> Quantity {
     Quantity::raw(table, "")
 }
-
-const MEMORY_LIMIT: Quantity =
-    Quantity::computed(&[memory::LIMIT, machine::MEMORY], |values| match values[0] {
-        Unlimited => values[1],
-        limit => limit,
-    });
 
 const SOFT_LIMIT: Quantity = Quantity::computed(&[memory::RESERVATION], |values| match values[0] {
     Present(0.0) => Absent,
@@ -119,7 +113,7 @@ const BOTH: &[Field] = &[
         "mem_limit_bytes",
         "mesos_mem_limit_bytes",
         "The memory limit, or else the machine's RAM.",
-        MEMORY_LIMIT,
+        memory::LIMIT_OR_RAM,
     ),
     field("mem_file_bytes", "mesos_mem_file_bytes", "Page cache.", memory::CACHE),
     field("mem_anon_bytes", "mesos_mem_anon_bytes", "Anonymous memory.", memory::ANONYMOUS),

@@ -30,15 +30,23 @@ pub struct Parser<'a> {
     named: Vec<(&'a str, usize)>,
     list: Vec<(ListKey, usize)>,
     whole_text: Option<usize>,
+    line_count: Option<usize>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(file: &'a str, columns: impl IntoIterator<Item = &'a String>) -> Parser<'a> {
-        let mut parser = Parser { file, named: Vec::new(), list: Vec::new(), whole_text: None };
+        let mut parser = Parser {
+            file,
+            named: Vec::new(),
+            list: Vec::new(),
+            whole_text: None,
+            line_count: None,
+        };
         for (column, key) in columns.into_iter().enumerate() {
             match key.strip_prefix('#') {
                 None => parser.named.push((key, column)),
                 Some("text") => parser.whole_text = Some(column),
+                Some("lines") => parser.line_count = Some(column),
                 Some("count") => parser.list.push((ListKey::Count, column)),
                 Some("item") => parser.list.push((ListKey::EachItem, column)),
                 Some(index) => parser.list.extend(index.parse().map(|n| (ListKey::Nth(n), column))),
@@ -59,6 +67,9 @@ impl<'a> Parser<'a> {
         let mut malformed = None;
         if let Some(column) = self.whole_text {
             found("", column, Cell::text(text.trim_end()));
+        }
+        if let Some(column) = self.line_count {
+            found("", column, Cell::Unsigned(text.lines().count() as u64));
         }
         if !self.named.is_empty() {
             let only_line = !text.trim().contains('\n');

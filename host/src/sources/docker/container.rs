@@ -5,6 +5,8 @@
 
 use serde_json::Value;
 
+use crate::sources::gpu::Allocation;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub attributes: Vec<(String, String)>,
@@ -13,6 +15,7 @@ pub struct Container {
     pub pid: Option<u32>,
     /// It uses another container's network namespace.
     pub joins_a_network: bool,
+    pub gpus: Allocation,
 }
 
 const TEXTS: [(&str, &str); 5] = [
@@ -92,6 +95,7 @@ impl Container {
         }
         Container {
             attributes,
+            gpus: Allocation::of_container(reply),
             state: text("/State/Status").map(str::to_owned),
             pid: number("/State/Pid")
                 .and_then(|pid| u32::try_from(pid).ok())

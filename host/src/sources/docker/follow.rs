@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::{EventsOptions, ListContainersOptions};
@@ -39,6 +39,10 @@ const CHANGES: [&str; 10] = [
     "health_status",
 ];
 
+#[derive(Debug, thiserror::Error)]
+#[error("no answer in {CALL_DEADLINE:?}")]
+struct TimedOut;
+
 pub async fn keep_following(engine: Arc<Engine>, health: Health) {
     let mut backoff = Backoff::up_to(LONGEST_RETRY);
     loop {
@@ -47,7 +51,8 @@ pub async fn keep_following(engine: Arc<Engine>, health: Health) {
         health.count_error(format_args!("{}: {cause}", engine.url));
         let first_of_outage = {
             let mut known = engine.known.lock();
-            known.up = false;
+            known.client = None;
+            known.timed_out = error.is::<TimedOut>();
             known
                 .containers
                 .values_mut()
@@ -84,7 +89,8 @@ async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
     session.reconcile().await?;
     {
         let mut known = engine.known.lock();
-        known.up = true;
+        known.client = Some(session.docker.clone());
+        known.timed_out = false;
         known.version = version["Version"].as_str().map(str::to_owned);
         known.api_version = Some(session.docker.client_version().to_string());
         if known.error.take().is_some() {
@@ -177,8 +183,8 @@ impl Session<'_> {
     }
 }
 
-async fn within_deadline<T>(call: impl Future<Output = T>) -> Result<T> {
-    timeout(CALL_DEADLINE, call).await.map_err(|_| anyhow!("no answer in {CALL_DEADLINE:?}"))
+pub async fn within_deadline<T>(call: impl Future<Output = T>) -> Result<T> {
+    timeout(CALL_DEADLINE, call).await.map_err(|_| TimedOut.into())
 }
 
 /// A reply as plain JSON, even where a field that we may not need does not fit bollard's types.

@@ -2,17 +2,20 @@
 
 mod container;
 mod follow;
+mod logs;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bollard::Docker;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::container::Container;
+pub use self::logs::Logs;
 use super::health::{Health, SourceReport};
 use crate::snapshot::{Cell, MACHINE, Table};
 
@@ -30,7 +33,9 @@ struct Engine {
 struct Known {
     /// Kept while the engine is down.
     containers: HashMap<String, Arc<Container>>,
-    up: bool,
+    /// `None` while the engine is down.
+    client: Option<Docker>,
+    timed_out: bool,
     version: Option<String>,
     api_version: Option<String>,
     error: Option<String>,
@@ -70,13 +75,21 @@ impl Engines {
         self.engines.iter().find_map(|engine| engine.known.lock().containers.get(id).cloned())
     }
 
+    fn client_for(&self, container_id: &str) -> Option<Docker> {
+        self.engines.iter().find_map(|engine| {
+            let known = engine.known.lock();
+            known.client.clone().filter(|_| known.containers.contains_key(container_id))
+        })
+    }
+
     pub fn read(&self, columns: &BTreeSet<String>) -> Table {
         let mut table = Table::new(columns);
         for engine in &self.engines {
             let known = engine.known.lock();
             let text = |text: &Option<String>| text.clone().map_or(Cell::Absent, Cell::text);
             let cells = [
-                ("up", Cell::Unsigned(known.up.into())),
+                ("up", Cell::Unsigned(known.client.is_some().into())),
+                ("timed_out", Cell::Unsigned(known.timed_out.into())),
                 ("version", text(&known.version)),
                 ("api_version", text(&known.api_version)),
                 ("error", text(&known.error)),
@@ -91,7 +104,7 @@ impl Engines {
         let mut report = SourceReport { up: true, ..self.health.report() };
         for engine in &self.engines {
             let known = engine.known.lock();
-            report.up &= known.up;
+            report.up &= known.client.is_some();
             report.rows += known.containers.len();
             report.duration_seconds += known.listing_took.as_secs_f64();
         }

@@ -141,11 +141,21 @@ fn cgroups_of(
 ) -> Vec<(usize, String)> {
     let file = proc.join(format!("{pid}/cgroup"));
     let text = read_text(&file).unwrap_or_default();
+    cgroups_in(&text, hierarchies, |line| {
+        health.error(format_args!("{}: malformed line `{line}`", file.display()))
+    })
+}
+
+pub fn cgroups_in(
+    text: &str,
+    hierarchies: &[Hierarchy],
+    malformed: impl Fn(&str),
+) -> Vec<(usize, String)> {
     let entries =
         text.lines().flat_map(|line| match ProcessCGroups::from_buf_read(line.as_bytes()) {
             Ok(entries) => entries.0,
             Err(_) => {
-                health.error(format_args!("{}: malformed line `{line}`", file.display()));
+                malformed(line);
                 Vec::new()
             }
         });

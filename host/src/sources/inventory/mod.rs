@@ -2,6 +2,7 @@
 
 mod discovery;
 mod environment;
+mod join;
 mod layouts;
 mod members;
 mod tracked;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use self::discovery::discover;
 
+pub use self::join::{Join, has_hosts_pids};
 use self::tracked::NetworkRole;
 pub use self::tracked::Tracked;
 use super::apart::Apart;
@@ -56,6 +58,13 @@ impl Inventory {
 
     pub fn hierarchy(&self, name: &HierarchyName) -> Option<(usize, &Hierarchy)> {
         self.hierarchies.iter().enumerate().find(|(_, hierarchy)| hierarchy.names.contains(name))
+    }
+
+    pub fn workload(&self, id: WorkloadId) -> Option<&Tracked> {
+        self.workloads
+            .binary_search_by_key(&id, |tracked| tracked.id)
+            .ok()
+            .map(|index| &self.workloads[index])
     }
 
     /// Brings the workloads up to date, and returns those that ended.

@@ -92,6 +92,10 @@ impl Tracked {
         Some(Place { workload: self.id, directory, shared })
     }
 
+    pub fn environment_value(&self, attribute: &str) -> Option<&str> {
+        self.environment.iter().find(|(name, _)| name == attribute).map(|(_, value)| value.as_str())
+    }
+
     /// A key keeps the first value seen, so that labels hold still while processes come and go.
     pub fn learn_environment(&mut self, attributes: Vec<(String, String)>) {
         for (name, value) in attributes {

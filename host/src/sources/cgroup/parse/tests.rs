@@ -41,6 +41,8 @@ fn lists_are_indexed_and_counted() {
         ("0,4-7\n", "#count", Unsigned(5)),
         ("12\n40\n", "#count", Unsigned(2)),
         ("", "#count", Unsigned(0)),
+        ("", "#lines", Unsigned(0)),
+        ("8:0 Read 1\nTotal 1\n", "#lines", Unsigned(2)),
         ("0,4-7\n", "#text", Cell::text("0,4-7")),
     ] {
         assert_column("cpu.max", text, key, &[("", expected)], false);

@@ -1,7 +1,9 @@
 //! Families that each have one quantity behind them, declared as tables.
 
-use gaugelet_sdk::{Family, Measure, Quantity, Result, Setup};
+use crate::{Family, Measure, Quantity, Result, Setup};
 
+/// A family's name, help and type, and the quantity that it reports.
+#[derive(Clone, Copy)]
 pub struct Definition {
     name: &'static str,
     help: &'static str,
@@ -9,16 +11,30 @@ pub struct Definition {
     quantity: Quantity,
 }
 
+impl Definition {
+    /// The family's name.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+/// Defines a counter.
 pub const fn counter(name: &'static str, help: &'static str, quantity: Quantity) -> Definition {
     Definition { name, help, is_counter: true, quantity }
 }
 
+/// Defines a gauge.
 pub const fn gauge(name: &'static str, help: &'static str, quantity: Quantity) -> Definition {
     Definition { name, help, is_counter: false, quantity }
 }
 
+/// Each declared family with the measure to set it from.
 pub type Declared = Vec<(Family, Measure)>;
 
+/// Declares each family and subscribes to its quantity.
+///
+/// # Errors
+/// As for [`Setup::counter`] and [`Setup::measure`].
 pub fn declare(setup: &mut Setup, definitions: &[Definition]) -> Result<Declared> {
     let declared = definitions.iter().map(|Definition { name, help, is_counter, quantity }| {
         let family =

@@ -1,0 +1,129 @@
+//! The machine's processes.
+//!
+//! ```text
+//! 4153 (tmux: server) S 1 4153 4153 0 -1 4194624 ... 52013 9142272 1021 ...
+//! ```
+//! <https://man7.org/linux/man-pages/man5/proc_pid_stat.5.html>
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, StatFlags};
+
+use super::apart::Apart;
+use super::files::read_text;
+use super::health::Health;
+use super::inventory::Join;
+use crate::snapshot::{Cell, MACHINE, Table};
+
+const LONGEST_COMMAND: u64 = 4096;
+
+/// A pid, its start time and its name. An exec changes the last, and a reused pid the second.
+type Process = (i32, u64, String);
+
+pub struct Processes {
+    proc: PathBuf,
+    /// Each is read once, because reading one can block.
+    commands: HashMap<Process, Vec<String>>,
+    reading: Apart<Process, Vec<String>>,
+}
+
+impl Processes {
+    pub fn new(proc: PathBuf) -> Processes {
+        Processes { proc, commands: HashMap::new(), reading: Apart::default() }
+    }
+
+    pub fn read(&mut self, columns: &BTreeSet<String>, join: &Join<'_>, health: &Health) -> Table {
+        let mut table = Table::new(columns);
+        let stats = self.list(health);
+        health.set_up(!stats.is_empty());
+        if columns.contains("command") || columns.contains("program") {
+            self.learn_commands(&stats, health);
+        }
+        let workload_of = |stat: &Stat| {
+            join.workload_of(&read_text(self.proc.join(format!("{}/cgroup", stat.pid))).ok()?)
+        };
+        let mut rows: Vec<_> =
+            stats.iter().map(|stat| (workload_of(stat).unwrap_or(MACHINE), stat)).collect();
+        rows.sort_by_key(|(workload, stat)| (*workload, stat.pid));
+        for (workload, stat) in rows {
+            // As `ps` shows a process whose command line is empty or unknown.
+            let bracketed = [format!("[{}]", stat.comm)];
+            let words = self
+                .commands
+                .get(&identity(stat))
+                .filter(|words| !words.is_empty())
+                .map_or(&bracketed[..], Vec::as_slice);
+            let cells = [
+                ("state", Cell::text(stat.state)),
+                ("name", Cell::text(&stat.comm)),
+                (
+                    "rss_bytes",
+                    Cell::Unsigned(stat.rss.saturating_mul(rustix::param::page_size() as u64)),
+                ),
+                ("program", Cell::text(&words[0])),
+                ("command", Cell::text(words.join(" "))),
+            ];
+            table.push_named(workload, &stat.pid.to_string(), cells);
+        }
+        table
+    }
+
+    fn list(&self, health: &Health) -> Vec<Stat> {
+        let entries = fs::read_dir(&self.proc).into_iter().flatten().flatten();
+        let processes = entries.filter(|entry| {
+            entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok())
+        });
+        let stats = processes.filter_map(|entry| {
+            let path = entry.path().join("stat");
+            // It may have exited since it was listed.
+            let text = read_text(&path).ok().filter(|text| !text.is_empty())?;
+            // The parser slices between the parentheses without checking their order.
+            let is_shaped =
+                text.find(" (").zip(text.rfind(") ")).is_some_and(|(open, close)| open < close);
+            let stat = is_shaped.then(|| Stat::from_read(text.as_bytes()).ok()).flatten();
+            if stat.is_none() {
+                health.error(format_args!("{}: malformed", path.display()));
+            }
+            stat
+        });
+        stats.collect()
+    }
+
+    fn learn_commands(&mut self, stats: &[Stat], health: &Health) {
+        let mut known = std::mem::take(&mut self.commands);
+        let mut unknown = Vec::new();
+        for stat in stats.iter().filter(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() == 0) {
+            match known.remove_entry(&identity(stat)) {
+                Some((process, words)) => drop(self.commands.insert(process, words)),
+                None => unknown.push(stat),
+            }
+        }
+        let reads = unknown.into_iter().map(|stat| {
+            let (proc, pid) = (self.proc.clone(), stat.pid);
+            (identity(stat), move || command_of(&proc, pid))
+        });
+        self.commands.extend(self.reading.run(reads, health));
+    }
+}
+
+fn identity(stat: &Stat) -> Process {
+    (stat.pid, stat.starttime, stat.comm.clone())
+}
+
+fn command_of(proc: &Path, pid: i32) -> Vec<String> {
+    let mut bytes = Vec::new();
+    match File::open(proc.join(format!("{pid}/cmdline")))
+        .and_then(|file| file.take(LONGEST_COMMAND).read_to_end(&mut bytes))
+    {
+        Ok(_) => String::from_utf8_lossy(&bytes)
+            .split(['\0', ' '])
+            .filter(|word| !word.is_empty())
+            .map(str::to_owned)
+            .collect(),
+        Err(_) => Vec::new(),
+    }
+}
