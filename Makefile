@@ -16,7 +16,7 @@ lint: toolchain
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked --workspace --exclude gaugelet \
-		--target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
+		--exclude nvml-double --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
 
 toolchain:
 	@plugins/toolchain.sh >/dev/null
