@@ -68,6 +68,11 @@ fn settings() {
             "mesos-stats.shares_per_cpu=0",
             "plugin mesos-stats: setting `shares_per_cpu`: 0 is not above zero",
         ),
+        (
+            "gpu.fields=ec",
+            "setting `fields`: `ec` is neither a field that NVML serves nor one of: ecc, violations",
+        ),
+        ("pai.dialect=final", "`final` is not one of: classic, current, dlts"),
         ("containers.labels=*.team", "setting `labels`: `*.team` has a `*` before its end"),
     ] {
         assert_refused(
@@ -160,7 +165,10 @@ fn a_plugin_cannot_take_what_is_not_its_own() {
         "plugin second: the route `/healthy` belongs to plugin first",
     );
 
-    let granted = tree.write("granted.toml", "plugins.probe.grants = { env = [], mounts = [] }");
+    let granted = tree.write(
+        "granted.toml",
+        "plugins.probe.grants = { env = [], mounts = [], commands = false, logs = false }",
+    );
     for (reading, expected) in [
         ("u64 machine:info", "not among the manifest's `tables`"),
         ("u64 cgroup2:../../../etc/passwd", "not a bare file name"),

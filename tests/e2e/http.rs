@@ -135,9 +135,9 @@ fn many_clients_cause_at_most_two_collections_a_second() {
         }
     });
     let collections = daemon.fresh_scrape().value("gaugelet_collections_total") - before;
-    // Each of the two plugins may be found stale by a different request.
+    // Each of the three request plugins may be found stale by a different request.
     assert!(
-        (1.0..=2.0 * (2.0 * started.elapsed().as_secs_f64() + 1.0)).contains(&collections),
+        (1.0..=3.0 * (2.0 * started.elapsed().as_secs_f64() + 1.0)).contains(&collections),
         "{collections}"
     );
 }
@@ -194,6 +194,9 @@ fn flags_win_over_the_config_file() {
             "\u{feff}listen = '127.0.0.1:0'",
             "root = '.'",
             "docker = 'none'",
+            "nvml = 'none'",
+            "plugins.pai.enabled = false",
+            "plugins.gpu.enabled = false",
             "[plugins.containers]",
             "enabled = false",
             "[plugins.mesos-stats.settings]",

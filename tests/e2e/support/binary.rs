@@ -20,11 +20,20 @@ pub fn gaugelet(arguments: &[&str]) -> Command {
     command
 }
 
-/// A collecting command that stays away from Docker unless `arguments` say otherwise.
+/// A collecting command that stays away from Docker and from GPUs unless `arguments` say otherwise.
+/// With a real engine it leaves out `pai` unless that is named, for `pai` counts the traffic of any job it finds.
 pub fn collecting(verb: &[&str], arguments: &[&str]) -> Command {
-    let no_docker: &[&str] =
-        if arguments.contains(&"--docker") { &[] } else { &["--docker", "none"] };
-    gaugelet(&[verb, no_docker, arguments].concat())
+    let mut command = gaugelet(&[verb, arguments].concat());
+    for flag in ["--docker", "--nvml"].into_iter().filter(|flag| !arguments.contains(flag)) {
+        command.args([flag, "none"]);
+    }
+    if arguments.contains(&"--docker")
+        && !arguments.contains(&"--root")
+        && !arguments.contains(&"--plugin")
+    {
+        command.args(["--plugin", "containers", "--plugin", "mesos-stats"]);
+    }
+    command
 }
 
 #[track_caller]

@@ -81,6 +81,14 @@ impl Container<'_> {
         docker(&["inspect", "--format", template, &self.id])
     }
 
+    pub fn v2_cgroup(&self) -> PathBuf {
+        let memberships =
+            fs::read_to_string(format!("/proc/{}/cgroup", self.inspect("{{.State.Pid}}"))).unwrap();
+        let mount = if is_v1("cpu") { "/sys/fs/cgroup/unified" } else { "/sys/fs/cgroup" };
+        format!("{mount}{}", memberships.lines().find_map(|line| line.strip_prefix("0::")).unwrap())
+            .into()
+    }
+
     /// A number from the kernel: the whole file if `key` is empty. Each file is a pair of its v1
     /// name and its v2 name, and so is each key.
     pub fn kernel(&self, (v1_file, v2_file): (&str, &str), (v1_key, v2_key): (&str, &str)) -> f64 {

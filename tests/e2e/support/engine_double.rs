@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use serde_json::{Value, json};
@@ -10,6 +11,7 @@ use super::tree::Tree;
 
 pub struct EngineDouble {
     pub url: String,
+    logs_fetched: Arc<Mutex<Vec<String>>>,
     _directory: Tree,
 }
 
@@ -22,22 +24,37 @@ impl EngineDouble {
         )
     }
 
-    /// A reply with `"Hang": true` is listed, and its inspect call is never answered.
+    /// A reply with `"Hang": true` is listed, and its inspect call is never answered. One's `Logs` is its log.
     pub fn new(replies: Vec<Value>) -> EngineDouble {
         let directory = Tree::empty();
         let socket = directory.path("docker.sock");
         let listener = UnixListener::bind(&socket).unwrap();
+        let logs_fetched = Arc::new(Mutex::new(Vec::new()));
+        let shared = logs_fetched.clone();
         thread::spawn(move || {
             for stream in listener.incoming() {
-                let replies = replies.clone();
-                thread::spawn(move || serve(stream.unwrap(), &replies));
+                let (replies, fetched) = (replies.clone(), shared.clone());
+                thread::spawn(move || serve(stream.unwrap(), &replies, &fetched));
             }
         });
-        EngineDouble { url: format!("unix://{}", socket.display()), _directory: directory }
+        EngineDouble {
+            url: format!("unix://{}", socket.display()),
+            logs_fetched,
+            _directory: directory,
+        }
+    }
+
+    /// The container's name, for each time that a log was asked for.
+    pub fn logs_fetched(&self) -> Vec<String> {
+        self.logs_fetched.lock().unwrap().clone()
     }
 }
 
-fn serve(mut stream: UnixStream, replies: &[Value]) -> std::io::Result<()> {
+fn serve(
+    mut stream: UnixStream,
+    replies: &[Value],
+    logs_fetched: &Mutex<Vec<String>>,
+) -> std::io::Result<()> {
     for line in BufReader::new(stream.try_clone()?).lines() {
         let line = line?;
         let Some(target) = line.strip_prefix("GET ") else { continue };
@@ -46,13 +63,16 @@ fn serve(mut stream: UnixStream, replies: &[Value]) -> std::io::Result<()> {
             json!({"Version": "20.10.24", "ApiVersion": "1.41"})
         } else if target.contains("/containers/json") {
             replies.iter().map(|reply| json!({"Id": reply["Id"], "State": "running"})).collect()
+        } else if let Some(reply) = inspected.filter(|_| target.contains("/logs")) {
+            logs_fetched.lock().unwrap().push(reply["Name"].as_str().unwrap().to_owned());
+            reply["Logs"].as_str().unwrap_or_default().into()
         } else if let Some(reply) = inspected.filter(|reply| reply["Hang"] != true) {
             reply.clone()
         } else {
             // The event stream too: nothing ever happens here.
             continue;
         };
-        let body = body.to_string();
+        let body = body.as_str().map_or_else(|| body.to_string(), str::to_owned);
         write!(
             stream,
             "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",

@@ -4,7 +4,10 @@ pub mod binary;
 pub mod docker;
 pub mod engine_double;
 pub mod guests;
+pub mod machine;
 pub mod needs;
+pub mod nvml;
+pub mod prometheus;
 pub mod scrape;
 pub mod tree;
 

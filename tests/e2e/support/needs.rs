@@ -23,6 +23,14 @@ fn need(is_met: bool, what: &str) -> bool {
     is_met
 }
 
+/// A need that even CI may lack.
+pub fn optional(is_met: bool, what: &str) -> bool {
+    if !is_met {
+        say_skipped(what);
+    }
+    is_met
+}
+
 pub fn root() -> bool {
     need(rustix::process::geteuid().is_root(), "root")
 }
@@ -47,8 +55,6 @@ pub fn client(path: &str) -> Option<PathBuf> {
 /// Other projects' test data, which is not ours to distribute. It is never required.
 pub fn upstream_data() -> Option<PathBuf> {
     let data = repository().join("../shared/data");
-    if !data.is_dir() {
-        say_skipped("other projects' test data, in ../shared/data");
-    }
-    data.canonicalize().ok()
+    optional(data.is_dir(), "other projects' test data, in ../shared/data")
+        .then(|| data.canonicalize().unwrap())
 }

@@ -1,0 +1,81 @@
+//! The NVML double, and the scenarios that it acts out.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::binary::{Daemon, collecting};
+use super::scrape::Scrape;
+use super::tree::Tree;
+use super::{repository, stdout_of};
+
+pub const MIB: u64 = 1 << 20;
+
+pub static LIBRARY: LazyLock<String> = LazyLock::new(|| {
+    let target = env!("GAUGELET_GUEST_TARGET_DIR");
+    let mut cargo = Command::new(env!("CARGO"));
+    stdout_of(cargo.current_dir(repository()).args([
+        "build",
+        "--locked",
+        "--package",
+        "nvml-double",
+        "--target-dir",
+        target,
+    ]));
+    format!("{target}/debug/libnvml_double.so")
+});
+
+/// A healthy idle card. The double takes whatever is not given as unsupported.
+pub fn card(uuid: &str, minor: u32, more: Value) -> Value {
+    let mut card = json!({
+        "uuid": uuid, "minor": minor, "name": "Test GPU", "pci": format!("00000000:0{minor}:00.0"),
+        "utilization": [0, 0], "memory": {"total": 1000 * MIB, "used": 0}, "temperature": 30,
+    });
+    card.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    card
+}
+
+pub struct Driver {
+    directory: Tree,
+    pub library: String,
+}
+
+impl Driver {
+    pub fn with_cards(cards: &[Value]) -> Driver {
+        let driver = Driver { directory: Tree::empty(), library: LIBRARY.clone() };
+        driver.set_cards(cards);
+        driver
+    }
+
+    pub fn set_cards(&self, cards: &[Value]) {
+        self.set(&json!({"driver": "550.54.15", "cards": cards}));
+    }
+
+    pub fn set(&self, scenario: &Value) {
+        self.directory.write("scenario.json", scenario.to_string());
+    }
+
+    fn command(&self, verb: &[&str], interval: &str, arguments: &[&str]) -> Command {
+        let mut command = collecting(
+            verb,
+            &[&["--nvml", &self.library, "--interval", interval], arguments].concat(),
+        );
+        command.env("NVML_DOUBLE_SCENARIO", self.directory.path("scenario.json"));
+        command
+    }
+
+    #[track_caller]
+    pub fn once(&self, arguments: &[&str]) -> Scrape {
+        self.once_over("200ms", arguments)
+    }
+
+    #[track_caller]
+    pub fn once_over(&self, interval: &str, arguments: &[&str]) -> Scrape {
+        Scrape::parse(&stdout_of(&mut self.command(&["once"], interval, arguments)))
+    }
+
+    pub fn serve(&self, arguments: &[&str]) -> Daemon {
+        Daemon::spawn(self.command(&["serve", "--listen", "127.0.0.1:0"], "200ms", arguments))
+    }
+}
