@@ -9,11 +9,11 @@ use crate::support::tree::Tree;
 
 /// Whether a run compiled the plugin, and its log.
 fn run(tree: &Tree) -> (bool, String) {
-    let arguments =
-        ["--root", tree.root(), "--plugin", &ROGUE, "--log-level", "debug", "--cache-dir"];
-    let output = collecting(&["once"], &arguments).arg(tree.path("cache")).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("rogue_value 1"));
+    let arguments = ["--root", tree.root(), "--plugin", &ROGUE, "--log-level", "debug"];
+    let mut command = collecting(&["once"], &arguments);
+    let output = command.arg("--cache-dir").arg(tree.path("cache")).output().unwrap();
     let log = String::from_utf8(output.stderr).unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("rogue_value 1"), "{log}");
     (log.contains("compiling"), log)
 }
 
