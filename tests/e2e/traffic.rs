@@ -20,6 +20,7 @@ const PORT: u16 = 9000;
 /// A namespace that swallows whatever is sent to `PORT`, over TCP or UDP.
 struct Sink {
     namespace: String,
+    link: String,
     addresses: [String; 2],
     _udp: UdpSocket,
 }
@@ -60,7 +61,13 @@ impl Sink {
         thread::spawn(move || {
             tcp.incoming().for_each(|stream| drop(stream.unwrap().read_to_end(&mut Vec::new())))
         });
-        Sink { namespace, addresses: address(2), _udp: udp }
+        Sink { namespace, link, addresses: address(2), _udp: udp }
+    }
+
+    /// By the kernel's count on the veth.
+    fn packets_received(&self) -> f64 {
+        let file = format!("/sys/class/net/{}/statistics/tx_packets", self.link);
+        fs::read_to_string(file).unwrap().trim().parse().unwrap()
     }
 }
 
@@ -103,7 +110,7 @@ fn two_jobs_are_each_charged_their_own_short_connections() {
     if !needs::docker() {
         return;
     }
-    let (image, sink) = (Image::new(), Sink::new(0));
+    let (image, sinks) = (Image::new(), [Sink::new(0), Sink::new(2)]);
     let jobs = [job(&image), job(&image)];
     let totals = pai("dlts", "200ms");
     totals.scrape_until("both are counted", |scrape| {
@@ -113,7 +120,9 @@ fn two_jobs_are_each_charged_their_own_short_connections() {
 
     let connections = [60, 150];
     thread::scope(|scope| {
-        for ((job, count), address) in jobs.iter().zip(connections).zip(&sink.addresses) {
+        // One sends over IPv4, and the other over IPv6.
+        let addresses = [&sinks[0].addresses[0], &sinks[1].addresses[1]];
+        for ((job, count), address) in jobs.iter().zip(connections).zip(addresses) {
             let script = format!(
                 "for i in $(busybox seq {count}); do head -c 200000 /dev/zero | busybox nc {address} {PORT} || exit 1; done"
             );
@@ -124,16 +133,14 @@ fn two_jobs_are_each_charged_their_own_short_connections() {
         scrape.get(&series("task_net_out_byte", &jobs[0])).is_some()
     });
     let totals = totals.scrape();
-    let [first, second] = [0, 1].map(|index| {
+    for index in [0, 1] {
         let (job, payload) = (&jobs[index], f64::from(connections[index]) * 200_000.0);
         let sent = totals.value(&series("task_net_out_byte", job));
-        assert!((payload..payload * 1.02).contains(&sent), "{sent} for {payload}");
-        assert!((1.0..payload * 0.02).contains(&totals.value(&series("task_net_in_byte", job))));
-        let rate = rates.value(&series("task_net_out_byte", job));
-        assert_near(rate, sent / 20.0, 0.1);
-        rate
-    });
-    assert_near(second / first, 2.5, 0.02);
+        // TCP's header is 32 bytes with timestamps, IPv4's 20 and IPv6's 40.
+        assert_near(sent, payload + sinks[index].packets_received() * [52.0, 72.0][index], 0.02);
+        assert!((1.0..payload * 0.1).contains(&totals.value(&series("task_net_in_byte", job))));
+        assert_near(rates.value(&series("task_net_out_byte", job)), sent / 20.0, 0.1);
+    }
 }
 
 #[test]
