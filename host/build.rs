@@ -9,7 +9,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 /// In the order that they load. Each is the crate `gaugelet-NAME` in `plugins/NAME`.
-const BUNDLE: [&str; 4] = ["containers", "mesos-stats", "gpu", "pai"];
+const BUNDLE: [&str; 6] = ["containers", "mesos-stats", "gpu", "pai", "crunchstat", "summary"];
 
 fn main() {
     for input in ["../plugins", "../sdk", "../wit", "../Cargo.toml", "../Cargo.lock"] {

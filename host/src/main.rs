@@ -5,15 +5,19 @@ mod backoff;
 mod cli;
 mod collector;
 mod config;
+mod control;
 mod guest_build;
+mod lock;
 mod metrics;
 mod outputs;
 mod sandbox;
 mod snapshot;
 mod sources;
+mod startup;
 mod text;
 mod toml_text;
 mod units;
+mod wrapper;
 
 fn main() -> std::process::ExitCode {
     cli::main()

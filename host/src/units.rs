@@ -32,6 +32,17 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         .ok_or_else(|| format!("`{text}` is not a size, such as `4096`, `512M` or `1.5GiB`"))
 }
 
+/// As in `512 B` or `1.5 GiB`.
+pub fn spell_size(bytes: u64) -> String {
+    match bytes.checked_ilog(1024).unwrap_or(0) {
+        0 => format!("{bytes} B"),
+        power => {
+            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
+            format!("{:.1} {unit}", bytes as f64 / 1024f64.powi(power as i32))
+        }
+    }
+}
+
 /// A TOML string or number as the text that the parsers above take.
 pub fn as_text(value: &toml::Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)

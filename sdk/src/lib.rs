@@ -40,6 +40,7 @@ pub mod machine;
 pub mod memory;
 mod output;
 mod per_workload;
+pub mod process_tree;
 mod quantity;
 mod rate;
 mod reading;
@@ -58,7 +59,7 @@ pub use rate::Rate;
 pub use reading::{ColumnType, Readable, Reading, Row, Value};
 pub use setup::Setup;
 pub use snapshot::Snapshot;
-pub use workload::Workload;
+pub use workload::{Watch, Workload};
 
 /// Any error. Its text reaches the operator.
 pub type Error = Box<dyn std::error::Error>;

@@ -120,6 +120,11 @@ impl Snapshot {
         self.collection.reasons & 2 != 0
     }
 
+    /// Whether this collection is one between the ticks of `gaugelet run`, for peaks.
+    pub fn is_for_sample(&self) -> bool {
+        self.collection.reasons & 4 != 0
+    }
+
     /// Whether any subscribed cell was unreadable or malformed.
     pub fn has_failed_readings(&self) -> bool {
         self.columns.iter().any(|column| column.statuses.iter().any(|status| status & 0x0f == 3))

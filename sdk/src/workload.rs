@@ -43,6 +43,18 @@ impl Entry {
     }
 }
 
+/// How `gaugelet run` came by the one workload that it watches.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Watch {
+    /// It started the workload's command, so the counters began at zero.
+    Started,
+    /// The workload came into being while it waited, as a container does.
+    New,
+    /// The workload was there before, and its counters hold what it used then.
+    Existing,
+}
+
 /// A workload in one collection.
 #[derive(Clone, Copy)]
 pub struct Workload<'a> {
@@ -64,7 +76,7 @@ impl<'a> Workload<'a> {
         self.entry().id
     }
 
-    /// Its cgroup path.
+    /// Its cgroup path, which is empty for a bare process tree.
     pub fn path(self) -> &'a str {
         self.attribute("path").unwrap_or_default()
     }
@@ -72,6 +84,15 @@ impl<'a> Workload<'a> {
     /// Whether it is the cgroup `/`, which holds all the others.
     pub fn is_root(self) -> bool {
         self.entry().is_root
+    }
+
+    /// `None` unless it is the one workload of a `gaugelet run`.
+    pub fn watch(self) -> Option<Watch> {
+        Some(match self.attribute("watch")? {
+            "started" => Watch::Started,
+            "new" => Watch::New,
+            _ => Watch::Existing,
+        })
     }
 
     /// Whether the plugin sees it for the first time.
@@ -114,15 +135,16 @@ impl<'a> Workload<'a> {
             .filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
     }
 
-    /// The usual labels: `id` (the cgroup path), and a container's `name` and `image`.
+    /// The usual labels: `id` (the cgroup path), a container's or a job's `name`, and a container's `image`.
     pub fn labels(self) -> &'a Labels {
         self.entry().labels.get_or_init(|| {
-            let pairs = [("id", "path"), ("name", "container.name"), ("image", "container.image")];
-            Labels::new(
-                pairs.map(|(label, attribute)| {
-                    (label, self.attribute(attribute).unwrap_or_default())
-                }),
-            )
+            let name = self.attribute("job.name").or(self.attribute("container.name"));
+            let pairs = [
+                ("id", self.attribute("path")),
+                ("name", name),
+                ("image", self.attribute("container.image")),
+            ];
+            Labels::new(pairs.map(|(label, value)| (label, value.unwrap_or_default())))
         })
     }
 

@@ -371,7 +371,7 @@ fn a_process_whose_environment_blocks_holds_up_no_other() {
     daemon.scrape_until("the other has its ids", |scrape| {
         scrape.get(r#"mesos_cpus_limit{executor_id="e"}"#).is_some()
     });
-    assert!(daemon.log().contains("reading a process is slow or stuck"));
+    assert!(daemon.log().contains("a read is slow or stuck"));
 }
 
 #[test]

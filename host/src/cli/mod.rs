@@ -1,13 +1,16 @@
 //! The command line.
 
+mod crunchstat;
+mod limit;
 mod logging;
 mod once;
 mod plugin;
+mod run;
 mod serve;
-mod startup;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -15,7 +18,9 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use tracing::Level;
 
+use crate::outputs::lines::to_stderr;
 use crate::sources::gpu;
+use crate::startup::block_on;
 use crate::text::printable;
 
 /// Container and GPU metrics from sandboxed WebAssembly plugins
@@ -35,6 +40,16 @@ enum Command {
     Serve(serve::Flags),
     /// Collect, print the result and exit
     Once(once::Flags),
+    /// Run a command in a cgroup of its own, and report what it uses
+    Run(Box<run::Flags>),
+    /// Change the CPU and memory limits of a running job, cgroup or container
+    Limit(limit::Flags),
+    /// Stand in for Arvados crunchstat, with its flags and exit codes
+    #[command(disable_help_flag = true)]
+    Crunchstat {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// List or build plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -43,6 +58,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(status) = as_crunchstat() {
+        return status;
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(help)
@@ -57,14 +75,29 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(flags) => block_on(serve::run(flags)),
         Command::Once(flags) => block_on(once::run(flags)),
+        Command::Run(flags) => return run::run(*flags),
+        Command::Limit(flags) => block_on(limit::run(flags)),
+        Command::Crunchstat { arguments } => return crunchstat::main(crunchstat::NAME, arguments),
         Command::Plugin(command) => plugin::run(command),
         Command::NvmlChild { library } => gpu::child::run(&library),
     };
     outcome.map_or_else(|error| fail(&format!("{error:#}"), 1), |()| ExitCode::SUCCESS)
 }
 
+/// Before clap, which would take a `--` or a `--log-level` that is not meant for it.
+fn as_crunchstat() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os();
+    let mut program = arguments.next()?;
+    if Path::new(&program).file_name()? != crunchstat::NAME {
+        program.push(" ");
+        program.push(arguments.next().filter(|command| command == crunchstat::NAME)?);
+    }
+    logging::start(Level::INFO);
+    Some(crunchstat::main(&program.to_string_lossy(), arguments))
+}
+
 fn fail(message: &str, status: u8) -> ExitCode {
-    eprintln!("gaugelet: {}", printable(message));
+    to_stderr(&format!("gaugelet: {}\n", printable(message)));
     ExitCode::from(status)
 }
 
@@ -76,16 +109,6 @@ fn one_line(error: &clap::Error) -> String {
         !line.starts_with("Usage:") && !line.starts_with("For more information")
     });
     lines.collect::<Vec<_>>().join(" ").trim_start_matches("error: ").replace(" tip: ", "; ")
-}
-
-fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    // Reading and plugins have threads of their own, so this many do on a machine of any size.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(command);
-    // Plugin threads may be using its timers until the process exits.
-    std::mem::forget(runtime);
-    outcome
 }
 
 /// Writes data to stdout: byte for byte, except that a terminal gets no control characters.

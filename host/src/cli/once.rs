@@ -1,17 +1,20 @@
 //! `gaugelet once`
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 
-use super::{print, startup};
+use super::print;
 use crate::collector::Collector;
 use crate::config::{CollectFlags, Config};
+use crate::outputs::lines::log_notices;
 use crate::outputs::prometheus::Dialect;
 use crate::outputs::{json, prometheus, text};
 use crate::sandbox::manifest::Occasion;
+use crate::startup;
 use crate::text::suggest;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -47,14 +50,13 @@ pub async fn run(flags: Flags) -> Result<()> {
     let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let collector = startup::start(config, interval).await?;
+    let collector = startup::start(config, interval, None, Arc::new(log_notices)).await?;
 
     let needs_timer = collector.plugins().iter().any(|plugin| plugin.runs_on(Occasion::Timer));
     ticks.reset_immediately();
     for _ in 0..flags.count.map_or(1 + u32::from(needs_timer), NonZeroU32::get) {
         ticks.tick().await;
         collector.collect_all().await;
-        text::log_notices(&collector.report(None));
     }
     match route {
         Some((path, query)) => print_route(&collector, path, query).await,

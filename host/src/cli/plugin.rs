@@ -51,6 +51,7 @@ fn describe(plugin: &Chosen) -> Result<String> {
     let runs = manifest.runs.iter().map(|occasion| match occasion {
         Occasion::Request => "on request",
         Occasion::Timer => "on the timer",
+        Occasion::Sample => "between the ticks of `run`",
     });
     let mut lines =
         vec![format!("{} {} ({})", plugin.name, manifest.version, plugin.package.origin())];

@@ -1,6 +1,7 @@
 //! `gaugelet serve`
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::startup;
 use crate::config::CollectFlags;
 use crate::outputs::http::Server;
+use crate::outputs::lines::log_notices;
+use crate::startup;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9733";
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -36,7 +38,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         bind(flags.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN))
             .await?;
     let server = tokio::select! {
-        collector = startup::start(config, interval) => Server::new(collector?),
+        collector = startup::start(config, interval, None, Arc::new(log_notices)) => Server::new(collector?),
         () = stop.clone() => return Ok(()),
     };
     let names: Vec<_> = server.collector.plugins().iter().map(|plugin| plugin.name()).collect();

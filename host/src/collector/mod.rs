@@ -17,7 +17,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 pub use self::plugin::{Plugin, Status};
 use self::reader::{Order, Progress};
-use crate::metrics::{MetricSet, Owners};
+use crate::metrics::{Line, MetricSet, Owners};
 use crate::sandbox::manifest::Occasion;
 use crate::sandbox::{Blueprint, Reason, Reasons, Reply};
 use crate::snapshot::{Demand, Workload};
@@ -27,6 +27,9 @@ use crate::sources::{Monitor, SourceReport, Sources};
 const FRESH_FOR: Duration = Duration::from_millis(500);
 /// How long a request waits for a plugin that ran out of time on its last try.
 const STALLING_WAIT: Duration = Duration::from_millis(250);
+
+/// Is given each plugin's name and text lines as they come, on that plugin's thread.
+pub type LineSink = Arc<dyn Fn(&str, &[Line]) + Send + Sync>;
 
 pub struct Collector {
     plugins: Arc<[Plugin]>,
@@ -49,13 +52,16 @@ impl Collector {
     pub async fn start(
         blueprints: Vec<Blueprint>,
         open_sources: impl AsyncFnOnce(&Demand) -> Sources,
+        lines: LineSink,
         request_deadline: Duration,
     ) -> Result<Collector> {
         let owners = Arc::new(Owners::default());
         let (orders, received) = mpsc::channel();
         let mut plugins = Vec::new();
         for blueprint in blueprints {
-            plugins.push(worker::spawn(blueprint, owners.clone(), orders.clone()).await?);
+            plugins.push(
+                worker::spawn(blueprint, owners.clone(), orders.clone(), lines.clone()).await?,
+            );
         }
         let demands: Vec<_> = plugins.iter().filter_map(|plugin| plugin.status().demand).collect();
         let demands: Vec<&Demand> = demands.iter().map(Arc::as_ref).collect();
@@ -110,7 +116,7 @@ impl Collector {
             let is_fresh = status.read_at.is_some_and(|read_at| read_at.elapsed() <= FRESH_FOR);
             let is_due = is_wanted(plugin, status) && !is_fresh && !status.is_collecting();
             let request = plugin.runs_on(Occasion::Request);
-            Reasons { request: is_due && request, timer: is_due && !request }
+            Reasons { request: is_due && request, timer: is_due && !request, sample: false }
         });
         let awaited =
             self.plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
@@ -128,10 +134,29 @@ impl Collector {
 
     /// Collects for every plugin, for all the reasons that it runs on, however fresh it is.
     pub async fn collect_all(&self) {
+        self.begin_all();
+        self.settle().await;
+    }
+
+    /// As [`collect_all`](Collector::collect_all), without the wait.
+    pub fn begin_all(&self) {
         self.order(|plugin, _| Reasons {
             request: plugin.runs_on(Occasion::Request),
             timer: plugin.runs_on(Occasion::Timer),
+            sample: false,
         });
+    }
+
+    /// Starts a collection for the plugins that want samples between ticks.
+    pub fn begin_sample(&self) {
+        self.order(|plugin, _| Reasons {
+            sample: plugin.runs_on(Occasion::Sample),
+            ..Reasons::default()
+        });
+    }
+
+    /// Waits for the collections under way.
+    pub async fn settle(&self) {
         join_all(self.plugins.iter().map(|plugin| self.wait_for(plugin))).await;
     }
 
@@ -143,8 +168,8 @@ impl Collector {
         loop {
             ticks.tick().await;
             self.order(|plugin, _| Reasons {
-                request: false,
                 timer: plugin.runs_on(Occasion::Timer),
+                ..Reasons::default()
             });
         }
     }
@@ -153,7 +178,7 @@ impl Collector {
         let mut order = Vec::new();
         for (index, plugin) in self.plugins.iter().enumerate() {
             plugin.status.send_if_modified(|status| {
-                let mut reasons = reasons_for(plugin, status);
+                let reasons = reasons_for(plugin, status);
                 let overdue =
                     status.read_at.is_none_or(|read_at| read_at.elapsed() > self.request_deadline);
                 if reasons.timer && status.awaited.timer && overdue {
@@ -163,11 +188,9 @@ impl Collector {
                             .because("its collection was not ready by the timer's next tick"),
                     );
                 }
-                reasons.request &= !status.awaited.request;
-                reasons.timer &= !status.awaited.timer;
+                let reasons = reasons.without(status.awaited);
                 if status.demand.is_some() && reasons != Reasons::default() {
-                    status.awaited.request |= reasons.request;
-                    status.awaited.timer |= reasons.timer;
+                    status.awaited = status.awaited.and(reasons);
                     order.push((index, reasons));
                 }
                 // Waiters care only for a collection's end.

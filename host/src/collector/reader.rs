@@ -46,8 +46,7 @@ pub fn run(
                 Order::Collect(plugins) => {
                     for (index, reasons) in plugins {
                         let merged = taking_part.entry(index).or_default();
-                        merged.request |= reasons.request;
-                        merged.timer |= reasons.timer;
+                        *merged = merged.and(reasons);
                     }
                 }
             }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::LineSink;
 use super::plugin::{Plugin, Status};
 use super::reader::Order;
 use crate::backoff::Backoff;
@@ -37,6 +38,7 @@ struct Worker {
     blueprint: Arc<Blueprint>,
     owners: Arc<Owners>,
     orders: Sender<Order>,
+    lines: LineSink,
     status: watch::Sender<Status>,
     instance: Option<Instance>,
     /// Whether this instance has a successful collection to answer routes from.
@@ -51,6 +53,7 @@ pub async fn spawn(
     blueprint: Blueprint,
     owners: Arc<Owners>,
     orders: Sender<Order>,
+    lines: LineSink,
 ) -> Result<Plugin> {
     let blueprint = Arc::new(blueprint);
     let status = watch::Sender::new(Status::default());
@@ -61,6 +64,7 @@ pub async fn spawn(
         blueprint: blueprint.clone(),
         owners,
         orders,
+        lines,
         status: status.clone(),
         instance: None,
         has_collected: false,
@@ -155,6 +159,9 @@ impl Worker {
                 status.memory_bytes = Some(instance.memory_bytes());
                 status.read_at = Some(job.read_at);
             });
+            if let Some((set, _)) = outcome.as_ref().ok().filter(|(set, _)| !set.lines.is_empty()) {
+                (self.lines)(&self.blueprint.name, &set.lines);
+            }
             match outcome {
                 Ok((set, dropped)) => self.status.send_modify(|status| {
                     let (before, now) = (status.dropped.invalid + status.dropped.duplicate, dropped.invalid + dropped.duplicate);
@@ -177,8 +184,7 @@ impl Worker {
         }
         self.status.send_modify(|status| {
             status.is_late = false;
-            status.awaited.request &= !job.reasons.request;
-            status.awaited.timer &= !job.reasons.timer;
+            status.awaited = status.awaited.without(job.reasons);
         });
     }
 

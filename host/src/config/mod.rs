@@ -20,12 +20,12 @@ const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 
 const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub struct PluginFlags {
     /// TOML config file; flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Load this plugin; repeatable [default: the bundle, and the config's plugins]
+    /// Load this plugin; repeatable [default: the bundle, and the config's plugins; for `run`, crunchstat]
     #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
     plugins: Vec<String>,
     /// Give a plugin a setting; repeatable
@@ -33,20 +33,20 @@ pub struct PluginFlags {
     assignments: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub struct CollectFlags {
     #[command(flatten)]
     plugins: PluginFlags,
     /// Where proc/ and sys/ are: the host seen from a container, or a captured tree [default: /]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// Docker engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets]
+    /// Docker engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets; for `run`, none]
     #[arg(long, value_name = "URL|none")]
     docker: Vec<String>,
     /// NVIDIA's management library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "FILE|none")]
     nvml: Option<PathBuf>,
-    /// The timer's period [default: 10s; for `once`, 1s]
+    /// The timer's period [default: 10s; for `once` and `run`, 1s]
     #[arg(long, value_name = "DURATION", value_parser = units::parse_nonzero_duration)]
     interval: Option<Duration>,
     /// Where compiled plugins are kept [default: ~/.cache/gaugelet/compiled]
@@ -77,8 +77,35 @@ impl PluginFlags {
 }
 
 impl CollectFlags {
+    /// `assignments` are as `--set` takes them.
+    pub fn with_settings(assignments: Vec<String>) -> CollectFlags {
+        CollectFlags {
+            plugins: PluginFlags { assignments, ..PluginFlags::default() },
+            ..CollectFlags::default()
+        }
+    }
+
+    /// For watching one workload, with the plugins named or else `default`, and with `also`.
+    pub fn resolve_for_one(mut self, default: &str, also: Option<&str>) -> Result<Config> {
+        let named = &mut self.plugins.plugins;
+        if named.is_empty() {
+            named.push(default.to_owned());
+        }
+        named.extend(also.filter(|also| !named.iter().any(|name| name == also)).map(str::to_owned));
+        // Listing every container would take longer than all the rest of a short run.
+        let mut file = self.plugins.read_file()?;
+        if file.docker.is_empty() {
+            file.docker.push("none".to_owned());
+        }
+        self.resolve_over(file)
+    }
+
     pub fn resolve(self) -> Result<Config> {
         let file = self.plugins.read_file()?;
+        self.resolve_over(file)
+    }
+
+    fn resolve_over(self, file: ConfigFile) -> Result<Config> {
         let nvml = self.nvml.or(file.nvml).unwrap_or_else(|| gpu::DEFAULT_LIBRARY.into());
         let root = self.root.or(file.root).unwrap_or_else(|| "/".into());
         let root = root.canonicalize().with_context(|| format!("root {}", root.display()))?;
@@ -110,7 +137,7 @@ impl CollectFlags {
     }
 }
 
-fn docker_urls(addresses: Vec<String>) -> Result<Vec<String>> {
+pub fn docker_urls(addresses: Vec<String>) -> Result<Vec<String>> {
     match &addresses[..] {
         [] => Ok(docker::default_urls()),
         [only] if only == "none" => Ok(Vec::new()),

@@ -10,6 +10,9 @@ use crate::sandbox::manifest::check_name;
 use crate::sandbox::{Blueprint, Engine, Grants, Limits, Package, settings};
 use crate::text::suggest;
 
+/// Embedded, and no part of the default bundle.
+const ON_DEMAND: [&str; 1] = ["summary"];
+
 type Entries = IndexMap<String, PluginEntry>;
 
 /// A plugin that is read and checked, and not yet compiled.
@@ -71,8 +74,9 @@ fn find_packages(flags: &[String], entries: &Entries) -> Result<IndexMap<String,
     known
         .extend(own_files.filter(|name| !Package::bundled_names().any(|bundled| bundled == *name)));
 
-    let is_enabled =
-        |name: &&str| entries.get(*name).is_none_or(|entry| entry.enabled != Some(false));
+    let is_enabled = |name: &&str| {
+        entries.get(*name).and_then(|entry| entry.enabled).unwrap_or(!ON_DEMAND.contains(name))
+    };
     let wanted: Vec<&str> = match flags {
         [] => known.iter().copied().filter(is_enabled).collect(),
         _ => flags.iter().map(String::as_str).collect(),

@@ -2,7 +2,9 @@
 
 pub mod http;
 pub mod json;
+pub mod lines;
 pub mod prometheus;
+pub mod summary;
 pub mod text;
 
 use crate::collector::Report;

@@ -48,6 +48,25 @@ impl Blueprint {
 pub struct Reasons {
     pub request: bool,
     pub timer: bool,
+    pub sample: bool,
+}
+
+impl Reasons {
+    pub fn and(self, other: Reasons) -> Reasons {
+        Reasons {
+            request: self.request | other.request,
+            timer: self.timer | other.timer,
+            sample: self.sample | other.sample,
+        }
+    }
+
+    pub fn without(self, other: Reasons) -> Reasons {
+        Reasons {
+            request: self.request & !other.request,
+            timer: self.timer & !other.timer,
+            sample: self.sample & !other.sample,
+        }
+    }
 }
 
 pub(super) struct State {
@@ -111,7 +130,9 @@ impl Instance {
         reasons: Reasons,
     ) -> Result<(MetricSet, Dropped), Failure> {
         let collection = Collection {
-            reasons: u32::from(reasons.request) | u32::from(reasons.timer) << 1,
+            reasons: u32::from(reasons.request)
+                | u32::from(reasons.timer) << 1
+                | u32::from(reasons.sample) << 2,
             unix_nanos: snapshot.unix_nanos,
             monotonic_nanos: snapshot.monotonic_nanos,
         };

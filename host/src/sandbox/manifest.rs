@@ -36,6 +36,8 @@ pub struct Manifest {
 pub enum Occasion {
     Request,
     Timer,
+    /// Between the ticks of `run`, for peaks.
+    Sample,
 }
 
 fn on_request() -> Vec<Occasion> {
@@ -47,7 +49,7 @@ impl Manifest {
         let manifest: Manifest = toml_text::parse(text)?;
         check_name(&manifest.name)?;
         manifest.asks.check()?;
-        if manifest.runs.is_empty() {
+        if manifest.runs.iter().all(|occasion| *occasion == Occasion::Sample) {
             return Err("`runs` needs `request`, `timer` or both".to_owned());
         }
         manifest.routes.iter().try_for_each(|route| check_route(route))?;

@@ -15,6 +15,8 @@ pub enum TableName {
     NetworkTraffic,
     Infiniband,
     Processes,
+    ProcessTree,
+    TempSpace,
     Gpu(GpuTable),
     /// Last, so that it is read after the sources that it describes.
     Sources,
@@ -30,7 +32,7 @@ pub enum GpuTable {
     Allocations,
 }
 
-const FIXED: [(&str, TableName); 18] = [
+const FIXED: [(&str, TableName); 20] = [
     ("network:interfaces", TableName::NetworkInterfaces),
     ("network:traffic", TableName::NetworkTraffic),
     ("network:infiniband", TableName::Infiniband),
@@ -42,6 +44,8 @@ const FIXED: [(&str, TableName); 18] = [
     ("machine:disks", TableName::Machine(MachineTable::Disks)),
     ("machine:dimms", TableName::Machine(MachineTable::Dimms)),
     ("process:list", TableName::Processes),
+    ("process:tree", TableName::ProcessTree),
+    ("disk:temp", TableName::TempSpace),
     ("gpu:driver", TableName::Gpu(GpuTable::Driver)),
     ("gpu:devices", TableName::Gpu(GpuTable::Devices)),
     ("gpu:instances", TableName::Gpu(GpuTable::Instances)),

@@ -1,7 +1,7 @@
 //! Reads that can block for good, run on threads of their own.
 //!
 //! `/proc/PID/environ` and `cmdline` wait on the process's memory lock, which a process stuck in I/O
-//! may never release.
+//! may never release. A dead mount blocks `statfs`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -46,9 +46,7 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Apart<K, T> {
         let (work, finished) = &*self.0;
         let mut work = work.lock();
         if work.threads == MOST_THREADS {
-            health.error(format_args!(
-                "{MOST_THREADS} reads of processes are stuck, so no more are started"
-            ));
+            health.error(format_args!("{MOST_THREADS} reads are stuck, so no more are started"));
             return std::mem::take(&mut work.done);
         }
         for (key, read) in reads {
@@ -62,9 +60,7 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Apart<K, T> {
                 Ok(_) => {
                     work.threads += 1;
                     if finished.wait_for(&mut work, LONGEST_WAIT).timed_out() {
-                        health.error(
-                            "reading a process is slow or stuck; its details come late or never",
-                        );
+                        health.error("a read is slow or stuck; its result comes late or never");
                     }
                 }
                 Err(error) => health.error(format_args!("cannot start a thread: {error}")),

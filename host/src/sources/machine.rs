@@ -117,11 +117,14 @@ impl Machine {
         table.push_named(MACHINE, "", texts.chain(numbers));
     }
 
-    /// `/proc/stat` has a line such as `cpu3 71 0 591` for each CPU that is online.
+    /// Each CPU that is online has a line such as `cpu3 71 0 591` in `/proc/stat`, and `processor : 3` in `cpuinfo`.
     fn read_cpus(&self, table: &mut Table) {
-        let stat = self.text("proc/stat").unwrap_or_default();
-        let cpus = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split(' ').next());
-        for cpu in cpus.filter(|cpu| !cpu.is_empty()) {
+        let text = self.text("proc/stat").or_else(|| self.text("proc/cpuinfo")).unwrap_or_default();
+        let cpus = text.lines().filter_map(|line| match line.strip_prefix("processor") {
+            Some(rest) => rest.rsplit(' ').next(),
+            None => line.strip_prefix("cpu")?.split(' ').next(),
+        });
+        for cpu in cpus.filter(|cpu| cpu.parse::<u32>().is_ok()) {
             let topology = PathBuf::from(format!("sys/devices/system/cpu/cpu{cpu}/topology"));
             let ids = ["core_id", "physical_package_id", "book_id", "drawer_id"];
             table.push_named(

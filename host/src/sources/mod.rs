@@ -1,7 +1,7 @@
 //! Reading the machine. Nothing here knows of the sandbox or of any output.
 
 mod apart;
-mod cgroup;
+pub mod cgroup;
 pub mod docker;
 mod files;
 pub mod gpu;
@@ -12,7 +12,9 @@ mod machine;
 mod monitor;
 mod network;
 mod processes;
+mod temp;
 mod traffic;
+pub mod watch;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -23,11 +25,14 @@ use self::docker::{Engines, Logs};
 use self::gpu::Gpus;
 use self::health::Health;
 pub use self::health::SourceReport;
+pub use self::inventory::container_id;
 use self::inventory::{Inventory, Join};
 use self::machine::Machine;
 pub use self::monitor::Monitor;
 use self::processes::Processes;
+use self::temp::TempSpace;
 use self::traffic::Traffic;
+use self::watch::{FileRequest, Subject, Watch};
 use crate::snapshot::{
     self, Demand, Ended, HierarchyName, Snapshot, Table, TableName, Tables, Workload, WorkloadId,
 };
@@ -40,13 +45,16 @@ pub struct Sources {
     processes: Processes,
     traffic: Traffic,
     logs: Logs,
+    temp: TempSpace,
+    /// With one, only its workload is read.
+    watch: Option<Watch>,
     monitor: Monitor,
     /// The last read of each table, where an ended workload's last readings come from.
     latest: Tables,
 }
 
 impl Sources {
-    pub fn new(root: &Path, docker: Engines, gpus: Gpus) -> Sources {
+    pub fn new(root: &Path, docker: Engines, gpus: Gpus, watch: Option<Watch>) -> Sources {
         let monitor = Monitor::new(docker, gpus);
         Sources {
             root: root.to_owned(),
@@ -56,6 +64,8 @@ impl Sources {
             processes: Processes::new(root.join("proc")),
             traffic: Traffic::new(monitor.traffic.clone()),
             logs: Logs::new(monitor.docker.clone(), monitor.logs.clone()),
+            temp: TempSpace::default(),
+            watch,
             monitor,
             latest: Tables::new(),
         }
@@ -72,7 +82,13 @@ impl Sources {
         if self.monitor.gpus.has_cards() {
             demand.attributes.insert(gpu::VISIBLE_DEVICES.to_owned());
         }
-        let ended = self.inventory.update(&demand, &self.monitor.docker);
+        let subject = self.watch.as_ref().and_then(Watch::subject);
+        let ended = match self.watch {
+            Some(_) => {
+                self.inventory.update_watched(subject.as_deref(), &demand, &self.monitor.docker)
+            }
+            None => self.inventory.update(&demand, &self.monitor.docker),
+        };
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
 
         // Tables of one source sort together, so each source's cost is a run of them.
@@ -89,7 +105,7 @@ impl Sources {
                     .record();
             }
             let started = Instant::now();
-            let table = self.read_table(name, columns);
+            let table = self.read_table(name, columns, subject.as_deref());
             cost.duration += started.elapsed();
             cost.rows += table.row_count();
             self.latest.insert(name.clone(), table.clone());
@@ -131,10 +147,38 @@ impl Sources {
         }
     }
 
-    fn read_table(&mut self, name: &TableName, columns: &BTreeSet<String>) -> Arc<Table> {
+    fn read_table(
+        &mut self,
+        name: &TableName,
+        columns: &BTreeSet<String>,
+        subject: Option<&Subject>,
+    ) -> Arc<Table> {
         let Sources { root, inventory, monitor, .. } = self;
+        let watched = subject.zip(inventory.workloads.first().map(|tracked| tracked.id));
         Arc::new(match name {
-            TableName::Cgroup { hierarchy, file } => self.read_cgroups(hierarchy, file, columns),
+            TableName::Cgroup { hierarchy, file } => match self.watch.as_ref().zip(watched) {
+                Some((watch, (subject, workload))) => watch.read_file(
+                    &FileRequest { root, workload, subject, hierarchy, file, columns },
+                    &monitor.cgroup,
+                ),
+                None => self.read_cgroups(hierarchy, file, columns),
+            },
+            TableName::ProcessTree => {
+                let read = watched.and_then(|(subject, workload)| {
+                    Some(subject.tree.as_ref()?.read(workload, columns))
+                });
+                read.unwrap_or_else(|| Table::new(columns))
+            }
+            TableName::TempSpace => {
+                let given = subject.and_then(|subject| subject.temp_dir.as_deref());
+                self.temp.read(
+                    &inventory.workloads,
+                    given,
+                    columns,
+                    &root.join("proc"),
+                    &monitor.disk,
+                )
+            }
             TableName::NetworkInterfaces => {
                 network::read(&mut inventory.workloads, columns, root, &monitor.network)
             }

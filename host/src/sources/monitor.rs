@@ -16,22 +16,41 @@ pub struct Monitor {
     pub(super) infiniband: Health,
     pub(super) traffic: Health,
     pub(super) logs: Health,
+    pub(super) disk: Health,
     pub(super) docker: Engines,
     pub(super) gpus: Gpus,
 }
 
 impl Monitor {
     pub(super) fn new(docker: Engines, gpus: Gpus) -> Monitor {
-        let [cgroup, network, machine, process, infiniband, traffic, logs] =
-            ["cgroup", "network", "machine", "process", "infiniband", "traffic", "logs"]
-                .map(Health::new);
-        Monitor { cgroup, network, machine, process, infiniband, traffic, logs, docker, gpus }
+        Monitor {
+            cgroup: Health::new("cgroup"),
+            network: Health::new("network"),
+            machine: Health::new("machine"),
+            process: Health::new("process"),
+            infiniband: Health::new("infiniband"),
+            traffic: Health::new("traffic"),
+            logs: Health::new("logs"),
+            disk: Health::new("disk"),
+            docker,
+            gpus,
+        }
     }
 
     pub fn reports(&self) -> Vec<SourceReport> {
-        let Monitor { cgroup, network, machine, process, infiniband, traffic, logs, docker, gpus } =
-            self;
-        let reports = [cgroup, network, machine, process, infiniband, traffic, logs]
+        let Monitor {
+            cgroup,
+            network,
+            machine,
+            process,
+            infiniband,
+            traffic,
+            logs,
+            disk,
+            docker,
+            gpus,
+        } = self;
+        let reports = [cgroup, network, machine, process, infiniband, traffic, logs, disk]
             .map(Health::report_if_used);
         reports.into_iter().chain([docker.report(), gpus.report()]).flatten().collect()
     }
@@ -43,6 +62,7 @@ impl Monitor {
             TableName::NetworkInterfaces => Some(&self.network),
             TableName::Machine(_) => Some(&self.machine),
             TableName::Processes => Some(&self.process),
+            TableName::TempSpace => Some(&self.disk),
             TableName::Infiniband => Some(&self.infiniband),
             TableName::NetworkTraffic => {
                 Some(&self.traffic).filter(|health| health.report_if_used().is_some())

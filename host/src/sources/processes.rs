@@ -81,10 +81,7 @@ impl Processes {
             let path = entry.path().join("stat");
             // It may have exited since it was listed.
             let text = read_text(&path).ok().filter(|text| !text.is_empty())?;
-            // The parser slices between the parentheses without checking their order.
-            let is_shaped =
-                text.find(" (").zip(text.rfind(") ")).is_some_and(|(open, close)| open < close);
-            let stat = is_shaped.then(|| Stat::from_read(text.as_bytes()).ok()).flatten();
+            let stat = parse_stat(&text);
             if stat.is_none() {
                 health.error(format_args!("{}: malformed", path.display()));
             }
@@ -108,6 +105,12 @@ impl Processes {
         });
         self.commands.extend(self.reading.run(reads, health));
     }
+}
+
+pub fn parse_stat(text: &str) -> Option<Stat> {
+    // The parser slices between the parentheses without checking their order.
+    let is_shaped = text.find(" (").zip(text.rfind(") ")).is_some_and(|(open, close)| open < close);
+    is_shaped.then(|| Stat::from_read(text.as_bytes()).ok()).flatten()
 }
 
 fn identity(stat: &Stat) -> Process {

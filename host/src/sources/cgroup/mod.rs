@@ -1,6 +1,7 @@
 //! Control groups, v1, v2 and both at once: finding the hierarchies, listing them, reading files.
 
+pub mod layout;
 pub mod mounts;
-mod parse;
+pub mod parse;
 pub mod reader;
 pub mod walk;

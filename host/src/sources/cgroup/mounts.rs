@@ -34,7 +34,7 @@ const V1_CONTROLLERS: [&str; 14] = [
 ];
 const CGROUP_MAGICS: [u64; 2] = [0x0027_e0eb, 0x6367_7270];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Hierarchy {
     /// Every name that it answers to. Co-mounted controllers share a hierarchy.
     pub names: Vec<HierarchyName>,
@@ -43,6 +43,17 @@ pub struct Hierarchy {
     pub top: String,
     /// False for a captured tree.
     pub live: bool,
+}
+
+impl Hierarchy {
+    pub fn is_v2(&self) -> bool {
+        self.names.contains(&HierarchyName::V2)
+    }
+
+    /// Whether it is the v1 hierarchy of this controller.
+    pub fn holds(&self, controller: &str) -> bool {
+        self.names.contains(&HierarchyName::V1(controller.to_owned()))
+    }
 }
 
 #[derive(Debug, PartialEq)]

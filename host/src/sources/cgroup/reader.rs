@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use super::mounts::Hierarchy;
 use super::parse::Parser;
 use super::walk::Directory;
-use crate::snapshot::{Cell, HierarchyName, Marks, Table, WorkloadId};
+use crate::snapshot::{Cell, Marks, Table, WorkloadId};
 use crate::sources::files::{Buffer, is_absence};
 use crate::sources::health::Health;
 use crate::text::excerpt;
@@ -59,7 +59,7 @@ impl Reader {
     ) -> Table {
         let mut table = Table::new(columns);
         let parser = Parser::new(file, columns);
-        let is_v1 = !hierarchy.names.contains(&HierarchyName::V2);
+        let is_v1 = !hierarchy.is_v2();
         // v1 serves an open member list from a cache that each read keeps alive.
         let may_keep = hierarchy.live && !(is_v1 && matches!(file, "cgroup.procs" | "tasks"));
         // v2 files come and go as controllers are enabled.

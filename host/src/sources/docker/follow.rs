@@ -72,8 +72,7 @@ pub async fn keep_following(engine: Arc<Engine>, health: Health) {
 
 async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
     // Negotiated on every connection, since the engine may have been upgraded meanwhile.
-    let docker =
-        within_deadline(Docker::connect_with_host(&engine.url)?.negotiate_version()).await??;
+    let docker = connect(&engine.url).await?;
     let version = leniently(within_deadline(docker.version()).await?)?;
     let session = Session { docker, engine, health };
 
@@ -183,12 +182,16 @@ impl Session<'_> {
     }
 }
 
+pub async fn connect(url: &str) -> Result<Docker> {
+    Ok(within_deadline(Docker::connect_with_host(url)?.negotiate_version()).await??)
+}
+
 pub async fn within_deadline<T>(call: impl Future<Output = T>) -> Result<T> {
     timeout(CALL_DEADLINE, call).await.map_err(|_| TimedOut.into())
 }
 
 /// A reply as plain JSON, even where a field that we may not need does not fit bollard's types.
-fn leniently(reply: Result<impl Serialize, Error>) -> Result<Value> {
+pub fn leniently(reply: Result<impl Serialize, Error>) -> Result<Value> {
     match reply {
         Ok(typed) => Ok(serde_json::to_value(typed)?),
         Err(Error::JsonDataError { contents, .. }) => Ok(serde_json::from_str(&contents)?),

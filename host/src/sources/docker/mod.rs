@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::container::Container;
+pub use self::follow::{connect, leniently, within_deadline};
 pub use self::logs::Logs;
 use super::health::{Health, SourceReport};
 use crate::snapshot::{Cell, MACHINE, Table};

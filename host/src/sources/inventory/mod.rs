@@ -6,13 +6,16 @@ mod join;
 mod layouts;
 mod members;
 mod tracked;
+mod watched;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::discovery::discover;
+use self::discovery::{Found, discover};
+pub use self::layouts::container_id;
+pub use self::members::{cgroups_in, pids_in};
 
 pub use self::join::{Join, has_hosts_pids};
 use self::tracked::NetworkRole;
@@ -21,6 +24,7 @@ use super::apart::Apart;
 use super::cgroup::mounts::{self, Hierarchy};
 use super::docker::Engines;
 use super::health::Health;
+use super::watch::Subject;
 use crate::snapshot::{Demand, HierarchyName, TableName, Workload, WorkloadId};
 
 /// The v1 hierarchies that account for resources. Others are listed only once a plugin reads them.
@@ -71,11 +75,35 @@ impl Inventory {
     pub fn update(&mut self, demand: &Demand, engines: &Engines) -> Vec<Arc<Workload>> {
         let now = Instant::now();
         self.choose_hierarchies(demand);
-        let ended = self.follow_cgroups(now);
+        let found = discover(&self.hierarchies, &self.walked, &self.workloads, &self.health);
+        self.health.set_up(!found.is_empty());
+        let ended = self.follow_cgroups(found, now);
         self.name_containers(engines);
         self.look_at_members(demand, now);
         self.assign_namespaces();
         ended
+    }
+
+    /// As [`update`](Inventory::update), where the only workload is `subject`, if there is one.
+    pub fn update_watched(
+        &mut self,
+        subject: Option<&Subject>,
+        demand: &Demand,
+        engines: &Engines,
+    ) -> Vec<Arc<Workload>> {
+        let Some(subject) = subject else {
+            return self.workloads.drain(..).map(|mut tracked| tracked.publish()).collect();
+        };
+        let now = Instant::now();
+        if self.workloads.is_empty() {
+            self.choose_hierarchies(demand);
+            self.follow_cgroups(watched::discover(subject, &self.hierarchies), now);
+        }
+        let namespace = self.workloads[0].members.namespace.as_ref().map(|namespace| namespace.id);
+        self.name_containers(engines);
+        self.look_at_members(demand, now);
+        watched::describe(&mut self.workloads[0], subject, namespace, &self.root.join("proc"));
+        Vec::new()
     }
 
     fn choose_hierarchies(&mut self, demand: &Demand) {
@@ -101,9 +129,11 @@ impl Inventory {
         }
     }
 
-    fn follow_cgroups(&mut self, now: Instant) -> Vec<Arc<Workload>> {
-        let mut found = discover(&self.hierarchies, &self.walked, &self.workloads, &self.health);
-        self.health.set_up(!found.is_empty());
+    fn follow_cgroups(
+        &mut self,
+        mut found: BTreeMap<String, Found>,
+        now: Instant,
+    ) -> Vec<Arc<Workload>> {
         let mut ended = Vec::new();
         self.workloads.retain_mut(|tracked| {
             if found.get(&tracked.path).is_some_and(|current| tracked.continues_as(current))

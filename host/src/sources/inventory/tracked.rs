@@ -28,6 +28,8 @@ pub struct Tracked {
     pub members: Members,
     environment: Vec<(String, String)>,
     pub network: NetworkRole,
+    /// Empty unless it is the one watched workload.
+    pub watch_attributes: Vec<(String, String)>,
     /// `None` after a change to anything that the attributes are made from.
     pub published: Option<Arc<Workload>>,
 }
@@ -58,6 +60,7 @@ impl Tracked {
             members: Members::new(now),
             environment: Vec::new(),
             network: NetworkRole::default(),
+            watch_attributes: Vec::new(),
             published: None,
         }
     }
@@ -118,6 +121,13 @@ impl Tracked {
         let kind = match &self.container_id {
             Some(_) => "container",
             None if self.is_root() => "root",
+            None if self
+                .watch_attributes
+                .iter()
+                .any(|(name, value)| name == "watch" && value == "started") =>
+            {
+                "job"
+            }
             None => "cgroup",
         };
         let own = [
@@ -131,6 +141,7 @@ impl Tracked {
         ];
         let mut attributes: Vec<_> =
             own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+        attributes.extend_from_slice(&self.watch_attributes);
         attributes.extend_from_slice(match &self.container {
             Some(container) => &container.attributes,
             None => &self.environment,

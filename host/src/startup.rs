@@ -7,18 +7,35 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
-use crate::collector::Collector;
+use crate::collector::{Collector, LineSink};
 use crate::config::Config;
 use crate::sandbox::{Cache, Engine};
 use crate::snapshot::Demand;
 use crate::sources::Sources;
 use crate::sources::docker::Engines;
 use crate::sources::gpu::{self, Gpus};
+use crate::sources::watch::Watch;
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
 const LONGEST_GPU_PERIOD: Duration = Duration::from_secs(10);
 
-pub async fn start(config: Config, interval: Duration) -> Result<Collector> {
+pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    // Reading and plugins have threads of their own, so this many do on a machine of any size.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // Plugin threads may be using its timers until the process exits.
+    std::mem::forget(runtime);
+    outcome
+}
+
+/// With a `watch`, the plugins see only its workload.
+pub async fn start(
+    config: Config,
+    interval: Duration,
+    watch: Option<Watch>,
+    lines: LineSink,
+) -> Result<Collector> {
     let cache = config.cache_dir.and_then(|directory| {
         let warn = |error: &_| {
             tracing::warn!(
@@ -50,7 +67,7 @@ pub async fn start(config: Config, interval: Duration) -> Result<Collector> {
         if sampled.is_err() {
             tracing::warn!("NVML is slow to start; GPUs appear when it has");
         }
-        Sources::new(&config.root, docker, gpus)
+        Sources::new(&config.root, docker, gpus, watch)
     };
-    Collector::start(blueprints, open_sources, config.request_deadline).await
+    Collector::start(blueprints, open_sources, lines, config.request_deadline).await
 }

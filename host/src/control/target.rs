@@ -1,0 +1,153 @@
+//! What `limit` acts on: a job, a cgroup or a Docker container.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::timeout;
+
+use super::docker::Container;
+use super::limits::{self, Request, Values};
+use super::names;
+use crate::lock;
+use crate::sources::cgroup::layout::{Cgroup, Layout};
+use crate::sources::container_id;
+
+const TURN_PATIENCE: Duration = Duration::from_secs(60);
+/// How long Docker has to say that a job's name is a container's too.
+const RIVAL_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Target {
+    /// Empty for a container on another machine.
+    cgroup: Cgroup,
+    container: Option<Container>,
+}
+
+fn job_name(path: &str) -> Option<&str> {
+    path.rsplit('/').next().filter(|name| names::is_job(name))
+}
+
+/// The cgroup at a path. A job's or a container's is found whole, even where its path differs by hierarchy.
+pub fn resolve_path(layout: &Layout, given: &Path) -> Result<Cgroup> {
+    let cgroup = layout.existing(given).with_context(|| format!("cgroup {}", given.display()))?;
+    let whole = [job_name, container_id].into_iter().find_map(|key| {
+        let own = key(cgroup.path())?;
+        layout.search(key).remove(own)
+    });
+    Ok(whole.unwrap_or(cgroup))
+}
+
+impl Target {
+    pub async fn find(layout: &Layout, word: &str, docker_urls: &[String]) -> Result<Target> {
+        let of_container = |container: Container| {
+            ensure!(container.is_running, "container {} is not running", container.name);
+            Ok(Target {
+                cgroup: layout.search(container_id).remove(&container.id).unwrap_or_default(),
+                container: Some(container),
+            })
+        };
+        if let Some(name) = word.strip_prefix("docker:") {
+            return of_container(
+                find_container(docker_urls, name)
+                    .await?
+                    .with_context(|| format!("no container `{name}`"))?,
+            );
+        }
+        if let Some(name) = word.strip_prefix("job:") {
+            return Ok(Target {
+                cgroup: find_job(layout, name)?
+                    .with_context(|| format!("no running job `{name}`"))?,
+                container: None,
+            });
+        }
+        if !word.starts_with('/') {
+            if let Some(cgroup) = find_job(layout, word)? {
+                let rival = timeout(RIVAL_PATIENCE, find_container(docker_urls, word)).await;
+                if matches!(rival, Ok(Ok(Some(rival))) if rival.name == word && rival.is_running) {
+                    bail!(
+                        "`{word}` is both a job and a container; say job:{word} or docker:{word}"
+                    );
+                }
+                return Ok(Target { cgroup, container: None });
+            }
+            let unknown = format!(
+                "no running job or container is called `{word}`, and a cgroup's path begins with /"
+            );
+            return of_container(
+                find_container(docker_urls, word)
+                    .await
+                    .context(unknown.clone())?
+                    .context(unknown)?,
+            );
+        }
+        let cgroup = resolve_path(layout, word.as_ref())?;
+        if let Some(id) = container_id(cgroup.path())
+            && let Ok(Some(container)) = find_container(docker_urls, id).await
+        {
+            return of_container(container);
+        }
+        Ok(Target { cgroup, container: None })
+    }
+
+    pub fn describe(&self) -> String {
+        match &self.container {
+            Some(container) => format!("container {}", container.name),
+            None => format!("cgroup {}", self.cgroup.path()),
+        }
+    }
+
+    /// Waits for other calls on this target. They wait in turn until the result is dropped.
+    pub fn take_turn(&self) -> Result<File> {
+        // A container that we cannot see has no file to lock, and our own binary is one that every call can.
+        let node = self.cgroup.with("memory").or(self.cgroup.0.first());
+        let path = node.map_or("/proc/self/exe".into(), |node| {
+            node.directory.join(if node.hierarchy.is_v2() { "cgroup.controllers" } else { "tasks" })
+        });
+        let locked =
+            File::open(&path).and_then(|file| lock::within(&file, TURN_PATIENCE).map(|()| file));
+        locked.with_context(|| format!("cannot lock {}", path.display()))
+    }
+
+    pub async fn read(&self) -> Result<Values> {
+        match &self.container {
+            Some(container) => container.read().await,
+            None => Ok(limits::read(&self.cgroup)),
+        }
+    }
+
+    pub async fn apply(&self, request: &Request, may_lower: bool) -> Result<()> {
+        match &self.container {
+            Some(container) => container.apply(request, may_lower).await,
+            None => limits::apply(&self.cgroup, request, may_lower),
+        }
+    }
+}
+
+fn find_job(layout: &Layout, word: &str) -> Result<Option<Cgroup>> {
+    let named =
+        layout.search(|path| job_name(path).filter(|name| names::is_job_called(name, word)));
+    let mut running: Vec<Cgroup> =
+        named.into_values().filter(|cgroup| !cgroup.pids().is_empty()).collect();
+    let paths: Vec<&str> = running.iter().map(Cgroup::path).collect();
+    ensure!(
+        paths.len() <= 1,
+        "{} jobs are called `{word}`; name one of: {}",
+        paths.len(),
+        paths.join(" ")
+    );
+    Ok(running.pop())
+}
+
+/// An engine that does not answer is an error only if no other has the container.
+async fn find_container(urls: &[String], word: &str) -> Result<Option<Container>> {
+    let mut outcome = Ok(None);
+    for url in urls {
+        match Container::find(url, word).await {
+            Ok(None) => {}
+            Ok(found) => return Ok(found),
+            Err(error) => outcome = Err(error),
+        }
+    }
+    outcome
+}

@@ -1,0 +1,89 @@
+//! Passing signals on. They are blocked and waited for, never handled, so the command inherits the
+//! dispositions that we did: what `nohup` ignored stays ignored.
+
+use libc::{
+    SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTSTP,
+    SIGWINCH,
+};
+use rustix::process::{Pid, getpgid, getpgrp, getpid, getsid};
+
+use super::system::{self, Received, SignalSet};
+
+/// Our own faults, and the stops that a terminal gives to the whole of a background job.
+const NOT_FORWARDED: [i32; 8] = [
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGSEGV,
+    libc::SIGSYS,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+];
+
+pub struct Signals {
+    taken: SignalSet,
+    inherited_mask: SignalSet,
+    inherited_ignoring_children: bool,
+}
+
+impl Signals {
+    /// To be called before any thread starts, so that all of them inherit the mask.
+    pub fn take() -> Signals {
+        let taken =
+            SignalSet::of((1..=libc::SIGRTMAX()).filter(|signal| !NOT_FORWARDED.contains(signal)));
+        // While this is ignored, the kernel throws away children's statuses.
+        let inherited_ignoring_children = system::set_ignored(SIGCHLD, false);
+        Signals { inherited_mask: taken.mask(SIG_BLOCK), taken, inherited_ignoring_children }
+    }
+
+    pub fn restore(&self) {
+        system::set_ignored(SIGCHLD, self.inherited_ignoring_children);
+        self.inherited_mask.mask(SIG_SETMASK);
+    }
+
+    /// Waits for the next signal from outside, passes it on to `child` unless that has it already, and returns it.
+    pub fn relay(&self, child: Option<u32>) -> i32 {
+        loop {
+            let received = self.taken.wait();
+            // A broken pipe of our own, or a file grown too large, is no news to the command.
+            if received.sender == Some(std::process::id()) && received.signal != SIGCHLD {
+                continue;
+            }
+            if let Some(child) =
+                child.filter(|child| received.signal != SIGCHLD && !reached_too(*child, &received))
+            {
+                system::send(child, received.signal);
+            }
+            if received.signal == SIGTSTP {
+                stop_ourselves();
+            }
+            return received.signal;
+        }
+    }
+
+    /// Makes [`relay`](Signals::relay) return, from another thread.
+    pub fn wake() {
+        system::send(std::process::id(), SIGCHLD);
+    }
+}
+
+/// A terminal signals its whole foreground group, except that a hang-up goes to the session's leader alone.
+fn reached_too(child: u32, received: &Received) -> bool {
+    let is_for_group = match received.signal {
+        SIGINT | SIGQUIT | SIGTSTP | SIGWINCH => true,
+        SIGHUP | SIGCONT => getsid(None) != Ok(getpid()),
+        _ => false,
+    };
+    received.sender.is_none()
+        && is_for_group
+        && getpgid(Pid::from_raw(child as i32)) == Ok(getpgrp())
+}
+
+/// The shell waits for us, so it learns of Ctrl-Z only if we stop too.
+fn stop_ourselves() {
+    let stop = SignalSet::of([SIGTSTP]);
+    system::send(std::process::id(), SIGTSTP);
+    stop.mask(SIG_UNBLOCK);
+    stop.mask(SIG_BLOCK);
+}
