@@ -1,6 +1,6 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build test lint toolchain clients
+.PHONY: run build test test-guest bench-start lint toolchain clients guest
 
 run: build
 	cargo run --release --locked --quiet -- serve $(ARGS)
@@ -11,6 +11,16 @@ build: toolchain
 test: toolchain
 	cargo test --locked --workspace --exclude gaugelet
 	cargo test --release --locked
+	@if [ -f target/guest/ready ] || [ "$$GAUGELET_TEST_SKIPS" = fail ]; then $(MAKE) --no-print-directory test-guest; \
+	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
+
+# The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler for `rogue`.
+GUEST_TESTS = kernel:: limit:: run:: run_placement:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
+test-guest: toolchain
+	cargo test --release --locked --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' -- $(GUEST_TESTS)
+
+bench-start: build
+	python3 tests/bench/start_up.py target/release/gaugelet
 
 lint: toolchain
 	cargo fmt --all --check
@@ -24,3 +34,7 @@ toolchain:
 # Prometheus and the Python clients that some tests check our output with.
 clients:
 	tests/rigs/clients.sh
+
+# QEMU and the kernel for test-guest.
+guest:
+	tests/rigs/guest-install.sh

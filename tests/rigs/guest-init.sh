@@ -11,6 +11,7 @@ mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share /share
 mount -t proc proc /host/proc
 mount -t sysfs sysfs /host/sys
 mount -t cgroup2 cgroup2 /host/sys/fs/cgroup
+echo +cpu +cpuset +io +memory +pids >/host/sys/fs/cgroup/cgroup.subtree_control
 mount -t devtmpfs devtmpfs /host/dev
 mkdir /host/dev/pts
 mount -t devpts -o ptmxmode=666 devpts /host/dev/pts

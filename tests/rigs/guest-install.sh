@@ -2,7 +2,7 @@
 # Puts QEMU and Debian's kernel under target/guest, for guest.sh. Needs apt and busybox-static.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-[ -f target/guest/ready ] && exit
+[[ target/guest/ready -nt tests/rigs/guest-init.sh && target/guest/ready -nt tests/rigs/guest-install.sh ]] && exit
 rm -rf target/guest
 mkdir -p target/guest/debs
 cd target/guest
@@ -14,10 +14,10 @@ lacking=$(apt-get install --simulate --no-install-recommends qemu-system-x86 | s
 (cd debs && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$kernel" \
     qemu-system-x86 qemu-system-common qemu-system-data seabios $lacking)
 
-modules='virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4'
+modules='virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 dummy'
 mkdir kernel
 dpkg-deb --fsys-tarfile debs/linux-image-*.deb | tar -x -C kernel --wildcards './boot/vmlinuz-*' \
-    '*/kernel/drivers/virtio/*' '*/virtio_blk.ko*' '*/kernel/fs/*' '*/kernel/net/9p/*' '*/kernel/crypto/*' '*/kernel/lib/*'
+    '*/kernel/drivers/virtio/*' '*/virtio_blk.ko*' '*/net/dummy.ko*' '*/kernel/fs/*' '*/kernel/net/9p/*' '*/kernel/crypto/*' '*/kernel/lib/*'
 rm debs/linux-image-*.deb
 for package in debs/*.deb; do dpkg-deb --extract "$package" qemu; done
 mv kernel/boot/vmlinuz-* vmlinuz

@@ -54,6 +54,9 @@ pub async fn run(flags: Flags) -> Result<()> {
     {
         text += "The hard limit stays, since lowering it can kill the job; --force lowers it.\n";
     }
+    if flags.limits.memory().is_some() && new.soft_memory == Some(Bound::Unlimited) {
+        text += "This kernel keeps no soft limit on cgroup v1.\n";
+    }
     print(text.as_bytes())
 }
 

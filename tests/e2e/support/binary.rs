@@ -1,6 +1,6 @@
 //! Running the binary, once or as a daemon.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -14,9 +14,19 @@ use super::{eventually, stdout_of};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gaugelet");
 
+/// The guest cannot write to the usual one.
+pub fn cache_directory() -> String {
+    let parent = if super::needs::is_in_guest() {
+        std::env::var("TMPDIR").unwrap()
+    } else {
+        env!("CARGO_TARGET_TMPDIR").to_owned()
+    };
+    format!("{parent}/cache")
+}
+
 pub fn gaugelet(arguments: &[&str]) -> Command {
     let mut command = Command::new(BINARY);
-    command.args(arguments).env("CACHE_DIRECTORY", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+    command.args(arguments).env("CACHE_DIRECTORY", cache_directory());
     command
 }
 
@@ -43,6 +53,23 @@ pub fn once(arguments: &[&str]) -> String {
 
 /// A process that ends with the test, however that ends.
 pub struct Running(pub Child);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// The next line of its piped stdout, without its ending.
+    #[track_caller]
+    pub fn read_line(&mut self) -> String {
+        let (mut line, mut byte) = (Vec::new(), [0]);
+        while byte != *b"\n" {
+            self.0.stdout.as_mut().unwrap().read_exact(&mut byte).unwrap();
+            line.push(byte[0]);
+        }
+        String::from_utf8(line).unwrap().trim_end().to_owned()
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -130,7 +157,7 @@ impl Daemon {
 
     /// Its exit status and its whole log.
     pub fn stop(mut self, signal: Signal) -> (ExitStatus, String) {
-        kill_process(Pid::from_child(&self.process.0), signal).unwrap();
+        self.process.signal(signal);
         let status = eventually("the daemon exits", || self.process.0.try_wait().unwrap());
         self.log_reader.join().unwrap();
         (status, self.log.lock().unwrap().clone())

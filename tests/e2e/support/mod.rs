@@ -1,9 +1,11 @@
 //! What the tests share.
 
 pub mod binary;
+pub mod cgroups;
 pub mod docker;
 pub mod engine_double;
 pub mod guests;
+pub mod jobs;
 pub mod machine;
 pub mod needs;
 pub mod nvml;
@@ -38,6 +40,22 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         sleep(Duration::from_millis(100));
     }
+}
+
+/// The letter in `/proc/PID/stat`.
+pub fn state_of(pid: u32) -> Option<char> {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn has_ended(pid: u32) -> bool {
+    matches!(state_of(pid), None | Some('Z'))
+}
+
+pub fn wait_for_exec(pid: u32, program: &str) {
+    eventually("the program has begun", || {
+        (std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() == program)
+            .then_some(())
+    });
 }
 
 #[track_caller]

@@ -35,6 +35,15 @@ pub fn root() -> bool {
     need(rustix::process::geteuid().is_root(), "root")
 }
 
+pub fn programs(paths: &[&str]) -> bool {
+    paths.iter().all(|path| need(Path::new(path).exists(), path))
+}
+
+/// Under `tests/rigs/guest.sh`, where the whole machine is the tests' own.
+pub fn is_in_guest() -> bool {
+    std::env::var_os("GAUGELET_TEST_GUEST").is_some()
+}
+
 pub fn docker() -> bool {
     let succeeds = |program, argument| {
         Command::new(program).arg(argument).output().is_ok_and(|output| output.status.success())

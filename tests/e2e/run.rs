@@ -1,0 +1,265 @@
+//! What `gaugelet run` measures and bounds, against the kernel. These run in the v2 guest too.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::binary::Running;
+use crate::support::cgroups::{Cgroup, by_version, is_pure_v2, keeps_soft_limits, read};
+use crate::support::jobs::{BURN, Reports, detached_burner, ran};
+use crate::support::{assert_near, eventually, has_ended, needs, stdout_of, unique_name};
+
+const MIB: f64 = 1_048_576.0;
+const CURRENT: [&str; 2] = ["--set", "crunchstat.dialect=current"];
+
+#[test]
+fn a_burner_gets_its_share_and_limit_moves_it() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports, name) = (Cgroup::new(), Reports::new(), unique_name());
+    top.favour();
+    let flags = [&CURRENT[..], &["--cpus", "0.5", "--name", &name, "--quiet"]].concat();
+    let mut job = Running(top.gaugelet(&reports.run(&flags, BURN)).spawn().unwrap());
+    top.job(&name);
+    assert_near(reports.next_cpu_rate(), 0.5, 0.1);
+
+    let said = stdout_of(&mut crate::support::binary::gaugelet(&[
+        "limit", &name, "--cpus", "0.25", "--docker", "none",
+    ]));
+    assert!(said.contains("50000/100000 us (0.5 CPUs) -> 25000/100000 us (0.25 CPUs)"), "{said}");
+    assert_near(reports.next_cpu_rate(), 0.25, 0.1);
+
+    job.signal(rustix::process::Signal::TERM);
+    assert_eq!(job.0.wait().unwrap().code(), Some(143));
+    assert_eq!(reports.figure("cpu_limit_cpus"), 0.25);
+    assert!(reports.figure("cpu_throttled_periods") > 0.8 * reports.figure("cpu_periods"));
+    assert!(reports.figure("cpu_throttled_seconds") > 0.3 * reports.figure("wall_seconds"));
+}
+
+#[test]
+fn the_summary_and_the_classic_lines_give_a_burners_share() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    top.favour();
+    let script = format!("ulimit -t 2; {BURN}");
+    let said = ran(&mut top.gaugelet(&reports.run(&["--cpus", "0.5"], &script)))
+        .expect(137, "gaugelet: summary");
+    assert!(!said.stderr.contains("OOM-killed"), "{}", said.stderr);
+    assert_near(reports.figure("cpu_seconds"), 2.0, 0.1);
+    assert_near(reports.figure("cpu_seconds") / reports.figure("wall_seconds"), 0.5, 0.1);
+
+    // A percentage of all the CPUs, truncated.
+    let cpus = reports.numbers("cpuset.cpus")[0][0];
+    let [user, system] = ["user", "sys"].map(|mode| {
+        reports.numbers(&format!("cpuacct.stat {mode}"))[..3].concat().iter().sum::<f64>() / 3.0
+    });
+    assert!(
+        (user + system - 50.0 / cpus).abs() <= 2.0 + 5.0 / cpus,
+        "{user} and {system} on {cpus}"
+    );
+}
+
+#[test]
+fn limits_reach_the_kernels_files_as_mesos_works_them_out() {
+    if !needs::root() {
+        return;
+    }
+    let files = by_version((
+        &[
+            "cpu.shares",
+            "cpu.cfs_quota_us",
+            "cpu.cfs_period_us",
+            "memory.soft_limit_in_bytes",
+            "memory.limit_in_bytes",
+        ][..],
+        &["cpu.weight", "cpu.max", "memory.low", "memory.max"][..],
+    ));
+    for (flags, v1, v2) in [
+        (
+            "--cpus 1.337 --memory 1.5g",
+            "1369 133700 100000 1610612736 1610612736",
+            "133 133700 100000 1610612736 1610612736",
+        ),
+        (
+            "--cpus 0.001 --memory 1M",
+            "2 1000 100000 33554432 33554432",
+            "1 1000 100000 33554432 33554432",
+        ),
+        (
+            "--cpus 3 --no-cpu-quota --memory 64M",
+            "3072 -1 100000 67108864 67108864",
+            "300 max 100000 67108864 67108864",
+        ),
+    ] {
+        let top = Cgroup::new();
+        let words = format!("run --quiet --name limited {flags} -- sleep 600");
+        let _job = Running(top.gaugelet(&words.split(' ').collect::<Vec<_>>()).spawn().unwrap());
+        let job = top.job("limited");
+        let values: Vec<_> = files.iter().map(|file| read(&job, file)).collect();
+        let mut expected: Vec<_> = by_version((v1, v2)).split(' ').collect();
+        if !keeps_soft_limits() {
+            expected[3] = &values[3];
+        }
+        assert_eq!(values.join(" "), expected.join(" "), "{flags}");
+    }
+}
+
+#[test]
+fn a_hog_over_its_memory_is_reported_as_oom_killed() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    top.forbid_swap();
+    let script = "exec dd if=/dev/zero of=/dev/null bs=200M count=1";
+    ran(&mut top.gaugelet(&reports.run(&["--memory", "64M"], script)))
+        .expect(137, "137, OOM-killed");
+    assert_eq!([reports.figure("oom_kills"), reports.figure("signal")], [1.0, 9.0]);
+    assert_eq!(reports.figure("memory_limit_bytes"), 64.0 * MIB);
+    assert_near(reports.figure("memory_peak_bytes"), 64.0 * MIB, 0.02);
+}
+
+#[test]
+fn each_memory_threshold_is_warned_of_once() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    // The buffer is held for as long as nobody reads the pipe.
+    let script = format!(
+        "dd if=/dev/zero bs=60M count=1 | until [ $(grep -c 'rss [0-9]\\{{8\\}}' {}) -ge 12 ]; do sleep 0.2; done",
+        reports.lines
+    );
+    let flags =
+        ["--memory", "100M", "--interval", "100ms", "--set", "crunchstat.thresholds=25,50,90"];
+    let said = ran(&mut top.gaugelet(&reports.run(&flags, &script))).expect(0, "/104857600 bytes)");
+    let warned = ["25", "50", "90"].map(|percent| {
+        said.stderr.matches(&format!("Container using over {percent}% of memory")).count()
+    });
+    assert_eq!(warned, [1, 1, 0], "{}", said.stderr);
+}
+
+#[test]
+fn a_detached_grandchild_is_counted_and_what_is_left_is_killed() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    top.favour();
+    let script = format!("{}; setsid sleep 600 >/dev/null 2>&1 & echo $!", detached_burner(2));
+    let said = ran(&mut top.gaugelet(&reports.run(&[], &script))).expect(0, "1 killed");
+    assert_near(reports.figure("cpu_seconds"), 2.1, 0.15);
+    assert!(has_ended(said.stdout.trim().parse().unwrap()));
+    assert_eq!(top.made_by_gaugelet(), [""; 0]);
+}
+
+#[test]
+fn peak_memory_is_given_with_and_without_the_page_cache() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    let script = format!(
+        "dd if=/dev/zero of={}/file bs=1M count=60; dd if=/dev/zero of=/dev/null bs=40M count=1",
+        reports.tree.root()
+    );
+    ran(&mut top.gaugelet(&reports.run(&[], &script))).expect(0, "without page cache");
+    assert_near(reports.figure("memory_peak_bytes"), 104.0 * MIB, 0.08);
+    assert_near(reports.figure("memory_peak_without_cache_bytes"), 42.0 * MIB, 0.1);
+}
+
+#[test]
+fn direct_io_is_reported() {
+    // v1 counts a device only once somebody has throttled it.
+    if !needs::root() || !needs::optional(is_pure_v2(), "cgroup v2, as in the guest") {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    let script = format!(
+        "cd {}; dd if=/dev/zero of=file bs=1M count=24 oflag=direct; dd if=file of=/dev/null bs=1M count=8 iflag=direct",
+        reports.tree.root()
+    );
+    ran(&mut top.gaugelet(&reports.run(&CURRENT, &script))).expect(0, "Total disk I/O on");
+    assert_near(reports.figure("io_written_bytes"), 24.0 * MIB, 0.02);
+    let lines = reports.numbers("blkio:");
+    let [written, read] = [0, 1].map(|index| lines.last().unwrap()[index]);
+    assert_near(written, 24.0 * MIB, 0.02);
+    assert_near(read, 8.0 * MIB, 0.05);
+    // The first write's delta is not lost for want of an earlier line.
+    assert_eq!(lines.iter().map(|line| line[3]).sum::<f64>(), written);
+}
+
+#[test]
+fn parallel_steps_each_append_one_whole_line() {
+    if !needs::root() {
+        return;
+    }
+    let (top, reports) = (Cgroup::new(), Reports::new());
+    let shell = top.child("shell");
+    let _login = shell.occupy();
+    fs::write(&reports.summary, "{\"name\":\"with no newline\"}").unwrap();
+    let names: Vec<_> = (0..8).map(|step| format!("{step} \"{}\n", "é".repeat(3000))).collect();
+    let steps: Vec<_> = names
+        .iter()
+        .map(|name| {
+            Running(
+                shell
+                    .gaugelet(
+                        &reports.run(&["--quiet", "--name", name], &format!("exit {}", &name[..1])),
+                    )
+                    .spawn()
+                    .unwrap(),
+            )
+        })
+        .collect();
+    for (index, mut step) in steps.into_iter().enumerate() {
+        assert_eq!(step.0.wait().unwrap().code(), Some(index as i32));
+    }
+    let mut found: Vec<Value> = reports.summaries()[1..]
+        .iter()
+        .map(|line| json!([line["exit_status"], line["name"], line["method"]]))
+        .collect();
+    found.sort_by_key(|line| line[0].as_u64());
+    assert_eq!(
+        found,
+        names
+            .iter()
+            .enumerate()
+            .map(|(index, name)| json!([index, name, "cgroup"]))
+            .collect::<Vec<_>>()
+    );
+    assert_eq!(top.made_by_gaugelet(), [""; 0]);
+}
+
+#[test]
+fn a_watched_cgroup_or_pid_is_reported_from_then_on_and_left_as_it_is() {
+    if !needs::root() {
+        return;
+    }
+    for flag in ["--cgroup", "--pid"] {
+        let (watched, reports) = (Cgroup::new(), Reports::new());
+        watched.favour();
+        let burn =
+            || watched.command(&["sh", "-c", &format!("ulimit -t 1; {BURN}")]).status().unwrap();
+        burn();
+        let member = watched.occupy();
+        let value = if flag == "--pid" { member.0.id().to_string() } else { watched.path.clone() };
+        let arguments = [
+            &CURRENT[..],
+            &["--quiet", "--summary", &reports.summary, "--output", &reports.lines, flag, &value],
+        ]
+        .concat();
+        let mut watcher =
+            Running(crate::support::binary::gaugelet(&["run"]).args(arguments).spawn().unwrap());
+        eventually("the watch has begun", || reports.numbers("cpu").pop());
+        burn();
+        drop(member);
+        assert_eq!(watcher.0.wait().unwrap().code(), Some(0));
+        assert_near(reports.figure("cpu_seconds"), 1.1, 0.2);
+        assert_eq!(reports.only_summary()["cgroup"], watched.path);
+        assert!(watched.directories().iter().all(|directory| directory.is_dir()));
+    }
+}

@@ -1,0 +1,173 @@
+//! Running commands under `gaugelet run`, and reading what it says of them.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+use super::binary::{BINARY, cache_directory, gaugelet};
+use super::cgroups::Cgroup;
+use super::tree::Tree;
+use super::{eventually, stdout_of};
+
+pub const NOBODY: u32 = 65534;
+pub const BURN: &str = "while :; do :; done";
+
+/// A script in which a detached grandchild burns until the kernel ends it at `seconds` of CPU time.
+pub fn detached_burner(seconds: u32) -> String {
+    format!("(setsid sh -c 'ulimit -t {seconds}; {BURN}' &) | cat")
+}
+
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn ran(command: &mut Command) -> Ran {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { status: status.code(), stdout: text(stdout), stderr: text(stderr) }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn expect(self, status: i32, in_stderr: &str) -> Ran {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        assert!(self.stderr.contains(in_stderr), "no `{in_stderr}` in:\n{}", self.stderr);
+        self
+    }
+}
+
+/// Files for `--summary` and `--output`, in a directory that any user can write to.
+pub struct Reports {
+    pub tree: Tree,
+    pub summary: String,
+    pub lines: String,
+}
+
+impl Reports {
+    pub fn new() -> Reports {
+        let tree = Tree::empty();
+        fs::set_permissions(tree.root(), fs::Permissions::from_mode(0o777)).unwrap();
+        let [summary, lines] = ["summary", "lines"].map(|name| format!("{}/{name}", tree.root()));
+        Reports { tree, summary, lines }
+    }
+
+    /// The arguments that run a shell script and report here.
+    pub fn run<'a>(&'a self, flags: &[&'a str], script: &'a str) -> Vec<&'a str> {
+        let own = ["run", "--summary", &self.summary, "--output", &self.lines];
+        [&own, flags, &["--", "sh", "-c", script]].concat()
+    }
+
+    pub fn summaries(&self) -> Vec<Value> {
+        let text = fs::read_to_string(&self.summary).unwrap();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn only_summary(&self) -> Value {
+        let [summary] = self.summaries().try_into().unwrap();
+        summary
+    }
+
+    #[track_caller]
+    pub fn figure(&self, key: &str) -> f64 {
+        let summary = self.only_summary();
+        summary[key].as_f64().unwrap_or_else(|| panic!("no {key} in {summary}"))
+    }
+
+    /// The numbers of each whole `current` line of a category, such as `cpu`.
+    pub fn numbers(&self, category: &str) -> Vec<Vec<f64>> {
+        let text = fs::read_to_string(&self.lines).unwrap_or_default();
+        let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let rests =
+            lines.filter_map(|line| Some(line.split_once(&format!("crunchstat: {category}"))?.1));
+        rests
+            .map(|rest| rest.split_whitespace().filter_map(|word| word.parse().ok()).collect())
+            .collect()
+    }
+
+    /// CPUs used in three intervals that begin after this call does.
+    pub fn next_cpu_rate(&self) -> f64 {
+        let first = self.numbers("cpu").len() + 2;
+        let lines = eventually("three more intervals have passed", || {
+            Some(self.numbers("cpu").get(first..first + 3)?.to_vec())
+        });
+        let sum = |index: usize| lines.iter().map(|line| line[index]).sum::<f64>();
+        (sum(4) + sum(5)) / sum(3)
+    }
+}
+
+/// A user with no rights, and a home that holds a copy of the compile cache.
+pub struct Nobody(pub Tree);
+
+impl Nobody {
+    pub fn new() -> Nobody {
+        let home = Tree::empty();
+        stdout_of(&mut gaugelet(&[
+            "run",
+            "--quiet",
+            "--count",
+            "1",
+            "--pid",
+            &std::process::id().to_string(),
+        ]));
+        // Another test may be replacing an entry, and what is missed here is compiled again.
+        Command::new("cp")
+            .arg("-r")
+            .arg(Path::new(&cache_directory()).join("compiled"))
+            .arg(home.root())
+            .output()
+            .unwrap();
+        stdout_of(Command::new("chown").args(["-R", &NOBODY.to_string(), home.root()]));
+        Nobody(home)
+    }
+
+    /// The binary is at `/proc/self/fd/9` too, since the checkout may be closed to other users.
+    pub fn command(&self, cgroup: &Cgroup, words: &[&str]) -> Command {
+        let script = format!(
+            "exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \"$@\" 9<\"$0\""
+        );
+        let mut command = cgroup.command(&[&["sh", "-c", &script, BINARY], words].concat());
+        command.current_dir(self.0.root()).env_remove("DBUS_SESSION_BUS_ADDRESS");
+        command
+            .envs(["HOME", "CACHE_DIRECTORY", "XDG_RUNTIME_DIR"].map(|name| (name, self.0.root())));
+        command
+    }
+
+    pub fn gaugelet(&self, cgroup: &Cgroup, arguments: &[&str]) -> Command {
+        self.command(cgroup, &[&["/proc/self/fd/9"], arguments].concat())
+    }
+}
+
+/// For tests that need no root. With it, the binary would make cgroups, so it is started in one of the test's.
+pub struct Anywhere {
+    shell: Option<(super::binary::Running, Cgroup, Cgroup)>,
+}
+
+impl Anywhere {
+    pub fn new() -> Anywhere {
+        let shell = rustix::process::geteuid().is_root().then(|| {
+            let top = Cgroup::new();
+            let shell = top.child("shell");
+            (shell.occupy(), shell, top)
+        });
+        Anywhere { shell }
+    }
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let Some((_, shell, _)) = &self.shell else {
+            let mut command = Command::new(words[0]);
+            command.args(&words[1..]).env("CACHE_DIRECTORY", cache_directory());
+            return command;
+        };
+        shell.command(words)
+    }
+
+    pub fn gaugelet(&self, arguments: &[&str]) -> Command {
+        self.command(&[&[BINARY], arguments].concat())
+    }
+}
