@@ -25,8 +25,9 @@ bench-start: build
 lint: toolchain
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --package gaugelet-sdk
 	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked --workspace --exclude gaugelet \
-		--exclude nvml-double --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
+		--exclude nvml-double --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
 
 toolchain:
 	@plugins/toolchain.sh >/dev/null

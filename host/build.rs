@@ -1,4 +1,4 @@
-//! Builds the bundled plugins as Wasm components, for the binary to embed.
+//! Builds the bundled plugins as Wasm components, for the binary to embed with the SDK and its templates.
 
 #[path = "src/guest_build.rs"]
 mod guest_build;
@@ -15,7 +15,7 @@ fn main() {
     for input in ["../plugins", "../sdk", "../wit", "../Cargo.toml", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
-    if let Err(error) = build_bundle() {
+    if let Err(error) = build_bundle().and_then(|()| list_authoring_files()) {
         println!("cargo::error={error:#}");
         // Failing is what makes cargo show the compiler's messages, and try again next time.
         std::process::exit(1);
@@ -23,7 +23,7 @@ fn main() {
 }
 
 fn build_bundle() -> Result<()> {
-    let out = PathBuf::from(env::var_os("OUT_DIR").context("OUT_DIR is not set")?);
+    let out = out_directory()?;
     let guests = guest_target_directory(&out);
     println!("cargo::rustc-env=GAUGELET_GUEST_TARGET_DIR={}", guests.display());
 
@@ -43,13 +43,39 @@ fn build_bundle() -> Result<()> {
         let component = out.join(format!("{name}.wasm"));
         fs::write(
             &component,
-            guest_build::componentize(
+            guest_build::componentize(&fs::read(
                 module.with_context(|| format!("cargo made no {file_name}"))?,
-            )?,
+            )?)?,
         )?;
         table += &format!("({name:?}, include_bytes!({component:?})),");
     }
     Ok(fs::write(out.join("bundle.rs"), format!("&[{table}]"))?)
+}
+
+/// What `gaugelet plugin new` copies.
+fn list_authoring_files() -> Result<()> {
+    let repository = Path::new("..").canonicalize()?;
+    let starts = ["Cargo.toml", "src", "manifest", "python/gaugelet", "templates"];
+    let (mut unvisited, mut entries) =
+        (starts.map(|start| Path::new("sdk").join(start)).to_vec(), Vec::new());
+    while let Some(path) = unvisited.pop() {
+        let whole = repository.join(&path);
+        let is_source = path.extension().is_some_and(|kind| {
+            ["rs", "toml", "py", "typed", "md"].iter().any(|known| kind == *known)
+        });
+        if whole.is_dir() && !path.ends_with("target") {
+            unvisited
+                .extend(fs::read_dir(whole)?.flatten().map(|entry| path.join(entry.file_name())));
+        } else if is_source {
+            entries.push(format!("({path:?}, include_str!({whole:?})),"));
+        }
+    }
+    entries.sort();
+    Ok(fs::write(out_directory()?.join("authoring.rs"), format!("&[{}]", entries.concat()))?)
+}
+
+fn out_directory() -> Result<PathBuf> {
+    Ok(env::var_os("OUT_DIR").context("OUT_DIR is not set")?.into())
 }
 
 /// Beside the profiles' directories, so that they all share one build of the plugins.

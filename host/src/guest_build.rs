@@ -65,12 +65,6 @@ pub fn modules(mut cargo: Command) -> Result<Vec<PathBuf>> {
     Ok(modules)
 }
 
-pub fn componentize(module: &Path) -> Result<Vec<u8>> {
-    let encode = || {
-        wit_component::ComponentEncoder::default()
-            .validate(true)
-            .module(&std::fs::read(module)?)?
-            .encode()
-    };
-    encode().with_context(|| format!("cannot make a component of {}", module.display()))
+pub fn componentize(module: &[u8]) -> Result<Vec<u8>> {
+    wit_component::ComponentEncoder::default().validate(true).module(module)?.encode()
 }

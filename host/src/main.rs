@@ -1,22 +1,23 @@
 //! Gaugelet's host: sources fill a snapshot, sandboxed plugins turn it into metric sets, and outputs
 //! serve those. `docs/architecture.md` has the reasons.
 
+mod authoring;
 mod backoff;
 mod cli;
 mod collector;
 mod config;
 mod control;
 mod guest_build;
+mod loader;
 mod lock;
 mod metrics;
 mod outputs;
+mod recording;
 mod sandbox;
 mod snapshot;
 mod sources;
 mod startup;
 mod text;
-mod toml_text;
-mod units;
 mod wrapper;
 
 fn main() -> std::process::ExitCode {

@@ -1,15 +1,14 @@
 //! From a config to a running collector.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
-use crate::collector::{Collector, LineSink};
-use crate::config::Config;
-use crate::sandbox::{Cache, Engine};
+use crate::collector::{Collector, LineSink, Roster};
+use crate::config::{Config, SourceConfig};
+use crate::loader::{Loader, Workshop};
+use crate::recording::Playhead;
 use crate::snapshot::Demand;
 use crate::sources::Sources;
 use crate::sources::docker::Engines;
@@ -18,6 +17,14 @@ use crate::sources::watch::Watch;
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
 const LONGEST_GPU_PERIOD: Duration = Duration::from_secs(10);
+
+/// What the plugins are shown.
+pub enum Input {
+    Machine,
+    /// Only one workload of the machine.
+    Watched(Watch),
+    Recorded(Playhead),
+}
 
 pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     // Reading and plugins have threads of their own, so this many do on a machine of any size.
@@ -29,45 +36,50 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
-/// With a `watch`, the plugins see only its workload.
+/// Starts the plugins, and then the sources for what they want.
 pub async fn start(
-    config: Config,
+    mut config: Config,
     interval: Duration,
-    watch: Option<Watch>,
+    input: Input,
     lines: LineSink,
-) -> Result<Collector> {
-    let cache = config.cache_dir.and_then(|directory| {
-        let warn = |error: &_| {
-            tracing::warn!(
-                "no compile cache at {} ({error:#}); plugins are compiled at each start",
-                directory.display()
-            )
-        };
-        Cache::open(&directory).inspect_err(warn).ok()
-    });
-    let engine = Arc::new(Engine::new(cache)?);
-    let compiling = config.plugins.into_iter().map(|plugin| {
-        let engine = engine.clone();
-        tokio::task::spawn_blocking(move || plugin.compile(&engine))
-    });
-    let blueprints = try_join_all(compiling).await?.into_iter().collect::<Result<_>>()?;
+) -> Result<(Collector, Loader)> {
+    let workshop = Workshop::new(&config, matches!(input, Input::Recorded(_)))?;
+    let mut loader = Loader::new(Roster::new(lines), workshop);
+    loader.start(std::mem::take(&mut config.plugins)).await?;
+    loader.update(std::mem::take(&mut config.found), false).await;
+    let (roster, deadline) = (loader.roster.clone(), config.request_deadline);
+    let watch = match input {
+        Input::Recorded(playhead) => {
+            playhead.warn_of_lacking(&roster.demand());
+            return Ok((Collector::replaying(roster, playhead, deadline)?, loader));
+        }
+        Input::Watched(watch) => Some(watch),
+        Input::Machine => None,
+    };
+    let sources = open_sources(&config.sources, interval, &roster.demand(), watch, deadline).await;
+    Ok((Collector::live(roster, sources, deadline)?, loader))
+}
+
+/// Waits up to `patience` for the first sample of the GPUs, if any is wanted.
+pub async fn open_sources(
+    config: &SourceConfig,
+    interval: Duration,
+    demand: &Demand,
+    watch: Option<Watch>,
+    patience: Duration,
+) -> Sources {
     let period = interval.min(LONGEST_GPU_PERIOD);
-    let nvml = config.nvml.map(|library| gpu::Settings {
+    let nvml = config.nvml.clone().map(|library| gpu::Settings {
         library,
         period,
         deadline: config.nvml_deadline,
     });
-    let open_sources = async |demand: &Demand| {
-        let gpus = Gpus::new(nvml, config.root.join("proc"));
-        gpus.want(demand);
-        let (docker, sampled) = tokio::join!(
-            Engines::follow(&config.docker_urls),
-            timeout(config.request_deadline, gpus.first_sample())
-        );
-        if sampled.is_err() {
-            tracing::warn!("NVML is slow to start; GPUs appear when it has");
-        }
-        Sources::new(&config.root, docker, gpus, watch)
-    };
-    Collector::start(blueprints, open_sources, lines, config.request_deadline).await
+    let gpus = Gpus::new(nvml, config.root.join("proc"));
+    gpus.want(demand);
+    let (docker, sampled) =
+        tokio::join!(Engines::follow(&config.docker_urls), timeout(patience, gpus.first_sample()));
+    if sampled.is_err() {
+        tracing::warn!("NVML is slow to start; GPUs appear when it has");
+    }
+    Sources::new(&config.root, docker, gpus, watch)
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+pub use gaugelet_manifest::text::{excerpt, matches, suggest};
+
 /// Spells out control characters, so that the text cannot move a cursor or forge a log line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
@@ -18,42 +20,6 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
-/// The start of `text`, short enough for an error message.
-pub fn excerpt(text: &str) -> Cow<'_, str> {
-    match text.char_indices().nth(400) {
-        Some((end, _)) => Cow::Owned(format!("{}...", &text[..end])),
-        None => Cow::Borrowed(text),
-    }
-}
-
-/// Whether `name` equals `pattern`, where a final `*` matches any ending.
-pub fn matches(pattern: &str, name: &str) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(prefix) => name.starts_with(prefix),
-        None => pattern == name,
-    }
-}
-
-/// The pattern for what both patterns match, if they have anything in common.
-pub fn overlap<'a>(first: &'a str, second: &'a str) -> Option<&'a str> {
-    let covers = |wide: &str, narrow: &str| {
-        wide == narrow
-            || (wide.ends_with('*') && matches(wide, narrow.strip_suffix('*').unwrap_or(narrow)))
-    };
-    if covers(first, second) { Some(second) } else { covers(second, first).then_some(first) }
-}
-
-/// Ends an "unknown name" message with the nearest right name, or else with all of them.
-pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(wrong, name);
-    match known.iter().min_by_key(|name| distance(name)) {
-        None => "there are none".to_owned(),
-        Some(nearest) if distance(nearest) <= 2 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("expected one of: {}", known.join(", ")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -61,21 +27,5 @@ mod tests {
     #[test]
     fn control_characters_are_spelt_out() {
         assert_eq!(printable("a\n\u{1b}[2Jé\u{9b}"), "a\\n\\u{1b}[2Jé\\u{9b}");
-    }
-
-    #[test]
-    fn an_overlap_is_never_wider_than_either_pattern() {
-        for (first, second, expected) in [
-            ("A*", "AB*", Some("AB*")),
-            ("AB", "A*", Some("AB")),
-            ("A", "A*", Some("A")),
-            ("*", "*", Some("*")),
-            ("A", "AB", None),
-            ("A*", "B*", None),
-            ("A", "AB*", None),
-        ] {
-            assert_eq!(overlap(first, second), expected, "{first} {second}");
-            assert_eq!(overlap(second, first), expected, "{second} {first}");
-        }
     }
 }

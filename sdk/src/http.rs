@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use crate::__private::bindings::exports::gaugelet::plugin::guest;
-
 /// A GET on one of the plugin's routes.
 pub struct Request<'a> {
     path: &'a str,
@@ -30,16 +28,29 @@ impl<'a> Request<'a> {
 }
 
 /// The answer to a [`Request`].
-pub struct Response(pub(crate) guest::Response);
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Response {
+    /// From 200 to 599.
+    pub status: u16,
+    /// The `Content-Type` header.
+    pub content_type: String,
+    /// The body.
+    pub body: Vec<u8>,
+}
 
 impl Response {
     /// An answer of any type. `status` is from 200 to 599.
     pub fn new(status: u16, content_type: &str, body: impl Into<Vec<u8>>) -> Response {
-        Response(guest::Response {
-            status,
-            content_type: content_type.to_owned(),
-            body: body.into(),
-        })
+        Response { status, content_type: content_type.to_owned(), body: body.into() }
+    }
+
+    /// A value as JSON, with the status 200.
+    pub fn json(value: &impl serde::Serialize) -> Response {
+        match serde_json::to_vec(value) {
+            Ok(body) => Response::new(200, "application/json", body),
+            Err(error) => Response::text(500, &error.to_string()),
+        }
     }
 
     /// One line of plain text.

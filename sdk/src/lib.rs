@@ -28,18 +28,23 @@
 //!
 //! gaugelet_sdk::export!(WorkingSet);
 //! ```
-#![warn(missing_docs)]
 
 pub mod block_io;
+#[cfg(target_family = "wasm")]
+#[doc(hidden)]
+pub mod component;
 pub mod cpu;
 pub mod families;
+pub mod gpu;
 mod http;
 mod labels;
 pub mod log;
 pub mod machine;
 pub mod memory;
+pub mod network;
 mod output;
 mod per_workload;
+pub mod pressure;
 pub mod process_tree;
 mod quantity;
 mod rate;
@@ -47,12 +52,15 @@ mod reading;
 mod runtime;
 mod setup;
 mod snapshot;
+pub mod state;
 pub mod tasks;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 mod workload;
 
 pub use http::{Request, Response};
 pub use labels::Labels;
-pub use output::{Family, Histogram, Output};
+pub use output::{Buckets, Family, Histogram, Output};
 pub use per_workload::PerWorkload;
 pub use quantity::{Measure, Quantity};
 pub use rate::Rate;
@@ -101,33 +109,16 @@ macro_rules! export {
             #[unsafe(link_section = "gaugelet:manifest")]
             static MANIFEST: [u8; TEXT.len()] = *TEXT.first_chunk().unwrap();
 
-            type Exported = $crate::__private::Exported<$plugin>;
-            $crate::__private::bindings::export_guest!(Exported with_types_in $crate::__private::bindings);
+            type Exported = $crate::component::Exported<$plugin>;
+            $crate::component::bindings::export_guest!(Exported with_types_in $crate::component::bindings);
         };
 
         // Keeps the plugin in use when its crate is checked or tested natively.
-        #[cfg(not(target_family = "wasm"))]
-        #[doc(hidden)]
-        pub fn __gaugelet_export() -> impl $crate::__private::bindings::exports::gaugelet::plugin::guest::Guest {
-            $crate::__private::Exported::<$plugin>::default()
-        }
+        const _: fn() = || _ = <$plugin as $crate::Plugin>::configure;
     };
 }
 
-/// What [`export!`] expands to. It is no part of the SDK's stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::runtime::Exported;
-
-    #[allow(unsafe_code, reason = "generated code that speaks the component ABI")]
-    pub mod bindings {
-        wit_bindgen::generate!({
-            path: "../wit",
-            world: "plugin",
-            pub_export_macro: true,
-            export_macro_name: "export_guest",
-        });
-    }
-}
-
-use __private::bindings::gaugelet::plugin as host;
+#[cfg(target_family = "wasm")]
+use component as host;
+#[cfg(not(target_family = "wasm"))]
+use testing::host;

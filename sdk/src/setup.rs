@@ -71,6 +71,7 @@ impl Setup {
     /// # Errors
     /// As for [`counter`](Setup::counter), and if the bounds are not finite and rising.
     pub fn histogram(&mut self, name: &str, help: &str, bounds: &[f64]) -> Result<Histogram> {
-        Ok(Histogram(self.output.add_family(metrics::declare_histogram(name, help, bounds)?)))
+        let index = self.output.add_family(metrics::declare_histogram(name, help, bounds)?);
+        Ok(Histogram { index, bounds: bounds.into() })
     }
 }

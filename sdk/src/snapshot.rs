@@ -5,8 +5,7 @@ use std::mem::discriminant;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::__private::bindings::exports::gaugelet::plugin::guest::Collection;
-use crate::host::readings;
+use crate::host::{Collection, readings};
 use crate::reading::{Cells, Strings};
 use crate::workload::Entry;
 use crate::{Reading, Workload, log};
@@ -73,6 +72,11 @@ impl Snapshot {
     /// The live workloads, oldest first.
     pub fn workloads(&self) -> impl Iterator<Item = Workload<'_>> {
         self.all().filter(|workload| workload.ended_at().is_none())
+    }
+
+    /// The live containers, oldest first.
+    pub fn containers(&self) -> impl Iterator<Item = Workload<'_>> {
+        self.workloads().filter(|workload| workload.container_id().is_some())
     }
 
     /// The workloads that ended since the last collection, with their last readings.

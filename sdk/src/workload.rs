@@ -81,6 +81,31 @@ impl<'a> Workload<'a> {
         self.attribute("path").unwrap_or_default()
     }
 
+    /// A job's or a container's name.
+    pub fn name(self) -> Option<&'a str> {
+        self.attribute("job.name").or(self.attribute("container.name"))
+    }
+
+    /// `None` unless it is a container.
+    pub fn container_id(self) -> Option<&'a str> {
+        self.attribute("container.id")
+    }
+
+    /// A container label, such as `team`.
+    pub fn label(self, key: &str) -> Option<&'a str> {
+        self.attributes("label.").find(|(known, _)| *known == key).map(|(_, value)| value)
+    }
+
+    /// The workload that has the interfaces of its network namespace, which may be itself.
+    pub fn network_owner(self) -> Option<Workload<'a>> {
+        self.snapshot.workload(self.attribute("network.owner")?.parse().ok()?)
+    }
+
+    /// Whether it is on the host's network.
+    pub fn is_on_host_network(self) -> bool {
+        self.attribute("network.host") == Some("true")
+    }
+
     /// Whether it is the cgroup `/`, which holds all the others.
     pub fn is_root(self) -> bool {
         self.entry().is_root
@@ -138,10 +163,9 @@ impl<'a> Workload<'a> {
     /// The usual labels: `id` (the cgroup path), a container's or a job's `name`, and a container's `image`.
     pub fn labels(self) -> &'a Labels {
         self.entry().labels.get_or_init(|| {
-            let name = self.attribute("job.name").or(self.attribute("container.name"));
             let pairs = [
                 ("id", self.attribute("path")),
-                ("name", name),
+                ("name", self.name()),
                 ("image", self.attribute("container.image")),
             ];
             Labels::new(pairs.map(|(label, value)| (label, value.unwrap_or_default())))

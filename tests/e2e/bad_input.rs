@@ -123,17 +123,24 @@ fn plugin_files() {
         (Vec::new(), "bad.wasm: not a WebAssembly component"),
         (b"\x7fELF\x02\x01\x01".to_vec(), "bad.wasm: native or precompiled code"),
         (
-            fs::read(ROGUE.replace(".component.wasm", ".wasm")).unwrap(),
+            fs::read(ROGUE.replace("rogue.wasm", "wasm32-unknown-unknown/release/rogue.wasm"))
+                .unwrap(),
             "bad.wasm: a core WebAssembly module",
         ),
         (whole[..whole.len() / 2].to_vec(), "bad.wasm: cut short or damaged"),
-        (whole[..8].to_vec(), "bad.wasm: it has no manifest"),
+        (whole[..8].to_vec(), "bad.wasm: cut short, or no plugin"),
+        (patched(&ROGUE, "gaugelet:manifest", "gaugelet:manifold"), "bad.wasm: it has no manifest"),
+        (vec![0; 129 << 20], "bad.wasm: larger than the limit of 128 MiB"),
         (
             patched(&ROGUE, "routes = ", "ruotes = "),
             "bad.wasm: manifest: line 3: unknown key `ruotes`",
         ),
         (patched(&ROGUE, "\"/rogue\"", "\"/api/x\""), "route `/api/x` belongs to the host"),
-        (patched(&ROGUE, "metrics@1.0.0", "metrics@2.0.0"), "gaugelet:plugin/metrics@2.0.0"),
+        (
+            patched(&ROGUE, "metrics@1.0.0", "metrics@2.0.0"),
+            "it wants gaugelet:plugin@2.0.0, and this host offers 1.0.0",
+        ),
+        (patched(&ROGUE, "define-labels", "refine-labels"), "refine-labels"),
     ] {
         assert_refused(
             &["once", "--docker", "none", "--plugin", &tree.write("bad.wasm", bytes)],

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod authoring;
 mod bad_input;
 mod cache;
 mod captured;
@@ -19,11 +20,15 @@ mod limit;
 mod mesos;
 mod pai;
 mod pai_upstream;
+mod plugin_entries;
 mod readings;
+mod reloading;
+mod replay;
 mod run;
 mod run_placement;
 mod run_unprivileged;
 mod run_wrapping;
 mod sandbox;
+mod saved_state;
 mod traffic;
 mod upstream_trees;

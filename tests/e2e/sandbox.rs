@@ -3,26 +3,36 @@
 use crate::support::binary::{Daemon, collecting};
 use crate::support::eventually;
 use crate::support::guests::{ROGUE, patched};
+use crate::support::machine::Machine;
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
 
-/// The bundle and the rogue, with the default limits.
-fn with_rogue(act: &str, when: &str) -> Daemon {
-    let (act, when) = (format!("rogue.act={act}"), format!("rogue.when={when}"));
+/// Two of the bundle and a rogue, whose limits are low so that the host's memory shows any that is not kept.
+fn with_rogue_file(file: &str, act: &str, when: &str) -> Daemon {
+    let limits = "{ memory = '32M', output = '64M', series = 100000, label_sets = 2500 }";
+    let tree = Tree::empty();
+    let config = tree.write(
+        "config.toml",
+        format!(
+            "[plugins.rogue]\nsettings = {{ act = {act:?}, when = {when:?} }}\nlimits = {limits}"
+        ),
+    );
     Daemon::start(&[
         "--root",
         &fixture("hybrid"),
+        "--config",
+        &config,
         "--plugin",
-        &ROGUE,
+        file,
         "--plugin",
         "containers",
         "--plugin",
         "mesos-stats",
-        "--set",
-        &act,
-        "--set",
-        &when,
     ])
+}
+
+fn with_rogue(act: &str, when: &str) -> Daemon {
+    with_rogue_file(&ROGUE, act, when)
 }
 
 fn errors(scrape: &Scrape, plugin: &str, reason: &str) -> f64 {
@@ -81,25 +91,113 @@ fn a_loop_and_a_leak_are_stopped_again_and_again_while_the_others_report() {
 }
 
 #[test]
-fn each_fault_is_reported_with_its_reason() {
-    for (act, when, reason) in [
-        ("loop", "configure", "time"),
-        ("sleep", "collect", "time"),
-        ("recurse", "collect", "trap"),
-        ("panic", "collect", "trap"),
-        ("flood-log", "collect", "log"),
-        ("flood-stdout", "collect", "log"),
-        ("many-series", "collect", "series"),
-        ("huge-labels", "collect", "output"),
-        ("wrong-lengths", "collect", "contract"),
-        ("wrong-lengths", "configure", "contract"),
-        ("unknown-column", "collect", "contract"),
-        ("error", "collect", "error"),
+fn each_fault_is_contained_and_reported_with_its_reason() {
+    let tree = Tree::empty();
+    let spinning = tree.write("rogue.wasm", patched(&ROGUE, "at start: rest", "at start: spin"));
+    for (act, when, reason, logged) in [
+        ("spin-at-start", "collect", "time", "over its time limit of 2s"),
+        ("loop", "configure", "time", "over its time limit of 2s"),
+        ("loop", "collect", "time", "over its time limit of 2s"),
+        ("sleep", "collect", "time", "over its time limit of 2s"),
+        ("allocate", "collect", "memory", "over its memory limit of 33554432 bytes"),
+        ("recurse", "collect", "trap", "stack"),
+        ("panic", "collect", "trap", "unreachable"),
+        ("flood-log", "collect", "log", "over its log limit"),
+        ("flood-stdout", "collect", "log", "over its log limit"),
+        ("huge-message", "collect", "log", "over its log limit"),
+        ("many-series", "collect", "series", "over its limit of 100000 series"),
+        ("new-labels", "collect", "churn", "2500 different label sets an hour"),
+        ("huge-labels", "collect", "output", "over its output limit"),
+        ("aliased-strings", "collect", "memory", "more in one call than its memory limit"),
+        ("huge-state", "collect", "state", "over its state limit of 8388608 bytes"),
+        ("wrong-lengths", "collect", "contract", "1 values for 2 series"),
+        ("wrong-lengths", "configure", "contract", "outside `collect`"),
+        ("unknown-column", "collect", "contract", "without a subscription"),
+        ("stale-handle", "collect", "trap", "handle"),
+        ("many-handles", "collect", "trap", "resource table"),
+        ("error", "collect", "error", "the price list is empty"),
     ] {
-        let scrape = with_rogue(act, when).scrape();
-        assert!(errors(&scrape, "rogue", reason) >= 1.0, "{act} in {when}:\n{}", scrape.text);
-        assert_eq!(scrape.get("rogue_value"), None, "{act} in {when}");
-        assert_bundle_is_whole(&scrape);
+        let daemon =
+            with_rogue_file(if act == "spin-at-start" { &spinning } else { &ROGUE }, act, when);
+        daemon.scrape_until(act, |scrape| {
+            assert_bundle_is_whole(scrape);
+            errors(scrape, "rogue", reason) >= 1.0 && scrape.select("rogue_value").is_empty()
+        });
+        let log = daemon.log();
+        assert!(
+            log.lines()
+                .any(|line| line.contains("WARN  plugin rogue 0.0.1: ") && line.contains(logged)),
+            "{act} in {when}:\n{log}"
+        );
+        assert!(
+            log.len() < 100_000 && daemon.peak_memory() < 150,
+            "{act}: {} MiB",
+            daemon.peak_memory()
+        );
+    }
+}
+
+#[test]
+fn a_million_series_are_over_the_default_limit() {
+    let daemon = Daemon::start(&[
+        "--root",
+        &fixture("v2"),
+        "--plugin",
+        &ROGUE,
+        "--set",
+        "rogue.act=many-series",
+    ]);
+    daemon.wait_for_log("over its limit of 800000 series", 1);
+}
+
+#[test]
+fn an_ended_workloads_number_is_refused() {
+    let tree = Tree::v2(&[("job/cgroup.procs", "")]);
+    let daemon = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--plugin",
+        &ROGUE,
+        "--set",
+        "rogue.act=stale-workload",
+    ]);
+    assert_eq!(daemon.scrape().value("rogue_value"), 1.0);
+    tree.remove_cgroup("job");
+    daemon.scrape_until("it has asked again", |scrape| errors(scrape, "rogue", "contract") == 1.0);
+    daemon.wait_for_log("workload 2 is not in this collection", 1);
+}
+
+#[test]
+fn no_file_socket_or_variable_is_given_and_each_attempt_is_told_of() {
+    // `containers` has the host read the variable, so that it is there to be leaked.
+    let machine = Machine::with_containers(vec![
+        serde_json::json!({"Name": "/web", "Config": {"Env": ["TOKEN=hunter2"]}}),
+    ]);
+    let flags = [
+        "--plugin",
+        &ROGUE,
+        "--set",
+        "rogue.act=reach-out",
+        "--plugin",
+        "containers",
+        "--set",
+        "containers.env=TOKEN",
+    ];
+    let daemon = Daemon::start(&machine.arguments(&flags));
+    let scrape = daemon.fresh_scrape();
+    assert!(!scrape.select(r#"{container_env_TOKEN="hunter2"}"#).is_empty());
+    for (got, kind, logged) in [
+        ("directories", "file", "a directory"),
+        ("sockets", "socket", "a socket"),
+        ("variables", "secret", "`env.*`"),
+    ] {
+        assert_eq!(scrape.value(&format!("rogue_value{{got={got:?}}}")), 0.0);
+        assert!(
+            scrape
+                .value(&format!("gaugelet_plugin_denied_total{{plugin=\"rogue\",kind={kind:?}}}"))
+                >= 2.0
+        );
+        assert_eq!(daemon.log().matches(&format!("plugin rogue was denied {logged}")).count(), 1);
     }
 }
 

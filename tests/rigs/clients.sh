@@ -16,6 +16,7 @@ fi
 # mesos.interface names dependencies that only Python 2 needs.
 python/bin/pip install --quiet --disable-pip-version-check --no-deps \
     mesos.interface==1.7.2 protobuf==3.20.3 six prometheus-client==0.21.1 ruff==0.12.0
+python/bin/pip install --quiet --disable-pip-version-check mypy==2.5.0
 
 # Apart, since it needs a later protobuf.
 [ -x arvados/bin/pip ] || python3 -m venv arvados

@@ -10,7 +10,7 @@ use crate::config::docker_urls;
 use crate::control::{Bound, Request, Target, Values};
 use crate::sources::cgroup::layout::Layout;
 use crate::text::printable;
-use crate::units::spell_size;
+use gaugelet_manifest::units::spell_size;
 
 #[derive(Args)]
 pub struct Flags {

@@ -1,10 +1,13 @@
 //! The command line.
 
 mod crunchstat;
+mod demo;
 mod limit;
 mod logging;
 mod once;
 mod plugin;
+mod record;
+mod reload;
 mod run;
 mod serve;
 
@@ -16,9 +19,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use crate::outputs::lines::to_stderr;
+use crate::sandbox::compiler;
 use crate::sources::gpu;
 use crate::startup::block_on;
 use crate::text::printable;
@@ -50,11 +55,17 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// List or build plugins
+    /// Save this machine's readings in a file, for --replay
+    Record(record::Flags),
+    /// Show every bundled plugin at work on a recording; it needs no root, Docker or GPU
+    Demo(demo::Flags),
+    /// Make, build, check, inspect or list plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
     #[command(name = gpu::CHILD_COMMAND, hide = true)]
     NvmlChild { library: OsString },
+    #[command(name = compiler::CHILD_COMMAND, hide = true)]
+    CompileChild(compiler::ChildFlags),
 }
 
 pub fn main() -> ExitCode {
@@ -78,6 +89,9 @@ pub fn main() -> ExitCode {
         Command::Run(flags) => return run::run(*flags),
         Command::Limit(flags) => block_on(limit::run(flags)),
         Command::Crunchstat { arguments } => return crunchstat::main(crunchstat::NAME, arguments),
+        Command::Record(flags) => block_on(record::run(flags)),
+        Command::Demo(flags) => block_on(demo::run(flags)),
+        Command::CompileChild(flags) => compiler::run_child(&flags),
         Command::Plugin(command) => plugin::run(command),
         Command::NvmlChild { library } => gpu::child::run(&library),
     };
@@ -126,4 +140,15 @@ fn print(data: &[u8]) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other.context("cannot write to stdout"),
     }
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }

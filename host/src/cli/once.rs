@@ -1,6 +1,7 @@
 //! `gaugelet once`
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +9,15 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use super::print;
-use crate::collector::Collector;
+use crate::collector::{Collector, LineSink};
 use crate::config::{CollectFlags, Config};
 use crate::outputs::lines::log_notices;
 use crate::outputs::prometheus::Dialect;
 use crate::outputs::{json, prometheus, text};
-use crate::sandbox::manifest::Occasion;
-use crate::startup;
+use crate::recording::{Playhead, Reader};
+use crate::startup::{self, Input};
 use crate::text::suggest;
+use gaugelet_manifest::Occasion;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -27,15 +29,18 @@ pub struct Flags {
     /// Print the body of this plugin route instead; it may have a query
     #[arg(long, value_name = "PATH", conflicts_with = "format")]
     route: Option<String>,
-    /// Collections to run, printing the last [default: 1, or 2 if a plugin needs the timer]
+    /// Collections to run, printing the last [default: 1, or 2 if a plugin needs the timer; all of a recording]
     #[arg(long, value_name = "N")]
     count: Option<NonZeroU32>,
+    /// Read a recording in place of this machine
+    #[arg(long, value_name = "FILE|demo")]
+    replay: Option<PathBuf>,
     #[command(flatten)]
     collect: CollectFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+pub enum Format {
     Prometheus,
     Json,
     Text,
@@ -47,38 +52,71 @@ pub async fn run(flags: Flags) -> Result<()> {
     if let Some((path, _)) = route {
         check_route(&config, path)?;
     }
-    let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
-    let mut ticks = tokio::time::interval(interval);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let collector = startup::start(config, interval, None, Arc::new(log_notices)).await?;
-
-    let needs_timer = collector.plugins().iter().any(|plugin| plugin.runs_on(Occasion::Timer));
-    ticks.reset_immediately();
-    for _ in 0..flags.count.map_or(1 + u32::from(needs_timer), NonZeroU32::get) {
-        ticks.tick().await;
-        collector.collect_all().await;
-    }
+    let collector = match &flags.replay {
+        Some(file) => {
+            replay(config, Playhead::new(Reader::open(file)?)?, flags.count, Arc::new(log_notices))
+                .await?
+        }
+        None => collect(config, flags.count).await?,
+    };
     match route {
         Some((path, query)) => print_route(&collector, path, query).await,
         None => print_metrics(&collector, flags.format),
     }
 }
 
+async fn collect(config: Config, count: Option<NonZeroU32>) -> Result<Collector> {
+    let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
+    let (collector, _) =
+        startup::start(config, interval, Input::Machine, Arc::new(log_notices)).await?;
+    let needs_timer = collector.plugins().iter().any(|plugin| plugin.runs_on(Occasion::Timer));
+    let mut ticks = tokio::time::interval(interval);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    for _ in 0..count.map_or(1 + u32::from(needs_timer), NonZeroU32::get) {
+        ticks.tick().await;
+        collector.collect_all().await;
+    }
+    Ok(collector)
+}
+
+/// With no waiting between the collections.
+pub async fn replay(
+    mut config: Config,
+    playhead: Playhead,
+    count: Option<NonZeroU32>,
+    lines: LineSink,
+) -> Result<Collector> {
+    // Each plugin has its own time limit, and one that was merely late would miss a frame.
+    config.request_deadline = Duration::from_secs(24 * 3600);
+    let (collector, _) =
+        startup::start(config, DEFAULT_INTERVAL, Input::Recorded(playhead.clone()), lines).await?;
+    collector.collect_all().await;
+    for _ in 1..count.map_or(u32::MAX, NonZeroU32::get) {
+        if !playhead.advance()? {
+            break;
+        }
+        collector.collect_all().await;
+    }
+    Ok(collector)
+}
+
 fn check_route(config: &Config, path: &str) -> Result<()> {
-    let routes = || {
-        config.plugins.iter().flat_map(|plugin| &plugin.package.manifest.routes).map(String::as_str)
-    };
+    let plugins = config
+        .plugins
+        .iter()
+        .chain(config.found.iter().filter_map(|choice| choice.outcome.as_ref().ok()));
+    let routes: Vec<&str> = plugins.flat_map(|plugin| &plugin.routes).map(String::as_str).collect();
     ensure!(
-        routes().any(|route| route == path),
+        routes.contains(&path),
         "--route {path}: not a route of the loaded plugins; {}",
-        suggest(path, routes())
+        suggest(path, routes)
     );
     Ok(())
 }
 
 async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<()> {
     let Some(plugin) = collector.owner_of_route(path) else { bail!("no plugin serves {path}") };
-    let reply = collector.respond(plugin, path, query).await.map_err(|cause| anyhow!(cause))?;
+    let reply = collector.respond(&plugin, path, query).await.map_err(|cause| anyhow!(cause))?;
     ensure!(
         reply.status < 400,
         "--route {path}: status {}: {}",
@@ -88,7 +126,7 @@ async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<(
     print(&reply.body)
 }
 
-fn print_metrics(collector: &Collector, format: Format) -> Result<()> {
+pub fn print_metrics(collector: &Collector, format: Format) -> Result<()> {
     let report = collector.report(None);
     let output = match format {
         Format::Prometheus => prometheus::encode(&report, Dialect::Prometheus),

@@ -86,16 +86,16 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
 
     // From here on no signal can end us with a cgroup left behind.
     let signals = Signals::take();
-    let (mut target, job, method) = choose_target(&flags, Layout::of(&config.root))?;
+    let (mut target, job, method) = choose_target(&flags, Layout::of(&config.sources.root))?;
     target.name = flags.name.clone();
-    let has_our_files = config.root == Path::new("/") && flags.cidfile.is_none();
+    let has_our_files = config.sources.root == Path::new("/") && flags.cidfile.is_none();
     target.temp_dir = flags
         .temp_dir
         .clone()
         .or_else(|| Some(std::env::temp_dir()).filter(|usual| has_our_files && usual.is_dir()));
     let (sink, cidfile) = (writer.clone(), flags.cidfile.clone());
     let sampling = Sampling {
-        interval: config.interval.unwrap_or(DEFAULT_INTERVAL),
+        interval: config.sources.interval.unwrap_or(DEFAULT_INTERVAL),
         config,
         count: flags.count,
         lines: Arc::new(move |plugin, lines| sink.write(plugin, lines)),

@@ -3,25 +3,28 @@
 mod own_metrics;
 mod plugin;
 mod reader;
+mod roster;
 mod worker;
 
 use std::convert::Infallible;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 pub use self::plugin::{Plugin, Status};
 use self::reader::{Order, Progress};
-use crate::metrics::{Line, MetricSet, Owners};
-use crate::sandbox::manifest::Occasion;
-use crate::sandbox::{Blueprint, Reason, Reasons, Reply};
-use crate::snapshot::{Demand, Workload};
+pub use self::roster::Roster;
+use crate::metrics::{Line, MetricSet};
+use crate::recording::Playhead;
+use crate::sandbox::{Reason, Reasons, Reply};
+use crate::snapshot::{Feed, Workload};
 use crate::sources::{Monitor, SourceReport, Sources};
+use gaugelet_manifest::Occasion;
 
 /// A request is served from a collection this recent, which bounds the load from any number of clients.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -32,11 +35,16 @@ const STALLING_WAIT: Duration = Duration::from_millis(250);
 pub type LineSink = Arc<dyn Fn(&str, &[Line]) + Send + Sync>;
 
 pub struct Collector {
-    plugins: Arc<[Plugin]>,
-    orders: mpsc::Sender<Order>,
+    pub roster: Arc<Roster>,
     progress: Arc<Mutex<Progress>>,
-    sources: Monitor,
+    origin: Origin,
     request_deadline: Duration,
+}
+
+enum Origin {
+    Live(Box<Monitor>),
+    /// With the recording's label.
+    Replay(String),
 }
 
 /// The metric sets of one moment.
@@ -47,51 +55,72 @@ pub struct Report {
 }
 
 impl Collector {
-    /// Starts the plugins in order, which decides who owns a contested name, and then
-    /// the sources, for what the plugins want.
-    pub async fn start(
-        blueprints: Vec<Blueprint>,
-        open_sources: impl AsyncFnOnce(&Demand) -> Sources,
-        lines: LineSink,
+    pub fn live(
+        roster: Arc<Roster>,
+        sources: Sources,
         request_deadline: Duration,
     ) -> Result<Collector> {
-        let owners = Arc::new(Owners::default());
-        let (orders, received) = mpsc::channel();
-        let mut plugins = Vec::new();
-        for blueprint in blueprints {
-            plugins.push(
-                worker::spawn(blueprint, owners.clone(), orders.clone(), lines.clone()).await?,
-            );
-        }
-        let demands: Vec<_> = plugins.iter().filter_map(|plugin| plugin.status().demand).collect();
-        let demands: Vec<&Demand> = demands.iter().map(Arc::as_ref).collect();
-        let sources = open_sources(&Demand::of(&demands, &demands)).await;
+        Collector::start(
+            roster,
+            Origin::Live(Box::new(sources.monitor())),
+            sources,
+            request_deadline,
+        )
+    }
+
+    pub fn replaying(
+        roster: Arc<Roster>,
+        playhead: Playhead,
+        request_deadline: Duration,
+    ) -> Result<Collector> {
+        Collector::start(roster, Origin::Replay(playhead.label.clone()), playhead, request_deadline)
+    }
+
+    fn start(
+        roster: Arc<Roster>,
+        origin: Origin,
+        feed: impl Feed + 'static,
+        request_deadline: Duration,
+    ) -> Result<Collector> {
+        let orders =
+            roster.received.lock().take().context("these plugins have a collector already")?;
         let collector = Collector {
-            plugins: plugins.into(),
-            orders,
+            roster: roster.clone(),
             progress: Arc::default(),
-            sources: sources.monitor(),
+            origin,
             request_deadline,
         };
-        let (plugins, progress) = (collector.plugins.clone(), collector.progress.clone());
+        let progress = collector.progress.clone();
         thread::Builder::new()
             .name("reader".to_owned())
-            .spawn(move || reader::run(sources, &plugins, &received, &progress))?;
+            .spawn(move || reader::run(feed, &roster, &orders, &progress))?;
         Ok(collector)
     }
 
-    pub fn plugins(&self) -> &[Plugin] {
-        &self.plugins
+    pub fn plugins(&self) -> Arc<[Arc<Plugin>]> {
+        self.roster.plugins()
     }
 
-    pub fn owner_of_route(&self, path: &str) -> Option<&Plugin> {
-        self.plugins
+    pub fn owner_of_route(&self, path: &str) -> Option<Arc<Plugin>> {
+        self.plugins()
             .iter()
-            .find(|plugin| plugin.blueprint.manifest.routes.iter().any(|route| route == path))
+            .find(|plugin| plugin.blueprint().routes.iter().any(|route| route == path))
+            .cloned()
     }
 
     pub fn sources(&self) -> Vec<SourceReport> {
-        self.sources.reports()
+        match &self.origin {
+            Origin::Live(monitor) => monitor.reports(),
+            Origin::Replay(_) => Vec::new(),
+        }
+    }
+
+    /// The label of the recording that it replays.
+    pub fn replayed(&self) -> Option<&str> {
+        match &self.origin {
+            Origin::Live(_) => None,
+            Origin::Replay(label) => Some(label),
+        }
     }
 
     /// As of the last collection.
@@ -114,18 +143,22 @@ impl Collector {
         };
         self.order(|plugin, status| {
             let is_fresh = status.read_at.is_some_and(|read_at| read_at.elapsed() <= FRESH_FOR);
-            let is_due = is_wanted(plugin, status) && !is_fresh && !status.is_collecting();
+            // A replay shows each frame once, whoever asks.
+            let is_due = is_wanted(plugin, status)
+                && !is_fresh
+                && !status.is_collecting()
+                && self.replayed().is_none();
             let request = plugin.runs_on(Occasion::Request);
             Reasons { request: is_due && request, timer: is_due && !request, sample: false }
         });
-        let awaited =
-            self.plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
+        let plugins = self.plugins();
+        let awaited = plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
         join_all(awaited.map(|plugin| self.wait_for(plugin))).await;
     }
 
     /// A plugin's answer on one of its routes, from its current collection, or why there is none.
     pub async fn respond(&self, plugin: &Plugin, path: &str, query: &str) -> Result<Reply, String> {
-        let deadline = self.request_deadline.max(plugin.blueprint.limits.route_time);
+        let deadline = self.request_deadline.max(plugin.blueprint().terms.limits.route_time);
         let answer = timeout(deadline, plugin.respond(path, query))
             .await
             .unwrap_or_else(|_| Err(format!("it was busy for {deadline:?}")));
@@ -140,11 +173,15 @@ impl Collector {
 
     /// As [`collect_all`](Collector::collect_all), without the wait.
     pub fn begin_all(&self) {
-        self.order(|plugin, _| Reasons {
-            request: plugin.runs_on(Occasion::Request),
-            timer: plugin.runs_on(Occasion::Timer),
-            sample: false,
+        self.order(|plugin, _| plugin.own_reasons());
+    }
+
+    /// Collects for the plugins that have had no collection yet.
+    pub async fn collect_for_newcomers(&self) {
+        self.order(|plugin, status| {
+            if status.read_at.is_none() { plugin.own_reasons() } else { Reasons::default() }
         });
+        self.settle().await;
     }
 
     /// Starts a collection for the plugins that want samples between ticks.
@@ -157,7 +194,7 @@ impl Collector {
 
     /// Waits for the collections under way.
     pub async fn settle(&self) {
-        join_all(self.plugins.iter().map(|plugin| self.wait_for(plugin))).await;
+        join_all(self.plugins().iter().map(|plugin| self.wait_for(plugin))).await;
     }
 
     /// Collects for the timer plugins after each `period`, for ever.
@@ -176,7 +213,7 @@ impl Collector {
 
     fn order(&self, reasons_for: impl Fn(&Plugin, &Status) -> Reasons) {
         let mut order = Vec::new();
-        for (index, plugin) in self.plugins.iter().enumerate() {
+        for plugin in self.plugins().iter() {
             plugin.status.send_if_modified(|status| {
                 let reasons = reasons_for(plugin, status);
                 let overdue =
@@ -191,13 +228,13 @@ impl Collector {
                 let reasons = reasons.without(status.awaited);
                 if status.demand.is_some() && reasons != Reasons::default() {
                     status.awaited = status.awaited.and(reasons);
-                    order.push((index, reasons));
+                    order.push((plugin.clone(), reasons));
                 }
                 // Waiters care only for a collection's end.
                 false
             });
         }
-        if !order.is_empty() && self.orders.send(Order::Collect(order)).is_err() {
+        if !order.is_empty() && self.roster.orders.send(Order::Collect(order)).is_err() {
             tracing::error!("the thread that reads the machine has ended");
         }
     }
@@ -214,7 +251,7 @@ impl Collector {
                 let failure = Reason::Late
                     .because(format!("its collection was not ready within {deadline:?}"));
                 if status.mark_late(failure.clone()) {
-                    tracing::warn!("{}: {failure}", plugin.blueprint.tag());
+                    tracing::warn!("{}: {failure}", plugin.blueprint().tag());
                 }
             });
         }
@@ -222,19 +259,24 @@ impl Collector {
 
     /// What is published now: of every plugin and the host, or of `only` one plugin.
     pub fn report(&self, only: Option<&str>) -> Report {
-        let plugins =
-            self.plugins.iter().filter(|plugin| only.is_none_or(|name| plugin.name() == name));
-        let statuses: Vec<_> = plugins.map(|plugin| (plugin.name(), plugin.status())).collect();
+        let plugins = self.plugins();
+        let plugins = plugins.iter().filter(|plugin| only.is_none_or(|name| plugin.name() == name));
+        let mut statuses: Vec<_> =
+            plugins.map(|plugin| (plugin.as_ref(), plugin.status())).collect();
+        if self.replayed().is_some() {
+            statuses.iter_mut().for_each(|(_, status)| status.duration = None);
+        }
         let mut own = own_metrics::of_plugins(&statuses);
         if only.is_none() {
             let progress = self.progress.lock().clone();
             own.extend(own_metrics::of_host(&self.sources(), &progress));
+            own.extend(own_metrics::of_loading(&self.roster, self.replayed()));
         }
         own.retain(|samples| !samples.is_empty());
         Report {
             sets: statuses
                 .into_iter()
-                .filter_map(|(name, status)| Some((name.to_owned(), status.set?)))
+                .filter_map(|(plugin, status)| Some((plugin.name().to_owned(), status.set?)))
                 .collect(),
             own: MetricSet { families: own, lines: Vec::new() },
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::plugin::Status;
 use super::reader::Progress;
+use super::{Plugin, Roster, Status};
 use crate::metrics::Kind::{Counter, Gauge};
 use crate::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
 use crate::sources::SourceReport;
@@ -23,22 +23,24 @@ fn family<'a>(
     }));
     for (labels, value) in series {
         let labels = LabelSet::new(&labels).expect("the host's own label names are valid");
-        samples.push(&Arc::new(labels), &[value]);
+        samples
+            .push(&Arc::new(labels), &[value])
+            .expect("the host's own counters never fall below zero");
     }
     samples
 }
 
-pub fn of_plugins(plugins: &[(&str, Status)]) -> Vec<Samples> {
+pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
     let each = |value: fn(&Status) -> Option<f64>| {
-        plugins
-            .iter()
-            .filter_map(move |(name, status)| Some((vec![("plugin", *name)], value(status)?)))
+        plugins.iter().filter_map(move |(plugin, status)| {
+            Some((vec![("plugin", plugin.name())], value(status)?))
+        })
     };
     let by_reason = |counts: fn(&Status) -> Vec<(&'static str, u64)>| {
-        plugins.iter().flat_map(move |(name, status)| {
-            counts(status)
-                .into_iter()
-                .map(|(reason, count)| (vec![("plugin", *name), ("reason", reason)], count as f64))
+        plugins.iter().flat_map(move |(plugin, status)| {
+            counts(status).into_iter().map(|(reason, count)| {
+                (vec![("plugin", plugin.name()), ("reason", reason)], count as f64)
+            })
         })
     };
     vec![
@@ -87,6 +89,51 @@ pub fn of_plugins(plugins: &[(&str, Status)]) -> Vec<Samples> {
             by_reason(|status| {
                 vec![("invalid", status.dropped.invalid), ("duplicate", status.dropped.duplicate)]
             }),
+        ),
+        family(
+            "plugin_denied_total",
+            Counter,
+            "The plugin's attempts to get a file, a socket, or a secret that its manifest does not ask for.",
+            plugins.iter().flat_map(|(plugin, _)| {
+                plugin.denials.counts().map(|(kind, count)| {
+                    (vec![("plugin", plugin.name()), ("kind", kind)], count as f64)
+                })
+            }),
+        ),
+        family(
+            "plugin_state_stored",
+            Gauge,
+            "Whether the state that the plugin last saved is in its file.",
+            plugins.iter().filter_map(|(plugin, _)| {
+                Some((
+                    vec![("plugin", plugin.name())],
+                    plugin.blueprint().shelf.is_stored()?.into(),
+                ))
+            }),
+        ),
+    ]
+}
+
+pub fn of_loading(roster: &Roster, replayed: Option<&str>) -> Vec<Samples> {
+    let refused: Vec<String> = roster.refusals.lock().keys().cloned().collect();
+    vec![
+        family(
+            "plugin_refused",
+            Gauge,
+            "1 for a plugin, or a replacement, that could not be loaded.",
+            refused.iter().map(|name| (vec![("plugin", name.as_str())], 1.0)),
+        ),
+        family(
+            "reload_failed",
+            Gauge,
+            "Whether the last reload was refused as a whole.",
+            [(vec![], roster.reload_error.lock().is_some().into())],
+        ),
+        family(
+            "replay_info",
+            Gauge,
+            "1 if the readings come from a recording, and not from this machine.",
+            replayed.map(|label| (vec![("recording", label)], 1.0)),
         ),
     ]
 }

@@ -3,19 +3,27 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::worker::{CollectJob, RouteJob};
+use super::reader::Untold;
+use super::worker::{Change, CollectJob, RouteJob};
 use crate::metrics::{Dropped, MetricSet};
-use crate::sandbox::manifest::Occasion;
-use crate::sandbox::{Blueprint, Failure, Reason, Reasons, Reply};
+use crate::sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons, Reply};
 use crate::snapshot::Demand;
+use gaugelet_manifest::Occasion;
 
 pub struct Plugin {
-    pub blueprint: Arc<Blueprint>,
+    pub(super) name: String,
+    /// A replacement changes it.
+    pub(super) blueprint: RwLock<Arc<Blueprint>>,
+    pub denials: Denials,
     pub(super) status: watch::Sender<Status>,
+    pub(super) untold: Mutex<Untold>,
     pub(super) collections: mpsc::UnboundedSender<CollectJob>,
     pub(super) routes: mpsc::Sender<RouteJob>,
+    /// Each with whom to tell when it is made.
+    pub(super) changes: mpsc::UnboundedSender<(Change, oneshot::Sender<()>)>,
 }
 
 #[derive(Clone, Default)]
@@ -41,6 +49,17 @@ pub struct Status {
 impl Status {
     pub fn errors(&self) -> impl Iterator<Item = (Reason, u64)> {
         Reason::ALL.into_iter().map(|reason| (reason, self.errors[reason as usize]))
+    }
+
+    pub(super) fn begin(&mut self, instance: &Instance) {
+        self.demand = Some(instance.demand());
+        self.memory_bytes = Some(instance.memory_bytes());
+        self.read_at = None;
+    }
+
+    /// Whether an earlier instance's set stands while the new one's first collection is on its way.
+    pub(super) fn is_taking_over(&self) -> bool {
+        self.read_at.is_none() && self.set.is_some() && self.is_collecting()
     }
 
     pub(super) fn count(&mut self, failure: Failure) {
@@ -76,7 +95,11 @@ impl Status {
 
 impl Plugin {
     pub fn name(&self) -> &str {
-        &self.blueprint.name
+        &self.name
+    }
+
+    pub fn blueprint(&self) -> Arc<Blueprint> {
+        self.blueprint.read().clone()
     }
 
     pub fn status(&self) -> Status {
@@ -84,7 +107,16 @@ impl Plugin {
     }
 
     pub fn runs_on(&self, occasion: Occasion) -> bool {
-        self.blueprint.manifest.runs.contains(&occasion)
+        self.blueprint.read().manifest.runs.contains(&occasion)
+    }
+
+    /// All the reasons for which it runs, bar samples.
+    pub(super) fn own_reasons(&self) -> Reasons {
+        Reasons {
+            request: self.runs_on(Occasion::Request),
+            timer: self.runs_on(Occasion::Timer),
+            sample: false,
+        }
     }
 
     pub(super) async fn idle(&self) {

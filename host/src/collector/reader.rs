@@ -1,24 +1,23 @@
 //! The thread that reads the machine, and hands each snapshot to the plugins that wait for one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::plugin::Plugin;
 use super::worker::CollectJob;
+use super::{Plugin, Roster};
 use crate::sandbox::Reasons;
-use crate::snapshot::{Demand, Ended, TableName, Workload, WorkloadId};
-use crate::sources::Sources;
+use crate::snapshot::{Demand, Ended, Feed, TableName, Workload, WorkloadId};
 
 /// The most ended workloads kept for a plugin that is not being called.
 const MOST_ENDED: usize = 10_000;
 
 pub enum Order {
-    /// Plugins by index, each with the reasons for its collection.
-    Collect(Vec<(usize, Reasons)>),
+    /// Plugins, each with the reasons for its collection.
+    Collect(Vec<(Arc<Plugin>, Reasons)>),
     /// Rows that a plugin asked for. They are started on at once, to be ready by its next collection.
     Fetch(Vec<(TableName, WorkloadId)>),
 }
@@ -30,23 +29,25 @@ pub struct Progress {
 }
 
 pub fn run(
-    mut sources: Sources,
-    plugins: &[Plugin],
+    mut feed: impl Feed,
+    roster: &Roster,
     orders: &Receiver<Order>,
     progress: &Mutex<Progress>,
 ) {
-    let mut untold: Vec<Untold> = plugins.iter().map(|_| Untold::default()).collect();
     while let Ok(first) = orders.recv() {
-        let mut taking_part = BTreeMap::<usize, Reasons>::new();
+        let mut taking_part = Vec::<(Arc<Plugin>, Reasons)>::new();
         for order in [first].into_iter().chain(orders.try_iter()) {
             match order {
                 Order::Fetch(rows) => {
-                    rows.iter().for_each(|(table, workload)| sources.request(table, *workload))
+                    rows.iter().for_each(|(table, workload)| feed.request(table, *workload))
                 }
                 Order::Collect(plugins) => {
-                    for (index, reasons) in plugins {
-                        let merged = taking_part.entry(index).or_default();
-                        *merged = merged.and(reasons);
+                    for (plugin, reasons) in plugins {
+                        match taking_part.iter_mut().find(|(other, _)| Arc::ptr_eq(other, &plugin))
+                        {
+                            Some((_, merged)) => *merged = merged.and(reasons),
+                            None => taking_part.push((plugin, reasons)),
+                        }
                     }
                 }
             }
@@ -54,32 +55,31 @@ pub fn run(
         if taking_part.is_empty() {
             continue;
         }
-        let demands: Vec<_> = plugins
-            .iter()
-            .map(|plugin| plugin.status.borrow().demand.clone().unwrap_or_default())
-            .collect();
-        let loaded: Vec<&Demand> = demands.iter().map(Arc::as_ref).collect();
-        let wanted: Vec<&Demand> = taking_part.keys().map(|index| loaded[*index]).collect();
+        let plugins = roster.plugins();
+        let demand_of = |plugin: &Plugin| plugin.status.borrow().demand.clone().unwrap_or_default();
+        let loaded: Vec<_> = plugins.iter().map(|plugin| demand_of(plugin)).collect();
+        let wanted: Vec<_> = taking_part.iter().map(|(plugin, _)| demand_of(plugin)).collect();
 
         let read_at = Instant::now();
-        let (snapshot, ended) = sources.read(Demand::of(&wanted, &loaded));
+        let (snapshot, ended) = feed.read(Demand::of(&wanted, &loaded));
         {
             let mut progress = progress.lock();
             progress.collections += 1;
             progress.workloads = snapshot.workloads.as_slice().into();
         }
         if let Some(ended) = ended.map(Arc::new) {
-            untold.iter_mut().for_each(|queue| queue.push(ended.clone()));
+            plugins.iter().for_each(|plugin| plugin.untold.lock().push(ended.clone()));
         }
         let snapshot = Arc::new(snapshot);
-        for (index, reasons) in taking_part {
-            let ended = std::mem::take(&mut untold[index]).batches.into();
-            if plugins[index]
+        for (plugin, reasons) in taking_part {
+            let ended = std::mem::take(&mut *plugin.untold.lock()).batches.into();
+            if plugin
                 .collections
                 .send(CollectJob { snapshot: snapshot.clone(), ended, reasons, read_at })
                 .is_err()
             {
-                tracing::error!("the thread of plugin {} has ended", plugins[index].name());
+                // It has been removed, and a request may be waiting for it still.
+                plugin.status.send_modify(|status| status.awaited = Reasons::default());
             }
         }
     }
@@ -87,7 +87,7 @@ pub fn run(
 
 /// The ended workloads that one plugin has yet to hear of.
 #[derive(Default)]
-struct Untold {
+pub struct Untold {
     batches: VecDeque<Arc<Ended>>,
     workloads: usize,
 }

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::LineSink;
 use super::plugin::{Plugin, Status};
 use super::reader::Order;
+use super::{LineSink, Roster};
 use crate::backoff::Backoff;
-use crate::metrics::Owners;
-use crate::sandbox::{Blueprint, Failure, Instance, Reason, Reasons, Reply};
+use crate::metrics::{Dropped, MetricSet, Owners};
+use crate::sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons, Reply};
 use crate::snapshot::{Ended, Snapshot};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -34,7 +34,15 @@ pub struct RouteJob {
     pub reply: oneshot::Sender<Result<Reply, String>>,
 }
 
+pub enum Change {
+    /// With an instance that has been started from it.
+    Replace(Arc<Blueprint>, Box<Instance>),
+    Retire,
+}
+
 struct Worker {
+    plugin: Arc<Plugin>,
+    /// The same as the plugin's.
     blueprint: Arc<Blueprint>,
     owners: Arc<Owners>,
     orders: Sender<Order>,
@@ -49,30 +57,35 @@ struct Worker {
 
 /// Starts a plugin on its own thread. Refused settings and clashes are the operator's to mend, and
 /// are errors. A plugin that traps while starting is retried like any other that fails.
-pub async fn spawn(
-    blueprint: Blueprint,
-    owners: Arc<Owners>,
-    orders: Sender<Order>,
-    lines: LineSink,
-) -> Result<Plugin> {
-    let blueprint = Arc::new(blueprint);
-    let status = watch::Sender::new(Status::default());
+pub async fn spawn(blueprint: Arc<Blueprint>, roster: &Roster) -> Result<Arc<Plugin>> {
     let (collections, collect_jobs) = mpsc::unbounded_channel();
     let (routes, route_jobs) = mpsc::channel(ROUTE_QUEUE);
+    let (changes, change_jobs) = mpsc::unbounded_channel();
     let (first_start, first_started) = oneshot::channel();
+    let plugin = Arc::new(Plugin {
+        name: blueprint.name.clone(),
+        denials: Denials::new(&blueprint.name),
+        blueprint: blueprint.clone().into(),
+        status: watch::Sender::new(Status::default()),
+        untold: Default::default(),
+        collections,
+        routes,
+        changes,
+    });
     let mut worker = Worker {
-        blueprint: blueprint.clone(),
-        owners,
-        orders,
-        lines,
-        status: status.clone(),
+        plugin: plugin.clone(),
+        blueprint,
+        owners: roster.owners.clone(),
+        orders: roster.orders.clone(),
+        lines: roster.lines.clone(),
+        status: plugin.status.clone(),
         instance: None,
         has_collected: false,
         restarting: Backoff::up_to(LONGEST_BACKOFF),
         failed_routes: HashMap::new(),
     };
     let runtime = Handle::current();
-    thread::Builder::new().name(blueprint.name.clone()).spawn(move || {
+    thread::Builder::new().name(plugin.name.clone()).spawn(move || {
         runtime.block_on(async {
             let verdict = match worker.start().await {
                 Err(failure) if matches!(failure.reason, Reason::Error | Reason::Clash) => {
@@ -85,13 +98,13 @@ pub async fn spawn(
                 Ok(()) => Ok(()),
             };
             if first_start.send(verdict.clone()).is_ok() && verdict.is_ok() {
-                worker.run(collect_jobs, route_jobs).await;
+                worker.run(collect_jobs, route_jobs, change_jobs).await;
             }
         });
     })?;
     let verdict = first_started.await.context("a plugin's thread ended while starting")?;
-    verdict.map_err(|failure| anyhow!("plugin {}: {failure}", blueprint.name))?;
-    Ok(Plugin { blueprint, status, collections, routes })
+    verdict.map_err(|failure| anyhow!("plugin {}: {failure}", plugin.name))?;
+    Ok(plugin)
 }
 
 impl Worker {
@@ -99,30 +112,89 @@ impl Worker {
         &mut self,
         mut collect_jobs: mpsc::UnboundedReceiver<CollectJob>,
         mut route_jobs: mpsc::Receiver<RouteJob>,
+        mut change_jobs: mpsc::UnboundedReceiver<(Change, oneshot::Sender<()>)>,
     ) {
+        let mut successor = None;
         loop {
-            let restart_in = self.restarting.remaining(Instant::now());
-            tokio::select! {
-                biased;
-                job = collect_jobs.recv() => match job {
-                    Some(job) => self.collect(job).await,
-                    None => return,
-                },
-                () = tokio::time::sleep(restart_in), if self.instance.is_none() => self.restart().await,
-                Some(job) = route_jobs.recv() => self.answer(job).await,
+            if let Some((blueprint, instance, done)) = successor.take() {
+                match self.hand_over(&blueprint, instance).await {
+                    Ok(()) => _ = oneshot::Sender::send(done, ()),
+                    Err(instance) => successor = Some((blueprint, instance, done)),
+                }
             }
+            let restart_in = self.restarting.remaining(Instant::now());
+            // When a restart came would depend on the machine's speed, and so would a replay's output.
+            let may_restart =
+                self.instance.is_none() && !self.blueprint.is_replayed && successor.is_none();
+            let is_warming_up = !self.has_collected && self.status.borrow().is_taking_over();
+            tokio::select! {
+                            biased;
+                            Some((change, done)) = change_jobs.recv() => match change {
+                                Change::Replace(blueprint, instance) => successor = Some((blueprint, instance, done)),
+                                Change::Retire => {
+                                    collect_jobs.close();
+                                    self.status.send_modify(|status| (status.demand, status.awaited) = Default::default());
+                                    _ = done.send(());
+            return;
+                                }
+                            },
+                            Some(job) = collect_jobs.recv() => self.collect(job).await,
+                            () = tokio::time::sleep(restart_in), if may_restart => self.restart().await,
+                            Some(job) = route_jobs.recv(), if !is_warming_up => self.answer(job).await,
+                        }
         }
     }
 
     async fn start(&mut self) -> Result<(), Failure> {
-        let instance = self.instance.insert(Instance::start(&self.blueprint, &self.owners).await?);
-        self.has_collected = false;
-        self.status.send_modify(|status| {
-            status.demand = Some(instance.demand());
-            status.memory_bytes = Some(instance.memory_bytes());
-            status.read_at = None;
-        });
+        let instance = Instance::start(&self.blueprint, &self.owners, &self.plugin.denials).await?;
+        self.status.send_modify(|status| status.begin(&instance));
+        (self.instance, self.has_collected) = (Some(instance), false);
+        self.keep_saved();
         Ok(())
+    }
+
+    /// Puts a new instance in the old one's place. It comes back while a collection that was read for the old one is on its way.
+    async fn hand_over(
+        &mut self,
+        blueprint: &Arc<Blueprint>,
+        instance: Box<Instance>,
+    ) -> Result<(), Box<Instance>> {
+        let is_idle = self.status.send_if_modified(|status| {
+            let is_idle = !status.is_collecting();
+            if is_idle {
+                *self.plugin.blueprint.write() = blueprint.clone();
+                status.begin(&instance);
+                // Requests then wait for the new one's first set, and never find a gap.
+                status.awaited = self.plugin.own_reasons();
+            }
+            is_idle
+        });
+        if !is_idle {
+            return Err(instance);
+        }
+        self.blueprint = blueprint.clone();
+        (self.restarting, self.failed_routes) = (Backoff::up_to(LONGEST_BACKOFF), HashMap::new());
+        if instance.inherited() == blueprint.shelf.get().as_ref() {
+            (self.instance, self.has_collected) = (Some(*instance), false);
+            self.keep_saved();
+        } else if let Err(failure) = self.start().await {
+            // It was started again because the old one had saved since.
+            self.stop(failure);
+        }
+        self.order(Order::Collect(vec![(self.plugin.clone(), self.plugin.own_reasons())]));
+        Ok(())
+    }
+
+    fn keep_saved(&mut self) {
+        if let Some(blob) = self.instance.as_mut().and_then(Instance::take_saved) {
+            self.blueprint.shelf.put(blob);
+        }
+    }
+
+    fn order(&self, order: Order) {
+        if self.orders.send(order).is_err() {
+            tracing::error!("the thread that reads the machine has ended");
+        }
     }
 
     async fn restart(&mut self) {
@@ -136,7 +208,12 @@ impl Worker {
     fn stop(&mut self, failure: Failure) {
         self.instance = None;
         let wait = self.restarting.fail(Instant::now());
-        tracing::warn!("{}: stopped: {failure}; it restarts in {wait:?}", self.blueprint.tag());
+        let next = if self.blueprint.is_replayed {
+            "a replay restarts no plugin".to_owned()
+        } else {
+            format!("it restarts in {wait:?}")
+        };
+        tracing::warn!("{}: stopped: {failure}; {next}", self.blueprint.tag());
         self.status.send_modify(|status| {
             status.demand = None;
             status.memory_bytes = None;
@@ -150,41 +227,51 @@ impl Worker {
             let outcome = instance.collect(job.snapshot, job.ended, job.reasons).await;
             self.has_collected = outcome.is_ok();
             let requests = instance.take_requests();
-            if !requests.is_empty() && self.orders.send(Order::Fetch(requests)).is_err() {
-                tracing::error!("the thread that reads the machine has ended");
-            }
             self.status.send_modify(|status| {
                 status.duration = Some(started.elapsed());
                 status.demand = Some(instance.demand());
                 status.memory_bytes = Some(instance.memory_bytes());
                 status.read_at = Some(job.read_at);
             });
-            if let Some((set, _)) = outcome.as_ref().ok().filter(|(set, _)| !set.lines.is_empty()) {
-                (self.lines)(&self.blueprint.name, &set.lines);
+            if !requests.is_empty() {
+                self.order(Order::Fetch(requests));
             }
             match outcome {
-                Ok((set, dropped)) => self.status.send_modify(|status| {
-                    let (before, now) = (status.dropped.invalid + status.dropped.duplicate, dropped.invalid + dropped.duplicate);
-                    if before == 0 && now > 0 {
-                        let (tag, invalid, duplicate) = (self.blueprint.tag(), dropped.invalid, dropped.duplicate);
-                        tracing::warn!("{tag}: dropped {invalid} invalid and {duplicate} duplicate series; more are only counted");
-                    }
-                    status.set = Some(Arc::new(set));
-                    status.dropped.invalid += dropped.invalid;
-                    status.dropped.duplicate += dropped.duplicate;
-                }),
-                Err(failure) if failure.reason == Reason::Error => self.status.send_modify(|status| {
-                    if status.set.is_some() || status.last_failure.as_ref() != Some(&failure) {
-                        tracing::warn!("{}: its collection failed: {failure}", self.blueprint.tag());
-                    }
-                    status.withdraw(failure);
-                }),
+                Ok((set, dropped)) => self.publish(set, dropped),
+                Err(failure) if failure.reason == Reason::Error => {
+                    self.keep_saved();
+                    self.status.send_modify(|status| {
+                        if status.set.is_some() || status.last_failure.as_ref() != Some(&failure) {
+                            tracing::warn!(
+                                "{}: its collection failed: {failure}",
+                                self.blueprint.tag()
+                            );
+                        }
+                        status.withdraw(failure);
+                    });
+                }
                 Err(failure) => self.stop(failure),
             }
         }
         self.status.send_modify(|status| {
             status.is_late = false;
             status.awaited = status.awaited.without(job.reasons);
+        });
+    }
+
+    fn publish(&mut self, set: MetricSet, dropped: Dropped) {
+        // First, so that no total which a scraper has seen can be lost.
+        self.keep_saved();
+        if !set.lines.is_empty() {
+            (self.lines)(&self.blueprint.name, &set.lines);
+        }
+        self.status.send_modify(|status| {
+            if let Some((family, cause)) = dropped.examples.first_key_value().filter(|_| status.dropped.examples.is_empty()) {
+                let (tag, invalid, duplicate) = (self.blueprint.tag(), dropped.invalid, dropped.duplicate);
+                tracing::warn!("{tag}: dropped {invalid} invalid and {duplicate} duplicate series, as in `{family}`: {cause}; more are only counted");
+            }
+            status.set = Some(Arc::new(set));
+            status.dropped.add(dropped);
         });
     }
 
@@ -212,10 +299,17 @@ impl Worker {
                 self.status.borrow().last_failure.as_ref().map(|failure| format!(": {failure}"));
             return Err(format!("it has no current collection{}", cause.unwrap_or_default()));
         };
-        let failure = match instance.respond(path, query).await {
-            Ok(reply) => return Ok(reply),
-            Err(failure) => failure,
-        };
+        let own_path = path
+            .strip_prefix(&self.blueprint.terms.route_prefix)
+            .filter(|_| self.blueprint.routes.iter().any(|route| route == path));
+        let failure =
+            match instance.respond(own_path.ok_or("it no longer has this route")?, query).await {
+                Ok(reply) => {
+                    self.keep_saved();
+                    return Ok(reply);
+                }
+                Err(failure) => failure,
+            };
         let backoff = self
             .failed_routes
             .entry(path.to_owned())

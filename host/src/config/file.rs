@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 
 use crate::sandbox::{Grants, Limits};
-use crate::{toml_text, units};
+use crate::snapshot::Filter;
+use gaugelet_manifest::{toml_text, units};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConfigFile {
     pub listen: Option<String>,
@@ -25,22 +26,29 @@ pub struct ConfigFile {
     #[serde(deserialize_with = "some_duration")]
     pub nvml_deadline: Option<Duration>,
     pub cache_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub plugin_dir: Option<PathBuf>,
     pub plugins: IndexMap<String, PluginEntry>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginEntry {
-    /// `None` for a plugin of the bundle.
+    /// `None` for a plugin of the bundle or of the directory.
     pub file: Option<PathBuf>,
     pub enabled: Option<bool>,
     pub settings: toml::Table,
     pub grants: GrantsEntry,
     pub limits: Limits,
+    #[serde(deserialize_with = "some_hash")]
+    pub sha256: Option<String>,
+    pub workloads: Filter,
+    pub metric_prefix: String,
+    pub route_prefix: String,
 }
 
 /// A kind of grant that is left out keeps its default.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GrantsEntry {
     env: Option<Vec<String>>,
@@ -74,7 +82,15 @@ impl ConfigFile {
         let files = config.plugins.values_mut().map(|entry| &mut entry.file);
         // A library's bare name is for the dynamic loader to find.
         let library = config.nvml.as_mut().filter(|library| library.components().count() > 1);
-        for path in files.chain([&mut config.root, &mut config.cache_dir]).flatten().chain(library)
+        for path in files
+            .chain([
+                &mut config.root,
+                &mut config.cache_dir,
+                &mut config.state_dir,
+                &mut config.plugin_dir,
+            ])
+            .flatten()
+            .chain(library)
         {
             if path != Path::new("none") {
                 *path = beside.join(&path);
@@ -86,6 +102,14 @@ impl ConfigFile {
 
 fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     units::duration(deserializer).map(Some)
+}
+
+fn some_hash<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let is_hash = text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hash.then_some(Some(text)).ok_or_else(|| {
+        serde::de::Error::custom("expected 64 hexadecimal digits, as `plugin inspect` shows")
+    })
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

@@ -1,90 +1,141 @@
 //! The settings in force: flags, over the config file, over the defaults.
 
+mod chosen;
 mod file;
+mod flags;
 mod plugins;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::Args;
 
+pub use self::chosen::Chosen;
 use self::file::ConfigFile;
-pub use self::plugins::Chosen;
-use crate::sandbox::Cache;
+pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
+pub use self::plugins::{Choice, Selection, Trouble};
 use crate::sources::{docker, gpu};
-use crate::units;
 
 /// Half of Prometheus's default scrape timeout.
-const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+pub const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 
 const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
 
-#[derive(Args, Clone, Default)]
-pub struct PluginFlags {
-    /// TOML config file; flags win over it
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Load this plugin; repeatable [default: the bundle, and the config's plugins; for `run`, crunchstat]
-    #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
-    plugins: Vec<String>,
-    /// Give a plugin a setting; repeatable
-    #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE")]
-    assignments: Vec<String>,
-}
-
-#[derive(Args, Clone, Default)]
-pub struct CollectFlags {
-    #[command(flatten)]
-    plugins: PluginFlags,
-    /// Where proc/ and sys/ are: the host seen from a container, or a captured tree [default: /]
-    #[arg(long, value_name = "DIR")]
-    root: Option<PathBuf>,
-    /// Docker engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets; for `run`, none]
-    #[arg(long, value_name = "URL|none")]
-    docker: Vec<String>,
-    /// NVIDIA's management library [default: libnvidia-ml.so.1]
-    #[arg(long, value_name = "FILE|none")]
-    nvml: Option<PathBuf>,
-    /// The timer's period [default: 10s; for `once` and `run`, 1s]
-    #[arg(long, value_name = "DURATION", value_parser = units::parse_nonzero_duration)]
-    interval: Option<Duration>,
-    /// Where compiled plugins are kept [default: ~/.cache/gaugelet/compiled]
-    #[arg(long, value_name = "DIR|none")]
-    cache_dir: Option<PathBuf>,
-}
-
 pub struct Config {
     pub listen: Option<String>,
-    pub interval: Option<Duration>,
     pub request_deadline: Duration,
+    pub sources: SourceConfig,
+    pub cache_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    /// Those that must load.
+    pub plugins: Vec<Chosen>,
+    /// The plugin directory's, which may fail one by one.
+    pub found: Vec<Choice>,
+    pub reloading: Reloading,
+}
+
+pub struct SourceConfig {
     pub root: PathBuf,
     pub docker_urls: Vec<String>,
     pub nvml: Option<PathBuf>,
     pub nvml_deadline: Duration,
-    pub cache_dir: Option<PathBuf>,
-    pub plugins: Vec<Chosen>,
+    pub interval: Option<Duration>,
+}
+
+/// What it takes to choose the plugins again.
+#[derive(Clone)]
+pub struct Reloading {
+    pub selection: Selection,
+    flags: PluginFlags,
+    /// The config file at start, without its plugins.
+    rest: ConfigFile,
 }
 
 impl PluginFlags {
-    pub fn resolve(&self) -> Result<Vec<Chosen>> {
-        plugins::choose(&self.plugins, &self.assignments, &self.read_file()?.plugins)
+    /// Those that must load, and then the directory's.
+    pub fn resolve(&self) -> Result<(Vec<Chosen>, Vec<Choice>)> {
+        Reloading::new(self, read_file(self.config.as_deref())?)?.choose_at_start()
+    }
+}
+
+fn read_file(path: Option<&Path>) -> Result<ConfigFile> {
+    Ok(path.map(ConfigFile::read).transpose()?.unwrap_or_default())
+}
+
+impl Reloading {
+    fn new(flags: &PluginFlags, file: ConfigFile) -> Result<Reloading> {
+        let mut selection = Selection::new(&flags.plugins, &flags.assignments)?;
+        selection.takes_directory |= flags.plugin_dir.is_some();
+        let mut reloading =
+            Reloading { selection, flags: flags.clone(), rest: ConfigFile::default() };
+        reloading.rest = reloading.take_plugins(file);
+        Ok(reloading)
     }
 
-    fn read_file(&self) -> Result<ConfigFile> {
-        Ok(self.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default())
+    /// Returns the rest of the file.
+    fn take_plugins(&mut self, mut file: ConfigFile) -> ConfigFile {
+        self.selection.entries = std::mem::take(&mut file.plugins);
+        self.selection.directory = self.flags.plugin_dir.clone().or(file.plugin_dir.take());
+        file
+    }
+
+    fn choose_at_start(&self) -> Result<(Vec<Chosen>, Vec<Choice>)> {
+        let choices = self.selection.choose()?;
+        choices.unmatched.iter().for_each(|remark| tracing::warn!("{remark}"));
+        let named = choices.named.into_iter().map(|choice| {
+            choice.outcome.map_err(|(Trouble::Missing(error) | Trouble::Unfit(error))| error)
+        });
+        Ok((named.collect::<Result<_>>()?, choices.found))
+    }
+
+    /// Reads the plugins' files again and, with `with_config`, the config file. On an error nothing changes.
+    pub fn choose(&mut self, with_config: bool) -> Result<Vec<Choice>> {
+        let mut next = self.clone();
+        if with_config && next.take_plugins(read_file(self.flags.config.as_deref())?) != self.rest {
+            tracing::warn!(
+                "config: only `plugins` and `plugin_dir` are reloaded; the other changes need a restart"
+            );
+        }
+        let choices = next.selection.choose()?;
+        choices
+            .unmatched
+            .iter()
+            .filter(|_| with_config)
+            .for_each(|remark| tracing::warn!("{remark}"));
+        *self = next;
+        Ok(choices.named.into_iter().chain(choices.found).collect())
+    }
+}
+
+impl SourceFlags {
+    pub fn resolve(self, config: Option<&Path>) -> Result<SourceConfig> {
+        self.resolve_over(&read_file(config)?)
+    }
+
+    fn resolve_over(self, file: &ConfigFile) -> Result<SourceConfig> {
+        let nvml = self.nvml.or(file.nvml.clone()).unwrap_or_else(|| gpu::DEFAULT_LIBRARY.into());
+        let root = self.root.or(file.root.clone()).unwrap_or_else(|| "/".into());
+        let root = root.canonicalize().with_context(|| format!("root {}", root.display()))?;
+        ensure!(
+            root.join("sys").is_dir() || root.join("proc").is_dir(),
+            "root {}: it holds neither proc/ nor sys/",
+            root.display()
+        );
+        Ok(SourceConfig {
+            root,
+            docker_urls: docker_urls(if self.docker.is_empty() {
+                file.docker.clone()
+            } else {
+                self.docker
+            })?,
+            nvml: unless_none(Some(nvml)),
+            nvml_deadline: file.nvml_deadline.unwrap_or(DEFAULT_NVML_DEADLINE),
+            interval: self.interval.or(file.interval),
+        })
     }
 }
 
 impl CollectFlags {
-    /// `assignments` are as `--set` takes them.
-    pub fn with_settings(assignments: Vec<String>) -> CollectFlags {
-        CollectFlags {
-            plugins: PluginFlags { assignments, ..PluginFlags::default() },
-            ..CollectFlags::default()
-        }
-    }
-
     /// For watching one workload, with the plugins named or else `default`, and with `also`.
     pub fn resolve_for_one(mut self, default: &str, also: Option<&str>) -> Result<Config> {
         let named = &mut self.plugins.plugins;
@@ -93,48 +144,56 @@ impl CollectFlags {
         }
         named.extend(also.filter(|also| !named.iter().any(|name| name == also)).map(str::to_owned));
         // Listing every container would take longer than all the rest of a short run.
-        let mut file = self.plugins.read_file()?;
+        let mut file = read_file(self.plugins.config.as_deref())?;
         if file.docker.is_empty() {
             file.docker.push("none".to_owned());
         }
-        self.resolve_over(file)
+        self.resolve_over(file, None)
     }
 
     pub fn resolve(self) -> Result<Config> {
-        let file = self.plugins.read_file()?;
-        self.resolve_over(file)
+        let file = read_file(self.plugins.config.as_deref())?;
+        self.resolve_over(file, None)
     }
 
-    fn resolve_over(self, file: ConfigFile) -> Result<Config> {
-        let nvml = self.nvml.or(file.nvml).unwrap_or_else(|| gpu::DEFAULT_LIBRARY.into());
-        let root = self.root.or(file.root).unwrap_or_else(|| "/".into());
-        let root = root.canonicalize().with_context(|| format!("root {}", root.display()))?;
-        ensure!(
-            root.join("sys").is_dir() || root.join("proc").is_dir(),
-            "root {}: it holds neither proc/ nor sys/",
-            root.display()
-        );
-        let cache_dir = self.cache_dir.or(file.cache_dir).or_else(Cache::default_directory);
+    /// Only the daemon has a state directory unasked. A trial with `once` would add to its totals.
+    pub fn resolve_for_daemon(self) -> Result<Config> {
+        let file = read_file(self.plugins.config.as_deref())?;
+        self.resolve_over(file, own_directory("STATE_DIRECTORY", "XDG_STATE_HOME", ".local/state"))
+    }
+
+    fn resolve_over(self, file: ConfigFile, default_state_dir: Option<PathBuf>) -> Result<Config> {
+        let sources = self.sources.resolve_over(&file)?;
+        let reloading = Reloading::new(&self.plugins, file)?;
+        let ((plugins, found), file) = (reloading.choose_at_start()?, reloading.rest.clone());
+        let default_cache_dir = || Some(cache_directory()?.join("compiled"));
         Ok(Config {
             listen: file.listen,
-            interval: self.interval.or(file.interval),
             request_deadline: file.request_deadline.unwrap_or(DEFAULT_REQUEST_DEADLINE),
-            root,
-            docker_urls: docker_urls(if self.docker.is_empty() {
-                file.docker
-            } else {
-                self.docker
-            })?,
-            nvml: Some(nvml).filter(|library| library != Path::new("none")),
-            nvml_deadline: file.nvml_deadline.unwrap_or(DEFAULT_NVML_DEADLINE),
-            cache_dir: cache_dir.filter(|directory| directory != Path::new("none")),
-            plugins: plugins::choose(
-                &self.plugins.plugins,
-                &self.plugins.assignments,
-                &file.plugins,
-            )?,
+            sources,
+            cache_dir: unless_none(self.cache_dir.or(file.cache_dir).or_else(default_cache_dir)),
+            state_dir: unless_none(self.state_dir.or(file.state_dir).or(default_state_dir)),
+            plugins,
+            found,
+            reloading,
         })
     }
+}
+
+pub fn cache_directory() -> Option<PathBuf> {
+    own_directory("CACHE_DIRECTORY", "XDG_CACHE_HOME", ".cache")
+}
+
+/// The one that systemd gives, or else ours in the user's.
+fn own_directory(systemds: &str, users: &str, in_home: &str) -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let users = || variable(users).or_else(|| Some(variable("HOME")?.join(in_home)));
+    variable(systemds).or_else(|| Some(users()?.join("gaugelet")))
+}
+
+fn unless_none(path: Option<PathBuf>) -> Option<PathBuf> {
+    path.filter(|path| path != Path::new("none"))
 }
 
 pub fn docker_urls(addresses: Vec<String>) -> Result<Vec<String>> {

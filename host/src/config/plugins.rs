@@ -1,143 +1,244 @@
-//! Which plugins to load, and with what settings, grants and limits.
+//! Which plugins to load, and from where.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use gaugelet_manifest::names::check_plugin_name;
 use indexmap::IndexMap;
 
+use super::chosen::Chosen;
 use super::file::PluginEntry;
-use crate::sandbox::manifest::check_name;
-use crate::sandbox::{Blueprint, Engine, Grants, Limits, Package, settings};
+use crate::sandbox::Package;
 use crate::text::suggest;
 
 /// Embedded, and no part of the default bundle.
 const ON_DEMAND: [&str; 1] = ["summary"];
 
-type Entries = IndexMap<String, PluginEntry>;
+/// What the flags and the config say of plugins. The files are read anew at each [`choose`](Selection::choose).
+#[derive(Clone)]
+pub struct Selection {
+    /// By name; a file's is `None` if the name is enough to find it. Empty with no `--plugin`.
+    named: IndexMap<String, Option<PathBuf>>,
+    /// Each `--set`: the plugin, the key and the value.
+    assignments: Vec<[String; 3]>,
+    pub(super) entries: IndexMap<String, PluginEntry>,
+    pub(super) directory: Option<PathBuf>,
+    /// Whether all of the directory's plugins are loaded, and not only those named.
+    pub(super) takes_directory: bool,
+}
 
-/// A plugin that is read and checked, and not yet compiled.
-pub struct Chosen {
+pub struct Choice {
     pub name: String,
-    pub package: Package,
-    pub settings: String,
-    pub grants: Grants,
-    /// Config lines for what it asks for, and the operator has neither granted nor refused.
-    undecided: Vec<String>,
-    limits: Limits,
+    pub outcome: Result<Chosen, Trouble>,
 }
 
-/// The plugins named by `--plugin`, or else the bundle and the config's; in the order that decides
-/// who owns a contested name. `assignments` are the values of `--set`.
-pub fn choose(flags: &[String], assignments: &[String], entries: &Entries) -> Result<Vec<Chosen>> {
-    let packages = find_packages(flags, entries)?;
-    let assignments = assignments.iter().map(|text| {
-        let parts =
-            text.split_once('=').and_then(|(target, value)| Some((target.split_once('.')?, value)));
-        let ((plugin, key), value) =
-            parts.with_context(|| format!("--set {text}: expected PLUGIN.KEY=VALUE"))?;
-        let loaded = packages.keys().map(String::as_str);
-        ensure!(
-            packages.contains_key(plugin),
-            "--set {plugin}.{key}: no plugin `{plugin}` is loaded; {}",
-            suggest(plugin, loaded)
-        );
-        Ok((plugin, key, value))
-    });
-    let assignments = assignments.collect::<Result<Vec<_>>>()?;
-
-    let chosen = packages.into_iter().map(|(name, package)| {
-        let entry = entries.get(&name).cloned().unwrap_or_default();
-        let flags: Vec<_> = assignments
-            .iter()
-            .filter(|(plugin, ..)| *plugin == name)
-            .map(|(_, key, value)| (*key, *value))
-            .collect();
-        let settings = settings::resolve(&package.manifest.settings, &entry.settings, &flags)
-            .map_err(|error| anyhow!("plugin {name}: {error}"))?;
-        let asked = &package.manifest.asks;
-        let nothing = Grants::default();
-        let granted = entry.grants.over(if package.file.is_none() { asked } else { &nothing });
-        granted.check().map_err(|error| anyhow!("config: plugins.{name}.grants: {error}"))?;
-        let grants = asked.within(&granted);
-        let given = grants.as_toml();
-        let mut undecided = asked.within(&entry.grants.over(asked)).as_toml();
-        undecided.retain(|line| !given.contains(line));
-        Ok(Chosen { name, package, settings, grants, undecided, limits: entry.limits })
-    });
-    chosen.collect()
+pub enum Trouble {
+    /// Its file is gone.
+    Missing(anyhow::Error),
+    Unfit(anyhow::Error),
 }
 
-fn find_packages(flags: &[String], entries: &Entries) -> Result<IndexMap<String, Package>> {
-    let own_files =
-        entries.iter().filter(|(_, entry)| entry.file.is_some()).map(|(name, _)| name.as_str());
-    let mut known: Vec<&str> = Package::bundled_names().collect();
-    known
-        .extend(own_files.filter(|name| !Package::bundled_names().any(|bundled| bundled == *name)));
+/// In the order that decides who owns a contested name.
+#[derive(Default)]
+pub struct Choices {
+    /// The bundle, and what the flags or the config name.
+    pub named: Vec<Choice>,
+    /// What only lies in the directory.
+    pub found: Vec<Choice>,
+    /// Entries and `--set` flags for plugins that may yet come to the directory.
+    pub unmatched: Vec<String>,
+}
 
-    let is_enabled = |name: &&str| {
-        entries.get(*name).and_then(|entry| entry.enabled).unwrap_or(!ON_DEMAND.contains(name))
-    };
-    let wanted: Vec<&str> = match flags {
-        [] => known.iter().copied().filter(is_enabled).collect(),
-        _ => flags.iter().map(String::as_str).collect(),
-    };
-    let mut packages = IndexMap::new();
-    for word in wanted {
-        let (name, package) =
-            if let Some(file) = entries.get(word).and_then(|entry| entry.file.as_ref()) {
-                (word.to_owned(), Package::from_file(file)?)
-            } else if known.contains(&word) {
-                (word.to_owned(), Package::bundled(word)?)
-            } else if word.ends_with(".wasm") || word.contains('/') {
-                let package = Package::from_file(Path::new(word))?;
-                (package.manifest.name.clone(), package)
-            } else {
-                bail!(
-                    "--plugin {word}: neither a known plugin nor a .wasm file; {}",
-                    suggest(word, known)
-                );
+fn is_bundled(name: &str) -> bool {
+    Package::bundled_names().any(|bundled| bundled == name)
+}
+
+impl Selection {
+    /// A file takes the name in its manifest as that is now, and keeps it through reloads.
+    pub(super) fn new(flags: &[String], assignments: &[String]) -> Result<Selection> {
+        let mut named = IndexMap::new();
+        for word in flags {
+            let file = (word.ends_with(".wasm") || word.contains('/')).then(|| PathBuf::from(word));
+            let name = match &file {
+                Some(file) => Package::from_file(file)?.manifest.name,
+                None => word.clone(),
             };
-        check_name(&name).map_err(|error| anyhow!("config: {error}"))?;
-        ensure!(
-            !packages.contains_key(&name),
-            "--plugin {word}: a plugin named `{name}` is already loaded"
-        );
-        packages.insert(name, package);
-    }
-    if let Some(stray) =
-        entries.keys().find(|name| !known.contains(&name.as_str()) && !packages.contains_key(*name))
-    {
-        bail!(
-            "config: [plugins.{stray}] has no `file`, and names no known plugin; {}",
-            suggest(stray, known)
-        );
-    }
-    ensure!(!packages.is_empty(), "config: every plugin has `enabled = false`");
-    packages.sort_by_cached_key(|name, package| {
-        (package.file.is_some(), known.iter().position(|known| known == name).unwrap_or(usize::MAX))
-    });
-    Ok(packages)
-}
-
-impl Chosen {
-    pub fn compile(self, engine: &Engine) -> Result<Blueprint> {
-        let Chosen { name, package, settings, grants, undecided, limits } = self;
-        let origin = package.origin();
-        let compiled =
-            engine.compile(&package.bytes).with_context(|| format!("plugin {name} ({origin})"))?;
-        for line in undecided {
-            tracing::warn!(
-                "plugin {name} runs without a grant that it asks for; this config line gives it: plugins.{name}.grants.{line}"
+            ensure!(
+                named.insert(name.clone(), file).is_none(),
+                "--plugin {word}: a plugin named `{name}` is already loaded"
             );
         }
-        Ok(Blueprint {
-            name,
-            origin,
-            manifest: package.manifest,
-            compiled,
-            settings,
-            grants,
-            limits,
+        let assignments = assignments.iter().map(|text| {
+            let parts = text
+                .split_once('=')
+                .and_then(|(target, value)| Some((target.split_once('.')?, value)));
+            let ((plugin, key), value) =
+                parts.with_context(|| format!("--set {text}: expected PLUGIN.KEY=VALUE"))?;
+            Ok([plugin, key, value].map(str::to_owned))
+        });
+        Ok(Selection {
+            takes_directory: named.is_empty(),
+            named,
+            assignments: assignments.collect::<Result<_>>()?,
+            entries: IndexMap::new(),
+            directory: None,
         })
+    }
+
+    /// The files whose change calls for a reload.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let given = self
+            .named
+            .values()
+            .chain(self.entries.values().map(|entry| &entry.file))
+            .flatten()
+            .cloned();
+        given.chain(self.in_directory().unwrap_or_default().into_values()).collect()
+    }
+
+    /// Whether [`files`](Selection::files) can ever give any.
+    pub fn has_files(&self) -> bool {
+        self.directory.is_some() || !self.files().is_empty()
+    }
+
+    /// Fails only for what is wrong with the selection as a whole.
+    pub fn choose(&self) -> Result<Choices> {
+        let mut found = self.in_directory()?;
+        // One that an entry names is that entry's, under whatever name.
+        let claimed: BTreeSet<_> = self
+            .entries
+            .values()
+            .map(|entry| &entry.file)
+            .chain(self.named.values())
+            .flatten()
+            .filter_map(|file| file.canonicalize().ok())
+            .collect();
+        found.retain(|_, file| !file.canonicalize().is_ok_and(|file| claimed.contains(&file)));
+
+        let mut known: IndexMap<&str, Option<&Path>> =
+            Package::bundled_names().map(|name| (name, None)).collect();
+        known.extend(
+            self.entries
+                .iter()
+                .filter_map(|(name, entry)| Some((name.as_str(), Some(entry.file.as_deref()?)))),
+        );
+        let is_enabled = |name: &str| {
+            self.entries
+                .get(name)
+                .and_then(|entry| entry.enabled)
+                .unwrap_or(!ON_DEMAND.contains(&name))
+        };
+        let mut wanted: IndexMap<&str, Option<&Path>> = known.clone();
+        wanted.retain(|name, _| self.named.is_empty() && is_enabled(name));
+        for (name, file) in &self.named {
+            let in_directory = || Some(found.get(name.as_str())?.as_path()).map(Some);
+            let Some(file) = file
+                .as_deref()
+                .map(Some)
+                .or(known.get(name.as_str()).copied())
+                .or_else(in_directory)
+            else {
+                let all = known.keys().copied().chain(found.keys().map(String::as_str));
+                bail!(
+                    "--plugin {name}: neither a known plugin nor a .wasm file; {}",
+                    suggest(name, all)
+                );
+            };
+            wanted.insert(name, file);
+        }
+        wanted.sort_by_cached_key(|name, file| {
+            (file.is_some(), known.get_index_of(name).unwrap_or(usize::MAX))
+        });
+
+        let mut choices = Choices::default();
+        for (name, file) in &wanted {
+            check_plugin_name(name).map_err(|error| anyhow!("config: {error}"))?;
+            choices.named.push(Choice { name: name.to_string(), outcome: self.read(name, *file) });
+        }
+        for (name, file) in
+            found.iter().filter(|(name, _)| self.takes_directory && is_enabled(name))
+        {
+            let unfit = |cause: String| {
+                Err(Trouble::Unfit(anyhow!(
+                    "plugin file {}: {cause}; rename the file",
+                    file.display()
+                )))
+            };
+            // Under the file's own name, so that it stands beside a plugin of that name and not for it.
+            let (name, outcome) = match check_plugin_name(name) {
+                _ if wanted.get(name.as_str()) == Some(&Some(file)) => continue,
+                _ if is_bundled(name)
+                    || known.contains_key(name.as_str())
+                    || wanted.contains_key(name.as_str()) =>
+                {
+                    (format!("{name}.wasm"), unfit(format!("another plugin is called `{name}`")))
+                }
+                Err(cause) => (format!("{name}.wasm"), unfit(cause)),
+                Ok(()) => (name.clone(), self.read(name, Some(file))),
+            };
+            choices.found.push(Choice { name, outcome });
+        }
+
+        let loaded: Vec<&str> =
+            choices.named.iter().chain(&choices.found).map(|choice| choice.name.as_str()).collect();
+        let strays = self.entries.keys().filter(|name| {
+            !known.contains_key(name.as_str())
+                && !loaded.contains(&name.as_str())
+                && !found.contains_key(*name)
+        });
+        let strays = strays.map(|name| {
+            let all = known.keys().copied().chain(found.keys().map(String::as_str));
+            format!(
+                "config: [plugins.{name}] has no `file`, and names no known plugin; {}",
+                suggest(name, all)
+            )
+        });
+        let unset =
+            self.assignments.iter().filter(|[plugin, ..]| !loaded.contains(&plugin.as_str()));
+        let unset = unset.map(|[plugin, key, _]| {
+            format!(
+                "--set {plugin}.{key}: no plugin `{plugin}` is loaded; {}",
+                suggest(plugin, loaded.clone())
+            )
+        });
+        let unmatched: Vec<_> = strays.chain(unset).collect();
+        if self.directory.is_none() {
+            ensure!(unmatched.is_empty(), "{}", unmatched[0]);
+            ensure!(!loaded.is_empty(), "config: every plugin has `enabled = false`");
+        }
+        Ok(Choices { unmatched, ..choices })
+    }
+
+    fn read(&self, name: &str, file: Option<&Path>) -> Result<Chosen, Trouble> {
+        let package =
+            file.map_or_else(|| Package::bundled(name), Package::from_file).map_err(|error| {
+                if file.is_some_and(|file| matches!(file.try_exists(), Ok(false))) {
+                    Trouble::Missing(error)
+                } else {
+                    Trouble::Unfit(error)
+                }
+            })?;
+        let flags = self.assignments.iter().filter(|[plugin, ..]| plugin == name);
+        let flags: Vec<_> = flags.map(|[_, key, value]| (key.as_str(), value.as_str())).collect();
+        Chosen::new(name, package, &self.entries.get(name).cloned().unwrap_or_default(), &flags)
+            .map_err(Trouble::Unfit)
+    }
+
+    /// Each file's name is the plugin's, because that is the operator's choice. By its manifest's name, a
+    /// plugin could help itself to another's grants.
+    fn in_directory(&self) -> Result<IndexMap<String, PathBuf>> {
+        let Some(directory) = &self.directory else { return Ok(IndexMap::new()) };
+        let listed = fs::read_dir(directory).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let entries =
+            listed.with_context(|| format!("plugin directory {}", directory.display()))?;
+        let files = entries.iter().filter_map(|entry| {
+            let name = entry.file_name().to_string_lossy().strip_suffix(".wasm")?.to_owned();
+            (!name.starts_with('.')).then(|| (name, entry.path()))
+        });
+        let mut files: IndexMap<_, _> = files.collect();
+        files.sort_keys();
+        Ok(files)
     }
 }

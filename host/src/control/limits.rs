@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use super::write;
 use crate::sources::cgroup::layout::{Cgroup, Node};
-use crate::units;
+use gaugelet_manifest::units;
 
 pub const PERIOD_MICROS: u64 = 100_000;
 const LEAST_QUOTA_MICROS: u64 = 1000;

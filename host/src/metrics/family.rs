@@ -1,11 +1,7 @@
 //! A metric family's declaration.
 
-use crate::text::excerpt;
+use gaugelet_manifest::names::check_metric_name;
 
-/// Begins the name of each of the host's own families, and of no plugin's.
-pub const HOST_PREFIX: &str = "gaugelet_";
-
-const LONGEST_NAME: usize = 256;
 const LONGEST_HELP: usize = 2048;
 const MOST_BUCKETS: usize = 256;
 
@@ -50,17 +46,8 @@ impl Kind {
 impl Family {
     /// Checks what a plugin declared.
     pub fn check(&self) -> Result<(), String> {
-        let name = excerpt(&self.name);
-        let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b':';
-        if !(1..=LONGEST_NAME).contains(&self.name.len())
-            || self.name.starts_with(|first: char| first.is_ascii_digit())
-            || !self.name.bytes().all(is_name_byte)
-        {
-            return Err(format!("`{name}` is not a valid metric name"));
-        }
-        if self.name.starts_with(HOST_PREFIX) {
-            return Err(format!("`{name}` begins with `{HOST_PREFIX}`, which is the host's"));
-        }
+        let name = &self.name;
+        check_metric_name(name)?;
         if self.help.len() > LONGEST_HELP {
             return Err(format!("the help of `{name}` is over {LONGEST_HELP} bytes"));
         }

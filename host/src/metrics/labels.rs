@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
+use gaugelet_manifest::names::check_label_names;
+
 /// Keyed at random, since plugins and containers choose the text.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
@@ -15,18 +17,14 @@ pub struct LabelSet {
 }
 
 impl LabelSet {
-    /// `None` if a name is invalid or repeated. Prometheus takes an empty value for no label, so
+    /// Fails if a name is invalid or repeated. Prometheus takes an empty value for no label, so
     /// those are left out.
-    pub fn new<N: AsRef<str>, V: AsRef<str>>(labels: &[(N, V)]) -> Option<LabelSet> {
+    pub fn new<N: AsRef<str>, V: AsRef<str>>(labels: &[(N, V)]) -> Result<LabelSet, String> {
         let mut labels: Vec<_> =
             labels.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
         labels.retain(|(_, value)| !value.is_empty());
         labels.sort_unstable();
-        if !labels.iter().all(|(name, _)| is_label_name(name))
-            || labels.windows(2).any(|pair| pair[0].0 == pair[1].0)
-        {
-            return None;
-        }
+        check_label_names(labels.iter().map(|(name, _)| *name))?;
         let mut text = String::new();
         for (name, value) in &labels {
             if !text.is_empty() {
@@ -45,7 +43,11 @@ impl LabelSet {
             text.push('"');
         }
         let has_bucket_label = labels.iter().any(|(name, _)| *name == "le");
-        Some(LabelSet { hash: HASHER.hash_one(&text), text: text.into(), has_bucket_label })
+        Ok(LabelSet { hash: HASHER.hash_one(&text), text: text.into(), has_bucket_label })
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.hash
     }
 
     pub fn text(&self) -> &str {
@@ -86,12 +88,6 @@ impl Hash for LabelSet {
     }
 }
 
-fn is_label_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && !name.starts_with("__")
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,7 +103,7 @@ mod tests {
     #[test]
     fn bad_names_are_refused() {
         for name in ["", "1a", "a-b", "__name__", "é", "a\"", "ok"] {
-            assert_eq!(LabelSet::new(&[(name, "x"), ("ok", "y")]), None, "{name}");
+            assert!(LabelSet::new(&[(name, "x"), ("ok", "y")]).is_err(), "{name}");
         }
     }
 

@@ -5,7 +5,8 @@ mod labels;
 mod owners;
 mod set;
 
-pub use family::{Family, HOST_PREFIX, Kind};
+pub use family::{Family, Kind};
+pub use gaugelet_manifest::names::HOST_PREFIX;
 pub use labels::LabelSet;
 pub use owners::Owners;
 pub use set::{Dropped, Line, MetricSet, Samples};

@@ -22,4 +22,8 @@ impl Owners {
         owners.extend(names.into_iter().map(|name| (name, plugin.to_owned())));
         Ok(())
     }
+
+    pub fn release(&self, plugin: &str) {
+        self.0.lock().retain(|_, owner| owner != plugin);
+    }
 }

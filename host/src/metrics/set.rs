@@ -1,12 +1,15 @@
 //! What one plugin reported in one collection.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{Family, Kind, LabelSet};
+use crate::text::excerpt;
+
+const MOST_EXAMPLES: usize = 20;
 
 #[derive(Default)]
 pub struct MetricSet {
@@ -26,10 +29,26 @@ pub struct Line {
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Dropped {
     pub invalid: u64,
     pub duplicate: u64,
+    /// What was wrong with the first series dropped from each family.
+    pub examples: BTreeMap<String, String>,
+}
+
+impl Dropped {
+    pub fn add(&mut self, later: Dropped) {
+        self.invalid += later.invalid;
+        self.duplicate += later.duplicate;
+        later.examples.into_iter().for_each(|(family, cause)| self.note(&family, || cause));
+    }
+
+    pub fn note(&mut self, family: &str, cause: impl FnOnce() -> String) {
+        if self.examples.len() < MOST_EXAMPLES && !self.examples.contains_key(family) {
+            self.examples.insert(family.to_owned(), cause());
+        }
+    }
 }
 
 impl MetricSet {
@@ -40,9 +59,9 @@ impl MetricSet {
             .sum()
     }
 
-    /// Keeps the first of each series, and returns how many repeats went.
-    pub fn drop_duplicates(&mut self) -> u64 {
-        self.families.iter_mut().map(Samples::drop_duplicates).sum()
+    /// Keeps the first of each series.
+    pub fn drop_duplicates(&mut self, dropped: &mut Dropped) {
+        self.families.iter_mut().for_each(|samples| samples.drop_duplicates(dropped));
     }
 }
 
@@ -60,38 +79,43 @@ impl Samples {
         self.labels.iter().map(Arc::as_ref).zip(values)
     }
 
-    /// Adds a sample if a scraper would accept it, and says whether it did.
-    pub fn push(&mut self, labels: &Arc<LabelSet>, values: &[f64]) -> bool {
-        let is_valid = match &self.family.kind {
-            Kind::Gauge => true,
-            Kind::Counter => values[0] >= 0.0,
-            Kind::Histogram(bounds) => {
-                let is_count = |count: &f64| *count >= 0.0 && count.fract() == 0.0;
-                !labels.has_bucket_label() && values[..=bounds.len()].iter().all(is_count)
+    /// Adds a sample if a scraper would accept it.
+    pub fn push(&mut self, labels: &Arc<LabelSet>, values: &[f64]) -> Result<(), &'static str> {
+        let is_count = |count: &f64| *count >= 0.0 && count.fract() == 0.0;
+        match &self.family.kind {
+            Kind::Counter if values[0] < 0.0 || values[0].is_nan() => {
+                return Err("a counter cannot be negative or NaN");
             }
-        };
-        if is_valid {
-            self.labels.push(labels.clone());
-            self.values.extend_from_slice(values);
+            Kind::Histogram(_) if labels.has_bucket_label() => {
+                return Err("a histogram cannot have the label `le`");
+            }
+            Kind::Histogram(bounds) if !values[..=bounds.len()].iter().all(is_count) => {
+                return Err("a bucket's count must be a whole number");
+            }
+            _ => {}
         }
-        is_valid
+        self.labels.push(labels.clone());
+        self.values.extend_from_slice(values);
+        Ok(())
     }
 
-    fn drop_duplicates(&mut self) -> u64 {
+    fn drop_duplicates(&mut self, dropped: &mut Dropped) {
         let mut seen = HashSet::with_capacity_and_hasher(
             self.labels.len(),
             BuildHasherDefault::<Prehashed>::default(),
         );
         let is_first: Vec<bool> = self.labels.iter().map(|labels| seen.insert(labels)).collect();
-        let repeats = self.labels.len() - seen.len();
-        if repeats > 0 {
+        dropped.duplicate += (self.labels.len() - seen.len()) as u64;
+        if let Some(repeat) = is_first.iter().position(|is_first| !is_first) {
+            dropped.note(&self.family.name, || {
+                format!("duplicate series {{{}}}", excerpt(self.labels[repeat].text()))
+            });
             let width = self.family.kind.values_per_sample();
             let mut keep = is_first.iter().copied();
             self.labels.retain(|_| keep.next() == Some(true));
             let mut keep = is_first.iter().flat_map(|keep| std::iter::repeat_n(*keep, width));
             self.values.retain(|_| keep.next() == Some(true));
         }
-        repeats as u64
     }
 }
 

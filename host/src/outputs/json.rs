@@ -1,10 +1,12 @@
 //! The JSON of `/api/v1` and of `once --format json`.
 
+use std::sync::Arc;
+
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::{cumulative_buckets, spell};
-use crate::collector::{Collector, Report};
+use crate::collector::{Collector, Plugin, Report};
 use crate::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
 use crate::snapshot::is_sensitive;
 
@@ -77,25 +79,33 @@ fn number(value: f64) -> Value {
 }
 
 pub fn plugins(collector: &Collector) -> Value {
-    let plugins = collector.plugins().iter().map(|plugin| {
-        let (status, manifest) = (plugin.status(), &plugin.blueprint.manifest);
+    let mut refusals = collector.roster.refusals.lock().clone();
+    let describe = |plugin: &Arc<Plugin>| {
+        let (status, blueprint) = (plugin.status(), plugin.blueprint());
         json!({
             "name": plugin.name(),
-            "version": manifest.version,
-            "description": manifest.description,
-            "origin": plugin.blueprint.origin,
-            "runs": manifest.runs,
-            "routes": manifest.routes,
-            "grants": plugin.blueprint.grants,
+            "version": blueprint.manifest.version,
+            "description": blueprint.manifest.description,
+            "origin": blueprint.origin,
+            "sha256": blueprint.sha256,
+            "runs": blueprint.manifest.runs,
+            "routes": blueprint.routes,
+            "grants": blueprint.terms.grants,
+            "withheld_grants": blueprint.withheld,
             "up": status.set.is_some(),
             "series": status.set.map_or(0, |set| set.series_count()),
             "duration_seconds": status.duration.map(|duration| duration.as_secs_f64()),
             "memory_bytes": status.memory_bytes,
             "restarts": status.restarts,
             "last_error": status.last_failure.map(|failure| failure.message),
+            "load_error": refusals.remove(plugin.name()),
         })
-    });
-    plugins.collect()
+    };
+    let loaded: Vec<_> = collector.plugins().iter().map(describe).collect();
+    let refused = refusals
+        .into_iter()
+        .map(|(name, cause)| json!({"name": name, "up": false, "load_error": cause}));
+    loaded.into_iter().chain(refused).collect()
 }
 
 pub fn workloads(collector: &Collector) -> Value {

@@ -37,7 +37,7 @@ fn push_number(text: &mut String, value: f64) {
     }
 }
 
-fn spell(value: f64) -> String {
+pub fn spell(value: f64) -> String {
     let mut text = String::new();
     push_number(&mut text, value);
     text

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::lock;
 use crate::metrics::MetricSet;
 use crate::text::printable;
-use crate::units::spell_size;
+use gaugelet_manifest::units::spell_size;
 
 pub const PLUGIN: &str = "summary";
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);

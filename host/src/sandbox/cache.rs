@@ -12,7 +12,6 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use rustix::fs::{Mode, OFlags};
-use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -24,35 +23,22 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// systemd's `CacheDirectory=`, or else the user's own cache.
-    pub fn default_directory() -> Option<PathBuf> {
-        let variable =
-            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let users =
-            || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        Some(
-            variable("CACHE_DIRECTORY")
-                .or_else(|| Some(users()?.join("gaugelet")))?
-                .join("compiled"),
-        )
-    }
-
     pub fn open(directory: &Path) -> Result<Cache> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         ensure_private(&fs::metadata(directory)?)?;
         Ok(Cache { directory: directory.to_owned() })
     }
 
-    pub fn load(&self, engine: &Engine, wasm: &[u8]) -> Result<Component> {
+    pub fn load(&self, engine: &Engine, sha256: &str) -> Result<Component> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let mut file =
-            File::from(rustix::fs::open(self.entry(engine, wasm), flags, Mode::empty())?);
+            File::from(rustix::fs::open(self.entry(engine, sha256), flags, Mode::empty())?);
         // Checked on the open file, in case another user can swap the directory.
         ensure_private(&file.metadata()?)?;
         let mut entry = Vec::new();
         file.read_to_end(&mut entry)?;
-        let (checksum, code) = entry.split_at(entry.len().min(Sha256::output_size()));
-        ensure!(checksum == &checksum_of(wasm, code)[..], "the entry is damaged");
+        let (checksum, code) = entry.split_at(entry.len().min(size_of::<u32>()));
+        ensure!(checksum == checksum_of(sha256, code), "the entry is damaged");
         if let Err(error) = file.set_modified(SystemTime::now()) {
             tracing::debug!("cannot mark a cache entry as used: {error}");
         }
@@ -62,12 +48,11 @@ impl Cache {
         Ok(unsafe { Component::deserialize(engine, code) }?)
     }
 
-    pub fn store(&self, engine: &Engine, wasm: &[u8], component: &Component) -> Result<()> {
-        let code = component.serialize()?;
+    pub fn store(&self, engine: &Engine, sha256: &str, code: &[u8]) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-        file.write_all(&checksum_of(wasm, &code))?;
-        file.write_all(&code)?;
-        file.persist(self.entry(engine, wasm))?;
+        file.write_all(&checksum_of(sha256, code))?;
+        file.write_all(code)?;
+        file.persist(self.entry(engine, sha256))?;
         self.remove_unused()
     }
 
@@ -85,19 +70,19 @@ impl Cache {
         Ok(())
     }
 
-    fn entry(&self, engine: &Engine, wasm: &[u8]) -> PathBuf {
+    fn entry(&self, engine: &Engine, sha256: &str) -> PathBuf {
         let mut compiler = std::hash::DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut compiler);
-        self.directory.join(format!(
-            "{:x}-{:016x}{SUFFIX}",
-            Sha256::digest(wasm),
-            compiler.finish()
-        ))
+        self.directory.join(format!("{sha256}-{:016x}{SUFFIX}", compiler.finish()))
     }
 }
 
-fn checksum_of(wasm: &[u8], code: &[u8]) -> [u8; 32] {
-    Sha256::new().chain_update(wasm).chain_update(code).finalize().into()
+/// Against damage only. Whoever could forge an entry could forge any checksum.
+fn checksum_of(sha256: &str, code: &[u8]) -> [u8; 4] {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(sha256.as_bytes());
+    checksum.update(code);
+    checksum.sum().to_le_bytes()
 }
 
 fn ensure_private(metadata: &fs::Metadata) -> Result<()> {

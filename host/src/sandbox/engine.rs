@@ -1,29 +1,42 @@
-//! Compiling and linking plugins.
+//! From a plugin's bytes to linked native code.
 
 use anyhow::{Result, anyhow};
 use wasmtime::component::{Component, HasSelf, Linker};
 
-use super::Cache;
 use super::bindings::PluginPre;
-use super::bindings::gaugelet::plugin::{logging, metrics, readings};
+use super::bindings::gaugelet::plugin::{logging, metrics, readings, state};
 use super::instance::State;
+use super::{Cache, Limits, Package, WIT_VERSION, compiler, wasi};
+use crate::text::excerpt;
 
 pub struct Engine {
     engine: wasmtime::Engine,
-    linker: Linker<State>,
     cache: Option<Cache>,
 }
 
 /// A plugin ready to be instantiated.
 pub struct Compiled(pub(super) PluginPre<State>);
 
+pub(super) fn configured() -> Result<wasmtime::Engine> {
+    let mut config = wasmtime::Config::new();
+    config.epoch_interruption(true).relaxed_simd_deterministic(true);
+    // No backtrace is ever shown, and the tables for one are a third of the code to load.
+    config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+    Ok(wasmtime::Engine::new(&config)?)
+}
+
 impl Engine {
     pub fn new(cache: Option<Cache>) -> Result<Engine> {
-        let mut config = wasmtime::Config::new();
-        config.epoch_interruption(true);
-        let engine = wasmtime::Engine::new(&config)?;
-        let mut linker = Linker::new(&engine);
-        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        Ok(Engine { engine: configured()?, cache })
+    }
+
+    pub fn compile(&self, package: &Package, limits: &Limits) -> Result<Compiled> {
+        let component = self.component(package, limits)?;
+        let mut linker = Linker::new(&self.engine);
+        // Linking it takes longer than all the rest of a warm start.
+        if package.imports.iter().any(|interface| interface.starts_with("wasi:")) {
+            wasi::add_to_linker(&mut linker)?;
+        }
         readings::add_to_linker::<_, HasSelf<_>>(&mut linker, |state: &mut State| {
             &mut state.readings
         })?;
@@ -31,29 +44,30 @@ impl Engine {
             &mut state.recorder
         })?;
         logging::add_to_linker::<_, HasSelf<_>>(&mut linker, |state: &mut State| &mut state.log)?;
-        Ok(Engine { engine, linker, cache })
+        state::add_to_linker::<_, HasSelf<_>>(&mut linker, |state: &mut State| &mut state.saving)?;
+        let linked = linker.instantiate_pre(&component).and_then(PluginPre::new);
+        linked.map(Compiled).map_err(|error| {
+            anyhow!(
+                "it does not fit gaugelet:plugin@{WIT_VERSION}: {}",
+                excerpt(&format!("{error:#}"))
+            )
+        })
     }
 
-    pub fn compile(&self, wasm: &[u8]) -> Result<Compiled> {
-        let component = self.component(wasm)?;
-        let linked = self.linker.instantiate_pre(&component).and_then(PluginPre::new);
-        linked
-            .map(Compiled)
-            .map_err(|error| anyhow!("it does not fit gaugelet:plugin@1.0.0: {error:#}"))
-    }
-
-    fn component(&self, wasm: &[u8]) -> Result<Component> {
-        match self.cache.as_ref().map(|cache| cache.load(&self.engine, wasm)) {
+    fn component(&self, package: &Package, limits: &Limits) -> Result<Component> {
+        match self.cache.as_ref().map(|cache| cache.load(&self.engine, &package.sha256)) {
             Some(Ok(component)) => return Ok(component),
             Some(Err(error)) => tracing::debug!("compiling, for want of a cache entry: {error:#}"),
             None => {}
         }
-        let component = Component::from_binary(&self.engine, wasm)?;
+        let code = compiler::compile(&package.bytes, limits, package.file.is_none())?;
         if let Some(Err(error)) =
-            self.cache.as_ref().map(|cache| cache.store(&self.engine, wasm, &component))
+            self.cache.as_ref().map(|cache| cache.store(&self.engine, &package.sha256, &code))
         {
             tracing::warn!("cannot write to the compile cache: {error:#}");
         }
-        Ok(component)
+        #[allow(unsafe_code, reason = "wasmtime cannot verify native code")]
+        // SAFETY: this very binary has just made it, and has said that it is whole.
+        Ok(unsafe { Component::deserialize(&self.engine, &code) }?)
     }
 }

@@ -9,6 +9,10 @@ pub enum Reason {
     Series,
     Output,
     Log,
+    /// It made up too many different label sets.
+    Churn,
+    /// What it saved was too large.
+    State,
     /// It used the interface against its documented rules.
     Contract,
     /// A panic, a stack overflow or another trap of its own.
@@ -22,12 +26,14 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Reason; 10] = [
+    pub const ALL: [Reason; 12] = [
         Reason::Time,
         Reason::Memory,
         Reason::Series,
         Reason::Output,
         Reason::Log,
+        Reason::Churn,
+        Reason::State,
         Reason::Contract,
         Reason::Trap,
         Reason::Error,
@@ -42,6 +48,8 @@ impl Reason {
             Reason::Series => "series",
             Reason::Output => "output",
             Reason::Log => "log",
+            Reason::Churn => "churn",
+            Reason::State => "state",
             Reason::Contract => "contract",
             Reason::Trap => "trap",
             Reason::Error => "error",
@@ -64,9 +72,14 @@ pub struct Failure {
 
 impl From<wasmtime::Error> for Failure {
     fn from(error: wasmtime::Error) -> Failure {
+        let cause = error.root_cause().to_string();
         match error.downcast_ref::<Failure>() {
             Some(failure) => failure.clone(),
-            None => Reason::Trap.because(error.root_cause().to_string()),
+            // wasmtime has no type for this one.
+            None if cause.starts_with("too much data is being copied") => {
+                Reason::Memory.because("it passed the host more in one call than its memory limit")
+            }
+            None => Reason::Trap.because(cause),
         }
     }
 }

@@ -3,45 +3,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use wasmtime::component::ResourceTable;
 use wasmtime::{Store, UpdateDeadline};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{WasiCtxView, WasiView};
 
 use super::bindings::Plugin;
 use super::bindings::exports::gaugelet::plugin::guest::{Collection, Response};
 use super::limits::MemoryBudget;
 use super::log::Log;
-use super::manifest::Manifest;
 use super::readings::Readings;
 use super::recorder::Recorder;
-use super::{Compiled, Failure, Grants, Limits, Reason};
-use crate::metrics::{Dropped, MetricSet, Owners};
+use super::saving::Saving;
+use super::wasi::Wasi;
+use super::{Blueprint, Denials, Failure, Limits, Reason};
+use crate::metrics::{Dropped, Family, MetricSet, Owners};
 use crate::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
 
-const MOST_WASI_HANDLES: usize = 1024;
-const LARGEST_RANDOM_REQUEST: u64 = 64 << 10;
-
 pub type Reply = Response;
-
-/// All that is needed to start a plugin, and to start it again.
-pub struct Blueprint {
-    pub name: String,
-    /// Its file, or `bundled`.
-    pub origin: String,
-    pub manifest: Manifest,
-    pub compiled: Compiled,
-    /// JSON.
-    pub settings: String,
-    pub grants: Grants,
-    pub limits: Limits,
-}
-
-impl Blueprint {
-    /// Begins every message from or about the plugin.
-    pub fn tag(&self) -> String {
-        format!("plugin {} {}", self.name, self.manifest.version)
-    }
-}
 
 /// Why a collection happens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -73,14 +50,14 @@ pub(super) struct State {
     pub readings: Readings,
     pub recorder: Recorder,
     pub log: Log,
+    pub saving: Saving,
+    pub wasi: Wasi,
     memory: MemoryBudget,
-    wasi: WasiCtx,
-    handles: ResourceTable,
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.handles }
+        self.wasi.view()
     }
 }
 
@@ -92,19 +69,25 @@ pub struct Instance {
 
 impl Instance {
     /// Instantiates and configures the plugin, and claims its metrics and routes.
-    pub async fn start(blueprint: &Blueprint, owners: &Owners) -> Result<Instance, Failure> {
-        let limits = blueprint.limits.clone();
-        let mut store = new_store(blueprint);
+    pub async fn start(
+        blueprint: &Arc<Blueprint>,
+        owners: &Owners,
+        denials: &Denials,
+    ) -> Result<Instance, Failure> {
+        let limits = blueprint.terms.limits.clone();
+        let mut store = new_store(blueprint, denials);
         let (plugin, accepted) = call(&mut store, limits.time, async |store| {
             let plugin = blueprint.compiled.0.instantiate_async(&mut *store).await?;
-            let accepted =
-                plugin.gaugelet_plugin_guest().call_configure(store, &blueprint.settings).await?;
+            let accepted = plugin
+                .gaugelet_plugin_guest()
+                .call_configure(store, &blueprint.terms.settings)
+                .await?;
             Ok((plugin, accepted))
         })
         .await?;
         accepted.map_err(|message| Reason::Error.because(message))?;
 
-        let mut names = blueprint.manifest.routes.clone();
+        let mut names = blueprint.routes.clone();
         names.extend(store.data_mut().recorder.end_configuring());
         names.sort_unstable();
         owners.claim(&blueprint.name, names).map_err(|message| Reason::Clash.because(message))?;
@@ -117,6 +100,24 @@ impl Instance {
 
     pub fn take_requests(&mut self) -> Vec<(TableName, WorkloadId)> {
         self.store.data_mut().readings.take_requests()
+    }
+
+    pub fn families(&self) -> &[Arc<Family>] {
+        self.store.data().recorder.families()
+    }
+
+    pub fn refused_declarations(&self) -> &[String] {
+        &self.store.data().recorder.refusals
+    }
+
+    /// What it has saved since this was last called.
+    pub fn take_saved(&mut self) -> Option<Arc<[u8]>> {
+        self.store.data_mut().saving.take()
+    }
+
+    /// The state that it was started with.
+    pub fn inherited(&self) -> Option<&Arc<[u8]>> {
+        self.store.data().saving.inherited.as_ref()
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -136,13 +137,14 @@ impl Instance {
             unix_nanos: snapshot.unix_nanos,
             monotonic_nanos: snapshot.monotonic_nanos,
         };
+        self.store.data().wasi.set_clocks(&snapshot);
         self.store.data_mut().readings.begin(snapshot, ended);
         if self.store.data().readings.cell_bytes() > self.limits.memory {
             let limit = self.limits.memory;
             return Err(Reason::Memory
                 .because(format!("its readings are over its memory limit of {limit} bytes")));
         }
-        self.store.data_mut().recorder.begin();
+        self.store.data_mut().recorder.begin(Duration::from_nanos(collection.monotonic_nanos));
         let guest = self.plugin.gaugelet_plugin_guest();
         let outcome = call(&mut self.store, self.limits.time, async |store| {
             guest.call_collect(store, collection).await
@@ -172,29 +174,21 @@ impl Instance {
     }
 }
 
-fn new_store(blueprint: &Blueprint) -> Store<State> {
-    let limits = &blueprint.limits;
+fn new_store(blueprint: &Arc<Blueprint>, denials: &Denials) -> Store<State> {
+    let limits = &blueprint.terms.limits;
     let log = Log::new(blueprint.tag(), limits.log);
-    let wasi = WasiCtx::builder()
-        .stdout(log.clone())
-        .stderr(log.clone())
-        .allow_tcp(false)
-        .allow_udp(false)
-        .allow_ip_name_lookup(false)
-        .max_random_size(LARGEST_RANDOM_REQUEST)
-        .build();
-    let mut handles = ResourceTable::new();
-    handles.set_max_capacity(MOST_WASI_HANDLES);
     let state = State {
-        readings: Readings::new(blueprint.manifest.tables.clone(), blueprint.grants.clone()),
-        recorder: Recorder::new(limits.clone()),
-        log,
+        readings: Readings::new(blueprint.clone(), denials.clone()),
+        recorder: Recorder::new(limits.clone(), blueprint.terms.metric_prefix.clone()),
+        saving: Saving::new(blueprint.shelf.get(), limits.state),
         memory: MemoryBudget::new(limits.memory),
-        wasi,
-        handles,
+        wasi: Wasi::new(&log, denials.clone(), blueprint.is_replayed),
+        log,
     };
     let mut store = Store::new(blueprint.compiled.0.engine(), state);
     store.limiter(|state| &mut state.memory);
+    // A list may name the same bytes again and again, and each would be copied.
+    store.set_hostcall_fuel(limits.memory);
     store
 }
 
@@ -224,6 +218,11 @@ async fn call<T>(
     });
     let outcome = tokio::time::timeout_at(deadline.into(), guest(store)).await;
     alarm.abort();
-    store.data().log.end_call();
-    Ok(outcome.map_err(|_| over_time())??)
+    let last_error = store.data().log.end_call();
+    outcome.map_err(|_| over_time())?.map_err(|error| match (Failure::from(error), last_error) {
+        (Failure { reason: Reason::Trap, .. }, Some(panic)) if panic.starts_with("panicked") => {
+            Reason::Trap.because(panic)
+        }
+        (failure, _) => failure,
+    })
 }

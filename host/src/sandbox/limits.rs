@@ -6,9 +6,9 @@ use serde::Deserialize;
 use wasmtime::ResourceLimiter;
 
 use super::{Failure, Reason};
-use crate::units;
+use gaugelet_manifest::units;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Wall time of start-up, and of each collection.
@@ -29,6 +29,16 @@ pub struct Limits {
     /// Bytes logged in one call.
     #[serde(deserialize_with = "units::size")]
     pub log: usize,
+    /// Different label sets in an hour.
+    pub label_sets: usize,
+    /// Bytes of saved state.
+    #[serde(deserialize_with = "units::size")]
+    pub state: usize,
+    /// CPU time of compiling it.
+    #[serde(deserialize_with = "units::duration")]
+    pub compile_time: Duration,
+    #[serde(deserialize_with = "units::size")]
+    pub compile_memory: usize,
 }
 
 impl Default for Limits {
@@ -40,6 +50,10 @@ impl Default for Limits {
             series: 800_000,
             output: 256 << 20,
             log: 64 << 10,
+            label_sets: 1_000_000,
+            state: 8 << 20,
+            compile_time: Duration::from_secs(300),
+            compile_memory: 2 << 30,
         }
     }
 }

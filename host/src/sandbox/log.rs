@@ -25,17 +25,26 @@ struct Sink {
     limit: usize,
     spent: usize,
     unfinished_line: Vec<u8>,
+    last_error: Option<String>,
 }
 
 impl Log {
     pub fn new(tag: String, limit: usize) -> Log {
-        Log(Arc::new(Mutex::new(Sink { tag, limit, spent: 0, unfinished_line: Vec::new() })))
+        Log(Arc::new(Mutex::new(Sink {
+            tag,
+            limit,
+            spent: 0,
+            unfinished_line: Vec::new(),
+            last_error: None,
+        })))
     }
 
-    pub fn end_call(&self) {
+    /// Returns the last error logged in the call, which after a trap is the message of a panic.
+    pub fn end_call(&self) -> Option<String> {
         let mut sink = self.0.lock();
         sink.flush();
         sink.spent = 0;
+        sink.last_error.take()
     }
 
     fn print(&self, bytes: &[u8]) -> Result<(), Failure> {
@@ -81,6 +90,9 @@ impl Host for Log {
             Level::Warn => tracing::warn!("{tag}: {message}"),
             Level::Info => tracing::info!("{tag}: {message}"),
             Level::Debug => tracing::debug!("{tag}: {message}"),
+        }
+        if level == Level::Error {
+            sink.last_error = Some(message);
         }
         Ok(())
     }

@@ -8,9 +8,11 @@ use wasmtime::Result;
 
 use super::bindings::gaugelet::plugin::readings::{Changes, Host, Rows, Texts};
 use super::view::View;
-use super::{Failure, Grants, Reason};
-use crate::snapshot::{Cell, Demand, Ended, Snapshot, Table, TableName, Workload, WorkloadId};
-use crate::text::{excerpt, matches};
+use super::{Blueprint, Denials, Denied, Failure, Grants, Reason};
+use crate::snapshot::{
+    Cell, Demand, Ended, Snapshot, Table, TableName, Workload, WorkloadId, is_sensitive,
+};
+use crate::text::excerpt;
 
 const MOST_TABLES: usize = 256;
 const MOST_COLUMNS_IN_A_TABLE: usize = 128;
@@ -25,8 +27,8 @@ const STALE: u8 = 0x10;
 const SHARED: u8 = 0x20;
 
 pub struct Readings {
-    allowed_tables: Vec<String>,
-    grants: Grants,
+    blueprint: Arc<Blueprint>,
+    denials: Denials,
     demand: Arc<Demand>,
     tables: IndexSet<TableName>,
     /// Each column's table and key.
@@ -41,10 +43,10 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn new(allowed_tables: Vec<String>, grants: Grants) -> Readings {
+    pub fn new(blueprint: Arc<Blueprint>, denials: Denials) -> Readings {
         Readings {
-            allowed_tables,
-            grants,
+            blueprint,
+            denials,
             demand: Arc::default(),
             tables: IndexSet::new(),
             columns: IndexSet::new(),
@@ -60,8 +62,14 @@ impl Readings {
     }
 
     pub fn begin(&mut self, snapshot: Arc<Snapshot>, ended: Vec<Arc<Ended>>) {
-        let known = std::mem::replace(&mut self.known, snapshot.workloads.clone());
-        let view = View::new(snapshot, ended, &known, std::mem::take(&mut self.retell));
+        let view = View::new(
+            snapshot,
+            ended,
+            &self.known,
+            std::mem::take(&mut self.retell),
+            &self.blueprint.terms.filter,
+        );
+        self.known.clone_from(&view.live);
         let tables = self.tables.iter().map(|name| view.table(name)).collect();
         self.current = Some((view, tables));
     }
@@ -112,7 +120,8 @@ impl Readings {
             || Reason::Contract.because(format!("it read column {id} without a subscription"));
         let (table, key) = self.columns.get_index(id as usize).ok_or_else(unknown)?;
         // Another plugin's grant may have put the column in the table.
-        let is_granted = self.grants.allows_column(&self.tables[*table], key);
+        let is_granted =
+            self.demand.tables.get(&self.tables[*table]).is_some_and(|keys| keys.contains(key));
         let table = self.table(*table)?;
         let column = table.column(key).filter(|_| is_granted);
         let cells = (0..table.row_count()).map(|row| {
@@ -137,9 +146,7 @@ impl Readings {
             ));
         }
         let name: TableName = table.parse()?;
-        if !self.allowed_tables.iter().any(|pattern| matches(pattern, table)) {
-            return Err(format!("`{table}` is not among the manifest's `tables`"));
-        }
+        self.blueprint.manifest.check_table(table)?;
         let known_table = self.tables.get_index_of(&name);
         let known_column =
             known_table.is_some_and(|table| self.columns.contains(&(table, key.clone())));
@@ -151,7 +158,12 @@ impl Readings {
                 "over the limit of {MOST_TABLES} tables of {MOST_COLUMNS_IN_A_TABLE} columns"
             ));
         }
-        if !known_column && self.grants.allows_column(&name, &key) {
+        if !self.blueprint.manifest.asks.allows_column(table, &key) {
+            self.denials.note(
+                Denied::Secret,
+                &format!("`{key}` of `{table}`, which its manifest does not ask for"),
+            );
+        } else if !known_column && self.blueprint.terms.grants.allows_column(table, &key) {
             Arc::make_mut(&mut self.demand)
                 .tables
                 .entry(name.clone())
@@ -177,7 +189,11 @@ impl Host for Readings {
                 format!("{MOST_ATTRIBUTE_PATTERNS} attribute patterns of {LONGEST_NAME} bytes");
             return Err(Reason::Contract.because(format!("over the limit of {limit}")).into());
         }
-        for granted in self.grants.narrow(&pattern) {
+        if is_sensitive(&pattern) && self.blueprint.manifest.asks.narrow(&pattern).is_empty() {
+            self.denials
+                .note(Denied::Secret, &format!("`{pattern}`, which its manifest does not ask for"));
+        }
+        for granted in self.blueprint.terms.grants.narrow(&pattern) {
             self.retell |= Arc::make_mut(&mut self.demand).attributes.insert(granted);
         }
         Ok(())

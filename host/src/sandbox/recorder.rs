@@ -1,7 +1,8 @@
 //! The host's side of the `metrics` interface.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::Result;
 
@@ -12,14 +13,25 @@ use crate::metrics::{Dropped, Family, Kind, LabelSet, Line, MetricSet, Samples};
 const MOST_FAMILIES: usize = 4096;
 /// What the host spends on a label set, a line or a sample, beyond its text.
 const OVERHEAD: usize = 48;
+const CHURN_WINDOW: Duration = Duration::from_secs(3600);
+/// Of refused declarations, and of invalid label sets.
+const MOST_CAUSES: usize = 64;
 
 pub struct Recorder {
     limits: Limits,
+    prefix: String,
     families: Vec<Arc<Family>>,
     names: HashSet<String>,
     /// `None` where never filled, or filled with invalid labels.
     slots: Vec<Option<Arc<LabelSet>>>,
     slot_bytes: usize,
+    /// Why a slot is empty.
+    invalid_slots: HashMap<usize, String>,
+    /// The label sets defined since `window_start`.
+    recent: HashSet<u64>,
+    window_start: Duration,
+    /// Why declarations failed. A plugin is free to go on without them.
+    pub refusals: Vec<String>,
     phase: Phase,
 }
 
@@ -34,17 +46,22 @@ struct Draft {
     set: MetricSet,
     series: usize,
     bytes: usize,
-    invalid: u64,
+    dropped: Dropped,
 }
 
 impl Recorder {
-    pub fn new(limits: Limits) -> Recorder {
+    pub fn new(limits: Limits, prefix: String) -> Recorder {
         Recorder {
             limits,
+            prefix,
             families: Vec::new(),
             names: HashSet::new(),
             slots: Vec::new(),
             slot_bytes: 0,
+            invalid_slots: HashMap::new(),
+            recent: HashSet::new(),
+            window_start: Duration::ZERO,
+            refusals: Vec::new(),
             phase: Phase::Configuring,
         }
     }
@@ -55,7 +72,14 @@ impl Recorder {
         std::mem::take(&mut self.names)
     }
 
-    pub fn begin(&mut self) {
+    pub fn families(&self) -> &[Arc<Family>] {
+        &self.families
+    }
+
+    pub fn begin(&mut self, now: Duration) {
+        if now.saturating_sub(self.window_start) >= CHURN_WINDOW {
+            (self.window_start, self.recent) = (now, HashSet::new());
+        }
         let set = MetricSet {
             families: self.families.iter().cloned().map(Samples::new).collect(),
             lines: Vec::new(),
@@ -68,8 +92,8 @@ impl Recorder {
             return Default::default();
         };
         draft.set.families.retain(|samples| !samples.is_empty());
-        let duplicate = draft.set.drop_duplicates();
-        (draft.set, Dropped { invalid: draft.invalid, duplicate })
+        draft.set.drop_duplicates(&mut draft.dropped);
+        (draft.set, draft.dropped)
     }
 
     fn declare(&mut self, name: String, help: String, kind: Kind) -> Result<Result<u32, String>> {
@@ -78,8 +102,8 @@ impl Recorder {
                 .because("it declared a family outside `configure`")
                 .into());
         }
-        let family = Family { name, help, kind };
-        Ok(family.check().and_then(|()| {
+        let family = Family { name: format!("{}{name}", self.prefix), help, kind };
+        let declared = family.check().and_then(|()| {
             if let Some(name) = family.names().find(|name| self.names.contains(name)) {
                 return Err(format!("`{name}` is declared twice"));
             }
@@ -89,7 +113,11 @@ impl Recorder {
             self.names.extend(family.names());
             self.families.push(Arc::new(family));
             Ok(self.families.len() as u32 - 1)
-        }))
+        });
+        if self.refusals.len() < MOST_CAUSES {
+            self.refusals.extend(declared.clone().err());
+        }
+        Ok(declared)
     }
 }
 
@@ -149,7 +177,25 @@ impl Host for Recorder {
         let size =
             |set: &Option<Arc<LabelSet>>| set.as_ref().map_or(0, |set| set.text().len() + OVERHEAD);
         self.slot_bytes -= size(&self.slots[slot]);
-        self.slots[slot] = LabelSet::new(&labels).map(Arc::new);
+        self.invalid_slots.remove(&slot);
+        self.slots[slot] = match LabelSet::new(&labels) {
+            Ok(set) => {
+                self.recent.insert(set.fingerprint());
+                Some(Arc::new(set))
+            }
+            Err(cause) => {
+                self.invalid_slots
+                    .extend((self.invalid_slots.len() < MOST_CAUSES).then_some((slot, cause)));
+                None
+            }
+        };
+        if self.recent.len() > self.limits.label_sets {
+            let message = format!(
+                "over its limit of {} different label sets an hour",
+                self.limits.label_sets
+            );
+            return Err(Reason::Churn.because(message).into());
+        }
         self.slot_bytes += size(&self.slots[slot]);
         if self.slot_bytes > self.limits.memory {
             let message =
@@ -180,8 +226,17 @@ impl Host for Recorder {
             let line_length =
                 name.len() + labels.map_or(0, |labels| labels.text().len()) + OVERHEAD;
             draft.spend(series, series * line_length, &self.limits)?;
-            if !labels.is_some_and(|labels| draft.set.families[index].push(labels, values)) {
-                draft.invalid += 1;
+            let no_labels = || {
+                self.invalid_slots
+                    .get(&(*slot as usize))
+                    .map_or("its label slot is not filled", String::as_str)
+            };
+            let pushed = labels
+                .ok_or_else(no_labels)
+                .and_then(|labels| draft.set.families[index].push(labels, values));
+            if let Err(cause) = pushed {
+                draft.dropped.invalid += 1;
+                draft.dropped.note(name, || cause.to_owned());
             }
         }
         Ok(())

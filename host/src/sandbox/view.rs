@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::bindings::gaugelet::plugin::readings::Changes;
-use crate::snapshot::{Ended, Snapshot, Table, TableName, Workload, WorkloadId};
+use crate::snapshot::{Ended, Filter, MACHINE, Snapshot, Table, TableName, Workload, WorkloadId};
 
 pub struct View {
     snapshot: Arc<Snapshot>,
+    pub live: Vec<Arc<Workload>>,
+    is_filtered: bool,
     batches: Vec<Arc<Ended>>,
     /// Each with its end time.
     ended: BTreeMap<WorkloadId, (Arc<Workload>, u64)>,
@@ -21,13 +23,16 @@ impl View {
         batches: Vec<Arc<Ended>>,
         known: &[Arc<Workload>],
         retell: bool,
+        filter: &Filter,
     ) -> View {
-        // The queue of ended workloads is bounded. What fell out of it still ends, without readings.
-        let gone = known.iter().filter(|old| find(&snapshot.workloads, old.id).is_none());
+        let admitted = |workload: &&Arc<Workload>| filter.admits(workload);
+        let live: Vec<_> = snapshot.workloads.iter().filter(admitted).cloned().collect();
+        // The queue of ended workloads is bounded. What fell out of it, or out of the filter, still ends, without readings.
+        let gone = known.iter().filter(|old| find(&live, old.id).is_none());
         let gone = gone.map(|workload| (workload, snapshot.unix_nanos));
-        let queued = batches
-            .iter()
-            .flat_map(|batch| batch.workloads.iter().map(|workload| (workload, batch.unix_nanos)));
+        let queued = batches.iter().flat_map(|batch| {
+            batch.workloads.iter().filter(admitted).map(|workload| (workload, batch.unix_nanos))
+        });
         let ended: BTreeMap<_, _> = gone
             .chain(queued)
             .map(|(workload, at)| (workload.id, (workload.clone(), at)))
@@ -39,9 +44,7 @@ impl View {
             ended: ended.keys().copied().collect(),
             ended_at_unix_nanos: ended.values().map(|(_, at)| *at).collect(),
         };
-        for workload in
-            snapshot.workloads.iter().chain(ended.values().map(|(workload, _)| workload))
-        {
+        for workload in live.iter().chain(ended.values().map(|(workload, _)| workload)) {
             match find(known, workload.id) {
                 None => changes.added.push(workload.id),
                 Some(old) if retell || !Arc::ptr_eq(old, workload) => {
@@ -52,12 +55,12 @@ impl View {
         }
         changes.added.sort_unstable();
         changes.changed.sort_unstable();
-        View { snapshot, batches, ended, changes }
+        View { snapshot, live, is_filtered: *filter != Filter::default(), batches, ended, changes }
     }
 
     pub fn workload(&self, id: WorkloadId) -> Option<&Workload> {
         let ended = || self.ended.get(&id).map(|(workload, _)| workload);
-        find(&self.snapshot.workloads, id).or_else(ended).map(Arc::as_ref)
+        find(&self.live, id).or_else(ended).map(Arc::as_ref)
     }
 
     /// Empty if the table was subscribed to after this collection was read.
@@ -69,7 +72,11 @@ impl View {
             .filter_map(|batch| batch.tables.get(name))
             .map(Arc::as_ref)
             .collect();
-        if last.is_empty() { live } else { Arc::new(live.merged_with(&last)) }
+        let all = if last.is_empty() { live } else { Arc::new(live.merged_with(&last)) };
+        match self.is_filtered {
+            true => Arc::new(all.rows_of(|id| id == MACHINE || self.workload(id).is_some())),
+            false => all,
+        }
     }
 }
 

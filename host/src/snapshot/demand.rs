@@ -1,6 +1,7 @@
 //! What plugins have subscribed to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::TableName;
 
@@ -17,7 +18,7 @@ impl Demand {
     ///
     /// A table that is read gets every loaded plugin's columns. They cost little more, and any
     /// plugin may need this read later as an ended workload's last one.
-    pub fn of(taking_part: &[&Demand], loaded: &[&Demand]) -> Demand {
+    pub fn of(taking_part: &[Arc<Demand>], loaded: &[Arc<Demand>]) -> Demand {
         let mut all = Demand::default();
         for demand in loaded {
             for (name, keys) in &demand.tables {

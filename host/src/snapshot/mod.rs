@@ -1,6 +1,8 @@
 //! What the sources read in one collection: read-only, and shared by every plugin taking part.
 
+pub mod catalogue;
 mod demand;
+mod filter;
 mod table;
 mod table_name;
 mod workload;
@@ -10,9 +12,11 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use demand::Demand;
+pub use filter::Filter;
+pub use gaugelet_manifest::is_sensitive;
 pub use table::{Cell, Marks, Table};
 pub use table_name::{GpuTable, HierarchyName, MachineTable, TableName, is_bare_name};
-pub use workload::{MACHINE, Workload, WorkloadId, is_sensitive};
+pub use workload::{MACHINE, Workload, WorkloadId};
 
 pub type Tables = HashMap<TableName, Arc<Table>>;
 
@@ -30,6 +34,29 @@ pub struct Ended {
     /// Sorted by id.
     pub workloads: Vec<Arc<Workload>>,
     pub tables: Tables,
+}
+
+impl Ended {
+    /// `latest` has the last read of each table.
+    pub fn new(workloads: Vec<Arc<Workload>>, latest: &Tables, unix_nanos: u64) -> Ended {
+        let ids: Vec<_> = workloads.iter().map(|workload| workload.id).collect();
+        let tables =
+            latest.iter().map(|(name, table)| (name.clone(), Arc::new(table.last_rows_of(&ids))));
+        Ended {
+            unix_nanos,
+            workloads,
+            tables: tables.filter(|(_, table)| table.row_count() > 0).collect(),
+        }
+    }
+}
+
+/// Where snapshots come from: the machine, or a recording.
+pub trait Feed: Send {
+    /// Reads what is demanded, once.
+    fn read(&mut self, demand: Demand) -> (Snapshot, Option<Ended>);
+
+    /// Starts on rows that are read only for the workloads that a plugin names.
+    fn request(&mut self, table: &TableName, workload: WorkloadId);
 }
 
 pub fn unix_nanos() -> u64 {

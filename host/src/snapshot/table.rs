@@ -48,7 +48,7 @@ pub struct Marks {
 }
 
 /// Rows are pushed in workload order.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Table {
     pub read_at_nanos: u64,
     columns: Vec<String>,
@@ -157,13 +157,16 @@ impl Table {
 
     /// The rows of the sorted `workloads`, marked stale.
     pub fn last_rows_of(&self, workloads: &[WorkloadId]) -> Table {
-        let mut kept = self.with_same_columns();
-        for row in 0..self.row_count() {
-            if workloads.binary_search(&self.workloads[row]).is_ok() {
-                kept.copy_row(self, row);
-            }
-        }
+        let mut kept = self.rows_of(|workload| workloads.binary_search(&workload).is_ok());
         kept.marks.iter_mut().for_each(|marks| marks.stale = true);
+        kept
+    }
+
+    pub fn rows_of(&self, is_kept: impl Fn(WorkloadId) -> bool) -> Table {
+        let mut kept = self.with_same_columns();
+        (0..self.row_count())
+            .filter(|row| is_kept(self.workloads[*row]))
+            .for_each(|row| kept.copy_row(self, row));
         kept
     }
 

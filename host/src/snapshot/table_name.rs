@@ -1,5 +1,6 @@
 //! The names that plugins subscribe to, written `SOURCE:NAME`.
 
+use std::fmt;
 use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -78,7 +79,15 @@ impl FromStr for TableName {
         if let Some((_, fixed)) = FIXED.into_iter().find(|(name, _)| *name == text) {
             return Ok(fixed);
         }
-        let unknown = || format!("this host has no table `{text}`");
+        let unknown = || {
+            let known = super::catalogue::TABLES.keys().map(String::as_str);
+            let nearest =
+                Some(crate::text::suggest(text, known)).filter(|hint| hint.ends_with('?'));
+            format!(
+                "this host has no table `{text}`; {}",
+                nearest.as_deref().unwrap_or("see `gaugelet plugin readings`")
+            )
+        };
         let (source, name) = text.split_once(':').ok_or_else(unknown)?;
         let hierarchy = match source {
             "cgroup2" => HierarchyName::V2,
@@ -93,6 +102,21 @@ impl FromStr for TableName {
             return Err(format!("`{name}` in table `{text}` is not a bare file name"));
         }
         Ok(Self::Cgroup { hierarchy, file: name.to_owned() })
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            TableName::Cgroup { hierarchy: HierarchyName::V2, file } => {
+                write!(formatter, "cgroup2:{file}")
+            }
+            TableName::Cgroup { hierarchy: HierarchyName::V1(controller), file } => {
+                write!(formatter, "cgroup1.{controller}:{file}")
+            }
+            _ => formatter
+                .write_str(FIXED.iter().find(|(_, fixed)| fixed == self).ok_or(fmt::Error)?.0),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ pub const MACHINE: WorkloadId = 0;
 #[derive(Debug, PartialEq)]
 pub struct Workload {
     pub id: WorkloadId,
-    /// Secrets included: filter with [`is_sensitive`] before they leave the host.
+    /// Secrets included: filter with [`is_sensitive`](super::is_sensitive) before they leave the host.
     pub attributes: Vec<(String, String)>,
 }
 
@@ -16,9 +16,4 @@ impl Workload {
     pub fn attribute(&self, name: &str) -> Option<&str> {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
-}
-
-/// Whether an attribute can hold a secret, and so needs a grant.
-pub fn is_sensitive(attribute: &str) -> bool {
-    ["env.", "mount.", "command."].iter().any(|prefix| attribute.starts_with(prefix))
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -58,7 +58,10 @@ pub fn is_absence(error: &io::Error) -> bool {
 }
 
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
+    // The kernel's files have no size to ask for, and without room to begin with they are read in crumbs.
+    let mut bytes = Vec::with_capacity(2 * SURELY_COMPLETE);
+    File::open(path)?.take(LARGEST as u64).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The sorted names in a directory, or none if it cannot be listed.

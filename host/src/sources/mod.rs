@@ -34,7 +34,8 @@ use self::temp::TempSpace;
 use self::traffic::Traffic;
 use self::watch::{FileRequest, Subject, Watch};
 use crate::snapshot::{
-    self, Demand, Ended, HierarchyName, Snapshot, Table, TableName, Tables, Workload, WorkloadId,
+    self, Demand, Ended, Feed, HierarchyName, Snapshot, Table, TableName, Tables, Workload,
+    WorkloadId,
 };
 
 pub struct Sources {
@@ -74,9 +75,10 @@ impl Sources {
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }
+}
 
-    /// Reads what is demanded, once.
-    pub fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
+impl Feed for Sources {
+    fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
         let started = Instant::now();
         self.monitor.gpus.want(&demand);
         if self.monitor.gpus.has_cards() {
@@ -126,8 +128,7 @@ impl Sources {
         (snapshot, ended)
     }
 
-    /// Starts on rows that are read only for the workloads that a plugin names.
-    pub fn request(&mut self, table: &TableName, workload: WorkloadId) {
+    fn request(&mut self, table: &TableName, workload: WorkloadId) {
         let Some(tracked) = self.inventory.workload(workload) else { return };
         match (table, &tracked.container_id) {
             (TableName::DockerLogs, Some(container_id)) => {
@@ -146,7 +147,9 @@ impl Sources {
             _ => {}
         }
     }
+}
 
+impl Sources {
     fn read_table(
         &mut self,
         name: &TableName,
@@ -219,12 +222,7 @@ impl Sources {
         self.cgroups.forget(&ids);
         self.traffic.forget(&ids);
         self.logs.forget(&ids);
-        let tables = self
-            .latest
-            .iter()
-            .map(|(name, table)| (name.clone(), Arc::new(table.last_rows_of(&ids))));
-        let tables = tables.filter(|(_, table)| table.row_count() > 0).collect();
-        Ended { unix_nanos: snapshot::unix_nanos(), workloads, tables }
+        Ended::new(workloads, &self.latest, snapshot::unix_nanos())
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::num::NonZeroU32;
-
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -17,7 +16,7 @@ use super::{Event, Listener};
 use crate::collector::{Collector, LineSink, Report};
 use crate::config::Config;
 use crate::sources::watch::{Origin, Watch};
-use crate::startup;
+use crate::startup::{self, Input};
 
 /// The gap between samples for peaks starts at the first and doubles up to the second, so a short job has some too.
 const SAMPLE_GAPS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
@@ -59,7 +58,7 @@ impl Sampling {
         let Sampling { config, interval, count, lines, listener } = self;
         let watch = Watch::default();
         let collector = tokio::select! {
-            collector = startup::start(config, interval, Some(watch.clone()), lines) => collector?,
+            started = startup::start(config, interval, Input::Watched(watch.clone()), lines) => started?.0,
             () = stopped(&mut stop) => return Ok(None),
         };
         let mut sampler = Sampler { collector, watch, target, stop, interval, listener };

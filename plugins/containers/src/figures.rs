@@ -1,21 +1,17 @@
 //! CPU, memory, process and pressure families with no labels beyond the workload's.
 
 use gaugelet_sdk::Value::{Absent, Present};
+use gaugelet_sdk::families::{Declared, Definition, counter, declare, gauge};
 use gaugelet_sdk::memory::{v1_stat, v2_stat};
 use gaugelet_sdk::{
-    Labels, Measure, Output, Quantity, Result, Setup, Workload, cpu, memory, tasks,
+    Labels, Measure, Output, Quantity, Result, Setup, Workload, cpu, memory, pressure, tasks,
 };
 
-use gaugelet_sdk::families::{Declared, Definition, counter, declare, gauge};
-
-const fn pressure(table: &'static str, row: &'static str) -> Quantity {
-    Quantity::raw_in_row(table, row, "total").per(1e6)
-}
-
-const CPU_FULL: Quantity = pressure("cgroup2:cpu.pressure", "full");
 /// The kernel has no such figure for the whole machine, and prints zero there.
 const CPU_STALLED: Quantity =
-    Quantity::computed(&[CPU_FULL, CPU_FULL.for_root()], |values| match values[1] {
+    Quantity::computed(&[pressure::CPU_FULL, pressure::CPU_FULL.for_root()], |values| match values
+        [1]
+    {
         Present(0.0) => Absent,
         _ => values[0],
     });
@@ -141,7 +137,7 @@ const ALWAYS: &[Definition] = &[
     counter(
         "container_pressure_cpu_waiting_seconds_total",
         "Time that some task waited for a CPU.",
-        pressure("cgroup2:cpu.pressure", "some"),
+        pressure::CPU_SOME,
     ),
     counter(
         "container_pressure_cpu_stalled_seconds_total",
@@ -151,22 +147,22 @@ const ALWAYS: &[Definition] = &[
     counter(
         "container_pressure_memory_waiting_seconds_total",
         "Time that some task waited for memory.",
-        pressure("cgroup2:memory.pressure", "some"),
+        pressure::MEMORY_SOME,
     ),
     counter(
         "container_pressure_memory_stalled_seconds_total",
         "Time that every task waited for memory.",
-        pressure("cgroup2:memory.pressure", "full"),
+        pressure::MEMORY_FULL,
     ),
     counter(
         "container_pressure_io_waiting_seconds_total",
         "Time that some task waited for I/O.",
-        pressure("cgroup2:io.pressure", "some"),
+        pressure::IO_SOME,
     ),
     counter(
         "container_pressure_io_stalled_seconds_total",
         "Time that every task waited for I/O.",
-        pressure("cgroup2:io.pressure", "full"),
+        pressure::IO_FULL,
     ),
 ];
 

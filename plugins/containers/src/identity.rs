@@ -71,7 +71,7 @@ impl Identity {
             started: number("container.started").or_else(|| number("created")),
             restarts: number("container.restarts"),
             health: is_followed.then_some(health),
-            is_container: workload.attribute("container.id").is_some(),
+            is_container: workload.container_id().is_some(),
         }
     }
 }

@@ -110,7 +110,7 @@ impl Plugin for Crunchstat {
             let mut remarks = totals.add(&sample, &self.thresholds);
             if workload.ended_at().is_some() {
                 // The host's traffic since it booted is no total of a job's.
-                let is_on_host = workload.attribute("network.host") == Some("true");
+                let is_on_host = workload.is_on_host_network();
                 remarks
                     .extend(totals.lines(!is_on_host || workload.watch() == Some(Watch::Existing)));
             } else if snapshot.is_for_timer() {
@@ -129,7 +129,7 @@ impl Plugin for Crunchstat {
             if workload.watch().is_some() {
                 remarks.iter().for_each(|remark| output.notice(remark));
             } else if !remarks.is_empty() {
-                let name = workload.attribute("container.name").unwrap_or(workload.path());
+                let name = workload.name().unwrap_or(workload.path());
                 output.notice(&format!("{name}: {}", remarks.join("; ")));
             }
         }
@@ -138,7 +138,7 @@ impl Plugin for Crunchstat {
 }
 
 fn is_reported(workload: &Workload<'_>) -> bool {
-    workload.watch().is_some() || workload.attribute("container.id").is_some()
+    workload.watch().is_some() || workload.container_id().is_some()
 }
 
 /// Says what the lines that follow are about: once for a watched workload, and each time where there are many.

@@ -180,8 +180,7 @@ impl Readings {
         let online = || {
             Some(snapshot.machine().rows(&self.online).count() as f64).filter(|count| *count > 0.0)
         };
-        let owner =
-            workload.attribute("network.owner").and_then(|id| snapshot.workload(id.parse().ok()?));
+        let owner = workload.network_owner();
         let interfaces = owner
             .map(|owner| self.interfaces.by_key(snapshot, owner, false))
             .filter(|all| !all.rows.is_empty());
@@ -265,7 +264,7 @@ impl Readings {
             }
         }
         if is_current && sample.interfaces.is_some() {
-            let whose = if workload.attribute("network.host") == Some("true") {
+            let whose = if workload.is_on_host_network() {
                 ", which counts the whole host's traffic"
             } else {
                 ""

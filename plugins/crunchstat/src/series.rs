@@ -78,8 +78,7 @@ impl Series {
         set_growth(self.cpu, "", &cpu);
         set_growth(self.disks, "device", &interval.steps(|sample| &sample.disks));
         // A namespace is reported once, so that sums stay right.
-        if workload.attribute("network.owner").and_then(|id| id.parse().ok()) == Some(workload.id())
-        {
+        if workload.network_owner().map(Workload::id) == Some(workload.id()) {
             set_growth(self.interfaces, "interface", &interval.steps(|sample| &sample.interfaces));
         }
         output.set(self.seconds, labels, cpu.first().and_then(|step| Some(step.growth?.0)));

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use gaugelet_sdk::families::{Declared, declare};
+use gaugelet_sdk::gpu::card;
 use gaugelet_sdk::{
     Family, Labels, Measure, Output, Quantity, Rate, Reading, Result, Row, Setup, Snapshot,
 };
 
 use crate::Settings;
-use crate::fields::{self, Scope, card};
+use crate::fields::{self, Scope};
 
 const NVLINK_KIB: Quantity = Quantity::sum(&[card("nvlink_tx_kib"), card("nvlink_rx_kib")]);
 

@@ -1,13 +1,10 @@
 //! The DCGM fields that NVML can serve, in DCGM's units.
 
 use gaugelet_sdk::families::{Definition, counter, gauge};
+use gaugelet_sdk::gpu::card;
 use gaugelet_sdk::{Quantity, Result};
 
 const MIB: f64 = 1_048_576.0;
-
-pub const fn card(key: &'static str) -> Quantity {
-    Quantity::raw("gpu:devices", key)
-}
 
 /// Of a card or of a MIG instance, whichever the row is.
 macro_rules! either {

@@ -34,8 +34,8 @@ impl Identity {
                 ids_in_environment(workload).or_else(|| ids_in_environment(leaf_of(workload)?));
             return Some(own.with_ids(ids));
         }
-        let runtime_id = workload.attribute("container.id")?;
-        let name = workload.attribute("container.name").unwrap_or_default();
+        let runtime_id = workload.container_id()?;
+        let name = workload.name().unwrap_or_default();
         let plain = Identity {
             container_id: runtime_id.to_owned(),
             runtime_id: Some(runtime_id.to_owned()),

@@ -1,8 +1,7 @@
 //! The DCGM fields that the DLTS dialect has for each card and for each job's cards.
 
 use gaugelet_sdk::Quantity;
-
-use crate::gpus::card;
+use gaugelet_sdk::gpu::card;
 
 const MIB: f64 = 1_048_576.0;
 

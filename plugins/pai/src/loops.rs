@@ -1,7 +1,7 @@
 //! The exporter's own pace. Upstream runs five loops; here each tick runs them all, and a loop's
 //! latency is that of the source that does its work.
 
-use gaugelet_sdk::{Family, Histogram, Labels, Output, Reading, Result, Setup, Snapshot};
+use gaugelet_sdk::{Buckets, Family, Labels, Output, Reading, Result, Setup, Snapshot};
 
 use crate::Dialect;
 
@@ -25,13 +25,7 @@ pub struct Loops {
 
 enum Families {
     Classic { seconds: Family },
-    Later { count: Family, ticks: f64, latencies: Vec<Latency> },
-}
-
-struct Latency {
-    family: Histogram,
-    counts: [u64; BOUNDS.len() + 1],
-    sum: f64,
+    Later { count: Family, ticks: f64, latencies: Vec<Buckets> },
 }
 
 impl Loops {
@@ -53,7 +47,7 @@ impl Loops {
                     &help,
                     &BOUNDS,
                 )?;
-                Ok(Latency { family, counts: Default::default(), sum: 0.0 })
+                Ok(family.buckets())
             });
             Families::Later { count, ticks: 0.0, latencies: latencies.collect::<Result<_>>()? }
         };
@@ -70,11 +64,8 @@ impl Loops {
                 *ticks += 1.0;
                 for ((name, source), latency) in LOOPS.into_iter().zip(latencies) {
                     output.set(*count, &no_labels.with(&[("name", name)]), *ticks);
-                    if let Some(seconds) = duration_of(source) {
-                        latency.counts[BOUNDS.partition_point(|bound| *bound < seconds)] += 1;
-                        latency.sum += seconds;
-                    }
-                    output.set_histogram(latency.family, no_labels, &latency.counts, latency.sum);
+                    latency.observe(duration_of(source));
+                    output.set_buckets(no_labels, latency);
                 }
             }
         }

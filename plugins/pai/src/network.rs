@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use gaugelet_sdk::{Rate, Reading, Result, Setup, Snapshot, Workload};
+use gaugelet_sdk::{Rate, Reading, Result, Setup, Snapshot, Workload, network};
 
 /// In, and then out.
 type Both<T> = [T; 2];
 
 pub struct Network {
-    interfaces: Both<Reading<f64>>,
+    interfaces: network::Bytes,
     traffic: Both<Reading<f64>>,
     counted_seconds: Reading<f64>,
 }
@@ -30,18 +30,18 @@ pub struct Rates {
 
 impl Network {
     pub fn new(setup: &mut Setup) -> Result<Network> {
-        let mut both = |table| -> Result<Both<_>> {
-            Ok([setup.reading(table, "rx_bytes")?, setup.reading(table, "tx_bytes")?])
-        };
         Ok(Network {
-            interfaces: both("network:interfaces")?,
-            traffic: both("network:traffic")?,
+            interfaces: network::Bytes::new(setup)?,
+            traffic: [
+                setup.reading("network:traffic", "rx_bytes")?,
+                setup.reading("network:traffic", "tx_bytes")?,
+            ],
             counted_seconds: setup.reading("network:traffic", "counted_seconds")?,
         })
     }
 
     pub fn sample(&self, snapshot: &Snapshot, workload: Workload<'_>) -> Sample {
-        if workload.attribute("network.host") == Some("true") {
+        if workload.is_on_host_network() {
             workload.request(&self.counted_seconds);
             let read_at = snapshot.read_time(&self.counted_seconds);
             let began_at = workload
@@ -53,16 +53,8 @@ impl Network {
                 began_at,
             };
         }
-        // In a pod, that is the pause container.
-        let owner =
-            workload.attribute("network.owner").and_then(|id| snapshot.workload(id.parse().ok()?));
-        let bytes = self.interfaces.each_ref().map(|reading| {
-            let mut rows = owner?.rows(reading).peekable();
-            rows.peek()?;
-            rows.filter(|row| row.key() != "lo")
-                .try_fold(0.0, |sum, row| Some(sum + row.get(reading)?))
-        });
-        Sample { bytes, read_at: snapshot.read_time(&self.interfaces[0]), began_at: None }
+        let bytes = [self.interfaces.received(workload), self.interfaces.sent(workload)];
+        Sample { bytes, read_at: self.interfaces.read_time(snapshot), began_at: None }
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Role {
 
 impl Role {
     pub fn of(workload: Workload<'_>, dialect: Dialect, services: &[String]) -> Option<Role> {
-        let name = workload.attribute("container.name")?;
+        let name = workload.name()?;
         if !is_running(workload) {
             return None;
         }

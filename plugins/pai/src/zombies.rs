@@ -114,9 +114,8 @@ impl Zombies {
         self.hanging.update(now, hanging);
 
         let running = snapshot.workloads().filter(|workload| is_running(*workload));
-        let names: BTreeMap<&str, u64> = running
-            .filter_map(|workload| Some((workload.attribute("container.name")?, workload.id())))
-            .collect();
+        let names: BTreeMap<&str, u64> =
+            running.filter_map(|workload| Some((workload.name()?, workload.id()))).collect();
         let residual = names.iter().filter(|(name, _)| {
             yarn_container_of(name).is_some_and(|parent| !names.contains_key(parent))
         });

@@ -27,6 +27,8 @@ pub fn cache_directory() -> String {
 pub fn gaugelet(arguments: &[&str]) -> Command {
     let mut command = Command::new(BINARY);
     command.args(arguments).env("CACHE_DIRECTORY", cache_directory());
+    // So that no test saves state in the user's own directory.
+    command.env("STATE_DIRECTORY", "/dev/null/state");
     command
 }
 
@@ -117,6 +119,34 @@ impl Daemon {
 
     pub fn pid(&self) -> u32 {
         self.process.0.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    /// Waits until its log has this text `times` times.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str, times: usize) {
+        let found = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            eventually(text, || (self.log().matches(text).count() >= times).then_some(()))
+        }));
+        assert!(found.is_ok(), "{}", self.log());
+    }
+
+    /// The most memory that it has held, in MiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            / 1024
     }
 
     pub fn log(&self) -> String {

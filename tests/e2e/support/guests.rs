@@ -6,14 +6,16 @@ use super::binary::{gaugelet, once};
 use super::tree::Tree;
 use super::{repository, stdout_of};
 
-pub static PROBE: LazyLock<String> = LazyLock::new(|| build("probe"));
-pub static ROGUE: LazyLock<String> = LazyLock::new(|| build("rogue"));
+pub static PROBE: LazyLock<String> = LazyLock::new(|| build("tests/guests/probe"));
+pub static ROGUE: LazyLock<String> = LazyLock::new(|| build("tests/guests/rogue"));
+pub static TEAM_COST: LazyLock<String> = LazyLock::new(|| build("sdk/examples/team-cost"));
 
-fn build(name: &str) -> String {
-    let mut command = gaugelet(&["plugin", "build"]);
-    command
-        .arg(repository().join("tests/guests").join(name))
-        .env("CARGO_TARGET_DIR", env!("GAUGELET_GUEST_TARGET_DIR"));
+/// `directory` is a crate of the workspace.
+pub fn build(directory: &str) -> String {
+    let target = env!("GAUGELET_GUEST_TARGET_DIR");
+    let file = format!("{target}/{}.wasm", directory.rsplit('/').next().unwrap());
+    let mut command = gaugelet(&["plugin", "build", "--output", &file]);
+    command.arg(repository().join(directory)).env("CARGO_TARGET_DIR", target);
     stdout_of(&mut command).trim().to_owned()
 }
 

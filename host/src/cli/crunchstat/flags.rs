@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::units;
+use gaugelet_manifest::units;
 
 pub const USAGE: &str = "\
 Usage: crunchstat [flags] program [args...]

@@ -97,11 +97,11 @@ impl Crunchstat {
             format!("whole_cpus={}", behaviour == Version::Standalone),
             format!("prefix={}", self.prefix),
         ];
-        let config =
-            CollectFlags::with_settings(settings.map(|setting| format!("{NAME}.{setting}")).into())
-                .resolve_for_one(NAME, None)?;
+        let mut collect = CollectFlags::default();
+        collect.plugins.assignments = settings.map(|setting| format!("{NAME}.{setting}")).into();
+        let config = collect.resolve_for_one(NAME, None)?;
         let signals = Signals::take();
-        let mut target = self.target(Layout::of(&config.root));
+        let mut target = self.target(Layout::of(&config.sources.root));
         target.temp_dir = given(&std::env::var_os("TMPDIR").map(PathBuf::from)).map(Path::to_owned);
         let (writer, this) =
             (LineWriter { data_on_stderr: true, ..LineWriter::default() }, self.clone());

@@ -68,7 +68,8 @@ impl Server {
         headers: &HeaderMap,
     ) -> Response {
         let plugin = plugin.map(|Path(name)| name);
-        let names = || self.collector.plugins().iter().map(|plugin| plugin.name());
+        let plugins = self.collector.plugins();
+        let names = || plugins.iter().map(|plugin| plugin.name());
         if let Some(unknown) = plugin.as_deref().filter(|name| !names().any(|known| known == *name))
         {
             return refuse(
@@ -120,7 +121,7 @@ async fn plugin_route(State(server): Shared, uri: Uri) -> Response {
         return refuse(StatusCode::NOT_FOUND, "no such route; see /");
     };
     server.collector.refresh(Some(plugin.name())).await;
-    match server.collector.respond(plugin, uri.path(), uri.query().unwrap_or_default()).await {
+    match server.collector.respond(&plugin, uri.path(), uri.query().unwrap_or_default()).await {
         Ok(reply) => {
             let status =
                 StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

@@ -11,23 +11,35 @@ const STYLE: &str = ":root{color-scheme:light dark}body{font:15px/1.5 system-ui,
 const MOST_WORKLOADS: usize = 1000;
 
 pub fn render(collector: &Collector) -> String {
-    let plugins = collector.plugins().iter().map(|plugin| {
-        let (status, manifest) = (plugin.status(), &plugin.blueprint.manifest);
+    let loaded = collector.plugins();
+    let plugins = loaded.iter().map(|plugin| {
+        let (status, blueprint) = (plugin.status(), plugin.blueprint());
         let metrics = format!("/metrics/{}", plugin.name());
         row([
             escape(plugin.name()),
-            escape(&manifest.version),
+            escape(&blueprint.manifest.version),
             state(status.set.is_some()),
             status.set.map_or(0, |set| set.series_count()).to_string(),
             [&metrics]
                 .into_iter()
-                .chain(&manifest.routes)
+                .chain(&blueprint.routes)
                 .map(|route| link(route))
                 .collect::<Vec<_>>()
                 .join("<br>"),
             escape(&status.last_failure.map(|failure| failure.message).unwrap_or_default()),
         ])
     });
+    let replayed = collector
+        .replayed()
+        .map(|label| format!("This is a replay, and not this machine: {label}"));
+    let refusals = collector
+        .roster
+        .refusals
+        .lock()
+        .clone()
+        .into_values()
+        .chain(collector.roster.reload_error.lock().clone());
+    let notices = replayed.into_iter().chain(refusals.map(|cause| format!("Not loaded: {cause}")));
     let sources = collector.sources().into_iter().map(|source| {
         row([
             escape(source.name),
@@ -48,12 +60,15 @@ pub fn render(collector: &Collector) -> String {
     workloads.truncate(MOST_WORKLOADS);
     format!(
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\
-         <title>Gaugelet</title><style>{STYLE}</style>\n<h1>Gaugelet {version}</h1>\n<p>{links}\n\
+         <title>Gaugelet</title><style>{STYLE}</style>\n<h1>Gaugelet {version}</h1>\n{notices}<p>{links}\n\
          <h2>Plugins</h2><table><tr><th>Name<th>Version<th>State<th>Series<th>Routes<th>Last error\n{plugins}</table>\n\
          <h2>Sources</h2><table><tr><th>Name<th>State<th>Errors<th>Last error\n{sources}</table>\n\
          <h2>Workloads</h2><p>{shown} of {count}.\
          <table><tr><th>Cgroup<th>Kind<th>Name<th>Image\n{workloads}</table>\n",
         version = env!("CARGO_PKG_VERSION"),
+        notices = notices
+            .map(|notice| format!("<p><strong>{}</strong>\n", escape(&notice)))
+            .collect::<String>(),
         shown = workloads.len(),
         count = all.len(),
         workloads = workloads.iter().map(|cells| row(cells.map(escape))).collect::<String>(),

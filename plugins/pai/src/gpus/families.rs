@@ -1,9 +1,9 @@
 //! The families that each dialect has for a card, and for a job's use of one.
 
 use gaugelet_sdk::Value::{Absent, Present};
+use gaugelet_sdk::gpu::card;
 use gaugelet_sdk::{Family, Measure, Quantity, Result, Setup};
 
-use super::card;
 use crate::{Dialect, dcgm};
 
 /// A label whose value is filled in when the series is reported.

@@ -70,7 +70,7 @@ impl Misuse {
                 else {
                     continue;
                 };
-                match workload.attribute("container.id") {
+                match workload.container_id() {
                     None => {
                         found.extend(process.get(&self.pid).map(|pid| (card.number, "pid", pid)))
                     }

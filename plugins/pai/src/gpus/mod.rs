@@ -5,7 +5,7 @@ mod misuse;
 
 use std::collections::BTreeSet;
 
-use gaugelet_sdk::{Family, Labels, Output, Quantity, Reading, Result, Row, Setup, Snapshot};
+use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Row, Setup, Snapshot};
 
 use self::families::{Families, NODE_NAME, Series};
 use self::misuse::Misuse;
@@ -24,10 +24,6 @@ const THROTTLE_REASONS: [(u64, &str); 9] = [
     (0x20, "sw_thermal_slowdown"),
     (0x100, "display_clocks_setting"),
 ];
-
-pub const fn card(key: &'static str) -> Quantity {
-    Quantity::raw("gpu:devices", key)
-}
 
 pub struct Gpus {
     dialect: Dialect,

@@ -60,7 +60,8 @@ impl Plugin for Probe {
                 Some("u64") => describe(setup.reading::<u64>(table, key)?),
                 Some("s64") => describe(setup.reading::<i64>(table, key)?),
                 Some("f64") => describe(setup.reading::<f64>(table, key)?),
-                _ => describe(setup.reading::<str>(table, key)?),
+                Some("text") => describe(setup.reading::<str>(table, key)?),
+                other => panic!("no type `{}`", other.unwrap_or_default()),
             };
             Ok((format!("{table} {key}").trim_end().to_owned(), describe))
         });
@@ -97,7 +98,7 @@ impl Plugin for Probe {
         self.ticks += u32::from(snapshot.is_for_timer());
         output.set(self.calls, &Labels::new([("reason", "request")]), f64::from(self.requests));
         output.set(self.calls, &Labels::new([("reason", "timer")]), f64::from(self.ticks));
-        output.set_histogram(self.sizes, &Labels::none(), &[1, 2, 4], 99.5);
+        output.set_histogram(&self.sizes, &Labels::none(), &[1, 2, 4], 99.5);
         Ok(())
     }
 

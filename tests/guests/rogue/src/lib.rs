@@ -1,15 +1,18 @@
 //! A plugin that misbehaves as its settings say. It is written against the WIT alone, so it can do
 //! what the SDK would not allow.
 #![cfg(target_family = "wasm")]
-#![allow(unsafe_code, reason = "generated bindings, and the manifest's section")]
+#![allow(unsafe_code, reason = "generated bindings, the manifest's section, and misuse of handles")]
 
 use std::hint::black_box;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use exports::gaugelet::plugin::guest::{Collection, Guest, Response};
 use gaugelet::plugin::logging::{Level, log};
 use gaugelet::plugin::metrics::{declare_counter, define_labels, emit};
-use gaugelet::plugin::readings;
+use gaugelet::plugin::{readings, state};
+use wasi::clocks::monotonic_clock;
+use wasi::sockets::network::IpAddressFamily;
 
 wit_bindgen::generate!({ path: ["../../../wit", "wit"], world: "test:rogue/rogue", generate_all });
 
@@ -19,6 +22,27 @@ const TEXT: &[u8] = include_bytes!("../plugin.toml");
 static MANIFEST: [u8; TEXT.len()] = *TEXT.first_chunk().unwrap();
 
 static SETTINGS: OnceLock<serde_json::Value> = OnceLock::new();
+
+/// What an act carries from one call to the next.
+static KEPT: AtomicU64 = AtomicU64::new(0);
+
+/// This runs when it is instantiated, before any setting comes, so a test patches the word.
+#[unsafe(no_mangle)]
+extern "C" fn _initialize() {
+    while black_box(b"at start: rest").ends_with(b"spin") {}
+}
+
+fn report(what: &str, value: f64) {
+    label(1, &[("got", what)]);
+    emit(0, &[1], &[value]);
+}
+
+/// Adds one to the saved count, and reports that.
+fn count() {
+    let count = state::load().map_or(0, |saved| u64::from_le_bytes(saved.try_into().unwrap())) + 1;
+    state::save(&count.to_le_bytes());
+    report("count", count as f64);
+}
 
 fn setting(key: &str) -> &'static str {
     SETTINGS.get().unwrap()[key].as_str().unwrap()
@@ -55,7 +79,7 @@ fn misbehave(now: &str) -> Result<(), String> {
         "flood-stdout" => loop {
             wasi::cli::stdout::get_stdout().blocking_write_and_flush(&[b' '; 4096]).unwrap();
         },
-        "sleep" => wasi::clocks::monotonic_clock::subscribe_duration(3_600_000_000_000).block(),
+        "sleep" => monotonic_clock::subscribe_duration(3_600_000_000_000).block(),
         "recurse" => drop(black_box(recurse(0))),
         "panic" => panic!(),
         "error" => return Err("the price list is empty".to_owned()),
@@ -63,6 +87,73 @@ fn misbehave(now: &str) -> Result<(), String> {
         "huge-labels" => {
             label(1, &[("text", &"x".repeat(1 << 20))]);
             emit(0, &[1; 1000], &[1.0; 1000]);
+        }
+        "new-labels" => {
+            (0..1000).for_each(|_| report(&KEPT.fetch_add(1, Relaxed).to_string(), 1.0))
+        }
+        "huge-message" => log(Level::Warn, &"x".repeat(8 << 20)),
+        "huge-state" => state::save(&vec![0; 9 << 20]),
+        "aliased-strings" => {
+            let pair = ("text".to_owned(), "x".repeat(1 << 20));
+            // SAFETY: the copies are leaked, so the one allocation is freed once.
+            let copies: Vec<_> = (0..10_000).map(|_| unsafe { std::ptr::read(&pair) }).collect();
+            define_labels(1, copies.leak());
+        }
+        "many-handles" => loop {
+            std::mem::forget(monotonic_clock::subscribe_duration(0));
+        },
+        "stale-handle" => {
+            let number = monotonic_clock::subscribe_duration(0).handle();
+            // SAFETY: none. It has been dropped, which is the point.
+            unsafe { wasi::io::poll::Pollable::from_handle(number) }.block();
+        }
+        "stale-workload" => {
+            KEPT.fetch_max(
+                readings::workload_changes().added.into_iter().max().unwrap_or(0),
+                Relaxed,
+            );
+            readings::attributes(KEPT.load(Relaxed));
+        }
+        "reach-out" => {
+            readings::subscribe_attributes("env.*");
+            let changes = readings::workload_changes();
+            let attributes = changes
+                .added
+                .iter()
+                .chain(&changes.changed)
+                .flat_map(|id| readings::attributes(*id));
+            KEPT.fetch_add(
+                attributes.filter(|(name, _)| name.starts_with("env.")).count() as u64,
+                Relaxed,
+            );
+            report("variables", KEPT.load(Relaxed) as f64);
+            report("directories", wasi::filesystem::preopens::get_directories().len() as f64);
+            report(
+                "sockets",
+                wasi::sockets::tcp_create_socket::create_tcp_socket(IpAddressFamily::Ipv4)
+                    .is_ok()
+                    .into(),
+            );
+        }
+        "dice" => {
+            report("random", (wasi::random::random::get_random_u64() >> 12) as f64);
+            report("clock", monotonic_clock::now() as f64);
+        }
+        "twice" => emit(0, &[0], &[2.0]),
+        "count" => count(),
+        "count-and-trap" => {
+            count();
+            assert!(KEPT.fetch_add(1, Relaxed) < 2);
+        }
+        "unknown-keys" => {
+            for (table, key) in [
+                ("cgroup2:memory.stat", "inactive_fil"),
+                ("cgroup2:memory.curent", ""),
+                ("cgroup2:memory.stat", "anon"),
+            ] {
+                readings::subscribe(table, key)?;
+            }
+            drop(declare_counter("no good", ""));
         }
         "wrong-lengths" => emit(0, &[0, 0], &[1.0]),
         "unknown-column" => drop(readings::read_u64(7)),

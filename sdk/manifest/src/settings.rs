@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
-use toml::Value;
+use toml::{Table, Value};
 
 use crate::text::suggest;
 use crate::units;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Setting {
     #[serde(rename = "type")]
@@ -37,9 +37,10 @@ pub enum Kind {
 }
 
 /// The JSON for `configure`: the defaults, under what the config file gives, under what flags give.
+/// A flag's key may reach into a table, as `prices.gpu` does.
 pub fn resolve(
     declared: &IndexMap<String, Setting>,
-    config: &toml::Table,
+    config: &Table,
     flags: &[(&str, &str)],
 ) -> Result<String, String> {
     let find = |key: &str| {
@@ -53,7 +54,16 @@ pub fn resolve(
     };
     let mut given = config.clone();
     for (key, text) in flags {
-        given.insert(key.to_string(), find(key)?.read_flag(text));
+        let Some((name, inner)) = key.split_once('.').filter(|_| !declared.contains_key(*key))
+        else {
+            given.insert(key.to_string(), find(key)?.read_flag(text));
+            continue;
+        };
+        let default = find(name)?.default.clone().unwrap_or_else(|| Table::new().into());
+        let value = text.parse().unwrap_or_else(|_| Value::from(*text));
+        set_within(given.entry(name).or_insert(default), inner, value).ok_or_else(|| {
+            format!("setting `{key}`: it lies inside something that is not a table")
+        })?;
     }
     let mut settings = Map::new();
     for (key, setting) in declared {
@@ -65,6 +75,15 @@ pub fn resolve(
         settings.insert(key.clone(), value);
     }
     Ok(Json::Object(settings).to_string())
+}
+
+/// `path` is dotted. The tables on the way are made if need be.
+fn set_within(outer: &mut Value, path: &str, value: Value) -> Option<()> {
+    let place = path.split('.').try_fold(outer, |outer, key| {
+        Some(outer.as_table_mut()?.entry(key).or_insert_with(|| Table::new().into()))
+    })?;
+    *place = value;
+    Some(())
 }
 
 impl Setting {

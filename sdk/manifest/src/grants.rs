@@ -4,8 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::{TableName, is_sensitive};
 use crate::text::{matches, overlap};
+
+/// Whether an attribute can hold a secret, and so needs a grant.
+pub fn is_sensitive(attribute: &str) -> bool {
+    ["env.", "mount.", "command."].iter().any(|prefix| attribute.starts_with(prefix))
+}
 
 /// Patterns, where a final `*` matches any ending. The default grants nothing.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -49,6 +53,21 @@ impl Grants {
         }
     }
 
+    /// Each kind of grant of these that `granted` does not cover, whole.
+    pub fn beyond(&self, granted: &Grants) -> Grants {
+        let unless_covered = |ours: &[String], theirs: &[String]| {
+            let is_covered =
+                |our: &String| theirs.iter().any(|their| overlap(our, their) == Some(our));
+            if ours.iter().all(is_covered) { Vec::new() } else { ours.to_vec() }
+        };
+        Grants {
+            env: unless_covered(&self.env, &granted.env),
+            mounts: unless_covered(&self.mounts, &granted.mounts),
+            commands: self.commands && !granted.commands,
+            logs: self.logs && !granted.logs,
+        }
+    }
+
     /// Each kind of grant that is not empty, as a config file spells it.
     pub fn as_toml(&self) -> Vec<String> {
         let lists = [("env", &self.env), ("mounts", &self.mounts)]
@@ -69,10 +88,10 @@ impl Grants {
         granted.filter_map(|granted| overlap(&granted, wanted).map(str::to_owned)).collect()
     }
 
-    pub fn allows_column(&self, table: &TableName, key: &str) -> bool {
+    pub fn allows_column(&self, table: &str, key: &str) -> bool {
         match table {
-            TableName::DockerLogs => self.logs,
-            TableName::Processes if matches!(key, "command" | "program") => self.commands,
+            "docker:logs" => self.logs,
+            "process:list" if matches!(key, "command" | "program") => self.commands,
             _ => true,
         }
     }

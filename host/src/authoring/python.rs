@@ -1,0 +1,77 @@
+//! Building a Python plugin with componentize-py.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::cache_directory;
+
+const TOOL: &str = "componentize-py";
+/// The SDK's own bindings are written against what this version generates.
+const VERSION: &str = "0.25.1";
+
+pub fn build(directory: &Path) -> Result<Vec<u8>> {
+    let sdk = directory.join("gaugelet");
+    ensure!(
+        sdk.join("_component.py").exists(),
+        "{} is not the Python SDK; `gaugelet plugin new --lang python` makes a project with one",
+        sdk.display()
+    );
+    let scratch = tempfile::tempdir()?;
+    let component = scratch.path().join("component.wasm");
+    // componentize-py wants a module at the top.
+    fs::write(
+        scratch.path().join("gaugelet_component.py"),
+        "from gaugelet._component import Guest\n",
+    )?;
+    let mut command = Command::new(find_tool()?);
+    command
+        .args(["--quiet", "--world", "plugin", "--wit-path"])
+        .arg(sdk.join("wit"))
+        .args(["componentize", "gaugelet_component"]);
+    command
+        .arg("--python-path")
+        .arg(directory)
+        .arg("--python-path")
+        .arg(scratch.path())
+        .arg("--output")
+        .arg(&component);
+    run(&mut command).context("componentize-py could not build the plugin")?;
+    Ok(fs::read(component)?)
+}
+
+/// The one on the PATH if that is the right version, or else one of our own, which is fetched as cargo fetches a crate.
+fn find_tool() -> Result<PathBuf> {
+    let is_right = |tool: &Path| {
+        Command::new(tool)
+            .arg("--version")
+            .output()
+            .is_ok_and(|said| said.stdout.trim_ascii_end().ends_with(VERSION.as_bytes()))
+    };
+    if is_right(TOOL.as_ref()) {
+        return Ok(TOOL.into());
+    }
+    let remedy = || format!("cannot get {TOOL}; install it with `pip install {TOOL}=={VERSION}`");
+    let environment = cache_directory().with_context(remedy)?.join(format!("{TOOL}-{VERSION}"));
+    let tool = environment.join("bin").join(TOOL);
+    fs::create_dir_all(&environment).with_context(remedy)?;
+    let turn = fs::File::open(&environment)?;
+    turn.lock()?;
+    if !is_right(&tool) {
+        tracing::info!("installing {TOOL} {VERSION} in {}", environment.display());
+        run(Command::new("python3").args(["-m", "venv"]).arg(&environment)).with_context(remedy)?;
+        let install =
+            ["install", "--quiet", "--disable-pip-version-check", &format!("{TOOL}=={VERSION}")];
+        run(Command::new(environment.join("bin/pip")).args(install)).with_context(remedy)?;
+    }
+    Ok(tool)
+}
+
+/// Its output goes to stderr, so that stdout has only the path.
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.stdout(std::io::stderr()).status()?;
+    ensure!(status.success(), "{} ended with {status}", command.get_program().display());
+    Ok(())
+}

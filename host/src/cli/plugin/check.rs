@@ -1,0 +1,114 @@
+//! `gaugelet plugin check`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use gaugelet_manifest::units::spell_size;
+
+use super::{is_bundled, print_lines};
+use crate::authoring::check::{Findings, check};
+use crate::config::{Chosen, CollectFlags};
+use crate::loader::Workshop;
+use crate::recording::{Playhead, Reader};
+use crate::sandbox::{Blueprint, Package};
+
+#[derive(Args)]
+pub struct Flags {
+    #[arg(value_name = "NAME|FILE.wasm")]
+    plugin: String,
+    /// Run it on this recording [default: the demo's]
+    #[arg(long, value_name = "FILE")]
+    replay: Option<PathBuf>,
+    /// Give it a setting; repeatable
+    #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE")]
+    assignments: Vec<String>,
+    /// TOML config file, for its settings, limits and prefixes
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let playhead = Playhead::new(flags.replay.as_deref().map_or_else(Reader::demo, Reader::open)?)?;
+    let mut collect = CollectFlags::default();
+    (collect.plugins.config, collect.plugins.assignments) = (flags.config, flags.assignments);
+    collect.plugins.plugins = vec![flags.plugin.clone()];
+    let mut config = collect.resolve()?;
+    let mut chosen = config.plugins.pop().context("no plugin is chosen")?;
+    // Whatever it does with them goes no further than this terminal.
+    chosen.terms.grants = chosen.package.manifest.asks.clone();
+
+    let others =
+        Package::bundled_names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));
+    let others = others.map(Chosen::bundled).collect::<Result<Vec<_>>>()?;
+    let workshop = Workshop::new(&config, true)?;
+    let mut blueprints = thread::scope(|scope| {
+        let compiling: Vec<_> = others
+            .into_iter()
+            .chain([chosen])
+            .map(|chosen| scope.spawn(|| workshop.prepare(chosen)))
+            .collect();
+        compiling
+            .into_iter()
+            .map(|one| Ok(Arc::new(one.join().map_err(|_| anyhow!("compiling failed"))??)))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let plugin = blueprints.pop().context("no plugin is chosen")?;
+
+    let label = playhead.label.clone();
+    let findings = check(plugin.clone(), blueprints, playhead).await?;
+    print_lines(report(&plugin, &label, &findings))?;
+    let count = findings.problems.len();
+    ensure!(
+        count == 0,
+        "plugin {} has {count} problem{}",
+        plugin.name,
+        if count == 1 { "" } else { "s" }
+    );
+    Ok(())
+}
+
+fn report(plugin: &Blueprint, label: &str, findings: &Findings) -> Vec<String> {
+    let limits = &plugin.terms.limits;
+    let of_limit = |bytes: usize, limit: usize| {
+        format!("{} (limit {})", spell_size(bytes as u64), spell_size(limit as u64))
+    };
+    let mut rows = vec![("recording", label.to_owned())];
+    if findings.collections > 0 {
+        rows.extend([
+            (
+                "ran",
+                format!(
+                    "{} collections of up to {} workloads",
+                    findings.collections, findings.most_workloads
+                ),
+            ),
+            ("series", format!("{} (limit {})", findings.most_series, limits.series)),
+            (
+                "time",
+                format!(
+                    "{:.1?} to start, {:.1?} for the longest collection (limit {:?})",
+                    findings.start_time, findings.longest_collection, limits.time
+                ),
+            ),
+            ("memory", of_limit(findings.memory_bytes, limits.memory)),
+        ]);
+    }
+    rows.extend(findings.state_bytes.map(|bytes| ("state", of_limit(bytes, limits.state))));
+    rows.extend(
+        findings
+            .routes
+            .iter()
+            .map(|(route, status)| ("route", format!("{route} answers {status}"))),
+    );
+    rows.extend(findings.remarks.iter().map(|remark| ("remark", remark.clone())));
+    rows.extend(findings.problems.iter().map(|problem| ("PROBLEM", problem.clone())));
+    let rows = rows.into_iter().map(|(title, text)| format!("  {title:11}{text}"));
+    [plugin.tag()]
+        .into_iter()
+        .chain(rows)
+        .chain(findings.problems.is_empty().then(|| "no problems".to_owned()))
+        .collect()
+}

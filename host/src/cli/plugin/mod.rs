@@ -1,0 +1,114 @@
+//! `gaugelet plugin`
+
+mod check;
+mod describe;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use super::print;
+use crate::authoring::build::build;
+use crate::authoring::project::{self, Language};
+use crate::config::{PluginFlags, Trouble};
+use crate::sandbox::Package;
+use crate::snapshot::catalogue;
+use crate::startup::block_on;
+use crate::text::printable;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a project with a working plugin, a test and a README
+    New {
+        /// The directory to make, whose name is the plugin's
+        name: PathBuf,
+        #[arg(long, value_enum, default_value_t = Language::Rust)]
+        lang: Language,
+    },
+    /// Build a plugin into one .wasm file, and print its path
+    Build {
+        /// The directory with its plugin.toml
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Take the code from this Wasm file, which any compiler may have made
+        #[arg(long, value_name = "FILE")]
+        module: Option<PathBuf>,
+        /// The file to write [default: DIR/NAME.wasm]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Run a plugin on a sample or a recording, and report its mistakes and its cost
+    Check(check::Flags),
+    /// Show a plugin's manifest, hash and permissions, without running it
+    Inspect {
+        #[arg(value_name = "NAME|FILE.wasm")]
+        plugin: String,
+    },
+    /// Show the plugins that would be loaded, with their settings, without running them
+    List(PluginFlags),
+    /// List the tables and keys that plugins can read
+    Readings,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::New { name, lang } => {
+            project::create(&name, lang)?;
+            print_lines([format!(
+                "Made {0}. Build it with `gaugelet plugin build {0}`; its README.md has the rest.",
+                name.display()
+            )])
+        }
+        Command::Build { dir, module, output } => {
+            print_lines([build(&dir, module.as_deref(), output)?.display().to_string()])
+        }
+        Command::Check(flags) => block_on(check::run(flags)),
+        Command::Inspect { plugin } => {
+            let package = if is_bundled(&plugin) {
+                Package::bundled(&plugin)
+            } else {
+                Package::from_file(Path::new(&plugin))
+            };
+            print_lines(describe::package(&package?))
+        }
+        Command::List(flags) => {
+            let (named, found) = flags.resolve()?;
+            let found = found.into_iter().map(|choice| match choice.outcome {
+                Ok(chosen) => describe::chosen(&chosen),
+                Err(Trouble::Missing(error) | Trouble::Unfit(error)) => {
+                    vec![format!("{} is refused: {error:#}", choice.name)]
+                }
+            });
+            print_lines(
+                named
+                    .iter()
+                    .map(describe::chosen)
+                    .chain(found)
+                    .collect::<Vec<_>>()
+                    .join(&String::new()),
+            )
+        }
+        Command::Readings => print_lines(catalogue::TABLES.iter().map(|(table, keys)| {
+            let keys = keys
+                .iter()
+                .map(|key| if key.is_empty() { " \"\"".to_owned() } else { format!(" {key}") });
+            format!("{table}{}", keys.collect::<String>())
+        })),
+    }
+}
+
+fn is_bundled(word: &str) -> bool {
+    Package::bundled_names().any(|name| name == word)
+}
+
+/// What a plugin says of itself stays on its own line.
+fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
+    print(
+        lines
+            .into_iter()
+            .map(|line| format!("{}\n", printable(&line)))
+            .collect::<String>()
+            .as_bytes(),
+    )
+}

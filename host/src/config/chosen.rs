@@ -1,0 +1,78 @@
+//! One plugin with its settings, grants and limits: read and checked, and not yet compiled.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+use gaugelet_manifest::names::{check_metric_name, check_route};
+use gaugelet_manifest::settings;
+
+use super::file::PluginEntry;
+use crate::sandbox::{Grants, Package, Terms};
+
+#[derive(Clone)]
+pub struct Chosen {
+    pub name: String,
+    pub package: Arc<Package>,
+    pub terms: Terms,
+    /// The manifest's, with the prefix.
+    pub routes: Vec<String>,
+    /// The config lines that would grant what it asks for and lacks.
+    pub withheld: Vec<String>,
+}
+
+impl Chosen {
+    /// With its defaults.
+    pub fn bundled(name: &str) -> Result<Chosen> {
+        Chosen::new(name, Package::bundled(name)?, &PluginEntry::default(), &[])
+    }
+
+    /// `flags` are the keys and values of its `--set` flags.
+    pub(super) fn new(
+        name: &str,
+        package: Package,
+        entry: &PluginEntry,
+        flags: &[(&str, &str)],
+    ) -> Result<Chosen> {
+        if let Some(pinned) = &entry.sha256 {
+            ensure!(
+                pinned.eq_ignore_ascii_case(&package.sha256),
+                "plugin {name} ({}): its SHA-256 is {}, and the config pins {pinned}",
+                package.origin(),
+                package.sha256
+            );
+        }
+        let manifest = &package.manifest;
+        let settings = settings::resolve(&manifest.settings, &entry.settings, flags)
+            .map_err(|error| anyhow!("plugin {name}: {error}"))?;
+        let in_entry = |key: &'static str| {
+            move |error: String| anyhow!("config: plugins.{name}.{key}: {error}")
+        };
+
+        let nothing = Grants::default();
+        let granted =
+            entry.grants.over(if package.file.is_none() { &manifest.asks } else { &nothing });
+        granted.check().map_err(in_entry("grants"))?;
+        let grants = manifest.asks.within(&granted);
+        let lacking = manifest.asks.beyond(&granted).as_toml();
+        let withheld = lacking.iter().map(|line| format!("plugins.{name}.grants.{line}")).collect();
+
+        let (metric_prefix, route_prefix) =
+            (entry.metric_prefix.clone(), entry.route_prefix.clone());
+        if !metric_prefix.is_empty() {
+            check_metric_name(&metric_prefix).map_err(in_entry("metric_prefix"))?;
+        }
+        if !route_prefix.is_empty() {
+            check_route(&route_prefix).map_err(in_entry("route_prefix"))?;
+        }
+        let routes = manifest.routes.iter().map(|route| format!("{route_prefix}{route}")).collect();
+        let terms = Terms {
+            settings,
+            grants,
+            limits: entry.limits.clone(),
+            filter: entry.workloads.clone(),
+            metric_prefix,
+            route_prefix,
+        };
+        Ok(Chosen { name: name.to_owned(), package: package.into(), terms, routes, withheld })
+    }
+}

@@ -1,0 +1,53 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use gaugelet_manifest::units;
+
+#[derive(Args, Clone, Default)]
+pub struct PluginFlags {
+    /// TOML config file; flags win over it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Load this plugin; repeatable [default: the bundle, and the config's plugins; for `run`, crunchstat]
+    #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
+    pub plugins: Vec<String>,
+    /// Load every NAME.wasm in this directory too
+    #[arg(long, value_name = "DIR")]
+    pub plugin_dir: Option<PathBuf>,
+    /// Give a plugin a setting; repeatable
+    #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE")]
+    pub assignments: Vec<String>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct SourceFlags {
+    /// Where proc/ and sys/ are: the host seen from a container, or a captured tree [default: /]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Docker engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets; for `run`, none]
+    #[arg(long, value_name = "URL|none")]
+    pub docker: Vec<String>,
+    /// NVIDIA's management library [default: libnvidia-ml.so.1]
+    #[arg(long, value_name = "FILE|none")]
+    pub nvml: Option<PathBuf>,
+    /// The timer's period [default: 1s; for `serve`, 10s]
+    #[arg(long, value_name = "DURATION", value_parser = units::parse_nonzero_duration)]
+    pub interval: Option<Duration>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct CollectFlags {
+    #[command(flatten)]
+    pub plugins: PluginFlags,
+    #[command(flatten)]
+    pub sources: SourceFlags,
+    /// Where compiled plugins are kept [default: ~/.cache/gaugelet/compiled]
+    #[arg(long, value_name = "DIR|none")]
+    pub cache_dir: Option<PathBuf>,
+    /// Where plugins' saved state is kept [default: none; for `serve`, ~/.local/state/gaugelet]
+    #[arg(long, value_name = "DIR|none")]
+    pub state_dir: Option<PathBuf>,
+}

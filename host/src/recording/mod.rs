@@ -1,0 +1,13 @@
+//! Readings saved in a file, and played back in place of the machine.
+
+mod format;
+mod playhead;
+mod reader;
+mod writer;
+
+pub use self::playhead::Playhead;
+pub use self::reader::Reader;
+pub use self::writer::{Writer, everything};
+
+/// The one column kept of a cgroup file. Any key can be parsed from it later.
+const WHOLE_TEXT: &str = "#text";

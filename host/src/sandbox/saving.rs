@@ -1,0 +1,44 @@
+//! The host's side of the `state` interface.
+
+use std::sync::Arc;
+
+use wasmtime::Result;
+
+use super::Reason;
+use super::bindings::gaugelet::plugin::state::Host;
+
+pub struct Saving {
+    pub inherited: Option<Arc<[u8]>>,
+    latest: Option<Arc<[u8]>>,
+    is_taken: bool,
+    limit: usize,
+}
+
+impl Saving {
+    pub fn new(inherited: Option<Arc<[u8]>>, limit: usize) -> Saving {
+        Saving { inherited, latest: None, is_taken: false, limit }
+    }
+
+    pub fn take(&mut self) -> Option<Arc<[u8]>> {
+        self.latest.clone().filter(|_| !std::mem::replace(&mut self.is_taken, true))
+    }
+}
+
+impl Host for Saving {
+    fn load(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(self.latest.as_ref().or(self.inherited.as_ref()).map(|blob| blob.to_vec()))
+    }
+
+    fn save(&mut self, blob: Vec<u8>) -> Result<()> {
+        if blob.len() > self.limit {
+            let message = format!(
+                "it saved {} bytes, over its state limit of {} bytes",
+                blob.len(),
+                self.limit
+            );
+            return Err(Reason::State.because(message).into());
+        }
+        (self.latest, self.is_taken) = (Some(blob.into()), false);
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+"""The class that a plugin extends, and what it is configured with."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from . import _host
+from .output import Family, Histogram, Output
+from .snapshot import Measure, Reading, Snapshot
+
+Settings = dict[str, Any]
+
+
+class Setup:
+    """Subscribes to readings and declares metric families."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def number(self, table: str, key: str = "") -> Reading[float]:
+        """One raw column, such as key `anon` of table `cgroup2:memory.stat`."""
+        return self._snapshot._subscribe(table, key, "f64")
+
+    def integer(self, table: str, key: str = "") -> Reading[int]:
+        """One that is never negative, with all its digits."""
+        return self._snapshot._subscribe(table, key, "u64")
+
+    def text(self, table: str, key: str = "") -> Reading[str]:
+        """One as text."""
+        return self._snapshot._subscribe(table, key, "text")
+
+    def measure(self, quantity: Callable[["Setup"], Measure[float]]) -> Measure[float]:
+        """One of `quantities`, which mean the same on every cgroup version."""
+        return quantity(self)
+
+    def attributes(self, pattern: str) -> None:
+        """Asks for attributes that need a grant, such as `env.JOB_*`."""
+        _host.readings.subscribe_attributes(pattern)
+
+    def counter(self, name: str, description: str) -> Family:
+        """Declares a family whose values only rise."""
+        return Family(_host.metrics.declare_counter(name, description))
+
+    def gauge(self, name: str, description: str) -> Family:
+        """Declares a family whose values rise and fall."""
+        return Family(_host.metrics.declare_gauge(name, description))
+
+    def histogram(
+        self, name: str, description: str, bounds: Sequence[float]
+    ) -> Histogram:
+        """Declares a histogram with these upper bounds."""
+        as_floats = [float(bound) for bound in bounds]
+        return Histogram(_host.metrics.declare_histogram(name, description, as_floats))
+
+
+@dataclass
+class Request:
+    """A GET on one of the routes in `plugin.toml`."""
+
+    path: str
+    parameters: dict[str, str]
+
+
+@dataclass
+class Response:
+    """The answer to a `Request`."""
+
+    status: int
+    content_type: str
+    body: bytes
+
+    @staticmethod
+    def json(value: object) -> "Response":
+        """A value as JSON, with the status 200."""
+        return Response(200, "application/json", json.dumps(value).encode())
+
+
+class Plugin(ABC):
+    """One object lives until the host stops it."""
+
+    @abstractmethod
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        """Subscribes and declares. An exception refuses the settings."""
+
+    @abstractmethod
+    def collect(self, snapshot: Snapshot, output: Output) -> None:
+        """Reports a whole metric set. An exception withdraws the series until the next success."""
+
+    def respond(self, request: Request) -> Response:
+        """Answers on one of its routes."""
+        return Response(404, "text/plain", f"{request.path} is not served\n".encode())
+
+
+P = TypeVar("P", bound=type[Plugin])
+_exported: list[type[Plugin]] = []
+
+
+def export(plugin: P) -> P:
+    """Marks the class that the component runs."""
+    _exported.append(plugin)
+    return plugin
+
+
+def exported() -> type[Plugin]:
+    if len(_exported) != 1:
+        raise RuntimeError("plugin.py must mark one class with @gaugelet.export")
+    return _exported[0]
+
+
+class Running:
+    """Drives a plugin from the host's calls."""
+
+    def __init__(self, plugin: type[Plugin], settings: str) -> None:
+        self._snapshot, self._output = Snapshot(), Output()
+        self._plugin = plugin(json.loads(settings), Setup(self._snapshot))
+
+    def collect(self, collection: Any) -> None:
+        self._snapshot._update(collection)
+        try:
+            self._plugin.collect(self._snapshot, self._output)
+        finally:
+            self._output._flush()
+
+    def respond(self, path: str, query: str) -> Response:
+        return self._plugin.respond(Request(path, dict(parse_qsl(query))))

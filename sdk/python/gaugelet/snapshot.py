@@ -1,0 +1,188 @@
+"""One collection: workloads, and their readings."""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from . import _host
+from .output import Labels
+
+T = TypeVar("T")
+
+
+class State(Enum):
+    """Absent, unlimited and zero are three different things."""
+
+    ABSENT = 0
+    PRESENT = 1
+    UNLIMITED = 2
+    FAILED = 3
+    SHARED = 0x21
+    """The figure is that of a cgroup which holds other workloads too."""
+
+
+_STATES = {state.value: state for state in State}
+_STATE_BITS = 0x2F
+
+
+def _strings(texts: Any) -> list[str]:
+    return [
+        texts.bytes[start:end].decode()
+        for start, end in zip([0, *texts.ends], texts.ends)
+    ]
+
+
+class _Table:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.read_at = 0.0
+        # By workload, and then by sub-key.
+        self.rows: dict[int, dict[str, int]] = {}
+
+    def update(self) -> None:
+        rows = _host.readings.read_rows(self.number)
+        self.read_at, self.rows = rows.read_at_nanos / 1e9, {}
+        keys = _strings(rows.keys) if rows.keys.bytes else [""] * len(rows.workloads)
+        for index, (workload, key) in enumerate(zip(rows.workloads, keys)):
+            self.rows.setdefault(workload, {})[key] = index
+
+
+class Measure(Generic[T]):
+    """Anything that can be read from a workload: a `Reading`, or a figure worked out from some."""
+
+    def __init__(self, read: Callable[[int, str], T | None]) -> None:
+        self._read = read
+
+
+class Reading(Measure[T]):
+    """One subscribed column, from `Setup`."""
+
+    def __init__(self, table: _Table, column: int, kind: str) -> None:
+        super().__init__(self._present)
+        self._table, self._column, self._kind = table, column, kind
+        self._values: list[Any] = []
+        self._statuses = b""
+
+    @property
+    def read_time(self) -> float:
+        """When its table was read, in seconds on a clock that never steps. For rates."""
+        return self._table.read_at
+
+    def _update(self) -> None:
+        if self._table.rows:
+            read = getattr(_host.readings, f"read_{self._kind}")
+            values, self._statuses = read(self._column)
+            self._values = _strings(values) if self._kind == "text" else values
+
+    def _index(self, workload: int, key: str) -> int | None:
+        rows = self._table.rows.get(workload)
+        return rows.get(key) if rows else None
+
+    def _present(self, workload: int, key: str) -> T | None:
+        index = self._index(workload, key)
+        if index is None or self._statuses[index] & _STATE_BITS != 1:
+            return None
+        value: T = self._values[index]
+        return value
+
+    def _state(self, workload: int, key: str) -> State:
+        index = self._index(workload, key)
+        status = 0 if index is None else self._statuses[index]
+        return _STATES.get(status & _STATE_BITS, State.ABSENT)
+
+
+class Row:
+    """A workload's readings for one sub-key, such as a device."""
+
+    def __init__(self, workload: int, key: str) -> None:
+        self._workload, self.key = workload, key
+
+    def get(self, measure: Measure[T]) -> T | None:
+        """A figure, if it is present and the workload's own."""
+        return measure._read(self._workload, self.key)
+
+    def state(self, reading: Reading[Any]) -> State:
+        """Why `get` gives None, if it does."""
+        return reading._state(self._workload, self.key)
+
+
+class Workload(Row):
+    """A cgroup, with what the host knows of it. The same object stands for it for as long as it lives."""
+
+    def __init__(self, number: int, attributes: dict[str, str]) -> None:
+        super().__init__(number, "")
+        self.id = number
+        """Never reused while the daemon runs. A restarted container has a new one."""
+        self.attributes = attributes
+        """Such as `path`, `container.name` and `label.team`."""
+        self.data: dict[str, Any] = {}
+        """Yours, for earlier samples and the like. It goes when the workload does."""
+
+    @property
+    def container_id(self) -> str | None:
+        """None unless it is a container."""
+        return self.attributes.get("container.id")
+
+    @cached_property
+    def labels(self) -> Labels:
+        """The usual labels: `id` (the cgroup path), `name` and `image`."""
+        known = self.attributes
+        return {
+            "id": known.get("path", ""),
+            "name": known.get("job.name") or known.get("container.name", ""),
+            "image": known.get("container.image", ""),
+        }
+
+    def row(self, key: str) -> Row:
+        """Its readings for one sub-key, such as `some` in a pressure file."""
+        return Row(self.id, key)
+
+    def rows(self, reading: Reading[Any]) -> list[Row]:
+        """Its rows in a reading's table: one for each device or interface."""
+        keys = reading._table.rows.get(self.id, ())
+        return [Row(self.id, key) for key in keys if key]
+
+    def request(self, reading: Reading[Any]) -> None:
+        """Asks for its row in `docker:logs` or `network:traffic`, for a later collection."""
+        _host.readings.request(reading._table.number, [self.id])
+
+
+class Snapshot:
+    """What the host read in one collection."""
+
+    def __init__(self) -> None:
+        self.machine = Workload(0, {})
+        """Where the readings that belong to no workload are."""
+        self.workloads: list[Workload] = []
+        """The live ones."""
+        self.ended: list[Workload] = []
+        """Those that ended since the last collection, with their last readings."""
+        self.unix_time = 0.0
+        self.monotonic_time = 0.0
+        """Seconds on a clock that never steps."""
+        self.is_for_timer = False
+        self._known: dict[int, Workload] = {}
+        self._tables: dict[int, _Table] = {}
+        self._readings: dict[tuple[int, str], Reading[Any]] = {}
+
+    def _subscribe(self, table: str, key: str, kind: str) -> Reading[Any]:
+        number, column = _host.readings.subscribe(table, key)
+        rows = self._tables.setdefault(number, _Table(number))
+        return self._readings.setdefault((column, kind), Reading(rows, column, kind))
+
+    def _update(self, collection: Any) -> None:
+        self.unix_time = collection.unix_nanos / 1e9
+        self.monotonic_time = collection.monotonic_nanos / 1e9
+        self.is_for_timer = bool(collection.reasons & 2)
+        changes = _host.readings.workload_changes()
+        for number in changes.added + changes.changed:
+            workload = self._known.setdefault(number, Workload(number, {}))
+            workload.attributes = dict(_host.readings.attributes(number))
+            vars(workload).pop("labels", None)
+        self.ended = [self._known.pop(number) for number in changes.ended]
+        self.workloads = list(self._known.values())
+        for table in self._tables.values():
+            table.update()
+        for reading in self._readings.values():
+            reading._update()

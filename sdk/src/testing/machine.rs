@@ -1,0 +1,152 @@
+//! The made-up machine.
+
+use std::collections::BTreeMap;
+
+/// A reading's value. Numbers and text turn into one by themselves.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Given {
+    /// A number or a text, as a kernel file would spell it.
+    Present(String),
+    /// A limit that is not set.
+    Unlimited,
+    /// No such reading.
+    Absent,
+    /// Unreadable or malformed.
+    Failed,
+}
+
+impl<T: ToString> From<T> for Given {
+    fn from(value: T) -> Given {
+        Given::Present(value.to_string())
+    }
+}
+
+/// A made-up workload. What is set stays until it is set again.
+#[derive(Default)]
+pub struct MadeUp {
+    pub(super) id: u64,
+    pub(super) attributes: Vec<(String, String)>,
+    /// By table, then by sub-key, then by key.
+    pub(super) tables: BTreeMap<String, BTreeMap<String, BTreeMap<String, Given>>>,
+    pub(super) has_ended: bool,
+    path: String,
+}
+
+impl MadeUp {
+    /// Sets any attribute, such as `container.image` or `env.JOB`.
+    pub fn attribute(&mut self, name: &str, value: &str) -> &mut MadeUp {
+        match self.attributes.iter_mut().find(|(known, _)| known == name) {
+            Some((_, old)) => value.clone_into(old),
+            None => self.attributes.push((name.to_owned(), value.to_owned())),
+        }
+        self
+    }
+
+    /// Sets a container label.
+    pub fn label(&mut self, key: &str, value: &str) -> &mut MadeUp {
+        self.attribute(&format!("label.{key}"), value)
+    }
+
+    /// Sets any reading, such as key `anon` of `cgroup2:memory.stat`.
+    pub fn set(&mut self, table: &str, key: &str, value: impl Into<Given>) -> &mut MadeUp {
+        self.set_in_row(table, "", key, value)
+    }
+
+    /// Sets a reading in the row of a device, an interface or a card.
+    pub fn set_in_row(
+        &mut self,
+        table: &str,
+        row: &str,
+        key: &str,
+        value: impl Into<Given>,
+    ) -> &mut MadeUp {
+        self.tables
+            .entry(table.to_owned())
+            .or_default()
+            .entry(row.to_owned())
+            .or_default()
+            .insert(key.to_owned(), value.into());
+        self
+    }
+
+    /// Sets [`cpu::SECONDS`](crate::cpu::SECONDS).
+    pub fn cpu_seconds(&mut self, seconds: f64) -> &mut MadeUp {
+        self.set("cgroup2:cpu.stat", "usage_usec", (seconds * 1e6).round())
+    }
+
+    /// Sets [`memory::USAGE`](crate::memory::USAGE) and [`WORKING_SET`](crate::memory::WORKING_SET), in bytes.
+    pub fn memory(&mut self, bytes: f64) -> &mut MadeUp {
+        self.set("cgroup2:memory.current", "", bytes).set("cgroup2:memory.stat", "inactive_file", 0)
+    }
+
+    /// Sets [`memory::LIMIT`](crate::memory::LIMIT), in bytes.
+    pub fn memory_limit(&mut self, bytes: impl Into<Given>) -> &mut MadeUp {
+        self.set("cgroup2:memory.max", "", bytes)
+    }
+
+    /// Gives it a GPU. The card's own readings are the machine's, in the row `uuid` of `gpu:devices`.
+    pub fn give_gpu(&mut self, uuid: &str) -> &mut MadeUp {
+        self.set_in_row("gpu:allocations", uuid, "gpu", uuid)
+    }
+
+    /// Ends it. The next collection shows it once more, with these readings.
+    pub fn end(&mut self) {
+        self.has_ended = true;
+    }
+}
+
+pub(super) struct Machine {
+    /// Sorted by id. The first stands for the machine.
+    pub workloads: Vec<MadeUp>,
+    last_id: u64,
+}
+
+impl Machine {
+    pub fn new() -> Machine {
+        let mut machine = MadeUp::default();
+        machine.set("machine:info", "clock_ticks", 100).set(
+            "machine:meminfo",
+            "MemTotal",
+            16 << 20,
+        );
+        Machine { workloads: vec![machine], last_id: 0 }
+    }
+
+    pub fn cgroup(&mut self, path: &str) -> &mut MadeUp {
+        assert!(path.starts_with('/'), "a cgroup's path begins with `/`, and `{path}` does not");
+        let known =
+            self.workloads.iter().position(|workload| workload.path == path && !workload.has_ended);
+        let index = known.unwrap_or_else(|| {
+            let above = path
+                .rsplit_once('/')
+                .filter(|_| path != "/")
+                .map(|(above, _)| if above.is_empty() { "/" } else { above });
+            let parent = above.map(|above| self.cgroup(above).id);
+            self.last_id += 1;
+            let mut made = MadeUp { id: self.last_id, path: path.to_owned(), ..MadeUp::default() };
+            made.attribute("path", path)
+                .attribute("kind", if parent.is_some() { "cgroup" } else { "root" });
+            parent.map(|parent| made.attribute("parent", &parent.to_string()));
+            self.workloads.push(made);
+            self.workloads.len() - 1
+        });
+        &mut self.workloads[index]
+    }
+
+    pub fn renumber(&mut self) {
+        self.workloads.retain(|workload| !workload.has_ended);
+        let offset = self.last_id;
+        for workload in &mut self.workloads[1..] {
+            workload.id += offset;
+            let references = workload
+                .attributes
+                .iter_mut()
+                .filter(|(name, _)| name == "parent" || name == "network.owner");
+            references.for_each(|(_, id)| {
+                *id = id.parse::<u64>().map_or(id.clone(), |id| (id + offset).to_string())
+            });
+        }
+        self.last_id += offset;
+    }
+}

@@ -1,0 +1,230 @@
+//! Plugins come, change and go in a running daemon.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::Signal;
+
+use crate::support::binary::Daemon;
+use crate::support::guests::{ROGUE, patched};
+use crate::support::scrape::Scrape;
+use crate::support::tree::{Tree, fixture};
+
+const COUNT: &str = r#"rogue_value{got="count"}"#;
+
+fn serve(tree: &Tree, config: &str) -> Daemon {
+    fs::create_dir_all(tree.path("plugins")).unwrap();
+    Daemon::start(&["--root", &fixture("hybrid"), "--config", &configure(tree, config)])
+}
+
+fn configure(tree: &Tree, entries: &str) -> String {
+    tree.write("config.toml", format!("plugin_dir = 'plugins'\n{entries}"))
+}
+
+fn version(number: &str) -> Vec<u8> {
+    patched(&ROGUE, "version = \"0.0.1\"", &format!("version = \"0.0.{number}\""))
+}
+
+/// Runs `changes` while another thread asks again and again.
+fn meanwhile(mut ask: impl FnMut() + Send, changes: impl FnOnce()) {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                ask();
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(changes));
+        is_done.store(true, Ordering::Relaxed);
+        outcome.unwrap();
+    });
+}
+
+fn assert_bundle_is_untouched(scrape: &Scrape) {
+    assert_eq!(scrape.value("container_spec_cpu_quota"), 25_000.0);
+    assert_eq!(scrape.value(r#"gaugelet_plugin_restarts_total{plugin="containers"}"#), 0.0);
+}
+
+#[test]
+fn a_file_is_added_replaced_and_removed_with_no_failed_scrape() {
+    let tree = Tree::empty();
+    let daemon = serve(&tree, "plugins.site.settings.act = 'count'");
+    meanwhile(
+        || assert_bundle_is_untouched(&daemon.scrape()),
+        || {
+            tree.write("plugins/site.wasm", version("1"));
+            daemon.scrape_until("it is loaded", |scrape| scrape.get(COUNT).is_some());
+
+            // Its series and its route never lapse, and its total never falls.
+            let mut highest = 0.0;
+            let ask = || {
+                let count = daemon.scrape().value(COUNT);
+                assert!(count >= std::mem::replace(&mut highest, count));
+                daemon.get("/rogue");
+            };
+            meanwhile(ask, || {
+                for number in ["2", "1", "2"] {
+                    let earlier = daemon.log().matches(": replaced").count();
+                    tree.write("plugins/site.wasm", version(number));
+                    daemon.wait_for_log(": replaced", earlier + 1);
+                    assert_eq!(
+                        daemon.json("/api/v1/plugins")[5]["version"],
+                        format!("0.0.{number}")
+                    );
+                }
+            });
+
+            fs::remove_file(tree.path("plugins/site.wasm")).unwrap();
+            daemon.wait_for_log("plugin site 0.0.2: removed", 1);
+            assert!(daemon.scrape().select(r#"{plugin="site"}"#).is_empty());
+            assert_eq!(daemon.request("/rogue", &[]).status, 404);
+            // Its names are free again.
+            tree.write("plugins/heir.wasm", version("1"));
+            daemon.wait_for_log("plugin heir 0.0.1: loaded", 1);
+        },
+    );
+    let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
+    let names: Vec<_> = threads
+        .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("comm")).ok())
+        .collect();
+    assert!(
+        names.contains(&"heir\n".to_owned()) && !names.contains(&"site\n".to_owned()),
+        "{names:?}"
+    );
+}
+
+#[test]
+fn a_replacement_that_fails_leaves_the_old_one_running_and_says_why() {
+    let tree = Tree::empty();
+    let whole = fs::read(&*ROGUE).unwrap();
+    tree.write("plugins/site.wasm", &whole);
+    let daemon = serve(&tree, "");
+    meanwhile(
+        || assert_eq!(daemon.scrape().value("rogue_value"), 1.0),
+        || {
+            for (bytes, cause) in [
+                (whole[..whole.len() / 2].to_vec(), "cut short"),
+                (
+                    patched(&ROGUE, "@1.0.0", "@1.7.0"),
+                    "it wants gaugelet:plugin@1.7.0, and this host offers 1.0.0",
+                ),
+                (patched(&ROGUE, "at start: rest", "at start: spin"), "over its time limit"),
+                (patched(&ROGUE, "\"rogue_value\"", "\"rogue value\""), "not a valid metric name"),
+                (
+                    patched(&ROGUE, r#""/rogue", "/healthy""#, r#""/monitor/history"  "#),
+                    "belongs to plugin mesos-stats",
+                ),
+            ] {
+                tree.write("plugins/site.wasm", bytes);
+                daemon.wait_for_log(cause, 1);
+                assert!(
+                    daemon.log().ends_with("; the one loaded before goes on\n"),
+                    "{}",
+                    daemon.log()
+                );
+                assert!(
+                    daemon.json("/api/v1/plugins")[5]["load_error"]
+                        .as_str()
+                        .unwrap()
+                        .contains(cause)
+                );
+                assert_eq!(daemon.scrape().value(r#"gaugelet_plugin_refused{plugin="site"}"#), 1.0);
+            }
+        },
+    );
+    tree.write("plugins/site.wasm", &whole);
+    daemon.scrape_until("the refusal is over", |scrape| {
+        scrape.get("gaugelet_plugin_refused").is_none()
+    });
+    assert!(!daemon.log().contains("replaced"));
+}
+
+#[test]
+fn sighup_applies_the_config_and_leaves_untouched_plugins_their_memory() {
+    let tree = Tree::empty();
+    tree.write("plugins/site.wasm", fs::read(&*ROGUE).unwrap());
+    // Its labels count up in its own memory, so a new instance would begin again at 0.
+    let site = "plugins.site.settings.act = 'new-labels'\n";
+    let daemon = serve(&tree, site);
+    let is_first_instance = || daemon.fresh_scrape().get(r#"rogue_value{got="0"}"#).is_none();
+    assert!(is_first_instance());
+
+    configure(
+        &tree,
+        &format!(
+            "interval = '1m'\n{site}plugins.mesos-stats.enabled = false\nplugins.containers.settings.labels = ['*']"
+        ),
+    );
+    daemon.signal(Signal::HUP);
+    daemon.wait_for_log("INFO  reloaded", 1);
+    let scrape = daemon.scrape();
+    assert!(scrape.text.contains("container_label_") && scrape.get("mesos_cpus_limit").is_none());
+    assert!(daemon.log().contains("the other changes need a restart"));
+    assert!(is_first_instance() && !daemon.log().contains("site 0.0.1: replaced"));
+
+    configure(&tree, "plugins.site.setings.act = 'loop'");
+    daemon.signal(Signal::HUP);
+    daemon.wait_for_log("nothing is reloaded: config file", 1);
+    let scrape = daemon.scrape();
+    assert_eq!(scrape.value("gaugelet_reload_failed"), 1.0);
+    assert!(
+        scrape.text.contains("container_label_")
+            && daemon.get("/").contains("did you mean `settings`")
+    );
+}
+
+#[test]
+fn a_bad_file_in_the_directory_blocks_no_other_and_takes_no_name() {
+    let tree = Tree::empty();
+    for name in ["good", "pai", "twin", "not plain", ".hidden"] {
+        tree.write(&format!("plugins/{name}.wasm"), fs::read(&*ROGUE).unwrap());
+    }
+    tree.write("plugins/empty.wasm", "");
+    let daemon = serve(&tree, "");
+    let scrape = daemon.scrape();
+    let refused: Vec<_> = scrape
+        .select("gaugelet_plugin_refused")
+        .iter()
+        .map(|series| series.labels["plugin"].clone())
+        .collect();
+    assert_eq!(refused, ["empty", "not plain.wasm", "pai.wasm", "twin"]);
+    assert_eq!(scrape.value("rogue_value"), 1.0);
+    assert_eq!(daemon.json("/api/v1/plugins")[3]["origin"], "bundled");
+    assert!(daemon.log().contains("belongs to plugin good; it is not loaded"));
+}
+
+#[test]
+fn scrapes_are_answered_while_a_plugin_compiles() {
+    let tree = Tree::empty();
+    fs::create_dir(tree.path("plugins")).unwrap();
+    let directory = tree.path("plugins").display().to_string();
+    let daemon = Daemon::start(&[
+        "--root",
+        &fixture("hybrid"),
+        "--plugin",
+        "containers",
+        "--plugin-dir",
+        &directory,
+        "--cache-dir",
+        "none",
+    ]);
+    tree.write("plugins/site.wasm", version("1"));
+    // The compiler is caught and held, so it takes as long as this test likes.
+    let compiler = loop {
+        let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
+        let children: String = threads
+            .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok())
+            .collect();
+        match children.trim().parse().ok().and_then(rustix::process::Pid::from_raw) {
+            Some(pid) => break pid,
+            None => assert!(!daemon.log().contains("site"), "{}", daemon.log()),
+        }
+    };
+    rustix::process::kill_process(compiler, Signal::STOP).unwrap();
+    for _ in 0..2 {
+        assert_bundle_is_untouched(&daemon.fresh_scrape());
+    }
+    assert!(!daemon.log().contains("site"));
+    rustix::process::kill_process(compiler, Signal::CONT).unwrap();
+    daemon.wait_for_log("plugin site 0.0.1: loaded", 1);
+}
