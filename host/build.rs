@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
 
 /// In the order that they load. Each is the crate `gaugelet-NAME` in `plugins/NAME`.
 const BUNDLE: [&str; 6] = ["containers", "mesos-stats", "gpu", "pai", "crunchstat", "summary"];
@@ -41,13 +42,12 @@ fn build_bundle() -> Result<()> {
         let file_name = format!("gaugelet_{}.wasm", name.replace('-', "_"));
         let module = modules.iter().find(|module| module.ends_with(&file_name));
         let component = out.join(format!("{name}.wasm"));
-        fs::write(
-            &component,
-            guest_build::componentize(&fs::read(
-                module.with_context(|| format!("cargo made no {file_name}"))?,
-            )?)?,
-        )?;
-        table += &format!("({name:?}, include_bytes!({component:?})),");
+        let bytes = guest_build::componentize(&fs::read(
+            module.with_context(|| format!("cargo made no {file_name}"))?,
+        )?)?;
+        fs::write(&component, &bytes)?;
+        table +=
+            &format!("({name:?}, include_bytes!({component:?}), \"{:x}\"),", Sha256::digest(bytes));
     }
     Ok(fs::write(out.join("bundle.rs"), format!("&[{table}]"))?)
 }

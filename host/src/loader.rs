@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use crate::collector::Roster;
 use crate::config::{Choice, Chosen, Config, Trouble};
 use crate::sandbox::{Blueprint, Cache, Engine, Shelves, Terms};
+use crate::startup::Input;
 
 pub struct Loader {
     pub roster: Arc<Roster>,
@@ -26,7 +27,8 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub fn new(config: &Config, is_replay: bool) -> Result<Workshop> {
+    pub fn new(config: &Config, input: &Input) -> Result<Workshop> {
+        let is_replay = matches!(input, Input::Recorded(_));
         let cache = config.cache_dir.as_ref().and_then(|directory| {
             let warn = |error: &_| {
                 tracing::warn!(
@@ -34,7 +36,7 @@ impl Workshop {
                     directory.display()
                 )
             };
-            Cache::open(directory).inspect_err(warn).ok()
+            Cache::open(directory, matches!(input, Input::Watched(_))).inspect_err(warn).ok()
         });
         // A replay that began from saved totals would come out differently each time.
         let shelves = Shelves::new(config.state_dir.clone().filter(|_| !is_replay));

@@ -43,7 +43,7 @@ pub async fn start(
     input: Input,
     lines: LineSink,
 ) -> Result<(Collector, Loader)> {
-    let workshop = Workshop::new(&config, matches!(input, Input::Recorded(_)))?;
+    let workshop = Workshop::new(&config, &input)?;
     let mut loader = Loader::new(Roster::new(lines), workshop);
     loader.start(std::mem::take(&mut config.plugins)).await?;
     loader.update(std::mem::take(&mut config.found), false).await;

@@ -174,7 +174,7 @@ fn a_plugin_cannot_take_what_is_not_its_own() {
 
     let granted = tree.write(
         "granted.toml",
-        "plugins.probe.grants = { env = [], mounts = [], commands = false, logs = false }",
+        "plugins.probe.grants = { env = ['*'], mounts = ['*'], commands = true, logs = true }",
     );
     for (reading, expected) in [
         ("u64 machine:info", "not among the manifest's `tables`"),

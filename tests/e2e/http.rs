@@ -197,6 +197,7 @@ fn flags_win_over_the_config_file() {
             "nvml = 'none'",
             "plugins.pai.enabled = false",
             "plugins.gpu.enabled = false",
+            "plugins.crunchstat.enabled = false",
             "[plugins.containers]",
             "enabled = false",
             "[plugins.mesos-stats.settings]",
@@ -220,7 +221,7 @@ fn flags_win_over_the_config_file() {
     let listing = stdout_of(&mut gaugelet(&["plugin", "list", "--config", &config]));
     assert_has_lines(
         &listing,
-        &["  setting dialect = \"current\"", "  setting texts = [\"from the file\"]"],
+        &["  setting  dialect = \"current\"", "  setting  texts = [\"from the file\"]"],
     );
     assert!(stdout_of(&mut gaugelet(&["plugin", "list"])).contains("keep_last_seen = 300"));
 }

@@ -326,7 +326,7 @@ fn another_plugin_sees_no_log_or_command_line_that_was_read_for_pai() {
             scrape.get(r#"gaugelet_source_up{source="logs"}"#).is_some()
         });
         crate::support::binary::let_collection_age();
-        let lines = daemon.get("/api/v1/metrics/probe");
+        let lines = daemon.json("/api/v1/metrics/probe")["plugins"][0]["lines"].to_string();
         assert!(lines.contains("process:list state [100] Present"));
         assert_eq!(lines.matches("secret").count(), secrets, "{grants}");
     }

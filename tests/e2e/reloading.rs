@@ -128,7 +128,9 @@ fn a_replacement_that_fails_leaves_the_old_one_running_and_says_why() {
                         .unwrap()
                         .contains(cause)
                 );
-                assert_eq!(daemon.scrape().value(r#"gaugelet_plugin_refused{plugin="site"}"#), 1.0);
+                daemon.scrape_until("it shows", |scrape| {
+                    scrape.get(r#"gaugelet_plugin_refused{plugin="site"}"#) == Some(1.0)
+                });
             }
         },
     );
@@ -152,23 +154,26 @@ fn sighup_applies_the_config_and_leaves_untouched_plugins_their_memory() {
     configure(
         &tree,
         &format!(
-            "interval = '1m'\n{site}plugins.mesos-stats.enabled = false\nplugins.containers.settings.labels = ['*']"
+            "interval = '1m'\n{site}plugins.mesos-stats.enabled = false\nplugins.containers.metric_prefix = 'my_'"
         ),
     );
     daemon.signal(Signal::HUP);
     daemon.wait_for_log("INFO  reloaded", 1);
     let scrape = daemon.scrape();
-    assert!(scrape.text.contains("container_label_") && scrape.get("mesos_cpus_limit").is_none());
+    assert!(
+        scrape.get("my_container_spec_cpu_quota").is_some()
+            && scrape.get("mesos_cpus_limit").is_none()
+    );
     assert!(daemon.log().contains("the other changes need a restart"));
     assert!(is_first_instance() && !daemon.log().contains("site 0.0.1: replaced"));
 
     configure(&tree, "plugins.site.setings.act = 'loop'");
     daemon.signal(Signal::HUP);
     daemon.wait_for_log("nothing is reloaded: config file", 1);
-    let scrape = daemon.scrape();
+    let scrape = daemon.fresh_scrape();
     assert_eq!(scrape.value("gaugelet_reload_failed"), 1.0);
     assert!(
-        scrape.text.contains("container_label_")
+        scrape.get("my_container_spec_cpu_quota").is_some()
             && daemon.get("/").contains("did you mean `settings`")
     );
 }

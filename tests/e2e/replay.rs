@@ -29,8 +29,8 @@ fn replay(file: &str, flags: &[&str]) -> String {
 
 /// By the real gzip, which stops at a cut.
 fn unpacked(file: &str) -> String {
-    String::from_utf8(Command::new("gzip").args(["-dc", "-S", "", file]).output().unwrap().stdout)
-        .unwrap()
+    let output = Command::new("sh").args(["-c", "gzip -d <\"$0\"", file]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]

@@ -208,7 +208,7 @@ fn udp_is_counted_to_the_byte_and_loopback_apart() {
         &job.id,
         "sh",
         "-c",
-        "busybox nc -l -p 39417 >/dev/null & sleep 0.5; head -c 50000 /dev/zero | busybox nc 127.0.0.1 39417",
+        "busybox nc -l -p 39417 -e dd of=/dev/null status=none & sleep 0.5; head -c 50000 /dev/zero | busybox nc 127.0.0.1 39417",
     ]);
     crate::support::binary::let_collection_age();
     let received = lines()

@@ -52,7 +52,7 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
         .tempfile_in(file.with_file_name(""))
         .with_context(cannot)?;
     draft.write_all(&component).with_context(cannot)?;
-    Package::new(component.into(), None).context("what was built is no plugin")?;
+    Package::new(component, None).context("what was built is no plugin")?;
     draft.persist(&file).with_context(cannot)?;
     Ok(file)
 }

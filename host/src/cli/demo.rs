@@ -56,8 +56,9 @@ pub async fn run(flags: Flags) -> Result<()> {
 
 fn tour(label: &str, report: &Report) -> Result<String> {
     let stops: IndexMap<String, Stop> = toml_text::parse(TOUR).map_err(|error| anyhow!(error))?;
-    let mut text =
-        format!("{label}\nNothing below is from this machine. Values are rounded, and some labels left out.\n");
+    let mut text = format!(
+        "{label}\nNothing below is from this machine. Values are rounded, and some labels left out.\n"
+    );
     for (plugin, set) in &report.sets {
         let Some(stop) = stops.get(plugin) else { continue };
         text += &format!("\n{plugin}: {} ({} series)\n", stop.about, set.series_count());

@@ -76,11 +76,11 @@ impl Reloader {
             }
             Err(error) => Some(format!("{error:#}")),
         };
-        match &error {
+        self.loader.roster.reload_error.lock().clone_from(&error);
+        match error {
             Some(cause) => tracing::warn!("nothing is reloaded: {cause}"),
             None if is_hangup => tracing::info!("reloaded"),
             None => {}
         }
-        *self.loader.roster.reload_error.lock() = error;
     }
 }

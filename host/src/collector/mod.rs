@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 pub use self::plugin::{Plugin, Status};
@@ -36,7 +36,7 @@ pub type LineSink = Arc<dyn Fn(&str, &[Line]) + Send + Sync>;
 
 pub struct Collector {
     pub roster: Arc<Roster>,
-    progress: Arc<Mutex<Progress>>,
+    progress: watch::Sender<Progress>,
     origin: Origin,
     request_deadline: Duration,
 }
@@ -86,7 +86,7 @@ impl Collector {
             roster.received.lock().take().context("these plugins have a collector already")?;
         let collector = Collector {
             roster: roster.clone(),
-            progress: Arc::default(),
+            progress: watch::Sender::default(),
             origin,
             request_deadline,
         };
@@ -125,12 +125,23 @@ impl Collector {
 
     /// As of the last collection.
     pub fn workloads(&self) -> Arc<[Arc<Workload>]> {
-        self.progress.lock().workloads.clone()
+        self.progress.borrow().workloads.clone()
     }
 
     /// Whether the machine has been read at least once.
     pub fn has_read(&self) -> bool {
-        self.progress.lock().collections > 0
+        self.progress.borrow().collections > 0
+    }
+
+    /// Begins the first collection, and returns once the machine has been read for it.
+    pub async fn read_first(&self) {
+        let mut progress = self.progress.subscribe();
+        self.begin_all();
+        tokio::select! {
+            _ = progress.wait_for(|progress| progress.collections > 0) => {}
+            // With every plugin down, nothing is read.
+            () = self.settle() => {}
+        }
     }
 
     /// Makes sure that the request plugins, or `only` one of them, have a fresh collection.
@@ -216,8 +227,10 @@ impl Collector {
         for plugin in self.plugins().iter() {
             plugin.status.send_if_modified(|status| {
                 let reasons = reasons_for(plugin, status);
-                let overdue =
-                    status.read_at.is_none_or(|read_at| read_at.elapsed() > self.request_deadline);
+                let overdue = status
+                    .read_at
+                    .or(status.begun_at)
+                    .is_none_or(|since| since.elapsed() > self.request_deadline);
                 if reasons.timer && status.awaited.timer && overdue {
                     // Nobody waits on the timer, so this is where its old set expires.
                     status.mark_late(
@@ -268,7 +281,7 @@ impl Collector {
         }
         let mut own = own_metrics::of_plugins(&statuses);
         if only.is_none() {
-            let progress = self.progress.lock().clone();
+            let progress = self.progress.borrow().clone();
             own.extend(own_metrics::of_host(&self.sources(), &progress));
             own.extend(own_metrics::of_loading(&self.roster, self.replayed()));
         }

@@ -34,6 +34,7 @@ pub struct Status {
     pub(super) awaited: Reasons,
     /// When the machine was read for the last collection that finished.
     pub(super) read_at: Option<Instant>,
+    pub(super) begun_at: Option<Instant>,
     /// The awaited collection has been counted as late.
     pub(super) is_late: bool,
     /// `None` when its series are withdrawn.
@@ -54,7 +55,7 @@ impl Status {
     pub(super) fn begin(&mut self, instance: &Instance) {
         self.demand = Some(instance.demand());
         self.memory_bytes = Some(instance.memory_bytes());
-        self.read_at = None;
+        (self.read_at, self.begun_at) = (None, Some(Instant::now()));
     }
 
     /// Whether an earlier instance's set stands while the new one's first collection is on its way.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::worker::CollectJob;
 use super::{Plugin, Roster};
@@ -32,7 +32,7 @@ pub fn run(
     mut feed: impl Feed,
     roster: &Roster,
     orders: &Receiver<Order>,
-    progress: &Mutex<Progress>,
+    progress: &watch::Sender<Progress>,
 ) {
     while let Ok(first) = orders.recv() {
         let mut taking_part = Vec::<(Arc<Plugin>, Reasons)>::new();
@@ -62,11 +62,10 @@ pub fn run(
 
         let read_at = Instant::now();
         let (snapshot, ended) = feed.read(Demand::of(&wanted, &loaded));
-        {
-            let mut progress = progress.lock();
+        progress.send_modify(|progress| {
             progress.collections += 1;
             progress.workloads = snapshot.workloads.as_slice().into();
-        }
+        });
         if let Some(ended) = ended.map(Arc::new) {
             plugins.iter().for_each(|plugin| plugin.untold.lock().push(ended.clone()));
         }

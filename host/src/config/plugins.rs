@@ -133,7 +133,7 @@ impl Selection {
         let mut wanted: IndexMap<&str, Option<&Path>> = known.clone();
         wanted.retain(|name, _| self.named.is_empty() && is_enabled(name));
         for (name, file) in &self.named {
-            let in_directory = || Some(found.get(name.as_str())?.as_path()).map(Some);
+            let in_directory = || found.get(name.as_str()).map(|file| Some(file.as_path()));
             let Some(file) = file
                 .as_deref()
                 .map(Some)

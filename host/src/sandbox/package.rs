@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gaugelet_manifest::Manifest;
 use sha2::{Digest, Sha256};
-use wasmparser::{Parser, Payload};
+use wasmparser::{Chunk, Parser, Payload};
 
-/// Names and components, written by the build script.
-const BUNDLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+/// Names, components and their hashes, written by the build script.
+const BUNDLE: &[(&str, &[u8], &str)] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
 
 /// Of `gaugelet:plugin`.
 pub const WIT_VERSION: &str = "1.0.0";
 pub const MANIFEST_SECTION: &str = "gaugelet:manifest";
+const DEEPEST_NESTING: usize = 32;
 /// A Python component takes up to 40 MB.
 const LARGEST_FILE: u64 = 128 << 20;
 
@@ -30,13 +31,20 @@ pub struct Package {
 
 impl Package {
     pub fn bundled_names() -> impl Iterator<Item = &'static str> {
-        BUNDLE.iter().map(|(name, _)| *name)
+        BUNDLE.iter().map(|(name, ..)| *name)
     }
 
     pub fn bundled(name: &str) -> Result<Package> {
-        let (_, bytes) =
-            BUNDLE.iter().find(|(bundled, _)| *bundled == name).context("not in the bundle")?;
-        Package::new(Cow::Borrowed(bytes), None)
+        let (_, bytes, sha256) =
+            BUNDLE.iter().find(|(bundled, ..)| *bundled == name).context("not in the bundle")?;
+        let (manifest, imports) = read_component(bytes)?;
+        Ok(Package {
+            bytes: Cow::Borrowed(bytes),
+            sha256: sha256.to_string(),
+            manifest,
+            imports,
+            file: None,
+        })
     }
 
     pub fn from_file(path: &Path) -> Result<Package> {
@@ -48,16 +56,16 @@ impl Package {
                 "larger than the limit of {} MiB",
                 LARGEST_FILE >> 20
             );
-            Package::new(fs::read(path)?.into(), Some(path.to_owned()))
+            Package::new(fs::read(path)?, Some(path.to_owned()))
         };
         read().with_context(|| format!("plugin file {}", path.display()))
     }
 
-    pub fn new(bytes: Cow<'static, [u8]>, file: Option<PathBuf>) -> Result<Package> {
+    pub fn new(bytes: Vec<u8>, file: Option<PathBuf>) -> Result<Package> {
         let (manifest, imports) = read_component(&bytes)?;
         Ok(Package {
             sha256: format!("{:x}", Sha256::digest(&bytes)),
-            bytes,
+            bytes: bytes.into(),
             manifest,
             imports,
             file,
@@ -66,6 +74,60 @@ impl Package {
 
     pub fn origin(&self) -> String {
         self.file.as_ref().map_or_else(|| "bundled".to_owned(), |file| file.display().to_string())
+    }
+}
+
+#[derive(Default)]
+struct Outline<'a> {
+    manifests: Vec<&'a [u8]>,
+    imports: Vec<String>,
+    exports: Vec<String>,
+}
+
+impl<'a> Outline<'a> {
+    /// By hand, since going through every function would take a tenth of a short run's time.
+    fn read(&mut self, mut parser: Parser, mut bytes: &'a [u8], depth: usize) -> Result<()> {
+        ensure!(depth <= DEEPEST_NESTING, "it is nested too deeply");
+        loop {
+            let Chunk::Parsed { consumed, payload } = parser.parse(bytes, true)? else {
+                bail!("it ends early")
+            };
+            bytes = &bytes[consumed..];
+            match payload {
+                Payload::End(_) => return Ok(()),
+                Payload::CustomSection(section) if section.name() == MANIFEST_SECTION => {
+                    self.manifests.push(section.data())
+                }
+                Payload::ComponentImportSection(section) if depth == 0 => {
+                    self.imports.extend(
+                        section
+                            .into_iter()
+                            .map_while(Result::ok)
+                            .map(|import| import.name.name.to_owned()),
+                    );
+                }
+                Payload::ComponentExportSection(section) if depth == 0 => {
+                    self.exports.extend(
+                        section
+                            .into_iter()
+                            .map_while(Result::ok)
+                            .map(|export| export.name.name.to_owned()),
+                    );
+                }
+                Payload::CodeSectionStart { size, .. } => {
+                    parser.skip_section();
+                    bytes = bytes.get(size as usize..).context("it ends early")?;
+                }
+                Payload::ModuleSection { parser, unchecked_range }
+                | Payload::ComponentSection { parser, unchecked_range } => {
+                    let length = (unchecked_range.end - unchecked_range.start) as usize;
+                    let (inner, rest) = bytes.split_at_checked(length).context("it ends early")?;
+                    self.read(parser, inner, depth + 1)?;
+                    bytes = rest;
+                }
+                _ => {}
+            }
+        }
     }
 }
 
@@ -79,41 +141,19 @@ fn read_component(bytes: &[u8]) -> Result<(Manifest, Vec<String>)> {
         "a core WebAssembly module, not a component; make one with `gaugelet plugin build`"
     );
     ensure!(Parser::is_component(bytes), "not a WebAssembly component");
-    let (mut found, mut depth, mut imports, mut exports) = (None, 0, Vec::new(), Vec::new());
-    for payload in Parser::new(0).parse_all(bytes) {
-        match payload {
-            Ok(Payload::CustomSection(section)) if section.name() == MANIFEST_SECTION => {
-                ensure!(found.replace(section.data()).is_none(), "it has two manifests");
-            }
-            Ok(Payload::Version { .. }) => depth += 1,
-            Ok(Payload::End(_)) => depth -= 1,
-            Ok(Payload::ComponentImportSection(section)) if depth == 1 => {
-                imports.extend(
-                    section
-                        .into_iter()
-                        .map_while(Result::ok)
-                        .map(|import| import.name.name.to_owned()),
-                );
-            }
-            Ok(Payload::ComponentExportSection(section)) if depth == 1 => {
-                exports.extend(
-                    section
-                        .into_iter()
-                        .map_while(Result::ok)
-                        .map(|export| export.name.name.to_owned()),
-                );
-            }
-            Ok(_) => {}
-            Err(error) => bail!("cut short or damaged: {error}"),
-        }
-    }
+    let mut outline = Outline::default();
+    outline
+        .read(Parser::new(0), bytes, 0)
+        .map_err(|error| anyhow!("cut short or damaged: {error}"))?;
+    let Outline { manifests, imports, exports } = outline;
+    ensure!(manifests.len() < 2, "it has two manifests");
     // Before the manifest, whose keys may be newer too.
     imports.iter().chain(&exports).try_for_each(|interface| check_version(interface))?;
     ensure!(
         exports.iter().any(|name| name.starts_with("gaugelet:plugin/guest@")),
         "cut short, or no plugin: it does not export gaugelet:plugin/guest"
     );
-    let text = found.with_context(|| {
+    let text = manifests.first().with_context(|| {
         format!("it has no manifest (a custom section named `{MANIFEST_SECTION}`)")
     })?;
     let manifest = Manifest::parse(&String::from_utf8_lossy(text));

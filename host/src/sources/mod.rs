@@ -160,6 +160,11 @@ impl Sources {
         let watched = subject.zip(inventory.workloads.first().map(|tracked| tracked.id));
         Arc::new(match name {
             TableName::Cgroup { hierarchy, file } => match self.watch.as_ref().zip(watched) {
+                Some((_, (subject, _)))
+                    if is_on_v1(hierarchy, file, |v1| !subject.directories_in(v1).is_empty()) =>
+                {
+                    Table::new(columns)
+                }
                 Some((watch, (subject, workload))) => watch.read_file(
                     &FileRequest { root, workload, subject, hierarchy, file, columns },
                     &monitor.cgroup,
@@ -204,9 +209,7 @@ impl Sources {
         file: &str,
         columns: &BTreeSet<String>,
     ) -> Table {
-        let is_elsewhere = *name == HierarchyName::V2
-            && v1_controller_of(file)
-                .is_some_and(|controller| self.inventory.hierarchy(&controller).is_some());
+        let is_elsewhere = is_on_v1(name, file, |v1| self.inventory.hierarchy(v1).is_some());
         match self.inventory.hierarchy(name) {
             Some((index, hierarchy)) if !is_elsewhere => {
                 let places =
@@ -226,11 +229,18 @@ impl Sources {
     }
 }
 
-/// The controller that a v2 file needs. While v1 holds it, no v2 cgroup has the file.
-fn v1_controller_of(file: &str) -> Option<HierarchyName> {
+/// Whether it is a v2 file whose controller v1 holds, so that no v2 cgroup has it.
+fn is_on_v1(
+    hierarchy: &HierarchyName,
+    file: &str,
+    exists: impl Fn(&HierarchyName) -> bool,
+) -> bool {
     let needs_none = file.ends_with(".pressure") || file.starts_with("cpu.stat");
-    let (controller, _) = file.split_once('.').filter(|_| !needs_none)?;
-    Some(HierarchyName::V1(if controller == "io" { "blkio" } else { controller }.to_owned()))
+    let controller =
+        file.split_once('.').filter(|_| *hierarchy == HierarchyName::V2 && !needs_none);
+    controller.is_some_and(|(name, _)| {
+        exists(&HierarchyName::V1(if name == "io" { "blkio" } else { name }.to_owned()))
+    })
 }
 
 struct Cost {

@@ -21,7 +21,7 @@ use crate::startup::{self, Input};
 /// The gap between samples for peaks starts at the first and doubles up to the second, so a short job has some too.
 const SAMPLE_GAPS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 const LOOK_GAPS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
-/// The longest that a slow plugin's first sample keeps the command waiting.
+/// The longest that a slow first read keeps the command waiting.
 const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Sampling {
@@ -84,7 +84,7 @@ impl Sampler {
     async fn take_first_sample(&mut self) -> Result<bool> {
         let Look::Here(subject) = self.target.look() else { return Ok(false) };
         self.watch.set(Some(subject));
-        drop(timeout(FIRST_SAMPLE_PATIENCE, self.collector.collect_all()).await);
+        drop(timeout(FIRST_SAMPLE_PATIENCE, self.collector.read_first()).await);
         (self.listener)(Event::FirstSample(&self.watch))?;
         Ok(true)
     }

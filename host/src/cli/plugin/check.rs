@@ -14,6 +14,7 @@ use crate::config::{Chosen, CollectFlags};
 use crate::loader::Workshop;
 use crate::recording::{Playhead, Reader};
 use crate::sandbox::{Blueprint, Package};
+use crate::startup::Input;
 
 #[derive(Args)]
 pub struct Flags {
@@ -43,7 +44,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     let others =
         Package::bundled_names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));
     let others = others.map(Chosen::bundled).collect::<Result<Vec<_>>>()?;
-    let workshop = Workshop::new(&config, true)?;
+    let workshop = Workshop::new(&config, &Input::Recorded(playhead.clone()))?;
     let mut blueprints = thread::scope(|scope| {
         let compiling: Vec<_> = others
             .into_iter()
