@@ -19,7 +19,7 @@ def milliseconds(command: list[str]) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def main(gaugelet: str, rounds: str = "100") -> None:
+def main(gaugelet: str, rounds: str = "150") -> None:
     commands = [[gaugelet, "run", "--", "true"], ["docker", "--version"]]
     # This warms the compile cache too.
     first = subprocess.run(commands[0], check=True, capture_output=True, text=True)

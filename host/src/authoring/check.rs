@@ -22,8 +22,8 @@ pub struct Findings {
     pub longest_collection: Duration,
     pub memory_bytes: usize,
     pub state_bytes: Option<usize>,
-    /// The status of each route's answer.
-    pub routes: Vec<(String, u16)>,
+    /// Each with the status of its answer, and the time taken.
+    pub routes: Vec<(String, u16, Duration)>,
     pub problems: Vec<String>,
     pub remarks: Vec<String>,
 }
@@ -61,8 +61,9 @@ pub async fn check(
     let is_alive = findings.collect_all(&plugin, &mut instance, &mut playhead, &mut seen).await?;
     findings.check_keys(&instance, &seen);
     for route in plugin.manifest.routes.iter().filter(|_| is_alive) {
+        let asked = Instant::now();
         match instance.respond(route, "").await {
-            Ok(reply) => findings.routes.push((route.clone(), reply.status)),
+            Ok(reply) => findings.routes.push((route.clone(), reply.status, asked.elapsed())),
             Err(failure) => {
                 findings.fail(&format!("route {route}"), &failure);
                 break;

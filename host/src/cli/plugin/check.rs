@@ -99,10 +99,9 @@ fn report(plugin: &Blueprint, label: &str, findings: &Findings) -> Vec<String> {
     }
     rows.extend(findings.state_bytes.map(|bytes| ("state", of_limit(bytes, limits.state))));
     rows.extend(
-        findings
-            .routes
-            .iter()
-            .map(|(route, status)| ("route", format!("{route} answers {status}"))),
+        findings.routes.iter().map(|(route, status, time)| {
+            ("route", format!("{route} answers {status} in {time:.1?}"))
+        }),
     );
     rows.extend(findings.remarks.iter().map(|remark| ("remark", remark.clone())));
     rows.extend(findings.problems.iter().map(|problem| ("PROBLEM", problem.clone())));
