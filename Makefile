@@ -15,9 +15,11 @@ test: toolchain
 	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
 
 # The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler for `rogue`.
-GUEST_TESTS = kernel:: limit:: run:: run_placement:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
+GUEST_TESTS = kernel:: kernel_faults:: limit:: run:: run_placement:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
+IN_GUEST = cargo test --release --locked --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
 test-guest: toolchain
-	cargo test --release --locked --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' -- $(GUEST_TESTS)
+	$(IN_GUEST) $(GUEST_TESTS)
+	$(IN_GUEST) --ignored a_clock_step
 
 bench-start: build
 	python3 tests/bench/start_up.py target/release/gaugelet

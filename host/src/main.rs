@@ -7,6 +7,8 @@ mod cli;
 mod collector;
 mod config;
 mod control;
+#[cfg(test)]
+mod fuzz;
 mod guest_build;
 mod loader;
 mod lock;

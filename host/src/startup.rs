@@ -10,10 +10,10 @@ use crate::config::{Config, SourceConfig};
 use crate::loader::{Loader, Workshop};
 use crate::recording::Playhead;
 use crate::snapshot::Demand;
-use crate::sources::Sources;
-use crate::sources::docker::Engines;
 use crate::sources::gpu::{self, Gpus};
+use crate::sources::runtimes::Runtimes;
 use crate::sources::watch::Watch;
+use crate::sources::{Selection, Sources};
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
 const LONGEST_GPU_PERIOD: Duration = Duration::from_secs(10);
@@ -76,10 +76,21 @@ pub async fn open_sources(
     });
     let gpus = Gpus::new(nvml, config.root.join("proc"));
     gpus.want(demand);
-    let (docker, sampled) =
-        tokio::join!(Engines::follow(&config.docker_urls), timeout(patience, gpus.first_sample()));
+    let (runtimes, sampled) = tokio::join!(
+        Runtimes::follow(&config.docker_urls, &config.cri, config.kubelet.as_ref()),
+        timeout(patience, gpus.first_sample())
+    );
     if sampled.is_err() {
         tracing::warn!("NVML is slow to start; GPUs appear when it has");
     }
-    Sources::new(&config.root, docker, gpus, watch)
+    if let Some(kubelet) = runtimes.kubelet.as_ref().filter(|_| gpus.has_cards()) {
+        drop(timeout(patience, kubelet.first_answer()).await);
+    }
+    Sources::new(
+        &config.root,
+        runtimes,
+        gpus,
+        Selection::new(config.filter.clone(), config.max_workloads),
+        watch,
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-pub use gaugelet_manifest::text::{excerpt, matches, suggest};
+pub use gaugelet_manifest::text::{excerpt, matches, nearest, suggest};
 
 /// Spells out control characters, so that the text cannot move a cursor or forge a log line.
 pub fn printable(text: &str) -> Cow<'_, str> {

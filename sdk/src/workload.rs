@@ -160,16 +160,40 @@ impl<'a> Workload<'a> {
             .filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
     }
 
-    /// The usual labels: `id` (the cgroup path), a container's or a job's `name`, and a container's `image`.
+    /// The usual labels, as [`label_pairs`](Workload::label_pairs) gives them.
     pub fn labels(self) -> &'a Labels {
-        self.entry().labels.get_or_init(|| {
-            let pairs = [
-                ("id", self.attribute("path")),
-                ("name", self.name()),
-                ("image", self.attribute("container.image")),
-            ];
-            Labels::new(pairs.map(|(label, value)| (label, value.unwrap_or_default())))
-        })
+        self.entry().labels.get_or_init(|| Labels::new(self.label_pairs()))
+    }
+
+    /// Those that apply of `id` (the cgroup path), `name`, `image` and the [scheduler's](Workload::scheduler_pairs).
+    pub fn label_pairs(self) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let own = [
+            ("id", self.attribute("path")),
+            ("name", self.name()),
+            ("image", self.attribute("container.image")),
+        ];
+        own.into_iter()
+            .filter_map(|(label, value)| Some((label, value?)))
+            .chain(self.scheduler_pairs())
+    }
+
+    /// Those that apply of Kubernetes's `namespace`, `pod` and `container`, and Slurm's `hpc_job` and `hpc_user`.
+    pub fn scheduler_pairs(self) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let all = [
+            ("namespace", "pod.namespace"),
+            ("pod", "pod.name"),
+            ("container", "pod.container"),
+            ("hpc_job", "job.id"),
+            ("hpc_user", "job.user"),
+        ];
+        all.into_iter()
+            .filter_map(move |(label, attribute)| Some((label, self.attribute(attribute)?)))
+    }
+
+    /// For one of [`Snapshot::ended`] that only tells of an OOM kill: how many its container or cgroup has had.
+    /// It has that one's names, and no readings.
+    pub fn oom_kills(self) -> Option<u64> {
+        self.attribute("oom.kills")?.parse().ok()
     }
 
     /// A reading with its state.

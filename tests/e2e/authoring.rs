@@ -28,7 +28,7 @@ fn follow(page: &str, tree: &Tree) -> String {
     fs::create_dir(tree.path("bin")).unwrap();
     symlink(BINARY, tree.path("bin/gaugelet")).unwrap();
     // So that its daemon stays away from other tests' containers and from any GPU.
-    let wrapper = "gaugelet() { case $1 in serve | once | record) set -- \"$@\" --docker none --nvml none;; esac; command gaugelet \"$@\"; }\n";
+    let wrapper = "gaugelet() { case $1 in serve | once | record) set -- \"$@\" --docker none --cri none --nvml none;; esac; command gaugelet \"$@\"; }\n";
 
     let log = fs::File::create(tree.path("log")).unwrap();
     let mut command = Command::new("nice");
@@ -87,7 +87,7 @@ fn plugins_from_both_templates_are_dropped_into_a_running_daemon_and_agree() {
             );
             // What a first script does: it prints, fails, and serves a page.
             let source = fs::read_to_string(tree.path("in-python/plugin.py")).unwrap();
-            let more = "        print('hello')\n        gaugelet.state.save((gaugelet.state.load() or 0) + 1)\n\n    def respond(self, request):\n        return gaugelet.Response.json(gaugelet.state.load() // int(request.parameters['by']))\n";
+            let more = "        print('hello')\n        gaugelet.state.save((gaugelet.state.load() or 0) + 1)\n\n    def respond(self, request):\n        if 'as' in request.parameters:\n            gaugelet.log.info(5)\n            return gaugelet.Response.json({1})\n        return gaugelet.Response.json(gaugelet.state.load() // int(request.parameters['by']))\n";
             tree.write("in-python/plugin.py", source + more);
             tree.write(
                 "in-python/plugin.toml",
@@ -130,6 +130,9 @@ fn plugins_from_both_templates_are_dropped_into_a_running_daemon_and_agree() {
     assert!(daemon.json("/count?by=1").as_u64() >= Some(1));
     assert_eq!(daemon.request("/count?by=0", &[]).status, 500);
     daemon.wait_for_log("plugin in-python 0.1.0: ZeroDivisionError: ", 1);
+    // It fails inside the SDK, and the author's own line is named.
+    assert_eq!(daemon.request("/count?by=1&as=set", &[]).status, 500);
+    daemon.wait_for_log("not JSON serializable (plugin.py, line ", 1);
     assert!(
         daemon.log().contains("plugin in-python 0.1.0: hello") && !daemon.log().contains("denied"),
         "{}",
@@ -311,6 +314,6 @@ fn the_reference_has_every_table_that_is_not_a_cgroup_file() {
         .filter_map(|line| line.split(' ').next())
         .filter(|table| !table.starts_with("cgroup"))
         .collect();
-    assert_eq!(tables.len(), 20);
+    assert_eq!(tables.len(), 21);
     assert_eq!(tables.iter().find(|table| !page.contains(&format!("| `{table}` |"))), None);
 }

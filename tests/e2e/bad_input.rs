@@ -91,6 +91,14 @@ fn config_files() {
             "line 2: unknown key `intervall`; did you mean `interval`?",
         ),
         ("plugins.containers.grants.env = ['A*B']", "`A*B` has a `*` before its end"),
+        (
+            "\u{feff}root = '/'\r\n\r\nmax_workload = 5\r\n",
+            "line 3: unknown key `max_workload`; did you mean `max_workloads`?",
+        ),
+        ("interval = '5M'", "`5M` could be minutes or months"),
+        ("plugins.containers.limits.memory = '1,5G'", "`1,5G` is not a size"),
+        ("workloads.include = [{ kind = 'containers' }]", "did you mean `container`?"),
+        ("cri = 'containerd'", "cri: `containerd` is not a socket"),
         ("interval = 10", "line 1: `interval`: `10` is not a duration with a unit"),
         ("listen = 9733", "line 1: `listen`: invalid type: integer `9733`, expected a string"),
         ("docker = 5", "line 1: `docker`: expected a string or a list of strings"),
@@ -112,6 +120,19 @@ fn config_files() {
     ] {
         assert_refused(&["once", "--config", &tree.write("config.toml", config)], expected);
     }
+}
+
+#[test]
+fn a_config_from_windows_with_usual_units_is_taken() {
+    let config = "\u{feff}interval = '1m30s'\r\n[plugins.containers]\r\nsettings.keep_last_seen = '1m30s'\r\nlimits.memory = '1.5g'\r\n";
+    let tree = Tree::empty();
+    let listing = crate::support::stdout_of(&mut gaugelet(&[
+        "plugin",
+        "list",
+        "--config",
+        &tree.write("config.toml", config),
+    ]));
+    assert!(listing.contains("keep_last_seen = 90"), "{listing}");
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
 
-use crate::support::binary::Daemon;
+use crate::support::binary::{Daemon, gaugelet};
 use crate::support::guests::{ROGUE, patched};
+use crate::support::jobs::ran;
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
 
@@ -232,4 +233,26 @@ fn scrapes_are_answered_while_a_plugin_compiles() {
     assert!(!daemon.log().contains("site"));
     rustix::process::kill_process(compiler, Signal::CONT).unwrap();
     daemon.wait_for_log("plugin site 0.0.1: loaded", 1);
+}
+
+#[test]
+fn a_misspelt_entry_never_leaves_its_plugin_without_its_filter() {
+    let tree = Tree::empty();
+    let file = tree.write("plugins/site.wasm", version("1"));
+    let again = format!(
+        "plugins.again = {{ file = {file:?}, metric_prefix = 'again_', route_prefix = '/again' }}"
+    );
+    let daemon = serve(&tree, &format!("plugins.site.settings.act = 'count'\n{again}"));
+    assert!(
+        daemon.scrape().get(COUNT).is_some() && daemon.scrape().get("again_rogue_value").is_some()
+    );
+
+    let config = configure(&tree, "plugins.sitee.settings.act = 'count'");
+    ran(&mut gaugelet(&["plugin", "list", "--config", &config])).expect(1, "refused: 1");
+    daemon.signal(Signal::HUP);
+    daemon.wait_for_log("[plugins.sitee] names no plugin; did you mean `site`?", 1);
+    let scrape = daemon.scrape_until("it is refused", |scrape| {
+        scrape.get(r#"gaugelet_plugin_refused{plugin="site"}"#) == Some(1.0)
+    });
+    assert!(scrape.get(COUNT).is_some());
 }

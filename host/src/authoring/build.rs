@@ -14,6 +14,8 @@ use wit_component::StringEncoding;
 use super::{WIT, python};
 use crate::guest_build;
 use crate::sandbox::{MANIFEST_SECTION, Package};
+use crate::snapshot::catalogue;
+use crate::text::matches;
 
 const TOOLCHAIN_SCRIPT: &str = include_str!("../../../plugins/toolchain.sh");
 
@@ -24,6 +26,7 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
         .with_context(|| format!("cannot read {}", manifest_file.display()))?;
     let manifest =
         Manifest::parse(&text).map_err(|error| anyhow!("{}: {error}", manifest_file.display()))?;
+    warn_of_idle_patterns(&manifest);
     let mut component = if let Some(module) = module {
         from_module(module)
             .with_context(|| format!("cannot make a component of {}", module.display()))?
@@ -55,6 +58,18 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
     Package::new(component, None).context("what was built is no plugin")?;
     draft.persist(&file).with_context(cannot)?;
     Ok(file)
+}
+
+/// Only a warning, since a later Gaugelet may have such a table.
+fn warn_of_idle_patterns(manifest: &Manifest) {
+    for pattern in &manifest.tables {
+        let is_of_cgroups = ["cgroup1.", "cgroup2:"].iter().any(|start| pattern.starts_with(start));
+        if !is_of_cgroups && !catalogue::TABLES.keys().any(|table| matches(pattern, table)) {
+            tracing::warn!(
+                "`{pattern}` in `tables` matches no table; `gaugelet plugin readings` lists them"
+            );
+        }
+    }
 }
 
 fn from_rust(directory: &Path) -> Result<Vec<u8>> {

@@ -38,7 +38,9 @@ pub fn build(directory: &Path) -> Result<Vec<u8>> {
         .arg(scratch.path())
         .arg("--output")
         .arg(&component);
-    run(&mut command).context("componentize-py could not build the plugin")?;
+    // Its native frames would bury Python's own message.
+    run(command.env("RUST_BACKTRACE", "0"))
+        .context("componentize-py could not build the plugin")?;
     Ok(fs::read(component)?)
 }
 

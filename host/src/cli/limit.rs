@@ -27,9 +27,12 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let target =
-        Target::find(&Layout::of(Path::new("/")), &flags.target, &docker_urls(flags.docker)?)
-            .await?;
+    let target = Target::find(
+        &Layout::of(Path::new("/")),
+        &flags.target,
+        &docker_urls(flags.docker, Path::new("/"))?,
+    )
+    .await?;
     let is_change = flags.limits.controllers().next().is_some();
     flags.limits.warn_of_minimum();
     let turn = target.take_turn()?;

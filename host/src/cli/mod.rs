@@ -2,6 +2,7 @@
 
 mod crunchstat;
 mod demo;
+mod doctor;
 mod limit;
 mod logging;
 mod once;
@@ -22,6 +23,7 @@ use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
+use crate::config::CollectFlags;
 use crate::outputs::lines::to_stderr;
 use crate::sandbox::compiler;
 use crate::sources::gpu;
@@ -57,6 +59,8 @@ enum Command {
     },
     /// Save this machine's readings in a file, for --replay
     Record(record::Flags),
+    /// Say what this machine offers, and what each missing thing costs
+    Doctor(CollectFlags),
     /// Show every bundled plugin at work on a recording; it needs no root, Docker or GPU
     Demo(demo::Flags),
     /// Make, build, check, inspect or list plugins
@@ -90,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Limit(flags) => block_on(limit::run(flags)),
         Command::Crunchstat { arguments } => return crunchstat::main(crunchstat::NAME, arguments),
         Command::Record(flags) => block_on(record::run(flags)),
+        Command::Doctor(flags) => block_on(doctor::run(flags)),
         Command::Demo(flags) => block_on(demo::run(flags)),
         Command::CompileChild(flags) => compiler::run_child(&flags),
         Command::Plugin(command) => plugin::run(command),

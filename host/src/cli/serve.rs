@@ -17,7 +17,7 @@ use super::reload::Reloader;
 use super::stop_signal;
 use crate::collector::Collector;
 use crate::config::CollectFlags;
-use crate::outputs::http::Server;
+use crate::outputs::http::{Listener, Server};
 use crate::outputs::lines::log_notices;
 use crate::recording::{Playhead, Reader};
 use crate::startup::{self, Input};
@@ -84,8 +84,8 @@ pub async fn serve(
             None => Ok(collector.run_timer(interval).await),
         }
     };
-    let serving =
-        axum::serve(listener, server.clone().router()).with_graceful_shutdown(stop.clone());
+    let serving = axum::serve(Listener::new(listener), server.clone().router())
+        .with_graceful_shutdown(stop.clone());
     tokio::select! {
         biased;
         never = reloading => match never {},

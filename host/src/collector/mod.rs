@@ -109,9 +109,13 @@ impl Collector {
     }
 
     pub fn sources(&self) -> Vec<SourceReport> {
+        self.monitor().map(Monitor::reports).unwrap_or_default()
+    }
+
+    fn monitor(&self) -> Option<&Monitor> {
         match &self.origin {
-            Origin::Live(monitor) => monitor.reports(),
-            Origin::Replay(_) => Vec::new(),
+            Origin::Live(monitor) => Some(monitor),
+            Origin::Replay(_) => None,
         }
     }
 
@@ -261,8 +265,14 @@ impl Collector {
         };
         if timeout(deadline, plugin.idle()).await.is_err() && !is_stalling {
             plugin.status.send_modify(|status| {
-                let failure = Reason::Late
-                    .because(format!("its collection was not ready within {deadline:?}"));
+                let stuck = self
+                    .monitor()
+                    .and_then(Monitor::now_reading)
+                    .map(|table| format!("; reading `{table}` is stuck or slow"));
+                let failure = Reason::Late.because(format!(
+                    "its collection was not ready within {deadline:?}{}",
+                    stuck.unwrap_or_default()
+                ));
                 if status.mark_late(failure.clone()) {
                     tracing::warn!("{}: {failure}", plugin.blueprint().tag());
                 }
@@ -282,7 +292,11 @@ impl Collector {
         let mut own = own_metrics::of_plugins(&statuses);
         if only.is_none() {
             let progress = self.progress.borrow().clone();
-            own.extend(own_metrics::of_host(&self.sources(), &progress));
+            own.extend(own_metrics::of_host(
+                &self.sources(),
+                &progress,
+                self.monitor().map(|monitor| &monitor.selection),
+            ));
             own.extend(own_metrics::of_loading(&self.roster, self.replayed()));
         }
         own.retain(|samples| !samples.is_empty());

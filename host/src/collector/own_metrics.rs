@@ -6,7 +6,7 @@ use super::reader::Progress;
 use super::{Plugin, Roster, Status};
 use crate::metrics::Kind::{Counter, Gauge};
 use crate::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
-use crate::sources::SourceReport;
+use crate::sources::{Selection, SourceReport};
 
 type Series<'a> = (Vec<(&'static str, &'a str)>, f64);
 
@@ -138,7 +138,11 @@ pub fn of_loading(roster: &Roster, replayed: Option<&str>) -> Vec<Samples> {
     ]
 }
 
-pub fn of_host(sources: &[SourceReport], progress: &Progress) -> Vec<Samples> {
+pub fn of_host(
+    sources: &[SourceReport],
+    progress: &Progress,
+    selection: Option<&Selection>,
+) -> Vec<Samples> {
     let each = |value: fn(&SourceReport) -> f64| {
         sources.iter().map(move |source| (vec![("source", source.name)], value(source)))
     };
@@ -172,6 +176,15 @@ pub fn of_host(sources: &[SourceReport], progress: &Progress) -> Vec<Samples> {
             Gauge,
             "Live workloads at the last collection.",
             [(vec![], progress.workloads.len() as f64)],
+        ),
+        family(
+            "workloads_left_out",
+            Gauge,
+            "Cgroups that the filter or the cap kept out of the last collection.",
+            selection
+                .into_iter()
+                .flat_map(Selection::left_out)
+                .map(|(reason, count)| (vec![("reason", reason)], count as f64)),
         ),
         family(
             "collections_total",

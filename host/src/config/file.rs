@@ -1,5 +1,6 @@
 //! The config file.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -22,6 +23,11 @@ pub struct ConfigFile {
     pub root: Option<PathBuf>,
     #[serde(deserialize_with = "one_or_many")]
     pub docker: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub cri: Vec<String>,
+    pub kubelet: Option<String>,
+    pub workloads: Filter,
+    pub max_workloads: Option<NonZeroUsize>,
     pub nvml: Option<PathBuf>,
     #[serde(deserialize_with = "some_duration")]
     pub nvml_deadline: Option<Duration>,

@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,9 +28,18 @@ pub struct SourceFlags {
     /// Where proc/ and sys/ are: the host seen from a container, or a captured tree [default: /]
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
-    /// Docker engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets; for `run`, none]
+    /// Docker or Podman engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets; for `run`, none]
     #[arg(long, value_name = "URL|none")]
     pub docker: Vec<String>,
+    /// CRI socket to take pods' names from; repeatable [default: those of containerd, k3s and CRI-O under --root; for `run`, none]
+    #[arg(long, value_name = "SOCKET|none")]
+    pub cri: Vec<String>,
+    /// The kubelet's pod-resources socket, for GPUs [default: the usual one under --root]
+    #[arg(long, value_name = "SOCKET|none")]
+    pub kubelet: Option<String>,
+    /// The most cgroups to read; containers and jobs are kept first [default: 20000]
+    #[arg(long, value_name = "N")]
+    pub max_workloads: Option<NonZeroUsize>,
     /// NVIDIA's management library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "FILE|none")]
     pub nvml: Option<PathBuf>,

@@ -14,12 +14,19 @@ pub use self::chosen::Chosen;
 use self::file::ConfigFile;
 pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
 pub use self::plugins::{Choice, Selection, Trouble};
+use crate::snapshot::Filter;
+use crate::sources::kubernetes::Socket;
 use crate::sources::{docker, gpu};
 
 /// Half of Prometheus's default scrape timeout.
 pub const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 
 const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
+
+const DEFAULT_MAX_WORKLOADS: usize = 20_000;
+const CRI_SOCKETS: [&str; 3] =
+    ["run/containerd/containerd.sock", "run/k3s/containerd/containerd.sock", "run/crio/crio.sock"];
+const KUBELET_SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 
 pub struct Config {
     pub listen: Option<String>,
@@ -37,6 +44,10 @@ pub struct Config {
 pub struct SourceConfig {
     pub root: PathBuf,
     pub docker_urls: Vec<String>,
+    pub cri: Vec<Socket>,
+    pub kubelet: Option<Socket>,
+    pub filter: Filter,
+    pub max_workloads: usize,
     pub nvml: Option<PathBuf>,
     pub nvml_deadline: Duration,
     pub interval: Option<Duration>,
@@ -122,12 +133,29 @@ impl SourceFlags {
             root.display()
         );
         Ok(SourceConfig {
+            cri: sockets(
+                "cri",
+                if self.cri.is_empty() { &file.cri } else { &self.cri },
+                &CRI_SOCKETS,
+                &root,
+            )?,
+            kubelet: sockets(
+                "kubelet",
+                self.kubelet.or(file.kubelet.clone()).as_slice(),
+                &[KUBELET_SOCKET],
+                &root,
+            )?
+            .pop(),
+            filter: file.workloads.clone(),
+            max_workloads: self
+                .max_workloads
+                .or(file.max_workloads)
+                .map_or(DEFAULT_MAX_WORKLOADS, Into::into),
+            docker_urls: docker_urls(
+                if self.docker.is_empty() { file.docker.clone() } else { self.docker },
+                &root,
+            )?,
             root,
-            docker_urls: docker_urls(if self.docker.is_empty() {
-                file.docker.clone()
-            } else {
-                self.docker
-            })?,
             nvml: unless_none(Some(nvml)),
             nvml_deadline: file.nvml_deadline.unwrap_or(DEFAULT_NVML_DEADLINE),
             interval: self.interval.or(file.interval),
@@ -145,8 +173,10 @@ impl CollectFlags {
         named.extend(also.filter(|also| !named.iter().any(|name| name == also)).map(str::to_owned));
         // Listing every container would take longer than all the rest of a short run.
         let mut file = read_file(self.plugins.config.as_deref())?;
-        if file.docker.is_empty() {
-            file.docker.push("none".to_owned());
+        for addresses in
+            [&mut file.docker, &mut file.cri].into_iter().filter(|addresses| addresses.is_empty())
+        {
+            addresses.push("none".to_owned());
         }
         self.resolve_over(file, None)
     }
@@ -196,9 +226,27 @@ fn unless_none(path: Option<PathBuf>) -> Option<PathBuf> {
     path.filter(|path| path != Path::new("none"))
 }
 
-pub fn docker_urls(addresses: Vec<String>) -> Result<Vec<String>> {
+fn sockets(key: &str, given: &[String], usual: &[&str], root: &Path) -> Result<Vec<Socket>> {
+    let named = |address: &String| {
+        let path = address.strip_prefix("unix://").unwrap_or(address);
+        ensure!(
+            path.starts_with('/'),
+            "{key}: `{address}` is not a socket: expected /PATH, unix:///PATH, or none by itself"
+        );
+        Ok(Socket { path: path.into(), is_named: true })
+    };
+    match given {
+        [] => {
+            Ok(usual.iter().map(|path| Socket { path: root.join(path), is_named: false }).collect())
+        }
+        [only] if only == "none" => Ok(Vec::new()),
+        _ => given.iter().map(named).collect(),
+    }
+}
+
+pub fn docker_urls(addresses: Vec<String>, root: &Path) -> Result<Vec<String>> {
     match &addresses[..] {
-        [] => Ok(docker::default_urls()),
+        [] => Ok(docker::default_urls(root)),
         [only] if only == "none" => Ok(Vec::new()),
         _ if addresses.iter().any(|address| address == "none") => {
             bail!("docker: `none` cannot stand beside an address")

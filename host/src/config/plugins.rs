@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use super::chosen::Chosen;
 use super::file::PluginEntry;
 use crate::sandbox::Package;
-use crate::text::suggest;
+use crate::text::{nearest, suggest};
 
 /// Embedded, and no part of the default bundle.
 const ON_DEMAND: [&str; 1] = ["summary"];
@@ -106,7 +106,7 @@ impl Selection {
     /// Fails only for what is wrong with the selection as a whole.
     pub fn choose(&self) -> Result<Choices> {
         let mut found = self.in_directory()?;
-        // One that an entry names is that entry's, under whatever name.
+        // One that an entry names is that entry's, under whatever name, unless it has an entry of its own too.
         let claimed: BTreeSet<_> = self
             .entries
             .values()
@@ -115,7 +115,11 @@ impl Selection {
             .flatten()
             .filter_map(|file| file.canonicalize().ok())
             .collect();
-        found.retain(|_, file| !file.canonicalize().is_ok_and(|file| claimed.contains(&file)));
+        found.retain(|name, file| {
+            let has_entry = self.entries.get(name).is_some_and(|entry| entry.file.is_none());
+            (has_entry && self.named.get(name).is_none_or(Option::is_none))
+                || !file.canonicalize().is_ok_and(|file| claimed.contains(&file))
+        });
 
         let mut known: IndexMap<&str, Option<&Path>> =
             Package::bundled_names().map(|name| (name, None)).collect();
@@ -142,8 +146,12 @@ impl Selection {
             else {
                 let all = known.keys().copied().chain(found.keys().map(String::as_str));
                 bail!(
-                    "--plugin {name}: neither a known plugin nor a .wasm file; {}",
-                    suggest(name, all)
+                    "`{name}` is neither a known plugin nor a .wasm file; {}",
+                    if Path::new(&format!("{name}.wasm")).exists() {
+                        format!("did you mean `{name}.wasm`?")
+                    } else {
+                        suggest(name, all)
+                    }
                 );
             };
             wanted.insert(name, file);
@@ -181,13 +189,15 @@ impl Selection {
             choices.found.push(Choice { name, outcome });
         }
 
-        let loaded: Vec<&str> =
-            choices.named.iter().chain(&choices.found).map(|choice| choice.name.as_str()).collect();
+        let loaded: Vec<String> =
+            choices.named.iter().chain(&choices.found).map(|choice| choice.name.clone()).collect();
+        let loaded: Vec<&str> = loaded.iter().map(String::as_str).collect();
         let strays = self.entries.keys().filter(|name| {
             !known.contains_key(name.as_str())
                 && !loaded.contains(&name.as_str())
                 && !found.contains_key(*name)
         });
+        strays.clone().for_each(|stray| self.hold_back_for(stray, &mut choices));
         let strays = strays.map(|name| {
             let all = known.keys().copied().chain(found.keys().map(String::as_str));
             format!(
@@ -209,6 +219,20 @@ impl Selection {
             ensure!(!loaded.is_empty(), "config: every plugin has `enabled = false`");
         }
         Ok(Choices { unmatched, ..choices })
+    }
+
+    /// An entry may wait for its file. But if it is misspelt, its plugin must not run without its filter and pin.
+    fn hold_back_for(&self, stray: &str, choices: &mut Choices) {
+        let bare = choices.named.iter_mut().chain(&mut choices.found);
+        for Choice { name, outcome } in
+            bare.filter(|choice| !self.entries.contains_key(&choice.name))
+        {
+            if nearest(stray, [name.as_str()]).is_some() {
+                *outcome = Err(Trouble::Unfit(anyhow!(
+                    "config: [plugins.{stray}] names no plugin; did you mean `{name}`? If not, add an empty [plugins.{name}]"
+                )));
+            }
+        }
     }
 
     fn read(&self, name: &str, file: Option<&Path>) -> Result<Chosen, Trouble> {

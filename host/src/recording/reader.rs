@@ -150,3 +150,21 @@ impl Reader {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_frames() {
+        let frame = r##"{"unix_nanos":1,"monotonic_nanos":2,"workloads":{"1":[["path","/"]]},"ended":[2],"read_at_nanos":{},
+            "tables":{"cgroup2:cpu.max":{"columns":["#text","a"],"rows":[[1,"",false,["max",{"is":"failed"}]]]}}}"##;
+        let mut reader = Reader::demo().unwrap();
+        assert!(reader.apply(serde_json::from_str(frame).unwrap()).is_ok());
+        crate::fuzz::text(&[frame], |line| {
+            reader.workloads.clear();
+            reader.tables.clear();
+            drop(serde_json::from_str(line).map(|frame| reader.apply(frame)));
+        });
+    }
+}

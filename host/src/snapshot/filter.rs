@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::Workload;
-use crate::text::matches;
+use crate::text::{matches, suggest};
+
+const KINDS: [&str; 7] = ["root", "container", "pod", "job", "step", "unit", "cgroup"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,6 +36,11 @@ impl TryFrom<Patterns> for Rule {
     type Error = String;
 
     fn try_from(Patterns { path, kind, name, image, label }: Patterns) -> Result<Rule, String> {
+        if let Some(kind) =
+            kind.as_ref().filter(|kind| !KINDS.iter().any(|known| matches(kind, known)))
+        {
+            return Err(format!("no workload is of the kind `{kind}`; {}", suggest(kind, KINDS)));
+        }
         let fixed =
             [("path", path), ("kind", kind), ("container.name", name), ("container.image", image)];
         let fixed = fixed
@@ -54,9 +61,16 @@ impl TryFrom<Patterns> for Rule {
 
 impl Filter {
     pub fn admits(&self, workload: &Workload) -> bool {
+        // An OOM event goes with its victim.
+        let value_of = |attribute: &str| {
+            workload
+                .attribute("oom.of")
+                .filter(|_| attribute == "kind")
+                .or(workload.attribute(attribute))
+        };
         let holds = |Rule(patterns): &Rule| {
             patterns.iter().all(|(attribute, pattern)| {
-                workload.attribute(attribute).is_some_and(|value| matches(pattern, value))
+                value_of(attribute).is_some_and(|value| matches(pattern, value))
             })
         };
         self.include.as_ref().is_none_or(|rules| rules.iter().any(holds))

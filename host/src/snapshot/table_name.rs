@@ -18,6 +18,7 @@ pub enum TableName {
     Processes,
     ProcessTree,
     TempSpace,
+    DiskUsage,
     Gpu(GpuTable),
     /// Last, so that it is read after the sources that it describes.
     Sources,
@@ -33,7 +34,7 @@ pub enum GpuTable {
     Allocations,
 }
 
-const FIXED: [(&str, TableName); 20] = [
+const FIXED: [(&str, TableName); 21] = [
     ("network:interfaces", TableName::NetworkInterfaces),
     ("network:traffic", TableName::NetworkTraffic),
     ("network:infiniband", TableName::Infiniband),
@@ -47,6 +48,7 @@ const FIXED: [(&str, TableName); 20] = [
     ("process:list", TableName::Processes),
     ("process:tree", TableName::ProcessTree),
     ("disk:temp", TableName::TempSpace),
+    ("disk:usage", TableName::DiskUsage),
     ("gpu:driver", TableName::Gpu(GpuTable::Driver)),
     ("gpu:devices", TableName::Gpu(GpuTable::Devices)),
     ("gpu:instances", TableName::Gpu(GpuTable::Instances)),

@@ -16,6 +16,9 @@ const SURELY_COMPLETE: usize = 2048;
 /// Far above any kernel file. It bounds the harm of a captured tree that holds something else.
 const LARGEST: usize = 64 << 20;
 
+pub const OUT_OF_DESCRIPTORS: &str =
+    "the limit on open files is used up; raise it, as with LimitNOFILE= or ulimit -n";
+
 /// A buffer that serves read after read.
 pub struct Buffer(Vec<u8>);
 

@@ -21,6 +21,20 @@ pub struct SourceReport {
     pub last_error: Option<String>,
 }
 
+impl SourceReport {
+    /// For a source with several sockets.
+    pub fn merged_with(self, other: SourceReport) -> SourceReport {
+        SourceReport {
+            up: self.up && other.up,
+            duration_seconds: self.duration_seconds + other.duration_seconds,
+            rows: self.rows + other.rows,
+            errors: self.errors + other.errors,
+            last_error: self.last_error.or(other.last_error),
+            ..self
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Health(Arc<Mutex<Record>>);
 

@@ -109,6 +109,13 @@ impl Machine {
                 self.line_after("proc/stat", "btime ")
                     .map_or(Cell::Absent, |time| Cell::number(&time)),
             ),
+            (
+                "dying_cgroups",
+                ["sys/fs/cgroup/cgroup.stat", "sys/fs/cgroup/unified/cgroup.stat"]
+                    .iter()
+                    .find_map(|file| self.line_after(file, "nr_dying_descendants "))
+                    .map_or(Cell::Absent, |count| Cell::number(&count)),
+            ),
             ("clock_ticks", Cell::Unsigned(rustix::param::clock_ticks_per_second())),
             ("page_size", Cell::Unsigned(rustix::param::page_size() as u64)),
         ];

@@ -2,17 +2,21 @@
 
 mod apart;
 pub mod cgroup;
+pub mod diagnosis;
 pub mod docker;
 mod files;
 pub mod gpu;
 mod health;
 mod infiniband;
 mod inventory;
+pub mod kubernetes;
 mod machine;
 mod monitor;
 mod network;
+mod ooms;
 mod processes;
-mod temp;
+pub mod runtimes;
+mod space;
 mod traffic;
 pub mod watch;
 
@@ -21,16 +25,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::docker::{Engines, Logs};
+use self::docker::Logs;
 use self::gpu::Gpus;
 use self::health::Health;
 pub use self::health::SourceReport;
-pub use self::inventory::container_id;
 use self::inventory::{Inventory, Join};
+pub use self::inventory::{Selection, container_id};
 use self::machine::Machine;
 pub use self::monitor::Monitor;
 use self::processes::Processes;
-use self::temp::TempSpace;
+use self::runtimes::Runtimes;
+use self::space::{DiskUsage, TempSpace};
 use self::traffic::Traffic;
 use self::watch::{FileRequest, Subject, Watch};
 use crate::snapshot::{
@@ -47,6 +52,7 @@ pub struct Sources {
     traffic: Traffic,
     logs: Logs,
     temp: TempSpace,
+    disk_usage: DiskUsage,
     /// With one, only its workload is read.
     watch: Option<Watch>,
     monitor: Monitor,
@@ -55,17 +61,29 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(root: &Path, docker: Engines, gpus: Gpus, watch: Option<Watch>) -> Sources {
-        let monitor = Monitor::new(docker, gpus);
+    pub fn new(
+        root: &Path,
+        runtimes: Runtimes,
+        gpus: Gpus,
+        selection: Selection,
+        watch: Option<Watch>,
+    ) -> Sources {
+        let monitor = Monitor::new(runtimes, gpus, selection.clone());
         Sources {
             root: root.to_owned(),
-            inventory: Inventory::new(root, monitor.cgroup.clone()),
+            inventory: Inventory::new(
+                root,
+                selection,
+                monitor.runtimes.ooms.clone(),
+                monitor.cgroup.clone(),
+            ),
             cgroups: cgroup::reader::Reader::new(monitor.cgroup.clone()),
             machine: Machine::new(root, monitor.machine.clone()),
             processes: Processes::new(root.join("proc")),
             traffic: Traffic::new(monitor.traffic.clone()),
-            logs: Logs::new(monitor.docker.clone(), monitor.logs.clone()),
+            logs: Logs::new(monitor.runtimes.docker.clone(), monitor.logs.clone()),
             temp: TempSpace::default(),
+            disk_usage: DiskUsage::default(),
             watch,
             monitor,
             latest: Tables::new(),
@@ -80,6 +98,7 @@ impl Sources {
 impl Feed for Sources {
     fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
         let started = Instant::now();
+        self.cgroups.make_room();
         self.monitor.gpus.want(&demand);
         if self.monitor.gpus.has_cards() {
             demand.attributes.insert(gpu::VISIBLE_DEVICES.to_owned());
@@ -87,9 +106,9 @@ impl Feed for Sources {
         let subject = self.watch.as_ref().and_then(Watch::subject);
         let ended = match self.watch {
             Some(_) => {
-                self.inventory.update_watched(subject.as_deref(), &demand, &self.monitor.docker)
+                self.inventory.update_watched(subject.as_deref(), &demand, &self.monitor.runtimes)
             }
-            None => self.inventory.update(&demand, &self.monitor.docker),
+            None => self.inventory.update(&demand, &self.monitor.runtimes),
         };
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
 
@@ -107,6 +126,7 @@ impl Feed for Sources {
                     .record();
             }
             let started = Instant::now();
+            *self.monitor.reading.lock() = Some(name.clone());
             let table = self.read_table(name, columns, subject.as_deref());
             cost.duration += started.elapsed();
             cost.rows += table.row_count();
@@ -114,6 +134,7 @@ impl Feed for Sources {
             tables.insert(name.clone(), table);
         }
         cost.record();
+        *self.monitor.reading.lock() = None;
         let snapshot = Snapshot {
             unix_nanos: snapshot::unix_nanos(),
             monotonic_nanos: snapshot::monotonic_nanos(),
@@ -187,18 +208,23 @@ impl Sources {
                     &monitor.disk,
                 )
             }
+            TableName::DiskUsage => {
+                self.disk_usage.read(&inventory.workloads, columns, root, &monitor.disk)
+            }
             TableName::NetworkInterfaces => {
                 network::read(&mut inventory.workloads, columns, root, &monitor.network)
             }
             TableName::Machine(name) => return self.machine.read(*name, columns),
-            TableName::DockerEngines => monitor.docker.read(columns),
+            TableName::DockerEngines => monitor.runtimes.docker.read(columns),
             TableName::DockerLogs => self.logs.read(columns),
             TableName::NetworkTraffic => self.traffic.read(columns),
             TableName::Infiniband => infiniband::read(root, columns, &monitor.infiniband),
             TableName::Processes => {
                 self.processes.read(columns, &Join::new(inventory), &monitor.process)
             }
-            TableName::Gpu(name) => monitor.gpus.read(*name, columns, inventory),
+            TableName::Gpu(name) => {
+                monitor.gpus.read(*name, columns, inventory, monitor.runtimes.kubelet.as_ref())
+            }
             TableName::Sources => monitor.read(columns),
         })
     }

@@ -1,10 +1,14 @@
 //! Every source's health, readable while the sources are busy.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::docker::Engines;
+use parking_lot::Mutex;
+
 use super::gpu::Gpus;
 use super::health::{Health, SourceReport};
+use super::inventory::Selection;
+use super::runtimes::Runtimes;
 use crate::snapshot::{Cell, MACHINE, Table, TableName};
 
 #[derive(Clone)]
@@ -17,12 +21,15 @@ pub struct Monitor {
     pub(super) traffic: Health,
     pub(super) logs: Health,
     pub(super) disk: Health,
-    pub(super) docker: Engines,
+    pub(super) runtimes: Runtimes,
+    pub selection: Selection,
+    /// The table being read, for whoever finds the reading stuck.
+    pub(super) reading: Arc<Mutex<Option<TableName>>>,
     pub(super) gpus: Gpus,
 }
 
 impl Monitor {
-    pub(super) fn new(docker: Engines, gpus: Gpus) -> Monitor {
+    pub(super) fn new(runtimes: Runtimes, gpus: Gpus, selection: Selection) -> Monitor {
         Monitor {
             cgroup: Health::new("cgroup"),
             network: Health::new("network"),
@@ -32,9 +39,15 @@ impl Monitor {
             traffic: Health::new("traffic"),
             logs: Health::new("logs"),
             disk: Health::new("disk"),
-            docker,
+            runtimes,
+            selection,
+            reading: Arc::default(),
             gpus,
         }
+    }
+
+    pub fn now_reading(&self) -> Option<TableName> {
+        self.reading.lock().clone()
     }
 
     pub fn reports(&self) -> Vec<SourceReport> {
@@ -47,12 +60,13 @@ impl Monitor {
             traffic,
             logs,
             disk,
-            docker,
+            runtimes,
             gpus,
+            ..
         } = self;
         let reports = [cgroup, network, machine, process, infiniband, traffic, logs, disk]
             .map(Health::report_if_used);
-        reports.into_iter().chain([docker.report(), gpus.report()]).flatten().collect()
+        reports.into_iter().flatten().chain(runtimes.reports()).chain(gpus.report()).collect()
     }
 
     /// The source that a table's read is charged to. Those that run apart time themselves.
@@ -62,7 +76,7 @@ impl Monitor {
             TableName::NetworkInterfaces => Some(&self.network),
             TableName::Machine(_) => Some(&self.machine),
             TableName::Processes => Some(&self.process),
-            TableName::TempSpace => Some(&self.disk),
+            TableName::TempSpace | TableName::DiskUsage => Some(&self.disk),
             TableName::Infiniband => Some(&self.infiniband),
             TableName::NetworkTraffic => {
                 Some(&self.traffic).filter(|health| health.report_if_used().is_some())

@@ -146,4 +146,11 @@ mod tests {
         assert_eq!(parse_line("eth0: 1 2 3"), None);
         assert_eq!(parse_line("eth0: x 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16"), None);
     }
+
+    #[test]
+    fn fuzz_interface_lines() {
+        crate::fuzz::text(&["  eth0:1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16"], |line| {
+            drop(parse_line(line))
+        });
+    }
 }

@@ -130,3 +130,17 @@ fn command_of(proc: &Path, pid: i32) -> Vec<String> {
         Err(_) => Vec::new(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_process_files() {
+        let seeds =
+            [read_text("/proc/self/stat").unwrap(), "0::/a\n4:cpu,name=b:/docker/c\n".to_owned()];
+        crate::fuzz::text(&seeds.each_ref().map(String::as_str), |text| {
+            drop((parse_stat(text), crate::sources::inventory::cgroups_in(text, &[], |_| {})))
+        });
+    }
+}

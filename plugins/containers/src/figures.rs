@@ -127,11 +127,6 @@ const ALWAYS: &[Definition] = &[
             v2_stat("workingset_refault_anon"),
         ]),
     ),
-    counter(
-        "container_oom_events_total",
-        "Processes killed for want of memory.",
-        memory::OOM_KILLS,
-    ),
     gauge("container_processes", "Processes in the cgroup itself.", tasks::PROCESSES),
     gauge("container_threads", "Threads in the cgroup and those beneath.", tasks::THREADS),
     counter(

@@ -39,11 +39,12 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(workload: Workload<'_>, allowed: &AllowLists) -> Identity {
-        let mut labels = BTreeMap::new();
-        for (label, attribute) in
-            [("id", "path"), ("name", "container.name"), ("image", "container.image")]
-        {
-            labels.extend(workload.attribute(attribute).map(|value| (label.to_owned(), value)));
+        let mut labels: BTreeMap<_, _> =
+            workload.label_pairs().map(|(label, value)| (label.to_owned(), value)).collect();
+        // cAdvisor has no other name for a container of containerd's.
+        if workload.attribute("container.runtime") == Some("containerd") {
+            let id = workload.path().rsplit(['/', ':', '-']).next().filter(|id| !id.is_empty());
+            labels.extend(id.map(|id| ("name".to_owned(), id.trim_end_matches(".scope"))));
         }
         for (kind, patterns) in [("label", &allowed.labels), ("env", &allowed.env)] {
             // Keys that differ only in punctuation get one label name. The first in sorted order keeps it.

@@ -1,13 +1,14 @@
 //! Every cgroup's figures under cAdvisor's names and labels.
 
 mod disks;
-
 mod figures;
 mod identity;
 mod last_seen;
 mod machine;
 mod network;
+mod ooms;
 mod page_faults;
+mod space;
 mod spec;
 
 use std::time::Duration;
@@ -21,7 +22,9 @@ use crate::identity::{AllowLists, Identity};
 use crate::last_seen::LastSeen;
 use crate::machine::Machine;
 use crate::network::Network;
+use crate::ooms::Ooms;
 use crate::page_faults::PageFaults;
+use crate::space::Space;
 use crate::spec::Spec;
 
 #[derive(Deserialize)]
@@ -29,6 +32,7 @@ struct Settings {
     labels: Vec<String>,
     env: Vec<String>,
     keep_last_seen: f64,
+    disk_space: bool,
 }
 
 struct Containers {
@@ -38,7 +42,9 @@ struct Containers {
     page_faults: PageFaults,
     network: Network,
     disks: Disks,
+    space: Option<Space>,
     spec: Spec,
+    ooms: Ooms,
     last_seen: LastSeen,
     machine: Machine,
 }
@@ -47,6 +53,7 @@ impl Plugin for Containers {
     type Settings = Settings;
 
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Containers> {
+        let keep_for = Duration::from_secs_f64(settings.keep_last_seen);
         Ok(Containers {
             allowed: AllowLists::new(settings.labels, settings.env, setup)?,
             identities: PerWorkload::default(),
@@ -54,8 +61,10 @@ impl Plugin for Containers {
             page_faults: PageFaults::new(setup)?,
             network: Network::new(setup)?,
             disks: Disks::new(setup)?,
+            space: settings.disk_space.then(|| Space::new(setup)).transpose()?,
             spec: Spec::new(setup)?,
-            last_seen: LastSeen::new(setup, Duration::from_secs_f64(settings.keep_last_seen))?,
+            ooms: Ooms::new(setup, keep_for)?,
+            last_seen: LastSeen::new(setup, keep_for)?,
             machine: Machine::new(setup)?,
         })
     }
@@ -64,7 +73,10 @@ impl Plugin for Containers {
         for workload in snapshot.ended() {
             let identity =
                 self.identities.derived(workload, || Identity::new(workload, &self.allowed));
-            self.last_seen.freeze(snapshot, workload, identity);
+            self.ooms.note_ended(snapshot, workload, identity);
+            if workload.oom_kills().is_none() {
+                self.last_seen.freeze(snapshot, workload, identity);
+            }
         }
         for workload in snapshot.workloads() {
             let identity =
@@ -73,9 +85,12 @@ impl Plugin for Containers {
             self.page_faults.report(workload, identity, output);
             self.network.report(workload, &identity.labels, output);
             self.disks.report(snapshot, workload, &identity.labels, output);
+            self.space.iter().for_each(|space| space.report(workload, &identity.labels, output));
+            self.ooms.report_live(workload, identity, output);
             self.spec.report(workload, identity, output);
             self.last_seen.report_live(snapshot, identity, output);
         }
+        self.ooms.report_gone(snapshot, output);
         self.last_seen.report_frozen(snapshot, output);
         self.machine.report(snapshot, output);
         Ok(())

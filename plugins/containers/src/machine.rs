@@ -32,6 +32,7 @@ pub struct Machine {
     dimm_count: Family,
     dimm_capacity: Family,
     version: Family,
+    dying: (Family, Reading<f64>),
     container_error: Family,
     machine_error: Family,
 }
@@ -54,6 +55,13 @@ impl Machine {
             topology: topology.collect::<Result<_>>()?,
             docker_version: setup.reading("docker:engines", "version")?,
             sizes: declare(setup, SIZES)?,
+            dying: (
+                setup.gauge(
+                    "machine_cgroups_dying",
+                    "Removed cgroups that the kernel still holds, which slow its statistics.",
+                )?,
+                setup.reading("machine:info", "dying_cgroups")?,
+            ),
             cpus: (
                 setup.gauge("machine_cpu_cores", "Logical CPUs online.")?,
                 setup.reading("machine:cpus", "core_id")?,
@@ -90,6 +98,7 @@ impl Machine {
         for (family, measure) in &self.sizes {
             output.set(*family, &labels, machine.get(measure));
         }
+        output.set(self.dying.0, &labels, machine.get(&self.dying.1));
         self.report_dimms(machine, &labels, output);
 
         let docker =

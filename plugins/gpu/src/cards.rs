@@ -34,6 +34,7 @@ pub struct Cards {
     name: Reading<str>,
     pci_bus_id: Reading<str>,
     minor: (Family, Reading<str>),
+    allocated: Reading<str>,
     instance_card: Reading<str>,
     instance_id: Reading<str>,
     instance_name: Reading<str>,
@@ -105,6 +106,7 @@ impl Cards {
                 setup.measure(&NVLINK_KIB)?,
             ),
             nvlink_rates: BTreeMap::new(),
+            allocated: setup.reading("gpu:allocations", "gpu")?,
             settings,
         })
     }
@@ -116,6 +118,7 @@ impl Cards {
         let on_host = self.no_labels.with(&[(&self.settings.hostname_label, hostname)]);
         self.driver.report(machine.row(""), &on_host, output);
 
+        let holders = self.holders(snapshot);
         let mut cards = CardMap::new();
         for row in machine.rows(&self.index) {
             let text = |reading| row.get(reading).unwrap_or_default();
@@ -131,8 +134,14 @@ impl Cards {
             ]);
             self.health.report(row, &labels, output);
             output.set(self.minor.0, &labels.with(&[("minor_number", text(&self.minor.1))]), 1.0);
-            set_all(&self.of_cards, row, &labels, output);
-            self.report_instances(snapshot, row, &labels, output);
+            let held = |device: &str, labels: &Labels| {
+                holders
+                    .get(device)
+                    .and_then(Option::as_ref)
+                    .map_or(labels.clone(), |holder| labels.with(holder))
+            };
+            set_all(&self.of_cards, row, &held(row.key(), &labels), output);
+            self.report_instances(snapshot, row, &labels, &held, output);
 
             let rate = self.nvlink_rates.entry(row.key().to_owned()).or_default();
             let kib_per_second =
@@ -143,12 +152,31 @@ impl Cards {
         cards
     }
 
+    /// The pod of each card or MIG device, as dcgm-exporter has it. One that several share has none.
+    fn holders<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+    ) -> BTreeMap<&'a str, Option<Vec<(&'static str, &'a str)>>> {
+        let mut holders = BTreeMap::new();
+        for container in snapshot.containers() {
+            for device in container.rows(&self.allocated) {
+                let own = Some(container.scheduler_pairs().collect());
+                holders
+                    .entry(device.key())
+                    .and_modify(|other| *other = own.clone().filter(|_| *other == own))
+                    .or_insert(own);
+            }
+        }
+        holders
+    }
+
     /// Memory and profiling: of each MIG instance if there are any, so that sums stay right.
     fn report_instances(
         &self,
         snapshot: &Snapshot,
         card: Row<'_>,
         labels: &Labels,
+        held: &dyn Fn(&str, &Labels) -> Labels,
         output: &mut Output,
     ) {
         let own = snapshot
@@ -159,14 +187,14 @@ impl Cards {
         let instances: BTreeMap<&str, Row<'_>> =
             own.filter_map(|row| Some((row.get(&self.instance_id)?, row))).collect();
         if instances.is_empty() {
-            set_all(&self.of_instances, card, labels, output);
+            set_all(&self.of_instances, card, &held(card.key(), labels), output);
         }
         for (id, row) in instances {
             let labels = labels.with(&[
                 ("GPU_I_ID", id),
                 ("GPU_I_PROFILE", profile(row.get(&self.instance_name).unwrap_or_default())),
             ]);
-            set_all(&self.of_instances, row, &labels, output);
+            set_all(&self.of_instances, row, &held(row.key(), &labels), output);
         }
     }
 }

@@ -30,12 +30,17 @@ pub fn overlap<'a>(first: &'a str, second: &'a str) -> Option<&'a str> {
 /// Ends an "unknown name" message with the nearest right name, or else with all of them.
 pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(wrong, name);
-    match known.iter().min_by_key(|name| distance(name)) {
-        None => "there are none".to_owned(),
-        Some(nearest) if distance(nearest) <= 2 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("expected one of: {}", known.join(", ")),
+    match nearest(wrong, known.iter().copied()) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => "there are none".to_owned(),
+        None => format!("expected one of: {}", known.join(", ")),
     }
+}
+
+/// The name that `wrong` is a slip of the fingers away from, if there is one.
+pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |name: &&str| strsim::damerau_levenshtein(wrong, name);
+    known.into_iter().min_by_key(distance).filter(|name| distance(name) <= 2)
 }
 
 #[cfg(test)]

@@ -10,7 +10,13 @@ const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Takes `500ms`, `10s` or `1m30s`. A bare number could be seconds or milliseconds, so it is refused.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // To humantime that is months, and to most people minutes.
+    let has_capital_m =
+        text.split(|character: char| !character.is_ascii_alphabetic()).any(|unit| unit == "M");
     match humantime::parse_duration(text.trim()) {
+        _ if has_capital_m => {
+            Err(format!("`{text}` could be minutes or months; write `m` for minutes"))
+        }
         Ok(duration) if duration <= LONGEST => Ok(duration),
         Ok(_) => Err(format!("`{text}` is over ten years")),
         Err(_) => Err(format!(
@@ -65,6 +71,7 @@ mod tests {
     fn usual_spellings_are_taken_and_ambiguous_ones_refused() {
         assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
         assert!(parse_duration("10").is_err());
+        assert!(parse_duration("5M").unwrap_err().contains("minutes or months"));
         assert!(parse_nonzero_duration("0s").is_err());
         for (text, bytes) in
             [("4096", 4096), ("512M", 512 << 20), ("512MiB", 512 << 20), ("1.5g", 3 << 29)]

@@ -1,10 +1,11 @@
 """The module that `gaugelet plugin build` makes a component of."""
 
+import _strptime  # noqa: F401 (`datetime` imports it only when it is needed)
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-import plugin as _users_plugin  # noqa: F401 (it calls `export`)
+import plugin as _users_plugin
 from componentize_py_types import Err
 from wit_world.exports import guest
 from wit_world.imports import logging, metrics, readings, state
@@ -16,15 +17,23 @@ _host.readings, _host.metrics = readings, metrics
 _host.logging, _host.state = logging, state
 _plugin = exported()
 _running: list[Running] = []
+_PROJECT = str(_users_plugin.__file__).removesuffix("plugin.py")
 
 
 def _describe(error: Exception) -> str:
     if isinstance(error, Err):
         return str(error.value)
     # Walked by hand, since `traceback` would look for the source in files that are not there.
-    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    file = frame.f_code.co_filename.rpartition("/")[2]
-    return f"{type(error).__name__}: {error} ({file}, line {line})"
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [(frame.f_code.co_filename, line) for frame, line in frames]
+    own = [
+        f" ({file.removeprefix(_PROJECT)}, line {line})"
+        for file, line in places
+        if file.startswith(_PROJECT) and not file.startswith(f"{_PROJECT}gaugelet/")
+    ]
+    is_import = isinstance(error, ModuleNotFoundError)
+    remedy = "; import it at the top of plugin.py" if is_import else ""
+    return f"{type(error).__name__}: {error}{''.join(own[-1:])}{remedy}"
 
 
 def _as_result(call: Callable[[], None]) -> None:

@@ -3,21 +3,21 @@
 from . import _host
 
 
-def error(message: str) -> None:
+def error(message: object) -> None:
     """The plugin cannot do its job."""
-    _host.logging.log(_host.logging.Level.ERROR, message)
+    _host.logging.log(_host.logging.Level.ERROR, str(message))
 
 
-def warn(message: str) -> None:
+def warn(message: object) -> None:
     """The operator should look at something."""
-    _host.logging.log(_host.logging.Level.WARN, message)
+    _host.logging.log(_host.logging.Level.WARN, str(message))
 
 
-def info(message: str) -> None:
+def info(message: object) -> None:
     """Worth knowing in normal running."""
-    _host.logging.log(_host.logging.Level.INFO, message)
+    _host.logging.log(_host.logging.Level.INFO, str(message))
 
 
-def debug(message: str) -> None:
+def debug(message: object) -> None:
     """Hidden unless the operator asks."""
-    _host.logging.log(_host.logging.Level.DEBUG, message)
+    _host.logging.log(_host.logging.Level.DEBUG, str(message))

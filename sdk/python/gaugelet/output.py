@@ -44,11 +44,11 @@ class Output:
 
     def line(self, text: str) -> None:
         """Reports a line of text for programs to read."""
-        _host.metrics.emit_line("data", text)
+        _host.metrics.emit_line("data", str(text))
 
     def notice(self, text: str) -> None:
         """Reports a line of text for people to read."""
-        _host.metrics.emit_line("notice", text)
+        _host.metrics.emit_line("notice", str(text))
 
     def _add(self, family: int, labels: Labels, values: list[float]) -> None:
         pairs = tuple(labels.items())

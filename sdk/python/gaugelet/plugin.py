@@ -72,6 +72,14 @@ class Response:
     content_type: str
     body: bytes
 
+    def __post_init__(self) -> None:
+        # Anything else would trap on its way to the host, with no word of where it came from.
+        kinds = (type(self.status), type(self.content_type), type(self.body))
+        if not all(map(issubclass, kinds, (int, str, bytes))):
+            raise TypeError("a Response takes an int, a str and bytes")
+        if not 100 <= self.status <= 599:
+            raise ValueError(f"{self.status} is no HTTP status")
+
     @staticmethod
     def json(value: object) -> "Response":
         """A value as JSON, with the status 200."""
@@ -125,4 +133,7 @@ class Running:
             self._output._flush()
 
     def respond(self, path: str, query: str) -> Response:
-        return self._plugin.respond(Request(path, dict(parse_qsl(query))))
+        answer = self._plugin.respond(Request(path, dict(parse_qsl(query))))
+        if not isinstance(answer, Response):
+            raise TypeError("`respond` must return a gaugelet.Response")
+        return answer

@@ -24,6 +24,13 @@ class State(Enum):
 
 _STATES = {state.value: state for state in State}
 _STATE_BITS = 0x2F
+_SCHEDULERS = [
+    ("namespace", "pod.namespace"),
+    ("pod", "pod.name"),
+    ("container", "pod.container"),
+    ("hpc_job", "job.id"),
+    ("hpc_user", "job.user"),
+]
 
 
 def _strings(texts: Any) -> list[str]:
@@ -126,13 +133,13 @@ class Workload(Row):
 
     @cached_property
     def labels(self) -> Labels:
-        """The usual labels: `id` (the cgroup path), `name` and `image`."""
+        """The usual labels: `id` (the cgroup path), `name`, `image` and the scheduler's."""
         known = self.attributes
         return {
             "id": known.get("path", ""),
             "name": known.get("job.name") or known.get("container.name", ""),
             "image": known.get("container.image", ""),
-        }
+        } | {label: known[name] for label, name in _SCHEDULERS if name in known}
 
     def row(self, key: str) -> Row:
         """Its readings for one sub-key, such as `some` in a pressure file."""

@@ -36,7 +36,10 @@ pub fn gaugelet(arguments: &[&str]) -> Command {
 /// With a real engine it leaves out `pai` unless that is named, for `pai` counts the traffic of any job it finds.
 pub fn collecting(verb: &[&str], arguments: &[&str]) -> Command {
     let mut command = gaugelet(&[verb, arguments].concat());
-    for flag in ["--docker", "--nvml"].into_iter().filter(|flag| !arguments.contains(flag)) {
+    for flag in ["--docker", "--cri", "--kubelet", "--nvml"]
+        .into_iter()
+        .filter(|flag| !arguments.contains(flag))
+    {
         command.args([flag, "none"]);
     }
     if arguments.contains(&"--docker")

@@ -159,7 +159,15 @@ impl Cgroup {
 
     /// Each directory before its children.
     fn subtree(&self) -> Vec<PathBuf> {
+        // A runtime that is given this one as a parent makes it in the other hierarchies too.
+        let others = fs::read_dir(TOP)
+            .unwrap()
+            .flatten()
+            .filter(|entry| !is_pure_v2() && !entry.path().is_symlink());
+        let others =
+            others.map(|entry| entry.path().join(&self.path[1..])).filter(|path| path.is_dir());
         let mut directories = self.directories();
+        directories.extend(others.filter(|path| !self.directories().contains(path)));
         let mut next = 0;
         while let Some(directory) = directories.get(next) {
             let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -182,7 +190,7 @@ impl Drop for Cgroup {
                 members(directory).into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
                 _ = fs::remove_dir(directory);
             }
-            self.directories().iter().all(|directory| !directory.exists()).then_some(())
+            self.subtree().iter().all(|directory| !directory.exists()).then_some(())
         });
     }
 }

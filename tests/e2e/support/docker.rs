@@ -38,7 +38,13 @@ impl Image {
             ".",
         ]));
         let name = unique_name();
-        docker(&["import", tree.path("image.tar").to_str().unwrap(), &name]);
+        docker(&[
+            "import",
+            "--change",
+            r#"CMD ["/bin/sleep", "600"]"#,
+            tree.path("image.tar").to_str().unwrap(),
+            &name,
+        ]);
         Image(name)
     }
 

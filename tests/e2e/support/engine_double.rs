@@ -1,6 +1,7 @@
 //! A Docker socket that replays inspect replies: captured ones for captured trees, and odd ones for faults.
 
 use std::io::{BufRead, BufReader, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -11,7 +12,8 @@ use super::tree::Tree;
 
 pub struct EngineDouble {
     pub url: String,
-    logs_fetched: Arc<Mutex<Vec<String>>>,
+    replies: Vec<Value>,
+    asked: Arc<Mutex<Vec<String>>>,
     _directory: Tree,
 }
 
@@ -26,45 +28,68 @@ impl EngineDouble {
 
     /// A reply with `"Hang": true` is listed, and its inspect call is never answered. One's `Logs` is its log.
     pub fn new(replies: Vec<Value>) -> EngineDouble {
+        EngineDouble::speaking(12..=41, replies)
+    }
+
+    /// It refuses every API version but these, 1.N.
+    pub fn speaking(minors: RangeInclusive<u32>, replies: Vec<Value>) -> EngineDouble {
         let directory = Tree::empty();
         let socket = directory.path("docker.sock");
         let listener = UnixListener::bind(&socket).unwrap();
-        let logs_fetched = Arc::new(Mutex::new(Vec::new()));
-        let shared = logs_fetched.clone();
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let (shared, served) = (asked.clone(), replies.clone());
         thread::spawn(move || {
             for stream in listener.incoming() {
-                let (replies, fetched) = (replies.clone(), shared.clone());
-                thread::spawn(move || serve(stream.unwrap(), &replies, &fetched));
+                let (minors, replies, asked) = (minors.clone(), served.clone(), shared.clone());
+                thread::spawn(move || serve(stream.unwrap(), minors, &replies, &asked));
             }
         });
         EngineDouble {
             url: format!("unix://{}", socket.display()),
-            logs_fetched,
+            replies,
+            asked,
             _directory: directory,
         }
     }
 
     /// The container's name, for each time that a log was asked for.
     pub fn logs_fetched(&self) -> Vec<String> {
-        self.logs_fetched.lock().unwrap().clone()
+        let name = |target: &String| {
+            let reply =
+                self.replies.iter().find(|reply| target.contains(reply["Id"].as_str().unwrap()))?;
+            target.contains("/logs").then(|| reply["Name"].as_str().unwrap().to_owned())
+        };
+        self.asked().iter().filter_map(name).collect()
+    }
+
+    /// Each request's path.
+    pub fn asked(&self) -> Vec<String> {
+        self.asked.lock().unwrap().clone()
     }
 }
 
 fn serve(
     mut stream: UnixStream,
+    minors: RangeInclusive<u32>,
     replies: &[Value],
-    logs_fetched: &Mutex<Vec<String>>,
+    asked: &Mutex<Vec<String>>,
 ) -> std::io::Result<()> {
     for line in BufReader::new(stream.try_clone()?).lines() {
         let line = line?;
         let Some(target) = line.strip_prefix("GET ") else { continue };
+        asked.lock().unwrap().push(target.to_owned());
+        let minor =
+            target.strip_prefix("/v1.").and_then(|rest| rest.split('/').next()?.parse().ok());
+        if minor.is_some_and(|minor| !minors.contains(&minor)) {
+            stream.write_all(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")?;
+            continue;
+        }
         let inspected = replies.iter().find(|reply| target.contains(reply["Id"].as_str().unwrap()));
         let body = if target.contains("/version") {
-            json!({"Version": "20.10.24", "ApiVersion": "1.41"})
+            json!({"Version": "20.10.24", "ApiVersion": format!("1.{}", minors.end()), "MinAPIVersion": format!("1.{}", minors.start())})
         } else if target.contains("/containers/json") {
             replies.iter().map(|reply| json!({"Id": reply["Id"], "State": "running"})).collect()
         } else if let Some(reply) = inspected.filter(|_| target.contains("/logs")) {
-            logs_fetched.lock().unwrap().push(reply["Name"].as_str().unwrap().to_owned());
             reply["Logs"].as_str().unwrap_or_default().into()
         } else if let Some(reply) = inspected.filter(|reply| reply["Hang"] != true) {
             reply.clone()

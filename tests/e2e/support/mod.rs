@@ -10,6 +10,7 @@ pub mod machine;
 pub mod needs;
 pub mod nvml;
 pub mod prometheus;
+pub mod runtimes;
 pub mod scrape;
 pub mod tree;
 
@@ -63,6 +64,15 @@ pub fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// The command in new namespaces, as `unshare` names them, after a shell has run `script` there.
+pub fn in_namespaces(namespaces: &[&str], script: &str, command: &Command) -> Command {
+    let mut outer = Command::new("unshare");
+    outer.args(namespaces).args(["sh", "-ec", &format!("{script}; exec \"$@\""), "sh"]);
+    outer.arg(command.get_program()).args(command.get_args());
+    outer.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    outer
 }
 
 #[track_caller]

@@ -56,7 +56,7 @@ impl Driver {
         self.directory.write("scenario.json", scenario.to_string());
     }
 
-    fn command(&self, verb: &[&str], interval: &str, arguments: &[&str]) -> Command {
+    pub fn command(&self, verb: &[&str], interval: &str, arguments: &[&str]) -> Command {
         let mut command = collecting(
             verb,
             &[&["--nvml", &self.library, "--interval", interval], arguments].concat(),

@@ -5,7 +5,7 @@ mod describe;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
 use super::print;
@@ -74,6 +74,7 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::List(flags) => {
             let (named, found) = flags.resolve()?;
+            let refused = found.iter().filter(|choice| choice.outcome.is_err()).count();
             let found = found.into_iter().map(|choice| match choice.outcome {
                 Ok(chosen) => describe::chosen(&chosen),
                 Err(Trouble::Missing(error) | Trouble::Unfit(error)) => {
@@ -87,7 +88,9 @@ pub fn run(command: Command) -> Result<()> {
                     .chain(found)
                     .collect::<Vec<_>>()
                     .join(&String::new()),
-            )
+            )?;
+            ensure!(refused == 0, "plugins of the directory that are refused: {refused}");
+            Ok(())
         }
         Command::Readings => print_lines(catalogue::TABLES.iter().map(|(table, keys)| {
             let keys = keys

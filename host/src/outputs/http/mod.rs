@@ -1,5 +1,6 @@
 //! The daemon's routes.
 
+mod connections;
 mod negotiate;
 mod scrape;
 mod status_page;
@@ -15,6 +16,7 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use serde_json::{Value, json};
 
+pub use self::connections::Listener;
 use self::scrape::{Format, RecentBodies, Variant};
 use super::json;
 use crate::collector::Collector;

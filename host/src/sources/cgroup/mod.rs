@@ -2,6 +2,7 @@
 
 pub mod layout;
 pub mod mounts;
+pub mod namespace;
 pub mod parse;
 pub mod reader;
 pub mod walk;

@@ -11,9 +11,11 @@ use std::path::{Path, PathBuf};
 
 use procfs_core::process::MountInfo;
 
+use super::namespace;
 use crate::snapshot::HierarchyName;
 use crate::sources::files::read_text;
 use crate::sources::health::Health;
+use crate::sources::inventory::cgroups_in;
 
 /// cgroup v1 is frozen, so this list is complete.
 const V1_CONTROLLERS: [&str; 14] = [
@@ -43,11 +45,23 @@ pub struct Hierarchy {
     pub top: String,
     /// False for a captured tree.
     pub live: bool,
+    /// The top of our cgroup namespace, where the mount shows more than that.
+    pub namespace_top: Option<String>,
 }
 
 impl Hierarchy {
     pub fn is_v2(&self) -> bool {
         self.names.contains(&HierarchyName::V2)
+    }
+
+    /// Whether the mount leaves out the rest of the machine. Each of these files is in the real root alone, or never there.
+    pub fn is_partial(&self) -> bool {
+        self.live
+            && if self.is_v2() {
+                self.directory.join("cgroup.events").exists()
+            } else {
+                !self.directory.join("release_agent").exists()
+            }
     }
 
     /// Whether it is the v1 hierarchy of this controller.
@@ -61,6 +75,8 @@ struct Mount {
     names: Vec<HierarchyName>,
     point: PathBuf,
     top: String,
+    /// How far above our cgroup namespace's top it begins.
+    height: usize,
 }
 
 /// One readable mount of each hierarchy under `root`.
@@ -82,14 +98,31 @@ pub fn find(root: &Path, health: &Health) -> Vec<Hierarchy> {
         .sort_by_key(|mount| (mount.top.len(), mount.point.as_os_str().len(), mount.point.clone()));
 
     let mut hierarchies: Vec<Hierarchy> = Vec::new();
-    for Mount { names, point, top } in mounts {
+    for Mount { names, point, top, height } in mounts {
         if !hierarchies.iter().any(|known| known.names.contains(&names[0])) {
             let live = rustix::fs::statfs(&point)
                 .is_ok_and(|stat| CGROUP_MAGICS.contains(&(stat.f_type as u64)));
-            hierarchies.push(Hierarchy { names, directory: point, top, live });
+            let mut hierarchy =
+                Hierarchy { names, directory: point, top, live, namespace_top: None };
+            hierarchy.namespace_top =
+                (height > 0).then(|| own_namespace_top(root, &hierarchy, height)).flatten();
+            hierarchies.push(hierarchy);
         }
     }
     hierarchies
+}
+
+fn own_namespace_top(root: &Path, hierarchy: &Hierarchy, height: usize) -> Option<String> {
+    let memberships = read_text(root.join("proc/self/cgroup")).ok()?;
+    let (_, own) = cgroups_in(&memberships, std::slice::from_ref(hierarchy), |_| {}).pop()?;
+    let captured =
+        || Some(read_text(root.join("proc/self/stat")).ok()?.split(' ').next()?.to_owned());
+    namespace::find_top(
+        hierarchy,
+        height,
+        &own,
+        &if hierarchy.live { std::process::id().to_string() } else { captured()? },
+    )
 }
 
 fn from_mount_table(root: &Path, health: &Health) -> Vec<Mount> {
@@ -135,8 +168,9 @@ fn mount(filesystem: &str, options: &str, point: &str, top: &str) -> Option<Moun
         _ => return None,
     };
     // From inside a cgroup namespace, the host's own mount shows its top as `/../..`.
-    let top = if top.starts_with("/..") { "/".to_owned() } else { unescape(top) };
-    (!names.is_empty()).then(|| Mount { names, point: unescape(point).into(), top })
+    let height = top.split('/').filter(|part| *part == "..").count();
+    let top = if height > 0 { "/".to_owned() } else { unescape(top) };
+    (!names.is_empty()).then(|| Mount { names, point: unescape(point).into(), top, height })
 }
 
 /// The hierarchy names in a list such as `rw,cpu,cpuacct` or `name=systemd`.
@@ -148,13 +182,13 @@ pub fn v1_names(list: &str) -> Vec<HierarchyName> {
 }
 
 /// The kernel writes these four characters in octal.
-fn unescape(field: &str) -> String {
+pub fn unescape(field: &str) -> String {
     field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
 
 /// Tells the layout from directory names, for a captured tree with no mount table.
 fn from_layout(base: &Path) -> Vec<Mount> {
-    let whole = |names, point| Mount { names, point, top: "/".to_owned() };
+    let whole = |names, point| Mount { names, point, top: "/".to_owned(), height: 0 };
     let Ok(entries) = fs::read_dir(base) else { return Vec::new() };
     let entries: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
     let mut mounts = Vec::new();
@@ -216,5 +250,20 @@ mod tests {
             &["sys/fs/cgroup"],
         );
         assert_eq!(hierarchies, [("sys/fs/cgroup".to_owned(), "/".to_owned())]);
+    }
+
+    #[test]
+    fn fuzz_mount_tables() {
+        let seeds = [
+            "37 36 0:33 /../.. /sys/fs/cgroup/cpu\\040a rw,relatime shared:9 - cgroup cgroup rw,cpu,name=systemd",
+            "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0",
+        ];
+        crate::fuzz::text(&seeds, |line| {
+            drop((
+                parse_mountinfo_line(line),
+                parse_mounts_line(line),
+                namespace::resolve("/a", line),
+            ))
+        });
     }
 }

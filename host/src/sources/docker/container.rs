@@ -3,6 +3,8 @@
 //! Engines and their imitators disagree on the shape of many fields, so each one is looked up by
 //! itself and may be missing.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use crate::sources::gpu::Allocation;
@@ -16,9 +18,17 @@ pub struct Container {
     /// It uses another container's network namespace.
     pub joins_a_network: bool,
     pub gpus: Allocation,
+    /// The uid of the pod whose sandbox it is.
+    pub sandbox_of: Option<String>,
+    /// Where its writable layer is.
+    pub upper_directory: Option<PathBuf>,
+    pub was_oom_killed: bool,
 }
 
-const TEXTS: [(&str, &str); 5] = [
+const TEXTS: [(&str, &str); 8] = [
+    ("pod.namespace", "/Config/Labels/io.kubernetes.pod.namespace"),
+    ("pod.name", "/Config/Labels/io.kubernetes.pod.name"),
+    ("pod.container", "/Config/Labels/io.kubernetes.container.name"),
     ("container.image", "/Config/Image"),
     ("container.state", "/State/Status"),
     ("container.health", "/State/Health/Status"),
@@ -47,12 +57,12 @@ impl Container {
         }
     }
 
-    pub fn from_inspect(reply: &Value) -> Container {
+    pub fn from_inspect(reply: &Value, runtime: &str) -> Container {
         let text = |pointer| reply.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
         let number = |pointer| reply.pointer(pointer)?.as_u64();
         let list = |pointer| reply.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
 
-        let mut attributes = vec![("container.runtime".to_owned(), "docker".to_owned())];
+        let mut attributes = vec![("container.runtime".to_owned(), runtime.to_owned())];
         let mut add = |name: &str, value: Option<String>| {
             attributes.extend(value.map(|value| (name.to_owned(), value)))
         };
@@ -93,8 +103,15 @@ impl Container {
         for (destination, source) in mounts {
             add(&format!("mount.{destination}"), Some(source.to_owned()));
         }
+        let is_sandbox = text("/Config/Labels/io.kubernetes.docker.type") == Some("podsandbox")
+            || text("/Config/Labels/io.cri-containerd.kind") == Some("sandbox");
         Container {
             attributes,
+            sandbox_of: text("/Config/Labels/io.kubernetes.pod.uid")
+                .filter(|_| is_sandbox)
+                .map(str::to_owned),
+            upper_directory: text("/GraphDriver/Data/UpperDir").map(PathBuf::from),
+            was_oom_killed: reply["State"]["OOMKilled"] == true,
             gpus: Allocation::of_container(reply),
             state: text("/State/Status").map(str::to_owned),
             pid: number("/State/Pid")
@@ -119,13 +136,16 @@ mod tests {
 
     #[test]
     fn a_field_of_the_wrong_shape_loses_only_itself() {
-        let container = Container::from_inspect(&json!({
-            "Name": "/web",
-            "Created": "2026-01-01T12:00:00.5+02:00",
-            "State": {"Pid": "seven", "StartedAt": "0001-01-01T00:00:00Z"},
-            "Config": {"Image": ["busybox"], "Labels": null, "Env": ["A=b=c", 4, "BARE"]},
-            "HostConfig": {"CpuShares": 0, "MemorySwap": -1, "Memory": 4096},
-        }));
+        let container = Container::from_inspect(
+            &json!({
+                "Name": "/web",
+                "Created": "2026-01-01T12:00:00.5+02:00",
+                "State": {"Pid": "seven", "StartedAt": "0001-01-01T00:00:00Z"},
+                "Config": {"Image": ["busybox"], "Labels": null, "Env": ["A=b=c", 4, "BARE"]},
+                "HostConfig": {"CpuShares": 0, "MemorySwap": -1, "Memory": 4096},
+            }),
+            "docker",
+        );
         let attributes: Vec<_> =
             container.attributes.iter().map(|(key, value)| format!("{key} {value}")).collect();
         assert_eq!(
@@ -139,5 +159,14 @@ mod tests {
             ]
         );
         assert_eq!(container.pid, None);
+    }
+
+    #[test]
+    fn fuzz_inspect_replies() {
+        let reply = r#"{"Name":"/a","Created":"2026-01-01T12:00:00.5+02:00","State":{"Pid":7},"Config":{"Env":["NVIDIA_VISIBLE_DEVICES=0:1"]},
+            "HostConfig":{"DeviceRequests":[{"Driver":"nvidia","Count":2}],"Devices":[{"PathOnHost":"/dev/nvidia0"}]}}"#;
+        crate::fuzz::text(&[reply], |text| {
+            drop(serde_json::from_str(text).map(|reply| Container::from_inspect(&reply, "")))
+        });
     }
 }

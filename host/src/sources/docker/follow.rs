@@ -11,13 +11,14 @@ use bollard::errors::Error;
 use bollard::query_parameters::{EventsOptions, ListContainersOptions};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::{Container, Engine};
 use crate::backoff::Backoff;
 use crate::snapshot::unix_nanos;
 use crate::sources::health::Health;
+use crate::sources::ooms::Witness;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
@@ -26,12 +27,15 @@ const CALLS_AT_ONCE: usize = 8;
 
 /// The events after which an inspect reply differs. `create` comes before the cgroup exists, so a
 /// new container has its name from its first collection.
-const CHANGES: [&str; 10] = [
+const CHANGES: [&str; 12] = [
     "create",
     "start",
     "restart",
     "die",
     "destroy",
+    // Podman's words for those two.
+    "died",
+    "remove",
     "rename",
     "update",
     "pause",
@@ -74,7 +78,9 @@ async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
     // Negotiated on every connection, since the engine may have been upgraded meanwhile.
     let docker = connect(&engine.url).await?;
     let version = leniently(within_deadline(docker.version()).await?)?;
-    let session = Session { docker, engine, health };
+    let is_podman = version["Components"].to_string().contains("Podman");
+    let session =
+        Session { docker, engine, health, runtime: if is_podman { "podman" } else { "docker" } };
 
     // The stream opens only when first polled, so it asks for what happened during the listing too.
     let mut events = session
@@ -108,7 +114,9 @@ async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
                 let Some(batch) = batch else { bail!("it closed the connection") };
                 let mut changed = BTreeSet::new();
                 for event in batch {
-                    changed.extend(changed_container(&leniently(event)?));
+                    let event = leniently(event)?;
+                    session.note_oom(&event);
+                    changed.extend(changed_container(&event));
                 }
                 session.inspect_all(changed).await;
             }
@@ -126,9 +134,26 @@ struct Session<'a> {
     docker: Docker,
     engine: &'a Engine,
     health: &'a Health,
+    runtime: &'static str,
 }
 
 impl Session<'_> {
+    fn note_oom(&self, event: &Value) {
+        if let Some(id) = event["Actor"]["ID"].as_str().filter(|_| event["Action"] == "oom") {
+            // One that lived for a moment may never have been inspected.
+            let told = &event["Actor"]["Attributes"];
+            let brief = || {
+                Arc::new(Container::from_inspect(
+                    &json!({"Name": told["name"], "Config": {"Image": told["image"]}}),
+                    self.runtime,
+                ))
+            };
+            let container =
+                self.engine.known.lock().containers.get(id).cloned().unwrap_or_else(brief);
+            self.engine.ooms.add(id, Witness::Runtime, 1, &container.attributes);
+        }
+    }
+
     /// Catches up on missed events.
     async fn reconcile(&self) -> Result<()> {
         let started = Instant::now();
@@ -174,7 +199,14 @@ impl Session<'_> {
             containers.remove(id);
             return Ok(());
         }
-        let container = Container::from_inspect(&leniently(reply)?);
+        let container = Container::from_inspect(&leniently(reply)?, self.runtime);
+        // Podman has no event for it.
+        if self.runtime == "podman"
+            && container.was_oom_killed
+            && containers.get(id).is_some_and(|known| !known.was_oom_killed)
+        {
+            self.engine.ooms.add(id, Witness::Runtime, 1, &container.attributes);
+        }
         if containers.get(id).is_none_or(|known| **known != container) {
             containers.insert(id.to_owned(), Arc::new(container));
         }

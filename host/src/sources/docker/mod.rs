@@ -5,7 +5,8 @@ mod follow;
 mod logs;
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,14 +19,16 @@ pub use self::container::Container;
 pub use self::follow::{connect, leniently, within_deadline};
 pub use self::logs::Logs;
 use super::health::{Health, SourceReport};
+use super::ooms::Ledger;
 use crate::snapshot::{Cell, MACHINE, Table};
 
 /// How long start-up waits for names, so that the first scrape has them.
-const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(3);
+pub const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(3);
 
 struct Engine {
     url: String,
     known: Mutex<Known>,
+    ooms: Ledger,
     /// Becomes true when the first attempt to list the containers ends, however it ends.
     tried: watch::Sender<bool>,
 }
@@ -51,12 +54,13 @@ pub struct Engines {
 
 impl Engines {
     /// Starts to follow each of `urls`, and waits briefly for their first answers.
-    pub async fn follow(urls: &[String]) -> Engines {
+    pub async fn follow(urls: &[String], ooms: Ledger) -> Engines {
         let health = Health::new("docker");
         let engines = urls.iter().map(|url| {
             let engine = Arc::new(Engine {
                 url: url.clone(),
                 known: Mutex::default(),
+                ooms: ooms.clone(),
                 tried: watch::Sender::new(false),
             });
             tokio::spawn(follow::keep_following(engine.clone(), health.clone()));
@@ -74,6 +78,13 @@ impl Engines {
 
     pub fn container(&self, id: &str) -> Option<Arc<Container>> {
         self.engines.iter().find_map(|engine| engine.known.lock().containers.get(id).cloned())
+    }
+
+    pub fn containers(&self) -> Vec<Arc<Container>> {
+        self.engines
+            .iter()
+            .flat_map(|engine| engine.known.lock().containers.values().cloned().collect::<Vec<_>>())
+            .collect()
     }
 
     fn client_for(&self, container_id: &str) -> Option<Docker> {
@@ -129,18 +140,24 @@ pub fn engine_url(address: &str) -> Result<String, String> {
     }
 }
 
-/// `DOCKER_HOST`, or else the usual sockets that exist, or else the one that may appear.
-pub fn default_urls() -> Vec<String> {
+/// `DOCKER_HOST`, or else the usual sockets of Docker and Podman that exist, or else the one that may appear.
+pub fn default_urls(root: &Path) -> Vec<String> {
     if let Some(host) = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()) {
         return vec![host];
     }
     let system = PathBuf::from("/var/run/docker.sock");
-    let rootless = std::env::var_os("XDG_RUNTIME_DIR")
-        .map(|directory| PathBuf::from(directory).join("docker.sock"));
-    let mut sockets: Vec<_> = [Some(system.clone()), rootless]
+    // Other users' sockets are left alone, since their engines could say anything of anyone's containers.
+    let directories = [PathBuf::from("/var/run"), root.join("run")]
         .into_iter()
-        .flatten()
-        .filter(|socket| socket.exists())
+        .chain(std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from));
+    let mut seen = BTreeSet::new();
+    let usual = directories.flat_map(|directory| {
+        ["docker.sock", "podman/podman.sock"].map(|name| directory.join(name))
+    });
+    let mut sockets: Vec<_> = usual
+        .filter(|socket| {
+            std::fs::metadata(socket).is_ok_and(|found| seen.insert((found.dev(), found.ino())))
+        })
         .collect();
     if sockets.is_empty() {
         sockets.push(system);

@@ -18,7 +18,7 @@ pub enum Selector {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Allocation {
-    /// `request`, `device` or `environment`.
+    /// `kubelet`, `request`, `device` or `environment`.
     pub by: &'static str,
     selectors: Vec<Selector>,
 }
@@ -52,6 +52,17 @@ impl Allocation {
                 .is_some_and(|runtime| runtime.contains("nvidia"));
             Allocation::of_environment(visible.unwrap_or_default(), has_nvidia_runtime)
         }
+    }
+
+    pub fn of_kubelet<'a>(names: impl Iterator<Item = &'a str>) -> Allocation {
+        Allocation {
+            by: "kubelet",
+            selectors: names.map(|name| Selector::Named(name.to_owned())).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.selectors.is_empty()
     }
 
     /// Every CUDA image says `all`, which means something only under NVIDIA's runtime.

@@ -20,6 +20,7 @@ pub use self::allocations::{Allocation, VISIBLE_DEVICES};
 use self::state::State;
 use super::health::{Health, SourceReport};
 use super::inventory::Inventory;
+use super::kubernetes::Kubelet;
 use crate::snapshot::{Demand, GpuTable, Table, TableName};
 
 /// The hidden subcommand that runs [`child::run`].
@@ -105,10 +106,16 @@ impl Gpus {
         self.0.as_ref().is_some_and(|shared| !shared.state.lock().cards.is_empty())
     }
 
-    pub fn read(&self, name: GpuTable, columns: &BTreeSet<String>, inventory: &Inventory) -> Table {
+    pub fn read(
+        &self,
+        name: GpuTable,
+        columns: &BTreeSet<String>,
+        inventory: &Inventory,
+        kubelet: Option<&Kubelet>,
+    ) -> Table {
         let mut table = Table::new(columns);
         if let Some(shared) = &self.0 {
-            tables::fill(&mut table, name, &shared.state.lock(), inventory);
+            tables::fill(&mut table, name, &shared.state.lock(), inventory, kubelet);
         }
         table
     }

@@ -7,8 +7,15 @@ use super::protocol::{Fault, Fields};
 use super::state::State;
 use crate::snapshot::{Cell, GpuTable, MACHINE, Table};
 use crate::sources::inventory::{Inventory, Join};
+use crate::sources::kubernetes::Kubelet;
 
-pub fn fill(table: &mut Table, name: GpuTable, state: &State, inventory: &Inventory) {
+pub fn fill(
+    table: &mut Table,
+    name: GpuTable,
+    state: &State,
+    inventory: &Inventory,
+    kubelet: Option<&Kubelet>,
+) {
     let Some(driver) = &state.driver else { return };
     table.read_at_nanos = state.sampled_at_nanos;
     match name {
@@ -65,7 +72,7 @@ pub fn fill(table: &mut Table, name: GpuTable, state: &State, inventory: &Invent
             }
         }
         GpuTable::Processes => fill_processes(table, state, &Join::new(inventory)),
-        GpuTable::Allocations => fill_allocations(table, state, inventory),
+        GpuTable::Allocations => fill_allocations(table, state, inventory, kubelet),
     }
 }
 
@@ -99,14 +106,26 @@ fn fill_processes(table: &mut Table, state: &State, join: &Join<'_>) {
     }
 }
 
-fn fill_allocations(table: &mut Table, state: &State, inventory: &Inventory) {
+fn fill_allocations(
+    table: &mut Table,
+    state: &State,
+    inventory: &Inventory,
+    kubelet: Option<&Kubelet>,
+) {
+    let kubelet = kubelet.filter(|_| !state.cards.is_empty()).inspect(|kubelet| kubelet.want());
     for tracked in inventory.workloads.iter().filter(|tracked| tracked.container_id.is_some()) {
         let undescribed = Allocation::of_environment(
             tracked.environment_value(VISIBLE_DEVICES).unwrap_or_default(),
             false,
         );
-        let allocation =
-            tracked.container.as_ref().map_or(&undescribed, |container| &container.gpus);
+        let given = kubelet
+            .zip(tracked.published.as_ref())
+            .and_then(|(kubelet, workload)| kubelet.allocation_of(workload))
+            .filter(|given| !given.is_empty());
+        let allocation = given
+            .as_ref()
+            .or(tracked.container.as_ref().map(|container| &container.gpus))
+            .unwrap_or(&undescribed);
         for (card, part) in allocation.resolve(&state.cards) {
             let instance = part.map(|part| &card.instances[part]);
             let gpu_instance = instance

@@ -41,11 +41,10 @@ impl<'a> Join<'a> {
             .map(|(_, path)| path)
             .collect();
         paths.sort_by_key(|path| std::cmp::Reverse(path.len()));
-        // An id is found even in a path that a cgroup namespace has made relative.
-        let container = paths
-            .iter()
-            .flat_map(|path| path.rsplit('/'))
-            .find_map(|name| self.by_container.get(container_id(name)?));
+        // By id, which is found even in a path that a cgroup namespace has made relative.
+        let mut around =
+            paths.iter().flat_map(|path| Path::new(path).ancestors().filter_map(Path::to_str));
+        let container = around.find_map(|path| self.by_container.get(container_id(path)?));
         container.or_else(|| self.by_path.get(paths.first()?.as_str())).copied()
     }
 }

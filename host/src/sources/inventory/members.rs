@@ -11,6 +11,7 @@ use procfs_core::{FromBufRead, ProcessCGroups};
 use super::tracked::Tracked;
 use crate::snapshot::HierarchyName;
 use crate::sources::cgroup::mounts::{Hierarchy, v1_names};
+use crate::sources::cgroup::namespace;
 use crate::sources::cgroup::walk::{Directory, is_leaf};
 use crate::sources::files::{is_within, read_text};
 use crate::sources::health::Health;
@@ -65,6 +66,7 @@ pub fn look(
     tracked: &Tracked,
     proc: &Path,
     hierarchies: &[Hierarchy],
+    knows_pids: bool,
     health: &Health,
     now: Instant,
 ) -> Members {
@@ -77,7 +79,7 @@ pub fn look(
         return members;
     }
 
-    let mut pids = tracked.current_pids();
+    let mut pids = if knows_pids { tracked.current_pids() } else { Vec::new() };
     let main_pid = tracked.container.as_ref().and_then(|container| container.pid);
     pids.sort_by_key(|pid| Some(*pid) != main_pid);
 
@@ -164,10 +166,12 @@ pub fn cgroups_in(
             0 => HierarchyName::V2,
             _ => v1_names(&entry.controllers.join(",")).pop()?,
         };
-        Some((
-            hierarchies.iter().position(|hierarchy| hierarchy.names.contains(&name))?,
-            entry.pathname,
-        ))
+        let index = hierarchies.iter().position(|hierarchy| hierarchy.names.contains(&name))?;
+        let whole = hierarchies[index]
+            .namespace_top
+            .as_ref()
+            .map(|top| namespace::resolve(top, &entry.pathname));
+        Some((index, whole.unwrap_or(entry.pathname)))
     });
     paths.collect()
 }

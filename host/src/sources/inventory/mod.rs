@@ -5,7 +5,9 @@ mod environment;
 mod join;
 mod layouts;
 mod members;
+mod selection;
 mod tracked;
+mod users;
 mod watched;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,16 +16,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::discovery::{Found, discover};
+pub use self::join::{Join, has_hosts_pids};
+use self::layouts::Kind;
 pub use self::layouts::container_id;
 pub use self::members::{cgroups_in, pids_in};
-
-pub use self::join::{Join, has_hosts_pids};
+pub use self::selection::Selection;
 use self::tracked::NetworkRole;
 pub use self::tracked::Tracked;
 use super::apart::Apart;
 use super::cgroup::mounts::{self, Hierarchy};
-use super::docker::Engines;
 use super::health::Health;
+use super::ooms::{Ledger, Watcher};
+use super::runtimes::Runtimes;
 use super::watch::Subject;
 use crate::snapshot::{Demand, HierarchyName, TableName, Workload, WorkloadId};
 
@@ -34,12 +38,21 @@ const ALWAYS_WALKED: &str = "cpu,cpuacct,memory,blkio,pids";
 /// found together fall due together, and the rest wait their turn.
 const ROUTINE_LOOKS: Duration = Duration::from_millis(50);
 
+const GONE_REMEMBERED: Duration = Duration::from_secs(30);
+
 pub struct Inventory {
     root: PathBuf,
     pub hierarchies: Vec<Hierarchy>,
     walked: Vec<bool>,
     /// Sorted by id.
     pub workloads: Vec<Tracked>,
+    /// Those that the selection leaves out.
+    hidden: Vec<Tracked>,
+    pub selection: Selection,
+    /// Whether the pids in `cgroup.procs`, which are of our own namespace, are those of `proc/` too.
+    pub knows_pids: bool,
+    oom_watcher: Watcher,
+    recently_gone: HashMap<String, (Instant, Arc<Workload>)>,
     last_id: WorkloadId,
     environments: Apart<WorkloadId, Vec<(String, String)>>,
     attribute_patterns: Arc<BTreeSet<String>>,
@@ -47,12 +60,18 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn new(root: &Path, health: Health) -> Inventory {
+    pub fn new(root: &Path, selection: Selection, ooms: Ledger, health: Health) -> Inventory {
+        let own = std::fs::read_link(root.join("proc/self"));
         Inventory {
             root: root.to_owned(),
             hierarchies: Vec::new(),
             walked: Vec::new(),
             workloads: Vec::new(),
+            hidden: Vec::new(),
+            selection,
+            knows_pids: own.map_or(true, |pid| pid == Path::new(&std::process::id().to_string())),
+            oom_watcher: Watcher::new(ooms, health.clone()),
+            recently_gone: HashMap::new(),
             last_id: 0,
             environments: Apart::default(),
             attribute_patterns: Arc::default(),
@@ -72,16 +91,95 @@ impl Inventory {
     }
 
     /// Brings the workloads up to date, and returns those that ended.
-    pub fn update(&mut self, demand: &Demand, engines: &Engines) -> Vec<Arc<Workload>> {
-        let now = Instant::now();
+    pub fn update(&mut self, demand: &Demand, runtimes: &Runtimes) -> Vec<Arc<Workload>> {
+        let (now, last_known) = (Instant::now(), self.last_id);
         self.choose_hierarchies(demand);
+        if last_known == 0 && self.hierarchies.iter().any(Hierarchy::is_partial) {
+            tracing::warn!(
+                "only Gaugelet's own cgroups are visible; in a container, mount the host's / at /host and pass --root /host"
+            );
+        }
+        if !self.hidden.is_empty() {
+            self.workloads.append(&mut self.hidden);
+            self.workloads.sort_by_key(|tracked| tracked.id);
+        }
         let found = discover(&self.hierarchies, &self.walked, &self.workloads, &self.health);
         self.health.set_up(!found.is_empty());
-        let ended = self.follow_cgroups(found, now);
-        self.name_containers(engines);
+        let mut gone = self.follow_cgroups(found, now);
+        self.name_containers(runtimes);
+        gone.iter_mut()
+            .filter_map(|tracked| tracked.oom_watch.take())
+            .for_each(|watch| self.oom_watcher.forget(watch));
+        let mut ended: Vec<_> =
+            gone.iter_mut().filter(|tracked| !tracked.is_hidden).map(Tracked::publish).collect();
+        ended.extend(self.select(last_known));
         self.look_at_members(demand, now);
+        self.name_users();
         self.assign_namespaces();
+        ended.extend(self.oom_events(gone, runtimes, last_known));
+        ended.sort_by_key(|workload| workload.id);
         ended
+    }
+
+    /// Sets the hidden ones apart, and returns those of them that were shown until now.
+    fn select(&mut self, last_known: WorkloadId) -> Vec<Arc<Workload>> {
+        let was_shown: Vec<_> = self
+            .workloads
+            .iter()
+            .map(|tracked| !tracked.is_hidden && tracked.id <= last_known)
+            .collect();
+        self.selection.apply(&mut self.workloads);
+        let leaving = self
+            .workloads
+            .iter_mut()
+            .zip(was_shown)
+            .filter(|(tracked, was_shown)| *was_shown && tracked.is_hidden);
+        let ended = leaving.map(|(tracked, _)| tracked.publish()).collect();
+        self.hidden = self.workloads.extract_if(.., |tracked| tracked.is_hidden).collect();
+        ended
+    }
+
+    /// Each is a workload that ends as it appears.
+    fn oom_events(
+        &mut self,
+        mut gone: Vec<Tracked>,
+        runtimes: &Runtimes,
+        last_known: WorkloadId,
+    ) -> Vec<Arc<Workload>> {
+        if let Some((v2, _)) = self.hierarchy(&HierarchyName::V2) {
+            let is_worth_it = |tracked: &&mut Tracked| {
+                tracked.id > last_known
+                    && matches!(tracked.kind(), Kind::Container | Kind::Job | Kind::Unit)
+            };
+            for tracked in self.workloads.iter_mut().filter(is_worth_it) {
+                tracked.oom_watch = tracked.directories[v2]
+                    .as_ref()
+                    .and_then(|own| self.oom_watcher.watch(tracked.lasting_key(), &own.location));
+            }
+        }
+        // A runtime tells of a kill a moment after the cgroup has gone.
+        self.recently_gone.retain(|_, (at, _)| at.elapsed() < GONE_REMEMBERED);
+        let remembered = gone
+            .iter_mut()
+            .filter(|tracked| tracked.container.is_some() || tracked.kind() <= Kind::Unit);
+        self.recently_gone.extend(remembered.map(|tracked| {
+            (tracked.lasting_key().to_owned(), (Instant::now(), tracked.publish()))
+        }));
+        self.workloads.iter_mut().for_each(|tracked| drop(tracked.publish()));
+        let news = runtimes.ooms.take_news(|key| {
+            let live = self
+                .workloads
+                .iter()
+                .chain(&self.hidden)
+                .find(|tracked| tracked.lasting_key() == key);
+            live.and_then(|tracked| tracked.published.clone())
+                .or_else(|| Some(self.recently_gone.get(key)?.1.clone()))
+        });
+        let events = news.into_iter().map(|attributes| {
+            self.last_id += 1;
+            Arc::new(Workload { id: self.last_id, attributes })
+        });
+        events.filter(|event| self.selection.filter.admits(event)).collect()
     }
 
     /// As [`update`](Inventory::update), where the only workload is `subject`, if there is one.
@@ -89,7 +187,7 @@ impl Inventory {
         &mut self,
         subject: Option<&Subject>,
         demand: &Demand,
-        engines: &Engines,
+        runtimes: &Runtimes,
     ) -> Vec<Arc<Workload>> {
         let Some(subject) = subject else {
             return self.workloads.drain(..).map(|mut tracked| tracked.publish()).collect();
@@ -100,7 +198,7 @@ impl Inventory {
             self.follow_cgroups(watched::discover(subject, &self.hierarchies), now);
         }
         let namespace = self.workloads[0].members.namespace.as_ref().map(|namespace| namespace.id);
-        self.name_containers(engines);
+        self.name_containers(runtimes);
         self.look_at_members(demand, now);
         watched::describe(&mut self.workloads[0], subject, namespace, &self.root.join("proc"));
         Vec::new()
@@ -129,22 +227,17 @@ impl Inventory {
         }
     }
 
-    fn follow_cgroups(
-        &mut self,
-        mut found: BTreeMap<String, Found>,
-        now: Instant,
-    ) -> Vec<Arc<Workload>> {
-        let mut ended = Vec::new();
-        self.workloads.retain_mut(|tracked| {
+    fn follow_cgroups(&mut self, mut found: BTreeMap<String, Found>, now: Instant) -> Vec<Tracked> {
+        let gone = self.workloads.extract_if(.., |tracked| {
             if found.get(&tracked.path).is_some_and(|current| tracked.continues_as(current))
                 && let Some(current) = found.remove(&tracked.path)
             {
                 tracked.directories = current.directories;
-                return true;
+                return false;
             }
-            ended.push(tracked.publish());
-            false
+            true
         });
+        let gone = gone.collect();
         if !found.is_empty() {
             let mut ids: HashMap<PathBuf, WorkloadId> = self
                 .workloads
@@ -159,17 +252,71 @@ impl Inventory {
                 self.workloads.push(Tracked::new(self.last_id, path, parent, new, now));
             }
         }
-        ended
+        gone
     }
 
-    fn name_containers(&mut self, engines: &Engines) {
+    fn name_containers(&mut self, runtimes: &Runtimes) {
+        let has_pods =
+            self.workloads.iter().any(|tracked| tracked.recognised.get("pod.uid").is_some());
+        let sandboxes = if has_pods { runtimes.sandboxes() } else { HashMap::new() };
+        let is_news = |known: &Option<Arc<_>>, latest: &Arc<_>| {
+            !known.as_ref().is_some_and(|known| Arc::ptr_eq(known, latest))
+        };
         for tracked in &mut self.workloads {
-            if let Some(latest) = tracked.container_id.as_ref().and_then(|id| engines.container(id))
-                && !tracked.container.as_ref().is_some_and(|known| Arc::ptr_eq(known, &latest))
+            let described = tracked.container_id.as_ref().and_then(|id| runtimes.container(id));
+            if tracked.container_id.is_some()
+                && tracked.members.is_urgent()
+                && described.as_ref().is_none_or(|known| known.state.as_deref() != Some("running"))
             {
+                runtimes.look_again();
+            }
+            if let Some(latest) = described.filter(|latest| is_news(&tracked.container, latest)) {
                 tracked.container = Some(latest);
                 tracked.members.look_again();
                 tracked.published = None;
+            }
+            let pod = tracked
+                .recognised
+                .get("pod.uid")
+                .filter(|_| matches!(tracked.kind(), Kind::Pod | Kind::Container));
+            if let Some(latest) = pod
+                .and_then(|uid| sandboxes.get(uid))
+                .filter(|latest| is_news(&tracked.sandbox, latest))
+            {
+                (tracked.sandbox, tracked.published) = (Some(latest.clone()), None);
+            }
+        }
+    }
+
+    /// A job's steps and tasks take its user. A parent comes before its children.
+    fn name_users(&mut self) {
+        let mut names = None;
+        for index in 0..self.workloads.len() {
+            let tracked = &self.workloads[index];
+            if tracked.user.is_some() || tracked.recognised.get("job.id").is_none() {
+                continue;
+            }
+            let parents = tracked
+                .parent
+                .and_then(|id| self.workload(id))
+                .filter(|parent| parent.recognised.get("job.id").is_some());
+            let user = parents.map_or_else(
+                || {
+                    let uid = users::uid_of(tracked, &self.root.join("proc")).filter(|_| {
+                        self.knows_pids || tracked.recognised.get("job.uid").is_some()
+                    })?;
+                    Some(
+                        names
+                            .get_or_insert_with(|| users::names(&self.root))
+                            .get(&uid)
+                            .cloned()
+                            .unwrap_or(uid),
+                    )
+                },
+                |parent| parent.user.clone(),
+            );
+            if user.is_some() {
+                (self.workloads[index].user, self.workloads[index].published) = (user, None);
             }
         }
     }
@@ -189,7 +336,14 @@ impl Inventory {
                 || (tracked.members.is_due(now) && started.elapsed() < ROUTINE_LOOKS)
         };
         for tracked in self.workloads.iter_mut().filter(is_next) {
-            tracked.members = members::look(tracked, &proc, &self.hierarchies, &self.health, now);
+            tracked.members = members::look(
+                tracked,
+                &proc,
+                &self.hierarchies,
+                self.knows_pids,
+                &self.health,
+                now,
+            );
             if wants_environment && tracked.container.is_none() && !tracked.members.pids.is_empty()
             {
                 let (proc, pids, patterns) =

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::discovery::Found;
+use super::layouts::{Kind, Recognised};
 use super::members::{Members, pids_in};
 use crate::snapshot::{Workload, WorkloadId};
 use crate::sources::cgroup::reader::Place;
@@ -22,7 +23,15 @@ pub struct Tracked {
     /// Its own cgroup in each hierarchy.
     pub directories: Vec<Option<Directory>>,
     pub created_unix_seconds: Option<i64>,
+    pub recognised: Recognised,
     pub container_id: Option<String>,
+    /// Its pod's sandbox, which has the pod's name and labels.
+    pub sandbox: Option<Arc<Container>>,
+    /// Whose Slurm job it is part of.
+    pub user: Option<String>,
+    /// By a filter or the cap.
+    pub is_hidden: bool,
+    pub oom_watch: Option<i32>,
     /// What the runtime last said. It outlives the runtime's own record.
     pub container: Option<Arc<Container>>,
     pub members: Members,
@@ -51,7 +60,12 @@ impl Tracked {
     ) -> Tracked {
         Tracked {
             id,
+            recognised: Recognised::of(&path),
             path,
+            sandbox: None,
+            user: None,
+            is_hidden: false,
+            oom_watch: None,
             parent,
             created_unix_seconds: oldest_change(&found.directories),
             directories: found.directories,
@@ -76,6 +90,20 @@ impl Tracked {
 
     pub fn is_root(&self) -> bool {
         self.path == "/"
+    }
+
+    /// A second cgroup with a container's id is not that container.
+    pub fn kind(&self) -> Kind {
+        if self.recognised.kind == Kind::Container && self.container_id.is_none() {
+            Kind::Cgroup
+        } else {
+            self.recognised.kind
+        }
+    }
+
+    /// What its OOM kills are counted under, which outlasts a restart.
+    pub fn lasting_key(&self) -> &str {
+        self.container_id.as_deref().unwrap_or(&self.path)
     }
 
     pub fn current_pids(&self) -> Vec<u32> {
@@ -118,17 +146,21 @@ impl Tracked {
     }
 
     fn attributes(&self) -> Vec<(String, String)> {
-        let kind = match &self.container_id {
-            Some(_) => "container",
-            None if self.is_root() => "root",
-            None if self
+        let kind = match self.kind() {
+            Kind::Container => "container",
+            _ if self.is_root() => "root",
+            _ if self
                 .watch_attributes
                 .iter()
                 .any(|(name, value)| name == "watch" && value == "started") =>
             {
                 "job"
             }
-            None => "cgroup",
+            Kind::Job => "job",
+            Kind::Pod => "pod",
+            Kind::Step => "step",
+            Kind::Unit => "unit",
+            Kind::Cgroup => "cgroup",
         };
         let own = [
             ("path", Some(self.path.clone())),
@@ -136,6 +168,7 @@ impl Tracked {
             ("parent", self.parent.map(|id| id.to_string())),
             ("created", self.created_unix_seconds.map(|seconds| seconds.to_string())),
             ("container.id", self.container_id.clone()),
+            ("job.user", self.user.clone()),
             ("network.owner", self.network.owner.map(|id| id.to_string())),
             ("network.host", self.network.owner.map(|_| self.network.is_hosts.to_string())),
         ];
@@ -146,8 +179,35 @@ impl Tracked {
             Some(container) => &container.attributes,
             None => &self.environment,
         });
+        // A runtime's word comes first, and a container's own before its pod's.
+        let of_pod = self
+            .sandbox
+            .iter()
+            .flat_map(|sandbox| &sandbox.attributes)
+            .filter(|(name, _)| is_inherited(name))
+            .cloned();
+        for (name, value) in of_pod.chain(
+            self.recognised
+                .attributes
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.clone())),
+        ) {
+            if attributes.iter().all(|(own, _)| *own != name) {
+                attributes.push((name, value));
+            }
+        }
         attributes
     }
+}
+
+fn is_inherited(attribute: &str) -> bool {
+    const OF_SANDBOX: [&str; 3] =
+        ["io.kubernetes.container.name", "io.kubernetes.docker.type", "io.cri-containerd.kind"];
+    attribute
+        .strip_prefix("label.")
+        .map_or(matches!(attribute, "pod.name" | "pod.namespace"), |label| {
+            !OF_SANDBOX.contains(&label)
+        })
 }
 
 /// The kernel keeps no creation time for a cgroup. The oldest modification time is the nearest.

@@ -135,6 +135,11 @@ impl Traffic {
     }
 }
 
+/// Whether the kernel takes the program. Nothing is attached.
+pub fn probe() -> io::Result<()> {
+    Program::load(Direction::Ingress).map(drop)
+}
+
 impl Program {
     fn load(direction: Direction) -> io::Result<Program> {
         let storage = Storage::new()?;

@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, StatVfs};
 
-use super::apart::Apart;
-use super::files::is_absence;
-use super::health::Health;
-use super::inventory::Tracked;
 use crate::snapshot::{Cell, Table, WorkloadId};
+use crate::sources::apart::Apart;
+use crate::sources::files::is_absence;
+use crate::sources::health::Health;
+use crate::sources::inventory::Tracked;
 
-/// A dead mount blocks whoever asks about it, so the asking is done apart.
 #[derive(Default)]
 pub struct TempSpace(Apart<WorkloadId, io::Result<StatVfs>>);
 

@@ -1,0 +1,231 @@
+//! Names from a CRI runtime, such as containerd or CRI-O. It is listed now and then, and when a new cgroup calls for it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::grpc::Channel;
+use super::messages::{
+    Containers, Listed, Sandbox, Sandboxes, StatusReply, StatusRequest, Version,
+};
+use super::{Outage, Socket};
+use crate::sources::docker::{Container, FIRST_ANSWER_WAIT};
+use crate::sources::health::{Health, SourceReport};
+use crate::sources::ooms::{Ledger, Witness};
+
+const SERVICE: &str = "runtime.v1.RuntimeService";
+const LIST_EVERY: Duration = Duration::from_secs(10);
+const LEAST_GAP: Duration = Duration::from_millis(500);
+const CALLS_AT_ONCE: usize = 8;
+const STATES: [&str; 3] = ["created", "running", "exited"];
+
+#[derive(Clone)]
+pub struct Cri(Arc<Shared>);
+
+struct Shared {
+    socket: Socket,
+    /// Sandboxes too. They are kept while the runtime is down.
+    containers: Mutex<HashMap<String, Arc<Container>>>,
+    wanted: Notify,
+    ooms: Ledger,
+    health: Health,
+}
+
+impl Cri {
+    pub async fn follow_all(sockets: &[Socket], ooms: &Ledger) -> Vec<Cri> {
+        let each = sockets.iter().map(|socket| {
+            let shared = Shared {
+                socket: socket.clone(),
+                containers: Mutex::default(),
+                wanted: Notify::new(),
+                ooms: ooms.clone(),
+                health: Health::new("cri"),
+            };
+            let (runtime, (tried, has_tried)) = (Cri(Arc::new(shared)), oneshot::channel());
+            tokio::spawn(runtime.clone().keep_following(tried));
+            (runtime, has_tried)
+        });
+        let (runtimes, tries): (Vec<_>, Vec<_>) = each.unzip();
+        drop(timeout(FIRST_ANSWER_WAIT, join_all(tries)).await);
+        runtimes
+    }
+
+    pub fn container(&self, id: &str) -> Option<Arc<Container>> {
+        self.0.containers.lock().get(id).cloned()
+    }
+
+    pub fn containers(&self) -> Vec<Arc<Container>> {
+        self.0.containers.lock().values().cloned().collect()
+    }
+
+    pub fn look_again(&self) {
+        self.0.wanted.notify_one();
+    }
+
+    pub fn report(&self) -> Option<SourceReport> {
+        self.0.health.report_if_used()
+    }
+
+    async fn keep_following(self, tried: oneshot::Sender<()>) {
+        let (mut outage, mut tried) = (Outage::new(&self.0.socket), Some(tried));
+        loop {
+            let outcome = self.list().await;
+            if outcome.is_err() {
+                self.0
+                    .containers
+                    .lock()
+                    .values_mut()
+                    .for_each(|container| Arc::make_mut(container).mark_stale());
+            }
+            outage.note(&outcome, &self.0.socket, &self.0.health, "new containers have no names");
+            tried.take();
+            sleep(LEAST_GAP).await;
+            drop(timeout(LIST_EVERY, self.0.wanted.notified()).await);
+        }
+    }
+
+    async fn list(&self) -> Result<()> {
+        let (started, channel) = (Instant::now(), Channel::open(&self.0.socket.path).await?);
+        let runtime =
+            channel.call::<Version>(&format!("{SERVICE}/Version"), ()).await?.runtime_name;
+        // In this order, so that no container's sandbox is missing.
+        let listed =
+            channel.call::<Containers>(&format!("{SERVICE}/ListContainers"), ()).await?.items;
+        let sandboxes =
+            channel.call::<Sandboxes>(&format!("{SERVICE}/ListPodSandbox"), ()).await?.items;
+        let sandboxes: HashMap<&str, &Sandbox> =
+            sandboxes.iter().map(|sandbox| (sandbox.id.as_str(), sandbox)).collect();
+        let is_first = self.0.health.report_if_used().is_none();
+
+        let states: HashMap<&str, _> = listed
+            .iter()
+            .map(|one| (one.id.as_str(), STATES.get(one.state as usize).copied()))
+            .collect();
+        self.0.containers.lock().retain(|id, _| {
+            states.contains_key(id.as_str()) || sandboxes.contains_key(id.as_str())
+        });
+        sandboxes
+            .iter()
+            .for_each(|(id, sandbox)| self.keep(id, describe_sandbox(sandbox, &runtime)));
+        let outdated = listed.iter().filter(|one| {
+            self.container(&one.id)
+                .is_none_or(|known| known.state.as_deref() != states[one.id.as_str()])
+        });
+        let outdated: Vec<&Listed> = outdated.collect();
+        let (channel, sandboxes, runtime) = (&channel, &sandboxes, &runtime);
+        let inspect = move |one: &Listed| {
+            let (id, sandbox) =
+                (one.id.clone(), sandboxes.get(one.pod_sandbox_id.as_str()).copied());
+            async move {
+                let request = StatusRequest { container_id: id.clone(), verbose: true };
+                match channel
+                    .call::<StatusReply>(&format!("{SERVICE}/ContainerStatus"), request)
+                    .await
+                {
+                    Ok(reply) => {
+                        let container = describe(&reply, sandbox, runtime);
+                        let was_counted = is_first
+                            || self.container(&id).is_some_and(|known| known.was_oom_killed);
+                        if container.was_oom_killed && !was_counted {
+                            self.0.ooms.add(&id, Witness::Runtime, 1, &container.attributes);
+                        }
+                        self.keep(&id, container);
+                    }
+                    // It has been removed since it was listed.
+                    Err(error) if error.to_string().starts_with("gRPC status 5:") => {}
+                    Err(error) => self
+                        .0
+                        .health
+                        .error(format_args!("no status of container {id}: {}", error.root_cause())),
+                }
+            }
+        };
+        let calls: Vec<_> = outdated.into_iter().map(inspect).collect();
+        stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).count().await;
+        self.0.health.record_read(started.elapsed(), self.0.containers.lock().len());
+        Ok(())
+    }
+
+    fn keep(&self, id: &str, container: Container) {
+        let containers = &mut *self.0.containers.lock();
+        if containers.get(id).is_none_or(|known| **known != container) {
+            containers.insert(id.to_owned(), Arc::new(container));
+        }
+    }
+}
+
+/// The labels and the name that the kubelet gives a Docker container.
+fn as_kubelet_would(
+    name: &str,
+    attempt: u32,
+    own: &BTreeMap<String, String>,
+    sandbox: Option<&Sandbox>,
+) -> (Value, String) {
+    let pod = sandbox.map(|sandbox| sandbox.metadata.clone()).unwrap_or_default();
+    let mut labels = json!(own);
+    for (key, value) in
+        [("pod.name", &pod.name), ("pod.namespace", &pod.namespace), ("pod.uid", &pod.uid)]
+    {
+        if !value.is_empty() {
+            labels[format!("io.kubernetes.{key}")] = json!(value);
+        }
+    }
+    (labels, format!("k8s_{name}_{}_{}_{}_{attempt}", pod.name, pod.namespace, pod.uid))
+}
+
+fn time(nanos: i64) -> Option<String> {
+    Some(jiff::Timestamp::from_nanosecond(nanos.into()).ok()?.to_string())
+}
+
+fn describe_sandbox(sandbox: &Sandbox, runtime: &str) -> Container {
+    let (mut labels, name) =
+        as_kubelet_would("POD", sandbox.metadata.attempt, &sandbox.labels, Some(sandbox));
+    labels["io.cri-containerd.kind"] = "sandbox".into();
+    let reply = json!({"Name": name, "Created": time(sandbox.created_at), "State": {"Status": "running"}, "Config": {"Labels": labels}});
+    Container::from_inspect(&reply, runtime)
+}
+
+/// In the shape of Docker's reply, so that there is one list of attributes.
+fn describe(
+    StatusReply { status, info }: &StatusReply,
+    sandbox: Option<&Sandbox>,
+    runtime: &str,
+) -> Container {
+    let (mut labels, name) =
+        as_kubelet_would(&status.metadata.name, status.metadata.attempt, &status.labels, sandbox);
+    labels["io.kubernetes.container.name"] = json!(status.metadata.name);
+    // Its form is the runtime's own. containerd and CRI-O both have these.
+    let info: Value =
+        info.get("info").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let (process, resources) =
+        (&info["runtimeSpec"]["process"], &info["runtimeSpec"]["linux"]["resources"]);
+    let mounts = status
+        .mounts
+        .iter()
+        .map(|mount| json!({"Destination": mount.container_path, "Source": mount.host_path}));
+    let reply = json!({
+        "Name": name,
+        "Created": time(status.created_at),
+        "RestartCount": status.metadata.attempt,
+        "Path": process["args"][0],
+        "Args": process["args"].as_array().and_then(|words| words.get(1..)),
+        "Mounts": mounts.collect::<Vec<_>>(),
+        "State": {
+            "Status": STATES.get(status.state as usize),
+            "StartedAt": time(status.started_at),
+            "Pid": info["pid"],
+            "OOMKilled": status.reason == "OOMKilled",
+        },
+        "Config": {"Image": status.image.image, "Labels": labels, "Env": process["env"]},
+        "HostConfig": {"CpuShares": resources["cpu"]["shares"], "Memory": resources["memory"]["limit"], "NetworkMode": "container:POD"},
+    });
+    Container::from_inspect(&reply, runtime)
+}

@@ -1,0 +1,148 @@
+//! The fields that are read of CRI's `runtime.v1` and of the kubelet's pod-resources `v1`. Others are passed over.
+//! <https://github.com/kubernetes/cri-api/blob/master/pkg/apis/runtime/v1/api.proto>
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Version {
+    #[prost(string, tag = "2")]
+    pub runtime_name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Sandboxes {
+    #[prost(message, repeated, tag = "1")]
+    pub items: Vec<Sandbox>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Sandbox {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(message, required, tag = "2")]
+    pub metadata: PodName,
+    #[prost(int64, tag = "4")]
+    pub created_at: i64,
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PodName {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub uid: String,
+    #[prost(string, tag = "3")]
+    pub namespace: String,
+    #[prost(uint32, tag = "4")]
+    pub attempt: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Containers {
+    #[prost(message, repeated, tag = "1")]
+    pub items: Vec<Listed>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Listed {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(string, tag = "2")]
+    pub pod_sandbox_id: String,
+    #[prost(uint32, tag = "6")]
+    pub state: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StatusRequest {
+    #[prost(string, tag = "1")]
+    pub container_id: String,
+    #[prost(bool, tag = "2")]
+    pub verbose: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StatusReply {
+    #[prost(message, required, tag = "1")]
+    pub status: Status,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub info: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Status {
+    #[prost(message, required, tag = "2")]
+    pub metadata: ContainerName,
+    #[prost(uint32, tag = "3")]
+    pub state: u32,
+    #[prost(int64, tag = "4")]
+    pub created_at: i64,
+    #[prost(int64, tag = "5")]
+    pub started_at: i64,
+    #[prost(message, required, tag = "8")]
+    pub image: Image,
+    #[prost(string, tag = "10")]
+    pub reason: String,
+    #[prost(btree_map = "string, string", tag = "12")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "14")]
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerName {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, tag = "2")]
+    pub attempt: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Image {
+    #[prost(string, tag = "1")]
+    pub image: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mount {
+    #[prost(string, tag = "1")]
+    pub container_path: String,
+    #[prost(string, tag = "2")]
+    pub host_path: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PodResourcesList {
+    #[prost(message, repeated, tag = "1")]
+    pub pods: Vec<PodResources>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PodResources {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub namespace: String,
+    #[prost(message, repeated, tag = "3")]
+    pub containers: Vec<ContainerResources>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerResources {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, repeated, tag = "2")]
+    pub devices: Vec<Devices>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Devices {
+    #[prost(string, tag = "1")]
+    pub resource_name: String,
+    #[prost(string, repeated, tag = "2")]
+    pub device_ids: Vec<String>,
+}

@@ -1,0 +1,189 @@
+//! OOM kills as they happen. A cgroup's own count goes with it, often before any collection has read it.
+
+use std::collections::HashMap;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use super::files::{is_absence, read_text};
+use super::health::Health;
+use crate::snapshot::Workload;
+
+/// How long a count is kept after its last kill, for a container that restarts and is killed again.
+const KEPT: Duration = Duration::from_secs(3600);
+const MOST_KEPT: usize = 10_000;
+/// A small share of the usual `fs.inotify.max_user_watches`, which other programs need too.
+const MOST_WATCHES: usize = 4096;
+
+/// Both may see one kill, so their counts are kept apart.
+#[derive(Clone, Copy)]
+pub enum Witness {
+    Runtime,
+    Kernel,
+}
+
+/// Kills by container id, or else by cgroup path.
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<Mutex<HashMap<String, Entry>>>);
+
+struct Entry {
+    counts: [u64; 2],
+    at: Instant,
+    is_told: bool,
+    /// What is known of it. A workload's are better than a runtime's, since they have the path.
+    attributes: Vec<(String, String)>,
+}
+
+impl Ledger {
+    pub fn add(&self, key: &str, witness: Witness, kills: u64, attributes: &[(String, String)]) {
+        let entries = &mut *self.0.lock();
+        entries.retain(|_, entry| entry.at.elapsed() < KEPT);
+        if entries.len() < MOST_KEPT || entries.contains_key(key) {
+            let new = || Entry {
+                counts: [0; 2],
+                at: Instant::now(),
+                is_told: false,
+                attributes: attributes.to_vec(),
+            };
+            let entry = entries.entry(key.to_owned()).or_insert_with(new);
+            entry.counts[witness as usize] += kills;
+            (entry.at, entry.is_told) = (Instant::now(), false);
+        }
+    }
+
+    /// The attributes of an event for each count that has grown. `workload_of` may know better what a key stands for.
+    pub fn take_news(
+        &self,
+        workload_of: impl Fn(&str) -> Option<Arc<Workload>>,
+    ) -> Vec<Vec<(String, String)>> {
+        let entries = &mut *self.0.lock();
+        let news = entries.iter_mut().filter(|(_, entry)| !entry.is_told).map(|(key, entry)| {
+            entry.is_told = true;
+            if let Some(workload) = workload_of(key) {
+                entry.attributes.clone_from(&workload.attributes);
+            }
+            // With no `container.id`, nothing that counts containers takes it for one.
+            let kept = entry.attributes.iter().filter(|(name, _)| {
+                !matches!(name.as_str(), "kind" | "parent" | "container.id" | "network.owner")
+            });
+            let victim = entry
+                .attributes
+                .iter()
+                .find(|(name, _)| name == "kind")
+                .map_or("container", |(_, kind)| kind);
+            let own = [
+                ("kind", "oom".to_owned()),
+                ("oom.of", victim.to_owned()),
+                ("oom.kills", entry.counts[0].max(entry.counts[1]).to_string()),
+            ];
+            kept.cloned().chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
+        });
+        news.collect()
+    }
+}
+
+/// Watches `memory.events` on cgroup v2. v1 has only a way that writes to the cgroup.
+pub struct Watcher {
+    /// Started at the first watch. `Some(None)` if that failed.
+    notifier: Option<Option<Arc<OwnedFd>>>,
+    watched: Arc<Mutex<HashMap<i32, Watched>>>,
+    ledger: Ledger,
+    health: Health,
+}
+
+struct Watched {
+    key: String,
+    file: PathBuf,
+    kills: u64,
+}
+
+impl Watcher {
+    pub fn new(ledger: Ledger, health: Health) -> Watcher {
+        Watcher { notifier: None, watched: Arc::default(), ledger, health }
+    }
+
+    /// Returns what [`forget`](Watcher::forget) takes. Without a watch, only a kill just before the end can be missed.
+    pub fn watch(&mut self, key: &str, cgroup: &Path) -> Option<i32> {
+        let file = cgroup.join("memory.events");
+        if !file.exists() || self.watched.lock().len() >= MOST_WATCHES {
+            return None;
+        }
+        if self.notifier.is_none() {
+            self.notifier = Some(
+                self.start().inspect_err(|error| self.complain(error, "max_user_instances")).ok(),
+            );
+        }
+        let mut watched = self.watched.lock();
+        let added =
+            inotify::add_watch(self.notifier.as_ref()?.as_ref()?, &file, WatchFlags::MODIFY)
+                .map_err(Into::into);
+        let number = added.inspect_err(|error| self.complain(error, "max_user_watches")).ok()?;
+        watched.insert(number, Watched { key: key.to_owned(), file, kills: 0 });
+        Some(number)
+    }
+
+    /// A watch would keep a removed cgroup in memory.
+    pub fn forget(&self, number: i32) {
+        if let (Some(_), Some(Some(notifier))) =
+            (self.watched.lock().remove(&number), &self.notifier)
+        {
+            _ = inotify::remove_watch(notifier, number);
+        }
+    }
+
+    fn complain(&self, error: &std::io::Error, limit: &str) {
+        if !is_absence(error) {
+            let is_limit = matches!(Errno::from_io_error(error), Some(Errno::NOSPC | Errno::MFILE));
+            let cause =
+                if is_limit { format!("fs.inotify.{limit} is used up") } else { error.to_string() };
+            self.health.error(format_args!(
+                "cannot watch for OOM kills ({cause}); one just before a cgroup's end may be missed"
+            ));
+        }
+    }
+
+    fn start(&self) -> std::io::Result<Arc<OwnedFd>> {
+        let notifier = Arc::new(inotify::init(CreateFlags::CLOEXEC)?);
+        let (own, watched, ledger) = (notifier.clone(), self.watched.clone(), self.ledger.clone());
+        thread::Builder::new().name("ooms".to_owned()).spawn(move || {
+            let mut buffer = [MaybeUninit::uninit(); 4096];
+            let mut events = inotify::Reader::new(&own, &mut buffer);
+            loop {
+                match events.next() {
+                    Ok(event) if event.events().contains(ReadFlags::MODIFY) => {
+                        note(&watched, event.wd(), &ledger)
+                    }
+                    Ok(_) | Err(Errno::INTR) => {}
+                    Err(error) => {
+                        return tracing::warn!("OOM kills are no longer watched for: {error}");
+                    }
+                }
+            }
+        })?;
+        Ok(notifier)
+    }
+}
+
+fn note(watched: &Mutex<HashMap<i32, Watched>>, number: i32, ledger: &Ledger) {
+    let Some(file) = watched.lock().get(&number).map(|one| one.file.clone()) else { return };
+    let text = read_text(file).unwrap_or_default();
+    let kills = text
+        .lines()
+        .find_map(|line| line.strip_prefix("oom_kill ")?.parse::<u64>().ok())
+        .unwrap_or(0);
+    if let Some(one) = watched.lock().get_mut(&number).filter(|one| kills > one.kills) {
+        ledger.add(
+            &one.key,
+            Witness::Kernel,
+            kills - std::mem::replace(&mut one.kills, kills),
+            &[],
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! All that gives containers their names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::docker::{Container, Engines};
+use super::health::SourceReport;
+use super::kubernetes::{Cri, Kubelet, Socket};
+use super::ooms::Ledger;
+
+#[derive(Clone)]
+pub struct Runtimes {
+    pub docker: Engines,
+    pub cri: Vec<Cri>,
+    pub kubelet: Option<Kubelet>,
+    pub ooms: Ledger,
+}
+
+impl Runtimes {
+    /// Starts to follow each, and waits briefly for their first answers.
+    pub async fn follow(
+        docker_urls: &[String],
+        cri: &[Socket],
+        kubelet: Option<&Socket>,
+    ) -> Runtimes {
+        let ooms = Ledger::default();
+        let (docker, cri) =
+            tokio::join!(Engines::follow(docker_urls, ooms.clone()), Cri::follow_all(cri, &ooms));
+        Runtimes { docker, cri, kubelet: kubelet.cloned().map(Kubelet::new), ooms }
+    }
+
+    pub fn container(&self, id: &str) -> Option<Arc<Container>> {
+        self.docker
+            .container(id)
+            .or_else(|| self.cri.iter().find_map(|runtime| runtime.container(id)))
+    }
+
+    /// Each pod's sandbox, by the pod's uid.
+    pub fn sandboxes(&self) -> HashMap<String, Arc<Container>> {
+        let all =
+            self.docker.containers().into_iter().chain(self.cri.iter().flat_map(Cri::containers));
+        all.filter_map(|container| Some((container.sandbox_of.clone()?, container))).collect()
+    }
+
+    /// A container or a pod has appeared that none of them knows. CRI has no events to tell of one.
+    pub fn look_again(&self) {
+        self.cri.iter().for_each(Cri::look_again);
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = SourceReport> {
+        let cri = self.cri.iter().filter_map(Cri::report).reduce(SourceReport::merged_with);
+        [self.docker.report(), cri, self.kubelet.as_ref().and_then(Kubelet::report)]
+            .into_iter()
+            .flatten()
+    }
+}

@@ -1,0 +1,8 @@
+//! Disk space. A dead mount blocks whoever asks about it, so all of the asking is done apart.
+
+mod filesystems;
+mod temp;
+mod usage;
+
+pub use self::temp::TempSpace;
+pub use self::usage::DiskUsage;

@@ -1,0 +1,116 @@
+//! Faults that take real cgroups, on each cgroup version.
+
+use std::process::Command;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use crate::support::binary::{Daemon, collecting};
+use crate::support::cgroups::{Cgroup, is_pure_v2};
+use crate::support::guests::PROBE;
+use crate::support::jobs::ran;
+use crate::support::scrape::Scrape;
+use crate::support::{assert_near, in_namespaces, needs, stdout_of};
+
+fn children_seen(scrape: &Scrape, parent: &Cgroup) -> usize {
+    let all = scrape.select("container_memory_usage_bytes");
+    all.iter()
+        .filter(|series| series.labels["id"].starts_with(&format!("{}/", parent.path)))
+        .count()
+}
+
+#[test]
+fn every_cgroup_is_read_with_few_descriptors_and_after_the_limit_falls() {
+    if !needs::root() {
+        return;
+    }
+    let parent = Cgroup::new();
+    let _children: Vec<_> = (0..30).map(|number| parent.child(&number.to_string())).collect();
+    let serve = collecting(&["serve", "--listen", "127.0.0.1:0"], &["--interval", "1s"]);
+    let few = Daemon::spawn(in_namespaces(&[], "ulimit -n 64", &serve));
+    assert_eq!(children_seen(&few.fresh_scrape(), &parent), 30);
+    drop(few);
+
+    let daemon = Daemon::spawn(serve);
+    daemon.fresh_scrape();
+    let limit = Rlimit { current: Some(64), maximum: Some(64) };
+    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limit).unwrap();
+    daemon.wait_for_log("the limit on open files is used up", 1);
+    daemon.scrape_until("it recovers", |scrape| children_seen(scrape, &parent) == 30);
+}
+
+#[test]
+fn on_v2_an_oom_kill_is_counted_though_its_cgroup_goes_before_the_next_scrape() {
+    if !needs::root() || !needs::optional(is_pure_v2(), "cgroup v2's memory controller") {
+        return;
+    }
+    let parent = Cgroup::new();
+    let unit = parent.child("hog.service");
+    unit.write("memory.max", "16M");
+    unit.forbid_swap();
+    let kills = format!("container_oom_events_total{{id=\"{}\"}}", unit.path);
+    let daemon = Daemon::start(&["--plugin", "containers"]);
+    assert_eq!(daemon.fresh_scrape().value(&kills), 0.0);
+    assert_eq!(
+        ran(&mut unit.command(&["dd", "if=/dev/zero", "of=/dev/null", "bs=100M"])).status,
+        None
+    );
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    drop(unit);
+    assert_eq!(daemon.fresh_scrape().value(&kills), 1.0);
+}
+
+#[test]
+fn from_a_private_cgroup_namespace_a_neighbours_process_is_joined_to_its_cgroup() {
+    // The guest has no compiler for the probe.
+    if !needs::root() || needs::is_in_guest() {
+        return;
+    }
+    let parent = Cgroup::new();
+    let (own, other) = (parent.child("own"), parent.child("other"));
+    let process = other.occupy();
+    let binary = crate::support::binary::BINARY;
+    let flags = "once --count 1 --format text --docker none --cri none --nvml none --plugin";
+    let mut command = own.command(&["unshare", "--cgroup", binary]);
+    let told = stdout_of(command.args(flags.split(' ')).args([
+        &PROBE,
+        "--set",
+        "probe.readings=text process:list name",
+    ]));
+    assert!(
+        told.contains(&format!("{} process:list name [{}] ", other.path, process.0.id())),
+        "{told}"
+    );
+}
+
+/// It steps the whole machine's clock, so it runs alone, and only in the guest.
+#[test]
+#[ignore]
+fn a_clock_step_changes_no_interval_and_stops_no_timer() {
+    if !needs::optional(needs::is_in_guest(), "the guest") {
+        return;
+    }
+    let parent = Cgroup::new();
+    let container = parent.child(&"c".repeat(64));
+    let _process = container.occupy();
+    let daemon =
+        Daemon::start(&["--interval", "2s", "--plugin", "containers", "--plugin", "crunchstat"]);
+    let seen = format!("container_last_seen{{id=\"{}\"}}", container.path);
+    let mut before = daemon.scrape_until("it has a delta", |scrape| {
+        scrape.get("crunchstat_interval_seconds").is_some()
+    });
+    for (step, seconds) in [("-1 day", -86_400.0), ("+2 days", 172_800.0)] {
+        stdout_of(Command::new("date").args(["--set", step]));
+        let mut intervals = vec![before.value("crunchstat_interval_seconds")];
+        while intervals.len() < 3 {
+            let last = intervals.last().copied();
+            let scrape = daemon.scrape_until("the timer ticks", |scrape| {
+                scrape.get("crunchstat_interval_seconds") != last
+            });
+            intervals.push(scrape.value("crunchstat_interval_seconds"));
+        }
+        assert!(intervals.iter().all(|seconds| (0.0..60.0).contains(seconds)), "{intervals:?}");
+        let after = daemon.fresh_scrape();
+        assert_near(after.value(&seen) - before.value(&seen), seconds, 0.01);
+        before = after;
+    }
+}

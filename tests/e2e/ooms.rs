@@ -1,0 +1,59 @@
+//! An OOM kill can be counted after it has ended its container.
+
+use std::process::Command;
+
+use crate::support::binary::Daemon;
+use crate::support::docker::{Image, engine_url};
+use crate::support::jobs::ran;
+use crate::support::{needs, unique_name};
+
+const SMALL: [&str; 4] = ["--memory", "32m", "--memory-swap", "32m"];
+const HOG: &str = "exec dd if=/dev/zero of=/dev/null bs=200M";
+
+#[test]
+fn a_container_that_no_scrape_saw_is_counted_for_a_while() {
+    if !needs::docker() {
+        return;
+    }
+    let (image, name) = (Image::new(), unique_name());
+    let daemon = Daemon::start(&[
+        "--docker",
+        &engine_url(),
+        "--plugin",
+        "containers",
+        "--set",
+        "containers.keep_last_seen=5s",
+    ]);
+    // An engine can miss a kill that comes in the container's first moment.
+    let script = format!("sleep 1; {HOG}");
+    ran(Command::new("docker")
+        .args(["run", "--rm", "--name", &name])
+        .args(SMALL)
+        .args([&image.0, "/bin/sh", "-c", &script]))
+    .expect(137, "");
+    let kills = format!("container_oom_events_total{{name=\"{name}\",image=\"{}\"}}", image.0);
+    daemon.scrape_until("it is counted", |scrape| scrape.get(&kills) == Some(1.0));
+    daemon.scrape_until("it is forgotten", |scrape| scrape.get(&kills).is_none());
+}
+
+#[test]
+fn the_count_goes_on_through_restarts_in_one_series() {
+    if !needs::docker() {
+        return;
+    }
+    let image = Image::new();
+    let daemon = Daemon::start(&["--docker", &engine_url(), "--plugin", "containers"]);
+    let script = format!(
+        "echo >>/lives; [ $(busybox wc -l </lives) = 3 ] && exec sleep 600; sleep 2; {HOG}"
+    );
+    let container = image.run(&[&SMALL[..], &["--restart", "on-failure"]].concat(), &script);
+    let (kills, highest) =
+        (container.series("container_oom_events_total"), std::cell::Cell::new(None));
+    daemon.scrape_until("it is in its third life", |scrape| {
+        assert!(
+            scrape.get(&kills) >= highest.replace(scrape.get(&kills).filter(|count| *count > 0.0))
+        );
+        scrape.get(&container.series("container_restarts_total")) == Some(2.0)
+    });
+    assert_eq!(daemon.fresh_scrape().value(&kills), 2.0);
+}
