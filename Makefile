@@ -1,6 +1,6 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build test test-guest bench-start lint toolchain clients guest
+.PHONY: run build test test-guest fuzz soak bench-start lint toolchain clients guest
 
 run: build
 	cargo run --release --locked --quiet -- serve $(ARGS)
@@ -20,6 +20,12 @@ IN_GUEST = cargo test --release --locked --test e2e --config 'target."cfg(unix)"
 test-guest: toolchain
 	$(IN_GUEST) $(GUEST_TESTS)
 	$(IN_GUEST) --ignored a_clock_step
+
+fuzz: toolchain
+	GAUGELET_FUZZ_SECONDS=180 cargo test --release --locked --bin gaugelet -- --nocapture fuzz_
+
+soak: build
+	python3 tests/bench/soak.py target/release/gaugelet
 
 bench-start: build
 	python3 tests/bench/start_up.py target/release/gaugelet

@@ -81,7 +81,14 @@ impl Snapshot {
 
     /// The workloads that ended since the last collection, with their last readings.
     pub fn ended(&self) -> impl Iterator<Item = Workload<'_>> {
-        self.all().filter(|workload| workload.ended_at().is_some())
+        self.all()
+            .filter(|workload| workload.ended_at().is_some() && workload.oom_kills().is_none())
+    }
+
+    /// The OOM kills since the last collection, even of what no collection saw. Each has its victim's
+    /// labels and [`oom_kills`](Workload::oom_kills), and no readings.
+    pub fn oom_events(&self) -> impl Iterator<Item = Workload<'_>> {
+        self.all().filter(|workload| workload.oom_kills().is_some())
     }
 
     /// A live or just ended workload, by its number.

@@ -190,8 +190,7 @@ impl<'a> Workload<'a> {
             .filter_map(move |(label, attribute)| Some((label, self.attribute(attribute)?)))
     }
 
-    /// For one of [`Snapshot::ended`] that only tells of an OOM kill: how many its container or cgroup has had.
-    /// It has that one's names, and no readings.
+    /// For one of [`Snapshot::oom_events`]: how many kills its container or cgroup has had.
     pub fn oom_kills(self) -> Option<u64> {
         self.attribute("oom.kills")?.parse().ok()
     }

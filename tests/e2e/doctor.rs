@@ -88,8 +88,10 @@ fn each_thing_that_is_missing_has_its_cost_and_its_remedy() {
             "MISSING plugin plugin file",
         ],
     );
+    let bare = Tree::empty();
+    bare.write("proc/stat", "");
     assert_finds(
-        &stdout_of(&mut collecting(&["doctor"], &["--root", Tree::empty().root()])),
+        &stdout_of(&mut collecting(&["doctor"], &["--root", bare.root()])),
         &["MISSING cgroups none is mounted"],
     );
 }

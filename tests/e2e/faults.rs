@@ -67,7 +67,7 @@ fn a_crowd_of_idle_and_stalled_clients_locks_no_scraper_out() {
             _ = client.write_all(start);
             crowd.push(client);
         }
-        assert_eq!(daemon.fresh_scrape().value("container_spec_cpu_quota"), 25_000.0);
+        assert_eq!(daemon.fresh_scrape().value("container_spec_cpu_quota"), 10_000.0);
     }
     assert!(!daemon.log().contains("open files"), "{}", daemon.log());
 }
@@ -88,6 +88,6 @@ fn an_oversized_request_is_refused_unread() {
         _ = client.read_to_end(&mut reply);
         assert!(reply.is_empty() || reply.starts_with(b"HTTP/1.1 4"), "{start}");
     }
-    assert_eq!(daemon.fresh_scrape().value("container_spec_cpu_quota"), 25_000.0);
+    assert_eq!(daemon.fresh_scrape().value("container_spec_cpu_quota"), 10_000.0);
     assert!(daemon.peak_memory() < before + 16);
 }

@@ -228,3 +228,65 @@ fn no_seeded_mix_of_look_alike_cgroups_gives_a_series_twice() {
         assert!(scrape.select("container_memory_usage_bytes").len() > 20);
     }
 }
+
+#[test]
+fn no_seeded_text_in_a_containers_labels_environment_or_mounts_stops_a_bundled_plugin() {
+    let pieces = [
+        "/",
+        "_",
+        "-",
+        ".",
+        ",",
+        ":",
+        "=",
+        " ",
+        "é",
+        "0",
+        "-1",
+        "1e999",
+        "k8s_",
+        "frameworks/",
+        "executors/",
+        "runs/",
+        "GPU-",
+        "mesos-",
+        "\n",
+    ];
+    let keys = [
+        "PAI_USER_NAME",
+        "PAI_JOB_NAME",
+        "PAI_CURRENT_TASK_ROLE_NAME",
+        "PAI_TASK_INDEX",
+        "PAI_HOSTNAME",
+        "GPU_ID",
+        "NVIDIA_VISIBLE_DEVICES",
+        "DLWS_JOB_ID",
+        "MESOS_FRAMEWORK_ID",
+        "MESOS_EXECUTOR_ID",
+        "MESOS_DIRECTORY",
+        "MESOS_TASK_ID",
+    ];
+    let mut random = fastrand::Rng::with_seed(6);
+    let mut text =
+        || (0..random.usize(..6)).map(|_| random.choice(pieces).unwrap()).collect::<String>();
+    let replies = (0..200).map(|number| {
+        let chosen = keys.iter().skip(number % keys.len());
+        let labels: serde_json::Map<_, _> = chosen.clone().map(|key| (key.to_string(), text().into())).collect();
+        let environment: Vec<_> = chosen.map(|key| format!("{key}={}", text())).collect();
+        let mounts = json!([{"Destination": "/mnt/mesos/sandbox", "Source": text()}]);
+        json!({"Id": format!("{number:064x}"), "Name": text(), "State": {"Status": "running"}, "Mounts": mounts, "Config": {"Labels": labels, "Env": environment}})
+    });
+    let machine = Machine::with_containers(replies.collect());
+    for dialect in ["classic", "current", "dlts"] {
+        let scrape = Scrape::parse(&once(&machine.arguments(&[
+            "--set",
+            &format!("pai.dialect={dialect}"),
+            "--set",
+            "containers.labels=*",
+        ])));
+        let states: Vec<_> =
+            scrape.select("gaugelet_plugin_up").iter().map(|series| series.value).collect();
+        assert_eq!(states, [1.0; 5], "{dialect}");
+        assert!(scrape.select("task_mem_limit_byte").len() > 10);
+    }
+}

@@ -11,7 +11,7 @@ use crate::support::scrape::Scrape;
 use crate::support::stdout_of;
 
 const IDLE: &str = "exec sleep 600";
-const HOG: &str = "exec dd if=/dev/zero of=/dev/null bs=200M";
+const HOG: &str = "sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M";
 const UID: &str = "b3922967-14e1-4867-9388-461bac94b37e";
 const MIB: f64 = 1048576.0;
 

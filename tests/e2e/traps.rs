@@ -1,9 +1,11 @@
 //! Inputs on which other collectors have publicly been wrong, where no other test has them.
 
+use std::process::{Command, Stdio};
+
 use serde_json::json;
 
 use crate::support::assert_has_lines;
-use crate::support::binary::{Daemon, once};
+use crate::support::binary::{Daemon, Running, once};
 use crate::support::engine_double::EngineDouble;
 use crate::support::guests::probe;
 use crate::support::machine::Machine;
@@ -231,19 +233,22 @@ fn a_slow_file_is_read_less_often_and_dying_cgroups_are_shown() {
         ("a/memory.current", "1\n"),
     ]);
     let daemon = Daemon::start(&["--root", tree.root(), "--plugin", "containers"]);
-    let fifo = tree.fifo("sys/fs/cgroup/memory.stat");
-    std::thread::spawn(move || {
-        use std::io::Write;
-        let mut reader_has_come = std::fs::File::create(fifo).unwrap();
-        std::thread::sleep(std::time::Duration::from_secs(2));
-        _ = reader_has_come.write_all(b"anon 600\n");
-    });
-    assert_eq!(daemon.fresh_scrape().value(r#"container_memory_rss{id="/"}"#), 600.0);
+    // A lease makes any other process wait to open the file.
+    let lease = "import fcntl, signal, sys; signal.signal(signal.SIGIO, lambda *_: signal.alarm(2)); file = open(sys.argv[1]); \
+                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK); print(flush=True); signal.pause(); signal.pause()";
+    let mut python = Command::new("python3");
+    python.args(["-c", lease, &tree.write("sys/fs/cgroup/memory.stat", "anon 600\n")]);
+    let mut holder = Running(python.stdout(Stdio::piped()).spawn().unwrap());
+    holder.read_line();
+    let rss = r#"container_memory_rss{id="/"}"#;
+    assert_eq!(daemon.fresh_scrape().value(rss), 600.0);
     daemon.wait_for_log("memory.stat is slow to read, so it is read less often", 1);
 
-    // Nothing writes to it again, so another read would block.
-    tree.cgroup_files(&[("a/memory.current", "2\n")]);
+    tree.cgroup_files(&[("a/memory.current", "2\n"), ("memory.stat", "anon 700\n")]);
     let scrape = daemon.fresh_scrape();
-    assert_eq!(scrape.value(r#"container_memory_usage_bytes{id="/a"}"#), 2.0);
+    assert_eq!(
+        [scrape.value(rss), scrape.value(r#"container_memory_usage_bytes{id="/a"}"#)],
+        [600.0, 2.0]
+    );
     assert_eq!(scrape.value("machine_cgroups_dying"), 40000.0);
 }

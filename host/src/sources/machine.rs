@@ -195,3 +195,30 @@ impl Machine {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_machine_files() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("proc")).unwrap();
+        for name in ["stat", "meminfo", "diskstats", "version"] {
+            std::os::unix::fs::symlink("../text", root.path().join("proc").join(name)).unwrap();
+        }
+        let columns = ["MemTotal", "name", "reads", "kernel", "boot_time"].map(String::from).into();
+        let seeds = [
+            "MemTotal:  24 kB\n254 0 vda 45 0 16482 202\n",
+            "cpu3 71\nprocessor : 3\nbtime 7\nLinux version 6.1 (a)",
+        ];
+        crate::fuzz::text(&seeds, |text| {
+            std::fs::write(root.path().join("text"), text).unwrap();
+            for name in
+                [MachineTable::Info, MachineTable::Cpus, MachineTable::Meminfo, MachineTable::Disks]
+            {
+                Machine::new(root.path(), Health::new("test")).read(name, &columns);
+            }
+        });
+    }
+}

@@ -236,8 +236,12 @@ impl Sources {
         columns: &BTreeSet<String>,
     ) -> Table {
         let is_elsewhere = is_on_v1(name, file, |v1| self.inventory.hierarchy(v1).is_some());
+        // v1 leaves out the members of other pid namespaces, so every list would be falsely short.
+        let is_blind = !self.inventory.knows_pids
+            && *name != HierarchyName::V2
+            && matches!(file, "cgroup.procs" | "tasks");
         match self.inventory.hierarchy(name) {
-            Some((index, hierarchy)) if !is_elsewhere => {
+            Some((index, hierarchy)) if !is_elsewhere && !is_blind => {
                 let places =
                     self.inventory.workloads.iter().filter_map(|tracked| tracked.place(index));
                 self.cgroups.read((index, hierarchy), file, columns, places)

@@ -108,8 +108,9 @@ impl Processes {
 }
 
 pub fn parse_stat(text: &str) -> Option<Stat> {
-    // The parser slices between the parentheses without checking their order.
-    let is_shaped = text.find(" (").zip(text.rfind(") ")).is_some_and(|(open, close)| open < close);
+    // The parser slices around the outermost parentheses without checking that it can.
+    let (text, (open, close)) = (text.trim(), text.trim().find('(').zip(text.trim().rfind(')'))?);
+    let is_shaped = open < close && text[..open].ends_with(' ') && text[close..].starts_with(") ");
     is_shaped.then(|| Stat::from_read(text.as_bytes()).ok()).flatten()
 }
 
@@ -137,8 +138,11 @@ mod tests {
 
     #[test]
     fn fuzz_process_files() {
-        let seeds =
-            [read_text("/proc/self/stat").unwrap(), "0::/a\n4:cpu,name=b:/docker/c\n".to_owned()];
+        let seeds = [
+            format!("7 (a) b) S {}\n", "1 ".repeat(49)),
+            "0::/a\n4:cpu,name=b:/docker/c\n".to_owned(),
+        ];
+        assert_eq!(parse_stat(&seeds[0]).unwrap().comm, "a) b");
         crate::fuzz::text(&seeds.each_ref().map(String::as_str), |text| {
             drop((parse_stat(text), crate::sources::inventory::cgroups_in(text, &[], |_| {})))
         });

@@ -70,7 +70,7 @@ impl Plugin for Containers {
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
-        for workload in snapshot.ended() {
+        for workload in snapshot.ended().chain(snapshot.oom_events()) {
             let identity =
                 self.identities.derived(workload, || Identity::new(workload, &self.allowed));
             self.ooms.note_ended(snapshot, workload, identity);

@@ -82,9 +82,13 @@ impl Machine {
     pub fn report(&self, snapshot: &Snapshot, output: &mut Output) {
         let machine = snapshot.machine();
         let fact = |key| machine.get(&self.facts[key]).unwrap_or_default();
-        let labels = self
-            .no_labels
-            .with(&["machine_id", "system_uuid", "boot_id"].map(|key| (key, fact(key))));
+        // cAdvisor falls back in the same way.
+        let uuid = machine.get(&self.facts["system_uuid"]).unwrap_or(fact("machine_id"));
+        let labels = self.no_labels.with(&[
+            ("machine_id", fact("machine_id")),
+            ("system_uuid", uuid),
+            ("boot_id", fact("boot_id")),
+        ]);
 
         let cpus = Some(machine.rows(&self.cpus.1).count() as f64).filter(|count| *count > 0.0);
         output.set(self.cpus.0, &labels, cpus);

@@ -165,6 +165,8 @@ class Snapshot:
         """The live ones."""
         self.ended: list[Workload] = []
         """Those that ended since the last collection, with their last readings."""
+        self.oom_events: list[Workload] = []
+        """OOM kills since then. Each has its victim's labels, and the attribute `oom.kills`."""
         self.unix_time = 0.0
         self.monotonic_time = 0.0
         """Seconds on a clock that never steps."""
@@ -187,7 +189,9 @@ class Snapshot:
             workload = self._known.setdefault(number, Workload(number, {}))
             workload.attributes = dict(_host.readings.attributes(number))
             vars(workload).pop("labels", None)
-        self.ended = [self._known.pop(number) for number in changes.ended]
+        gone = [self._known.pop(number) for number in changes.ended]
+        self.ended = [one for one in gone if "oom.kills" not in one.attributes]
+        self.oom_events = [one for one in gone if "oom.kills" in one.attributes]
         self.workloads = list(self._known.values())
         for table in self._tables.values():
             table.update()

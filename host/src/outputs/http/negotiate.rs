@@ -42,6 +42,14 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_headers() {
+        crate::fuzz::text(&["text/plain;version=0.0.4;q=0.5, gzip, */*;q=0"], |text| {
+            let Ok(value) = text.parse() else { return };
+            quality(&HeaderMap::from_iter([(header::ACCEPT, value)]), header::ACCEPT, "gzip");
+        });
+    }
+
+    #[test]
     fn the_clients_preference_decides() {
         for (accept, expected) in [
             ("*/*", Dialect::Prometheus),

@@ -123,6 +123,17 @@ impl Container {
     }
 }
 
+/// Whether a pod's containers take this attribute from its sandbox.
+pub fn is_inherited(attribute: &str) -> bool {
+    const OF_SANDBOX: [&str; 3] =
+        ["io.kubernetes.container.name", "io.kubernetes.docker.type", "io.cri-containerd.kind"];
+    attribute
+        .strip_prefix("label.")
+        .map_or(matches!(attribute, "pod.name" | "pod.namespace"), |label| {
+            !OF_SANDBOX.contains(&label)
+        })
+}
+
 /// Docker writes the year 1 for "never". Podman writes local time with an offset.
 fn unix_seconds(time: &str) -> Option<i64> {
     Some(time.parse::<jiff::Timestamp>().ok()?.as_second()).filter(|seconds| *seconds > 0)

@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use self::container::Container;
+pub use self::container::{Container, is_inherited};
 pub use self::follow::{connect, leniently, within_deadline};
 pub use self::logs::Logs;
 use super::health::{Health, SourceReport};

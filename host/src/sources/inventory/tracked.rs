@@ -11,7 +11,7 @@ use super::members::{Members, pids_in};
 use crate::snapshot::{Workload, WorkloadId};
 use crate::sources::cgroup::reader::Place;
 use crate::sources::cgroup::walk::Directory;
-use crate::sources::docker::Container;
+use crate::sources::docker::{Container, is_inherited};
 
 /// A workload's processes choose its keys, and a pattern can match any number of them.
 const MOST_ENVIRONMENT_KEYS: usize = 1024;
@@ -198,16 +198,6 @@ impl Tracked {
         }
         attributes
     }
-}
-
-fn is_inherited(attribute: &str) -> bool {
-    const OF_SANDBOX: [&str; 3] =
-        ["io.kubernetes.container.name", "io.kubernetes.docker.type", "io.cri-containerd.kind"];
-    attribute
-        .strip_prefix("label.")
-        .map_or(matches!(attribute, "pod.name" | "pod.namespace"), |label| {
-            !OF_SANDBOX.contains(&label)
-        })
 }
 
 /// The kernel keeps no creation time for a cgroup. The oldest modification time is the nearest.

@@ -17,7 +17,7 @@ use super::messages::{
     Containers, Listed, Sandbox, Sandboxes, StatusReply, StatusRequest, Version,
 };
 use super::{Outage, Socket};
-use crate::sources::docker::{Container, FIRST_ANSWER_WAIT};
+use crate::sources::docker::{Container, FIRST_ANSWER_WAIT, is_inherited};
 use crate::sources::health::{Health, SourceReport};
 use crate::sources::ooms::{Ledger, Witness};
 
@@ -202,6 +202,12 @@ fn describe(
     let (mut labels, name) =
         as_kubelet_would(&status.metadata.name, status.metadata.attempt, &status.labels, sandbox);
     labels["io.kubernetes.container.name"] = json!(status.metadata.name);
+    // One that is killed before any collection has no cgroup through which to inherit them.
+    for (key, value) in sandbox.into_iter().flat_map(|sandbox| &sandbox.labels) {
+        if labels[key].is_null() && is_inherited(&format!("label.{key}")) {
+            labels[key] = json!(value);
+        }
+    }
     // Its form is the runtime's own. containerd and CRI-O both have these.
     let info: Value =
         info.get("info").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
