@@ -277,6 +277,12 @@ fn no_seeded_text_in_a_containers_labels_environment_or_mounts_stops_a_bundled_p
         json!({"Id": format!("{number:064x}"), "Name": text(), "State": {"Status": "running"}, "Mounts": mounts, "Config": {"Labels": labels, "Env": environment}})
     });
     let machine = Machine::with_containers(replies.collect());
+    (0..200).for_each(|number| {
+        machine.tree.cgroup_files(&[
+            (&format!("docker/{number:064x}/memory.current"), "1\n"),
+            (&format!("docker/{number:064x}/memory.stat"), "file 0\ninactive_file 0\n"),
+        ])
+    });
     for dialect in ["classic", "current", "dlts"] {
         let scrape = Scrape::parse(&once(&machine.arguments(&[
             "--set",
@@ -287,6 +293,6 @@ fn no_seeded_text_in_a_containers_labels_environment_or_mounts_stops_a_bundled_p
         let states: Vec<_> =
             scrape.select("gaugelet_plugin_up").iter().map(|series| series.value).collect();
         assert_eq!(states, [1.0; 5], "{dialect}");
-        assert!(scrape.select("task_mem_limit_byte").len() > 10);
+        assert!(scrape.value(r#"gaugelet_plugin_series{plugin="pai"}"#) > 30.0, "{dialect}");
     }
 }

@@ -99,6 +99,8 @@ def serve_engine(replies):
 
     server = socketserver.ThreadingUnixStreamServer("/run/docker.sock", Engine)
     server.daemon_threads = True
+    # A client that leaves would otherwise be told of in the midst of the output.
+    server.handle_error = lambda *_: None
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
