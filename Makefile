@@ -1,6 +1,6 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build test test-guest fuzz soak bench-start lint toolchain clients guest
+.PHONY: run build test test-guest fuzz soak bench bench-start lint toolchain clients guest
 
 run: build
 	cargo run --release --locked --quiet -- serve $(ARGS)
@@ -15,7 +15,7 @@ test: toolchain
 	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
 
 # The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler for `rogue`.
-GUEST_TESTS = kernel:: kernel_faults:: limit:: run:: run_placement:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
+GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_placement:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
 IN_GUEST = cargo test --release --locked --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
 test-guest: toolchain
 	$(IN_GUEST) $(GUEST_TESTS)
@@ -27,6 +27,11 @@ fuzz: toolchain
 soak: build
 	python3 tests/bench/soak.py target/release/gaugelet
 
+CADVISOR = target/clients/cadvisor/usr/bin/cadvisor
+bench: build
+	cargo build --release --locked --package yardstick
+	python3 tests/bench/cost.py target/release/gaugelet target/release/yardstick $(CADVISOR) $(ARGS)
+
 bench-start: build
 	python3 tests/bench/start_up.py target/release/gaugelet
 
@@ -35,7 +40,7 @@ lint: toolchain
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --package gaugelet-sdk
 	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked --workspace --exclude gaugelet \
-		--exclude nvml-double --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
+		--exclude nvml-double --exclude yardstick --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
 
 toolchain:
 	@plugins/toolchain.sh >/dev/null

@@ -10,6 +10,7 @@ mod control;
 #[cfg(test)]
 mod fuzz;
 mod guest_build;
+mod heap;
 mod loader;
 mod lock;
 mod metrics;
@@ -18,6 +19,7 @@ mod recording;
 mod sandbox;
 mod snapshot;
 mod sources;
+mod stages;
 mod startup;
 mod text;
 mod wrapper;

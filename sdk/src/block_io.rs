@@ -101,6 +101,15 @@ impl BlockIo {
     }
 }
 
+/// Spares reading v1's older files where the recursive ones exist, for a plugin that prefers those as this module does.
+/// Call it after subscribing.
+pub fn skip_redundant(setup: &mut Setup) {
+    for file in ["io_service_bytes", "io_serviced"] {
+        let table = format!("cgroup1.blkio:blkio.throttle.{file}");
+        setup.mark_fallback(&table, &[&format!("{table}_recursive")]);
+    }
+}
+
 /// Bytes moved on all devices together.
 pub struct TotalBytes {
     io: BlockIo,
@@ -113,6 +122,7 @@ impl TotalBytes {
     pub fn new(setup: &mut Setup) -> Result<TotalBytes> {
         const FILES: Quantity = Quantity::first_of(&[
             Quantity::raw("cgroup2:io.stat", "#lines"),
+            Quantity::raw("cgroup1.blkio:blkio.throttle.io_service_bytes_recursive", "#lines"),
             Quantity::raw("cgroup1.blkio:blkio.throttle.io_service_bytes", "#lines"),
         ]);
         Ok(TotalBytes { io: BlockIo::new(setup)?, files: setup.measure(&FILES)? })

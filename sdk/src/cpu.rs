@@ -78,6 +78,14 @@ pub const LIMIT: Quantity = Quantity::ratio(&[QUOTA_MICROS, PERIOD_MICROS]);
 /// The v2 weight, as the kernel has it.
 pub const WEIGHT: Quantity = Quantity::raw("cgroup2:cpu.weight", "");
 
+/// Spares reading v2's `cpu.stat` on a hybrid machine, for a plugin that reads it only through the constants here.
+/// Call it after subscribing.
+pub fn skip_redundant(setup: &mut Setup) {
+    let v1 =
+        ["cgroup1.cpuacct:cpuacct.usage", "cgroup1.cpuacct:cpuacct.stat", "cgroup1.cpu:cpu.stat"];
+    setup.mark_fallback("cgroup2:cpu.stat", &v1);
+}
+
 /// CPU shares, where they can be known.
 ///
 /// v2 has only a weight. Runtimes have mapped shares to it by two formulas, and the file does not say

@@ -1,8 +1,9 @@
 //! Label sets, each of which crosses to the host once.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
+
+use indexmap::IndexMap;
 
 use crate::host::metrics::define_labels;
 
@@ -26,11 +27,20 @@ pub struct Labels(Rc<Set>);
 
 struct Set {
     /// Shared with the sets derived from this one, which therefore cost only their own pairs.
-    layers: Vec<Rc<[(String, String)]>>,
+    layers: Vec<Layer>,
     slot: OnceCell<u32>,
-    derived: RefCell<HashMap<String, Labels>>,
-    last_used: Cell<u64>,
-    last_pruned: Cell<u64>,
+    derived: RefCell<Derived>,
+}
+
+type Layer = Rc<[(String, String)]>;
+
+#[derive(Default)]
+struct Derived {
+    /// By their own pairs. Those asked for in the collection `last_used` come first, in that order.
+    sets: IndexMap<Layer, Labels>,
+    /// How many those are.
+    next: usize,
+    last_used: u64,
 }
 
 impl Labels {
@@ -48,39 +58,48 @@ impl Labels {
         Labels::from_layers(Vec::new())
     }
 
-    fn from_layers(layers: Vec<Rc<[(String, String)]>>) -> Labels {
-        let set = Set {
-            layers,
-            slot: OnceCell::new(),
-            derived: RefCell::default(),
-            last_used: Cell::new(0),
-            last_pruned: Cell::new(0),
-        };
+    fn from_layers(layers: Vec<Layer>) -> Labels {
+        let set = Set { layers, slot: OnceCell::new(), derived: RefCell::default() };
         Labels(Rc::new(set))
     }
 
     /// These labels and some more. The result is remembered for as long as it is asked for at each
     /// collection, so calling this in a loop over devices or interfaces is cheap.
     pub fn with(&self, more: &[(&str, &str)]) -> Labels {
-        let mut key = String::with_capacity(64);
-        for (name, value) in more {
-            // The length keeps apart values that hold a separator.
-            key.extend([*name, "=", itoa::Buffer::new().format(value.len()), ":", value]);
-        }
         let now = SLOTS.with_borrow(|slots| slots.collection);
-        let mut derived = self.0.derived.borrow_mut();
-        if !derived.contains_key(&key) && self.0.last_pruned.replace(now) != now {
-            derived.retain(|_, labels| labels.0.last_used.get() + 1 >= now);
+        let Derived { sets, next, last_used } = &mut *self.0.derived.borrow_mut();
+        if std::mem::replace(last_used, now) != now {
+            sets.truncate(std::mem::take(next));
         }
-        let labels = derived.entry(key).or_insert_with(|| {
-            let own =
-                more.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-            Labels::from_layers(self.0.layers.iter().cloned().chain([own]).collect())
-        });
-        labels.0.last_used.set(now);
-        labels.clone()
+        // They are mostly asked for in the order of the last collection.
+        let index = match sets.get_index(*next) {
+            Some((own, _))
+                if own.iter().map(|(name, value)| (&**name, &**value)).eq(more.iter().copied()) =>
+            {
+                *next
+            }
+            _ => {
+                let own: Layer = more
+                    .iter()
+                    .map(|(name, value)| (name.to_string(), value.to_string()))
+                    .collect();
+                let entry = sets.entry(own);
+                let (index, own) = (entry.index(), entry.key().clone());
+                entry.or_insert_with(|| {
+                    Labels::from_layers(self.0.layers.iter().cloned().chain([own]).collect())
+                });
+                if index < *next {
+                    return sets[index].clone();
+                }
+                sets.swap_indices(index, *next);
+                *next
+            }
+        };
+        *next += 1;
+        sets[index].clone()
     }
 
+    #[inline]
     pub(crate) fn slot(&self) -> u32 {
         *self.0.slot.get_or_init(|| {
             let slot = SLOTS.with_borrow_mut(|slots| {

@@ -64,6 +64,7 @@ impl Output {
     }
 
     /// Reports one series. `None` reports nothing, so a missing reading never becomes a zero.
+    #[inline]
     pub fn set(&mut self, family: Family, labels: &Labels, value: impl Into<Option<f64>>) {
         if let Some(value) = value.into() {
             let pending = &mut self.families[family.0];

@@ -1,7 +1,9 @@
 //! Figures that mean the same on every cgroup version, each defined from raw readings.
 
+use std::cell::Cell;
+
 use crate::Value::{Absent, Failed, Present, Shared};
-use crate::{Readable, Reading, Result, Row, Setup, Value};
+use crate::{Readable, Reading, Result, Row, Setup, Snapshot, Value};
 
 const MOST_PARTS: usize = 6;
 
@@ -98,6 +100,17 @@ pub struct Measure {
     source: Source,
     divisor: f64,
     root_only: bool,
+    /// With the number of the collection that it holds for.
+    shortcut: Cell<(u64, Shortcut)>,
+}
+
+/// What a measure comes to for any workload but the root, once the columns that this machine lacks are left out.
+#[derive(Clone, Copy)]
+enum Shortcut {
+    Absent,
+    /// Where this column is present, it is the figure, over the divisor.
+    Column(Reading<f64>, Option<&'static str>, f64),
+    None,
 }
 
 enum Source {
@@ -122,14 +135,72 @@ impl Measure {
                 Source::Workload(setup.reading(table, key)?, row)
             }
         };
-        Ok(Measure { source, divisor: quantity.divisor, root_only: quantity.root_only })
+        Ok(Measure {
+            source,
+            divisor: quantity.divisor,
+            root_only: quantity.root_only,
+            shortcut: Cell::new((0, Shortcut::None)),
+        })
+    }
+
+    #[inline]
+    fn shortcut(&self, snapshot: &Snapshot) -> Shortcut {
+        if self.shortcut.get().0 != snapshot.updates {
+            self.shortcut.set((snapshot.updates, self.find_shortcut(snapshot)));
+        }
+        self.shortcut.get().1
+    }
+
+    #[cold]
+    fn find_shortcut(&self, snapshot: &Snapshot) -> Shortcut {
+        let inner = match &self.source {
+            _ if self.root_only => Shortcut::Absent,
+            Source::Workload(reading, key) if reading.has_any(snapshot) => {
+                Shortcut::Column(*reading, *key, 1.0)
+            }
+            Source::Workload(..) => Shortcut::Absent,
+            Source::FirstOf(choices) => {
+                let mut each = choices.iter().map(|choice| choice.shortcut(snapshot));
+                each.find(|shortcut| !matches!(shortcut, Shortcut::Absent))
+                    .unwrap_or(Shortcut::Absent)
+            }
+            Source::Machine(..) | Source::Computed(..) => Shortcut::None,
+        };
+        match inner {
+            // Two divisions in one would round differently.
+            Shortcut::Column(_, _, divisor) if divisor != 1.0 && self.divisor != 1.0 => {
+                Shortcut::None
+            }
+            Shortcut::Column(reading, key, divisor) => {
+                Shortcut::Column(reading, key, divisor * self.divisor)
+            }
+            other => other,
+        }
     }
 }
 
 impl Readable for Measure {
     type Output<'a> = f64;
 
+    #[inline]
     fn read(&self, row: Row<'_>) -> Value<f64> {
+        match self.shortcut(row.workload.snapshot) {
+            _ if row.workload.is_root() => {}
+            Shortcut::Absent => return Absent,
+            Shortcut::Column(reading, key, divisor) => {
+                if let Present(value) = reading.read(key.map_or(row, |key| row.workload.row(key))) {
+                    return Present(value / divisor);
+                }
+            }
+            Shortcut::None => {}
+        }
+        self.work_out(row)
+    }
+}
+
+impl Measure {
+    #[inline(never)]
+    fn work_out(&self, row: Row<'_>) -> Value<f64> {
         let workload = row.workload;
         if self.root_only && !workload.is_root() {
             return Absent;

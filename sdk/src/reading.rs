@@ -72,11 +72,25 @@ impl<T: ?Sized> Reading<T> {
     pub(crate) fn new(table: usize, column: usize) -> Reading<T> {
         Reading { table, column, kind: PhantomData }
     }
+
+    /// Whether any workload has it in this collection.
+    pub(crate) fn has_any(&self, snapshot: &Snapshot) -> bool {
+        snapshot.columns[self.column].has_any
+    }
 }
+
+impl<T: ?Sized> Clone for Reading<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for Reading<T> {}
 
 impl<T: ColumnType + ?Sized> Readable for Reading<T> {
     type Output<'a> = T::Cell<'a>;
 
+    #[inline]
     fn read<'a>(&self, row: Row<'a>) -> Value<T::Cell<'a>> {
         let Some(index) = row.index_in(self.table) else { return Value::Absent };
         let column = &row.workload.snapshot.columns[self.column];
@@ -112,15 +126,11 @@ impl<'a> Row<'a> {
         reading.read(self).present()
     }
 
+    #[inline]
     fn index_in(self, table: usize) -> Option<usize> {
         match self.origin {
             Some((origin, index)) if origin == table => Some(index),
-            _ => {
-                let Snapshot { tables, .. } = self.workload.snapshot;
-                tables[table]
-                    .rows_of(self.workload.index)
-                    .find(|index| tables[table].keys.get(*index) == self.key)
-            }
+            _ => self.workload.snapshot.tables[table].find(self.workload.index, self.key),
         }
     }
 }
@@ -163,6 +173,11 @@ impl Strings {
         }
     }
 
+    pub(crate) fn are_all_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    #[inline]
     pub(crate) fn get(&self, index: usize) -> &str {
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.text[start as usize..self.ends[index] as usize]

@@ -37,6 +37,12 @@ impl Setup {
         self.snapshot.defer(table);
     }
 
+    /// Spares the host a file for each workload: this plugin needs `table` only for workloads that
+    /// lack one of `preferred`. Call it after subscribing to them.
+    pub fn mark_fallback(&mut self, table: &str, preferred: &[&str]) {
+        preferred.iter().for_each(|preferred| readings::mark_fallback(table, preferred));
+    }
+
     /// Subscribes to all that a quantity, such as [`cpu::SECONDS`](crate::cpu::SECONDS), is made from.
     ///
     /// # Errors

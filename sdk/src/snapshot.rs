@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub(crate) columns: Vec<Column>,
     /// How many workloads have ended and been dropped.
     pub(crate) forgotten: u64,
+    /// How many collections there have been.
+    pub(crate) updates: u64,
     /// Whether parents and children must be linked anew.
     reordered: bool,
 }
@@ -41,6 +43,9 @@ pub(crate) struct Column {
     id: Option<u32>,
     pub cells: Cells,
     pub statuses: Vec<u8>,
+    /// Whether any cell is not absent.
+    pub has_any: bool,
+    has_failed: bool,
 }
 
 impl Column {
@@ -60,6 +65,17 @@ impl Table {
         }
     }
 
+    /// The entry's row with this sub-key.
+    #[inline]
+    pub fn find(&self, entry: usize, key: &str) -> Option<usize> {
+        let mut rows = self.rows_of(entry);
+        if self.keys.are_all_empty() {
+            return rows.next().filter(|_| key.is_empty());
+        }
+        rows.find(|row| self.keys.get(*row) == key)
+    }
+
+    #[inline]
     pub fn rows_of(&self, entry: usize) -> Range<usize> {
         match self.starts.get(entry..entry + 2) {
             Some(&[start, end]) => start as usize..end as usize,
@@ -88,7 +104,8 @@ impl Snapshot {
     /// The OOM kills since the last collection, even of what no collection saw. Each has its victim's
     /// labels and [`oom_kills`](Workload::oom_kills), and no readings.
     pub fn oom_events(&self) -> impl Iterator<Item = Workload<'_>> {
-        self.all().filter(|workload| workload.oom_kills().is_some())
+        self.all()
+            .filter(|workload| workload.ended_at().is_some() && workload.oom_kills().is_some())
     }
 
     /// A live or just ended workload, by its number.
@@ -138,7 +155,7 @@ impl Snapshot {
 
     /// Whether any subscribed cell was unreadable or malformed.
     pub fn has_failed_readings(&self) -> bool {
-        self.columns.iter().any(|column| column.statuses.iter().any(|status| status & 0x0f == 3))
+        self.columns.iter().any(|column| column.has_failed)
     }
 
     fn all(&self) -> impl Iterator<Item = Workload<'_>> {
@@ -156,6 +173,7 @@ impl Snapshot {
             tables: Vec::new(),
             columns: Vec::new(),
             forgotten: 0,
+            updates: 0,
             reordered: false,
         }
     }
@@ -188,8 +206,15 @@ impl Snapshot {
         if let Some(known) = self.columns.iter().position(is_same) {
             return Ok((table, known));
         }
-        let mut column =
-            Column { table, key: key.to_owned(), id: None, cells, statuses: Vec::new() };
+        let mut column = Column {
+            table,
+            key: key.to_owned(),
+            id: None,
+            cells,
+            statuses: Vec::new(),
+            has_any: false,
+            has_failed: false,
+        };
         column.subscribe(&mut self.tables[table])?;
         self.columns.push(column);
         Ok((table, self.columns.len() - 1))
@@ -208,7 +233,9 @@ impl Snapshot {
 
     pub(crate) fn update(&mut self, collection: Collection) {
         self.collection = collection;
+        self.updates += 1;
         self.update_workloads();
+        let ids: Vec<u64> = self.entries.iter().map(|entry| entry.id).collect();
         for table in &mut self.tables {
             let Some(rows) = table.id.map(readings::read_rows) else { continue };
             table.read_at_nanos = rows.read_at_nanos;
@@ -216,13 +243,13 @@ impl Snapshot {
             table.starts.clear();
             if !rows.workloads.is_empty() {
                 let mut row = 0;
-                for entry in &self.entries {
-                    table.starts.push(row as u32);
-                    row += rows.workloads[row..]
-                        .iter()
-                        .take_while(|workload| **workload == entry.id)
-                        .count();
-                }
+                table.starts.extend(ids.iter().map(|id| {
+                    let start = row;
+                    while rows.workloads.get(row) == Some(id) {
+                        row += 1;
+                    }
+                    start as u32
+                }));
                 table.starts.push(row as u32);
             }
         }
@@ -232,6 +259,10 @@ impl Snapshot {
                 Some(id) if !table.starts.is_empty() => column.cells.fetch(id),
                 _ => Vec::new(),
             };
+            // A bit for each state that occurs.
+            let states =
+                column.statuses.iter().fold(0u32, |states, status| states | 1 << (status & 0x0f));
+            (column.has_any, column.has_failed) = (states > 1, states & 1 << 3 != 0);
         }
     }
 

@@ -1,6 +1,7 @@
 """Containers, cgroups and daemons for the benchmarks. Each is removed or ended on the way out."""
 
 import contextlib
+import ctypes
 import http.client
 import io
 import os
@@ -40,10 +41,22 @@ def image():
 
 
 @contextlib.contextmanager
-def containers(count):
+def containers(count, *options):
     """Idle ones on the default bridge, within `image()`. Gives their ids."""
     label = f"{NAME}={time.monotonic_ns()}"
-    run = ["docker", "run", "--detach", "--label", label, NAME, "/sleep", "86400"]
+    run = [
+        "docker",
+        "run",
+        "--detach",
+        "--memory",
+        "64m",
+        "--label",
+        label,
+        *options,
+        NAME,
+        "/sleep",
+        "86400",
+    ]
     with ThreadPoolExecutor(4) as pool:
         try:
             yield list(pool.map(lambda _: output_of(*run), range(count)))
@@ -68,6 +81,30 @@ def cgroups(count):
     finally:
         for directory in reversed(made):
             directory.rmdir()
+
+
+def cgroup_file(pid, name):
+    """In the hierarchy that the name implies. A `cgroup.` file is v2's."""
+    controller = "" if IS_V2 else name.split(".")[0].replace("cgroup", "")
+    for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            return f"{TOP}/{controller or ('' if IS_V2 else 'unified')}{path}/{name}"
+    raise LookupError(f"no hierarchy has {name}")
+
+
+@contextlib.contextmanager
+def network_of(pid):
+    def enter(namespace):
+        if ctypes.CDLL(None).setns(namespace.fileno(), 0):
+            raise OSError("cannot enter a network namespace")
+
+    with open("/proc/self/ns/net") as own, open(f"/proc/{pid}/ns/net") as other:
+        enter(other)
+        try:
+            yield
+        finally:
+            enter(own)
 
 
 def free_port():
@@ -105,13 +142,24 @@ def running(*words, **options):
         process.wait()
 
 
+def answering(*words, **options):
+    """A program that gives a line for each line, through `ask`."""
+    return running(
+        *words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, **options
+    )
+
+
+def ask(process):
+    process.stdin.write(b"\n")
+    return int(process.stdout.readline())
+
+
 @contextlib.contextmanager
 def daemon(gaugelet, *flags, **options):
     """Gives the process, with its `port`, once it is ready."""
     port = free_port()
     serve = ["serve", "--listen", f"127.0.0.1:{port}", "--log-level", "warn"]
-    quiet = ["--nvml", "none", "--cri", "none", "--state-dir", "none"]
-    with running(gaugelet, *serve, *quiet, *flags, **options) as process:
+    with running(gaugelet, *serve, "--state-dir", "none", *flags, **options) as process:
         while process.poll() is None:
             with contextlib.suppress(ConnectionError):
                 get(port, "/readyz")
@@ -119,3 +167,22 @@ def daemon(gaugelet, *flags, **options):
             time.sleep(0.005)
         process.port = port
         yield process
+
+
+def print_table(title, rows):
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[title, *columns], ["---"] * (1 + len(columns))]
+    for name, row in rows.items():
+        cells = (row.get(column, "") for column in columns)
+        lines.append(
+            [
+                name,
+                *(
+                    f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+                    for cell in cells
+                ),
+            ]
+        )
+    print(
+        *(f"| {' | '.join(line)} |" for line in lines), sep="\n", end="\n\n", flush=True
+    )

@@ -38,7 +38,9 @@ def configure(file, generation):
 def dying_cgroups():
     """All that the kernel holds and no directory shows."""
     v2 = rig.TOP if rig.IS_V2 else rig.TOP / "unified"
-    dying = int(re.search(r"dying_descendants (\d+)", (v2 / "cgroup.stat").read_text())[1])
+    dying = int(
+        re.search(r"dying_descendants (\d+)", (v2 / "cgroup.stat").read_text())[1]
+    )
     for line in Path("/proc/cgroups").read_text().splitlines()[1:]:
         name, hierarchy, count, _ = line.split()
         if hierarchy != "0":

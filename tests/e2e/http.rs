@@ -41,6 +41,11 @@ fn the_format_and_the_compression_follow_the_request() {
         &text,
         &["# TYPE container_memory_failcnt unknown", "# TYPE container_fs_reads counter"],
     );
+
+    let zstd = daemon.request("/metrics", &[("accept-encoding", "gzip, zstd")]);
+    assert_eq!(zstd.headers["content-encoding"], "zstd");
+    let text = String::from_utf8(zstd::decode_all(&zstd.body[..]).unwrap()).unwrap();
+    assert_eq!(Scrape::parse(&text).value("container_spec_cpu_quota"), 25_000.0);
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod gpu_faults;
 mod http;
 mod in_container;
 mod kernel;
+mod kernel_changes;
 mod kernel_faults;
 mod layouts;
 mod limit;

@@ -129,7 +129,7 @@ async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<(
 pub fn print_metrics(collector: &Collector, format: Format) -> Result<()> {
     let report = collector.report(None);
     let output = match format {
-        Format::Prometheus => prometheus::encode(&report, Dialect::Prometheus),
+        Format::Prometheus => prometheus::encode(&report, Dialect::Prometheus).collect(),
         Format::Json => json::metrics(&report) + "\n",
         Format::Text => text::encode(&report),
     };

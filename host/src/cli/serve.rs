@@ -17,6 +17,7 @@ use super::reload::Reloader;
 use super::stop_signal;
 use crate::collector::Collector;
 use crate::config::CollectFlags;
+use crate::heap;
 use crate::outputs::http::{Listener, Server};
 use crate::outputs::lines::log_notices;
 use crate::recording::{Playhead, Reader};
@@ -74,6 +75,7 @@ pub async fn serve(
     collector.begin_all();
     let reloading = async {
         collector.settle().await;
+        tokio::spawn(heap::keep_trimming());
         Reloader { loader, reloading, hangups }
             .run(collector, || server.ready.store(true, Ordering::Relaxed))
             .await

@@ -7,6 +7,7 @@ use super::{Plugin, Roster, Status};
 use crate::metrics::Kind::{Counter, Gauge};
 use crate::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
 use crate::sources::{Selection, SourceReport};
+use crate::stages;
 
 type Series<'a> = (Vec<(&'static str, &'a str)>, f64);
 
@@ -191,6 +192,15 @@ pub fn of_host(
             Counter,
             "Times that the machine was read.",
             [(vec![], progress.collections as f64)],
+        ),
+        family(
+            "stage_seconds_total",
+            Counter,
+            "Wall time of the host's own work, by stage.",
+            selection
+                .into_iter()
+                .flat_map(|_| stages::totals())
+                .map(|(stage, time)| (vec![("stage", stage)], time.as_secs_f64())),
         ),
         family(
             "build_info",

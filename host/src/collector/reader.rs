@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
@@ -14,6 +14,7 @@ use crate::snapshot::{Demand, Ended, Feed, TableName, Workload, WorkloadId};
 
 /// The most ended workloads kept for a plugin that is not being called.
 const MOST_ENDED: usize = 10_000;
+const TIDY_AFTER: Duration = Duration::from_secs(5);
 
 pub enum Order {
     /// Plugins, each with the reasons for its collection.
@@ -34,7 +35,15 @@ pub fn run(
     orders: &Receiver<Order>,
     progress: &watch::Sender<Progress>,
 ) {
-    while let Ok(first) = orders.recv() {
+    loop {
+        let first = match orders.recv_timeout(TIDY_AFTER) {
+            Ok(order) => order,
+            Err(RecvTimeoutError::Timeout) => {
+                feed.tidy();
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
         let mut taking_part = Vec::<(Arc<Plugin>, Reasons)>::new();
         for order in [first].into_iter().chain(orders.try_iter()) {
             match order {

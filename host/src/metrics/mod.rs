@@ -9,4 +9,4 @@ pub use family::{Family, Kind};
 pub use gaugelet_manifest::names::HOST_PREFIX;
 pub use labels::LabelSet;
 pub use owners::Owners;
-pub use set::{Dropped, Line, MetricSet, Samples};
+pub use set::{Dropped, Line, MetricSet, Samples, SeriesLabels};

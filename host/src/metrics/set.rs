@@ -17,9 +17,12 @@ pub struct MetricSet {
     pub lines: Vec<Line>,
 }
 
+pub type SeriesLabels = Arc<Vec<Arc<LabelSet>>>;
+
 pub struct Samples {
     pub family: Arc<Family>,
-    labels: Vec<Arc<LabelSet>>,
+    /// Shared with the last collection, if they are the same.
+    labels: SeriesLabels,
     values: Vec<f64>,
 }
 
@@ -58,16 +61,11 @@ impl MetricSet {
             .map(|samples| samples.labels.len() * samples.family.kind.series_per_sample())
             .sum()
     }
-
-    /// Keeps the first of each series.
-    pub fn drop_duplicates(&mut self, dropped: &mut Dropped) {
-        self.families.iter_mut().for_each(|samples| samples.drop_duplicates(dropped));
-    }
 }
 
 impl Samples {
     pub fn new(family: Arc<Family>) -> Samples {
-        Samples { family, labels: Vec::new(), values: Vec::new() }
+        Samples { family, labels: Arc::default(), values: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -77,6 +75,26 @@ impl Samples {
     pub fn iter(&self) -> impl Iterator<Item = (&LabelSet, &[f64])> {
         let values = self.values.chunks_exact(self.family.kind.values_per_sample());
         self.labels.iter().map(Arc::as_ref).zip(values)
+    }
+
+    pub fn get(&self, index: usize) -> Option<(&LabelSet, &[f64])> {
+        let width = self.family.kind.values_per_sample();
+        Some((self.labels.get(index)?, &self.values[index * width..][..width]))
+    }
+
+    pub fn labels(&self) -> &SeriesLabels {
+        &self.labels
+    }
+
+    /// Takes all its samples at once, under labels that it has had before. Gives the values back if any needs a closer look.
+    pub fn fill(&mut self, labels: &SeriesLabels, values: Vec<f64>) -> Result<(), Vec<f64>> {
+        match self.family.kind {
+            Kind::Gauge => {}
+            Kind::Counter if values.iter().all(|value| *value >= 0.0) => {}
+            _ => return Err(values),
+        }
+        (self.labels, self.values) = (labels.clone(), values);
+        Ok(())
     }
 
     /// Adds a sample if a scraper would accept it.
@@ -94,12 +112,13 @@ impl Samples {
             }
             _ => {}
         }
-        self.labels.push(labels.clone());
+        Arc::make_mut(&mut self.labels).push(labels.clone());
         self.values.extend_from_slice(values);
         Ok(())
     }
 
-    fn drop_duplicates(&mut self, dropped: &mut Dropped) {
+    /// Keeps the first of each series.
+    pub fn drop_duplicates(&mut self, dropped: &mut Dropped) {
         let mut seen = HashSet::with_capacity_and_hasher(
             self.labels.len(),
             BuildHasherDefault::<Prehashed>::default(),
@@ -112,7 +131,7 @@ impl Samples {
             });
             let width = self.family.kind.values_per_sample();
             let mut keep = is_first.iter().copied();
-            self.labels.retain(|_| keep.next() == Some(true));
+            Arc::make_mut(&mut self.labels).retain(|_| keep.next() == Some(true));
             let mut keep = is_first.iter().flat_map(|keep| std::iter::repeat_n(*keep, width));
             self.values.retain(|_| keep.next() == Some(true));
         }

@@ -4,11 +4,13 @@
 //! rendered, so a series costs two copies and a number.
 //! <https://prometheus.io/docs/instrumenting/exposition_formats/>
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 
 use super::{cumulative_buckets, families, push_number, spell};
 use crate::collector::Report;
-use crate::metrics::{Family, Kind, Samples};
+use crate::metrics::{Family, Kind};
+use crate::stages::Stage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dialect {
@@ -16,18 +18,55 @@ pub enum Dialect {
     OpenMetrics,
 }
 
-pub fn encode(report: &Report, dialect: Dialect) -> String {
-    let names: HashSet<String> =
-        families(report).flat_map(|samples| samples.family.names()).collect();
-    let mut text = String::new();
-    for samples in families(report) {
-        push_header(&mut text, &samples.family, dialect, &names);
-        push_samples(&mut text, samples);
+/// Small enough to stay in the CPU's cache until it is sent, and to be allocated without a system call.
+const PIECE_BYTES: usize = 60 << 10;
+
+/// The text of a report, piece by piece, so that no scrape is ever in memory whole.
+pub struct Pieces<R> {
+    report: R,
+    dialect: Dialect,
+    /// Every name in use, where the dialect needs them.
+    names: HashSet<String>,
+    /// The family and the sample to go on from. `None` at the end.
+    next: Option<(usize, usize)>,
+}
+
+pub fn encode<R: Borrow<Report>>(report: R, dialect: Dialect) -> Pieces<R> {
+    let all = families(report.borrow()).filter(|_| dialect == Dialect::OpenMetrics);
+    Pieces {
+        names: all.flat_map(|samples| samples.family.names()).collect(),
+        report,
+        dialect,
+        next: Some((0, 0)),
     }
-    if dialect == Dialect::OpenMetrics {
-        text.push_str("# EOF\n");
+}
+
+impl<R: Borrow<Report>> Iterator for Pieces<R> {
+    type Item = String;
+
+    fn next(&mut self) -> Option<String> {
+        let (first_family, mut sample) = self.next.take()?;
+        let mut text = String::with_capacity(PIECE_BYTES + (4 << 10));
+        Stage::Encoding.time(|| {
+            for (family, samples) in families(self.report.borrow()).enumerate().skip(first_family) {
+                if sample == 0 {
+                    push_header(&mut text, &samples.family, self.dialect, &self.names);
+                }
+                while let Some((labels, values)) = samples.get(sample) {
+                    push_sample(&mut text, &samples.family, labels.text(), values);
+                    sample += 1;
+                    if text.len() >= PIECE_BYTES {
+                        return self.next = Some((family, sample));
+                    }
+                }
+                sample = 0;
+            }
+            if self.dialect == Dialect::OpenMetrics {
+                text.push_str("# EOF\n");
+            }
+        });
+        Some(text)
     }
-    text
 }
 
 fn push_header(text: &mut String, family: &Family, dialect: Dialect, names: &HashSet<String>) {
@@ -53,31 +92,29 @@ fn push_header(text: &mut String, family: &Family, dialect: Dialect, names: &Has
     text.extend(["# TYPE ", name, " ", kind, "\n"]);
 }
 
-fn push_samples(text: &mut String, samples: &Samples) {
-    let name = &samples.family.name;
-    for (labels, values) in samples.iter() {
-        let labels = labels.text();
-        let Kind::Histogram(bounds) = &samples.family.kind else {
-            push_series(text, name, labels, values[0]);
-            continue;
-        };
-        let (bucket_name, separator) =
-            (format!("{name}_bucket"), if labels.is_empty() { "" } else { "," });
-        let mut total = 0.0;
-        for (bound, count) in cumulative_buckets(bounds, values) {
-            // Spelt as OpenMetrics requires in both dialects, so that a bucket is one series in either.
-            let point = if bound.fract() == 0.0 && bound.abs() < 1e15 { ".0" } else { "" };
-            push_series(
-                text,
-                &bucket_name,
-                &format!("{labels}{separator}le=\"{}{point}\"", spell(bound)),
-                count,
-            );
-            total = count;
-        }
-        push_series(text, &format!("{name}_sum"), labels, values[bounds.len() + 1]);
-        push_series(text, &format!("{name}_count"), labels, total);
+fn push_sample(
+    text: &mut String,
+    Family { name, kind, .. }: &Family,
+    labels: &str,
+    values: &[f64],
+) {
+    let Kind::Histogram(bounds) = kind else { return push_series(text, name, labels, values[0]) };
+    let (bucket_name, separator) =
+        (format!("{name}_bucket"), if labels.is_empty() { "" } else { "," });
+    let mut total = 0.0;
+    for (bound, count) in cumulative_buckets(bounds, values) {
+        // Spelt as OpenMetrics requires in both dialects, so that a bucket is one series in either.
+        let point = if bound.fract() == 0.0 && bound.abs() < 1e15 { ".0" } else { "" };
+        push_series(
+            text,
+            &bucket_name,
+            &format!("{labels}{separator}le=\"{}{point}\"", spell(bound)),
+            count,
+        );
+        total = count;
     }
+    push_series(text, &format!("{name}_sum"), labels, values[bounds.len() + 1]);
+    push_series(text, &format!("{name}_count"), labels, total);
 }
 
 fn push_series(text: &mut String, name: &str, labels: &str, value: f64) {

@@ -124,15 +124,14 @@ impl Readings {
             self.demand.tables.get(&self.tables[*table]).is_some_and(|keys| keys.contains(key));
         let table = self.table(*table)?;
         let column = table.column(key).filter(|_| is_granted);
-        let cells = (0..table.row_count()).map(|row| {
-            let (value, state) = match column.map(|column| table.cell(row, column)) {
+        let cells = table.cells_of(column).map(|(cell, marks)| {
+            let (value, state) = match cell {
                 None | Some(Cell::Absent) => (T::default(), ABSENT),
                 Some(Cell::Unlimited) => (T::default(), UNLIMITED),
                 Some(cell) => {
                     convert(cell).map_or((T::default(), FAILED), |value| (value, PRESENT))
                 }
             };
-            let marks = table.marks(row);
             (value, state | (STALE * u8::from(marks.stale)) | (SHARED * u8::from(marks.shared)))
         });
         Ok(cells.unzip())
@@ -181,6 +180,17 @@ impl Readings {
 impl Host for Readings {
     fn subscribe(&mut self, table: String, key: String) -> Result<Result<(u32, u32), String>> {
         Ok(self.add_column(&table, key))
+    }
+
+    fn mark_fallback(&mut self, table: String, preferred: String) -> Result<()> {
+        let subscribed =
+            |name: String| name.parse().ok().filter(|name| self.demand.tables.contains_key(name));
+        if let (Some(table @ TableName::Cgroup { .. }), Some(preferred)) =
+            (subscribed(table), subscribed(preferred))
+        {
+            Arc::make_mut(&mut self.demand).fallbacks.entry(table).or_default().insert(preferred);
+        }
+        Ok(())
     }
 
     fn subscribe_attributes(&mut self, pattern: String) -> Result<()> {

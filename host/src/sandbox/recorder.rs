@@ -8,7 +8,7 @@ use wasmtime::Result;
 
 use super::bindings::gaugelet::plugin::metrics::Host;
 use super::{Failure, Limits, Reason};
-use crate::metrics::{Dropped, Family, Kind, LabelSet, Line, MetricSet, Samples};
+use crate::metrics::{Dropped, Family, Kind, LabelSet, Line, MetricSet, Samples, SeriesLabels};
 
 const MOST_FAMILIES: usize = 4096;
 /// What the host spends on a label set, a line or a sample, beyond its text.
@@ -32,7 +32,27 @@ pub struct Recorder {
     window_start: Duration,
     /// Why declarations failed. A plugin is free to go on without them.
     pub refusals: Vec<String>,
+    /// By family. All are forgotten when a slot that was in use changes.
+    repeatable: Vec<Option<Repeatable>>,
     phase: Phase,
+}
+
+/// A family's series in the last collection, all valid and distinct. The same slots again need no checking.
+struct Repeatable {
+    slots: Vec<u32>,
+    labels: SeriesLabels,
+    bytes: usize,
+}
+
+/// How a family has been emitted in this collection.
+#[derive(Clone, Default)]
+enum Emitted {
+    #[default]
+    Not,
+    AsBefore,
+    /// In one call, with these slots and bytes.
+    Anew(Vec<u32>, usize),
+    Otherwise,
 }
 
 enum Phase {
@@ -44,6 +64,8 @@ enum Phase {
 #[derive(Default)]
 struct Draft {
     set: MetricSet,
+    emitted: Vec<Emitted>,
+    has_changed_a_slot: bool,
     series: usize,
     bytes: usize,
     dropped: Dropped,
@@ -62,6 +84,7 @@ impl Recorder {
             recent: HashSet::new(),
             window_start: Duration::ZERO,
             refusals: Vec::new(),
+            repeatable: Vec::new(),
             phase: Phase::Configuring,
         }
     }
@@ -84,15 +107,34 @@ impl Recorder {
             families: self.families.iter().cloned().map(Samples::new).collect(),
             lines: Vec::new(),
         };
-        self.phase = Phase::Collecting(Draft { set, ..Draft::default() });
+        self.phase = Phase::Collecting(Draft {
+            emitted: vec![Emitted::Not; set.families.len()],
+            set,
+            ..Draft::default()
+        });
     }
 
     pub fn end(&mut self) -> (MetricSet, Dropped) {
         let Phase::Collecting(mut draft) = std::mem::replace(&mut self.phase, Phase::Idle) else {
             return Default::default();
         };
+        self.repeatable.resize_with(self.families.len(), || None);
+        for ((samples, emitted), repeatable) in
+            draft.set.families.iter_mut().zip(draft.emitted).zip(&mut self.repeatable)
+        {
+            if !matches!(emitted, Emitted::AsBefore) {
+                samples.drop_duplicates(&mut draft.dropped);
+                *repeatable = match emitted {
+                    Emitted::Anew(slots, bytes)
+                        if !draft.has_changed_a_slot && slots.len() == samples.labels().len() =>
+                    {
+                        Some(Repeatable { slots, labels: samples.labels().clone(), bytes })
+                    }
+                    _ => None,
+                };
+            }
+        }
         draft.set.families.retain(|samples| !samples.is_empty());
-        draft.set.drop_duplicates(&mut draft.dropped);
         (draft.set, draft.dropped)
     }
 
@@ -174,6 +216,12 @@ impl Host for Recorder {
         if slot >= self.slots.len() {
             self.slots.resize(slot + 1, None);
         }
+        if self.slots[slot].is_some() {
+            self.repeatable.clear();
+            if let Phase::Collecting(draft) = &mut self.phase {
+                draft.has_changed_a_slot = true;
+            }
+        }
         let size =
             |set: &Option<Arc<LabelSet>>| set.as_ref().map_or(0, |set| set.text().len() + OVERHEAD);
         self.slot_bytes -= size(&self.slots[slot]);
@@ -205,7 +253,7 @@ impl Host for Recorder {
         Ok(())
     }
 
-    fn emit(&mut self, family: u32, labels: Vec<u32>, values: Vec<f64>) -> Result<()> {
+    fn emit(&mut self, family: u32, labels: Vec<u32>, mut values: Vec<f64>) -> Result<()> {
         let draft = self.phase.draft()?;
         let index = family as usize;
         let undeclared = || {
@@ -220,6 +268,19 @@ impl Host for Recorder {
                 labels.len()
             );
             return Err(Reason::Contract.because(message).into());
+        }
+        let (is_first, bytes_before) = (matches!(draft.emitted[index], Emitted::Not), draft.bytes);
+        if let Some(Some(last)) = self.repeatable.get(index)
+            && is_first
+            && last.slots == labels
+        {
+            match draft.set.families[index].fill(&last.labels, values) {
+                Ok(()) => {
+                    draft.emitted[index] = Emitted::AsBefore;
+                    return Ok(draft.spend(labels.len(), last.bytes, &self.limits)?);
+                }
+                Err(refused) => values = refused,
+            }
         }
         for (slot, values) in labels.iter().zip(values.chunks_exact(width)) {
             let labels = self.slots.get(*slot as usize).and_then(Option::as_ref);
@@ -239,6 +300,11 @@ impl Host for Recorder {
                 draft.dropped.note(name, || cause.to_owned());
             }
         }
+        draft.emitted[index] = if is_first {
+            Emitted::Anew(labels, draft.bytes - bytes_before)
+        } else {
+            Emitted::Otherwise
+        };
         Ok(())
     }
 
@@ -249,3 +315,6 @@ impl Host for Recorder {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,6 +9,8 @@ use super::TableName;
 pub struct Demand {
     /// The column keys wanted of each table.
     pub tables: BTreeMap<TableName, BTreeSet<String>>,
+    /// Tables that are wanted only for workloads that lack one of these others.
+    pub fallbacks: BTreeMap<TableName, BTreeSet<TableName>>,
     /// Patterns for the sensitive attributes that are both wanted and granted.
     pub attributes: BTreeSet<String>,
 }
@@ -27,6 +29,15 @@ impl Demand {
                 }
             }
             all.attributes.extend(demand.attributes.iter().cloned());
+        }
+        for name in all.tables.keys() {
+            let users = loaded.iter().filter(|demand| demand.tables.contains_key(name));
+            if let Some(preferred) =
+                users.map(|demand| demand.fallbacks.get(name)).collect::<Option<Vec<_>>>()
+            {
+                all.fallbacks
+                    .insert(name.clone(), preferred.into_iter().flatten().cloned().collect());
+            }
         }
         all
     }

@@ -57,6 +57,9 @@ pub trait Feed: Send {
 
     /// Starts on rows that are read only for the workloads that a plugin names.
     fn request(&mut self, table: &TableName, workload: WorkloadId);
+
+    /// Lets go of what has ended, when no collection has come for a while.
+    fn tidy(&mut self) {}
 }
 
 pub fn unix_nanos() -> u64 {

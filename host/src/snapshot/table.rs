@@ -111,6 +111,21 @@ impl Table {
         &self.cells[row * self.columns.len() + column]
     }
 
+    /// Each row's cell in a column, if there is such a column, with the row's marks.
+    pub fn cells_of(&self, column: Option<usize>) -> impl Iterator<Item = (Option<&Cell>, Marks)> {
+        let width = self.columns.len();
+        self.marks.iter().enumerate().map(move |(row, marks)| {
+            (column.map(|column| &self.cells[row * width + column]), *marks)
+        })
+    }
+
+    pub fn reserve(&mut self, rows: usize) {
+        self.workloads.reserve(rows);
+        self.marks.reserve(rows);
+        self.key_ends.reserve(rows);
+        self.cells.reserve(rows * self.columns.len());
+    }
+
     /// Adds a row of absent cells, and returns them.
     pub fn push_row(&mut self, workload: WorkloadId, key: &str, marks: Marks) -> &mut [Cell] {
         self.workloads.push(workload);
@@ -148,7 +163,9 @@ impl Table {
         cell: Cell,
     ) {
         let last = self.row_count().checked_sub(1);
-        if !last.is_some_and(|row| self.workloads[row] == workload && self.key(row) == key) {
+        let has_key =
+            |row| if key.is_empty() { self.key(row).is_empty() } else { self.key(row) == key };
+        if !last.is_some_and(|row| self.workloads[row] == workload && has_key(row)) {
             self.push_row(workload, key, marks);
         }
         let start = self.cells.len() - self.columns.len();

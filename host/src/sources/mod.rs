@@ -2,6 +2,7 @@
 
 mod apart;
 pub mod cgroup;
+mod descriptors;
 pub mod diagnosis;
 pub mod docker;
 mod files;
@@ -25,6 +26,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::cgroup::reader::{Reader, Request};
+use self::descriptors::Budget;
 use self::docker::Logs;
 use self::gpu::Gpus;
 use self::health::Health;
@@ -42,11 +45,13 @@ use crate::snapshot::{
     self, Demand, Ended, Feed, HierarchyName, Snapshot, Table, TableName, Tables, Workload,
     WorkloadId,
 };
+use crate::stages::Stage;
 
 pub struct Sources {
     root: PathBuf,
     inventory: Inventory,
-    cgroups: cgroup::reader::Reader,
+    cgroups: Reader,
+    descriptors: Budget,
     machine: Machine,
     processes: Processes,
     traffic: Traffic,
@@ -77,7 +82,8 @@ impl Sources {
                 monitor.runtimes.ooms.clone(),
                 monitor.cgroup.clone(),
             ),
-            cgroups: cgroup::reader::Reader::new(monitor.cgroup.clone()),
+            cgroups: Reader::new(monitor.cgroup.clone()),
+            descriptors: Budget::new(),
             machine: Machine::new(root, monitor.machine.clone()),
             processes: Processes::new(root.join("proc")),
             traffic: Traffic::new(monitor.traffic.clone()),
@@ -98,7 +104,11 @@ impl Sources {
 impl Feed for Sources {
     fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
         let started = Instant::now();
-        self.cgroups.make_room();
+        if self.descriptors.shrink_if_exhausted() {
+            self.monitor.cgroup.error(files::OUT_OF_DESCRIPTORS);
+            self.cgroups.close_all();
+            self.inventory.workloads.iter_mut().for_each(|tracked| tracked.members.close());
+        }
         self.monitor.gpus.want(&demand);
         if self.monitor.gpus.has_cards() {
             demand.attributes.insert(gpu::VISIBLE_DEVICES.to_owned());
@@ -108,8 +118,11 @@ impl Feed for Sources {
             Some(_) => {
                 self.inventory.update_watched(subject.as_deref(), &demand, &self.monitor.runtimes)
             }
-            None => self.inventory.update(&demand, &self.monitor.runtimes),
+            None => {
+                Stage::Discovery.time(|| self.inventory.update(&demand, &self.monitor.runtimes))
+            }
         };
+        self.cgroups.invalidate(&self.inventory.trees.take_written());
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
 
         // Tables of one source sort together, so each source's cost is a run of them.
@@ -119,7 +132,11 @@ impl Feed for Sources {
             rows: 0,
         };
         let mut tables = Tables::new();
-        for (name, columns) in &demand.tables {
+        let mut ordered: Vec<_> = demand.tables.iter().collect();
+        ordered.sort_by_key(|(name, _)| {
+            (!matches!(name, TableName::Cgroup { .. }), demand.fallbacks.contains_key(name))
+        });
+        for (name, columns) in ordered {
             let health = self.monitor.timed_with(name);
             if health != cost.health {
                 std::mem::replace(&mut cost, Cost { health, duration: Duration::ZERO, rows: 0 })
@@ -127,7 +144,7 @@ impl Feed for Sources {
             }
             let started = Instant::now();
             *self.monitor.reading.lock() = Some(name.clone());
-            let table = self.read_table(name, columns, subject.as_deref());
+            let table = self.read_table(name, columns, &demand, subject.as_deref());
             cost.duration += started.elapsed();
             cost.rows += table.row_count();
             self.latest.insert(name.clone(), table.clone());
@@ -168,6 +185,13 @@ impl Feed for Sources {
             _ => {}
         }
     }
+
+    fn tidy(&mut self) {
+        let ended = self.inventory.release_ended();
+        if !ended.is_empty() {
+            self.cgroups.forget(&ended);
+        }
+    }
 }
 
 impl Sources {
@@ -175,6 +199,7 @@ impl Sources {
         &mut self,
         name: &TableName,
         columns: &BTreeSet<String>,
+        demand: &Demand,
         subject: Option<&Subject>,
     ) -> Arc<Table> {
         let Sources { root, inventory, monitor, .. } = self;
@@ -190,7 +215,10 @@ impl Sources {
                     &FileRequest { root, workload, subject, hierarchy, file, columns },
                     &monitor.cgroup,
                 ),
-                None => self.read_cgroups(hierarchy, file, columns),
+                None => {
+                    let served = self.served_without(name, demand);
+                    self.read_cgroups(hierarchy, file, columns, &served)
+                }
             },
             TableName::ProcessTree => {
                 let read = watched.and_then(|(subject, workload)| {
@@ -212,7 +240,7 @@ impl Sources {
                 self.disk_usage.read(&inventory.workloads, columns, root, &monitor.disk)
             }
             TableName::NetworkInterfaces => {
-                network::read(&mut inventory.workloads, columns, root, &monitor.network)
+                network::read(inventory, columns, root, &self.descriptors, &monitor.network)
             }
             TableName::Machine(name) => return self.machine.read(*name, columns),
             TableName::DockerEngines => monitor.runtimes.docker.read(columns),
@@ -229,11 +257,28 @@ impl Sources {
         })
     }
 
+    /// The workloads, in order, that have every file for which `table` is a fallback.
+    fn served_without(&self, table: &TableName, demand: &Demand) -> Vec<WorkloadId> {
+        let each = demand.fallbacks.get(table).into_iter().flatten().map(|preferred| {
+            let is_read =
+                demand.tables.contains_key(preferred) && !demand.fallbacks.contains_key(preferred);
+            let TableName::Cgroup { hierarchy, file } = preferred else { return Vec::new() };
+            let found = self.inventory.hierarchy(hierarchy).filter(|_| is_read);
+            found.map_or_else(Vec::new, |(index, _)| self.cgroups.having(index, file))
+        });
+        let common = each.reduce(|mut common, more| {
+            common.retain(|id| more.binary_search(id).is_ok());
+            common
+        });
+        common.unwrap_or_default()
+    }
+
     fn read_cgroups(
         &mut self,
         name: &HierarchyName,
         file: &str,
         columns: &BTreeSet<String>,
+        served: &[WorkloadId],
     ) -> Table {
         let is_elsewhere = is_on_v1(name, file, |v1| self.inventory.hierarchy(v1).is_some());
         // v1 leaves out the members of other pid namespaces, so every list would be falsely short.
@@ -242,9 +287,23 @@ impl Sources {
             && matches!(file, "cgroup.procs" | "tasks");
         match self.inventory.hierarchy(name) {
             Some((index, hierarchy)) if !is_elsewhere && !is_blind => {
-                let places =
-                    self.inventory.workloads.iter().filter_map(|tracked| tracked.place(index));
-                self.cgroups.read((index, hierarchy), file, columns, places)
+                let needy = self
+                    .inventory
+                    .workloads
+                    .iter()
+                    .filter(|tracked| served.binary_search(&tracked.id).is_err());
+                let request = Request {
+                    index,
+                    hierarchy,
+                    is_watched: self.inventory.trees.is_watched(index),
+                    file,
+                    columns,
+                };
+                self.cgroups.read(
+                    &request,
+                    needy.filter_map(|tracked| tracked.place(index)),
+                    &self.descriptors,
+                )
             }
             _ => Table::new(columns),
         }

@@ -13,7 +13,7 @@ mod spec;
 
 use std::time::Duration;
 
-use gaugelet_sdk::{Output, PerWorkload, Plugin, Result, Setup, Snapshot};
+use gaugelet_sdk::{Output, PerWorkload, Plugin, Result, Setup, Snapshot, block_io, cpu, tasks};
 use serde::Deserialize;
 
 use crate::disks::Disks;
@@ -54,7 +54,7 @@ impl Plugin for Containers {
 
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Containers> {
         let keep_for = Duration::from_secs_f64(settings.keep_last_seen);
-        Ok(Containers {
+        let plugin = Containers {
             allowed: AllowLists::new(settings.labels, settings.env, setup)?,
             identities: PerWorkload::default(),
             figures: Figures::new(setup)?,
@@ -66,7 +66,11 @@ impl Plugin for Containers {
             ooms: Ooms::new(setup, keep_for)?,
             last_seen: LastSeen::new(setup, keep_for)?,
             machine: Machine::new(setup)?,
-        })
+        };
+        cpu::skip_redundant(setup);
+        block_io::skip_redundant(setup);
+        tasks::skip_redundant(setup);
+        Ok(plugin)
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {

@@ -9,7 +9,9 @@ mod totals;
 
 use std::time::UNIX_EPOCH;
 
-use gaugelet_sdk::{Output, PerWorkload, Plugin, Result, Setup, Snapshot, Watch, Workload};
+use gaugelet_sdk::{
+    Output, PerWorkload, Plugin, Result, Setup, Snapshot, Watch, Workload, block_io, cpu,
+};
 use serde::Deserialize;
 
 use crate::counters::Step;
@@ -86,9 +88,14 @@ impl Plugin for Crunchstat {
         if settings.memory_limit == Some(0.0) {
             return Err("setting `memory_limit`: it must be above zero".into());
         }
+        let readings = Readings::new(setup, settings.dialect)?;
+        block_io::skip_redundant(setup);
+        if settings.dialect == Dialect::Classic {
+            cpu::skip_redundant(setup);
+        }
         Ok(Crunchstat {
             thresholds,
-            readings: Readings::new(setup, settings.dialect)?,
+            readings,
             series: Series::new(setup)?,
             histories: PerWorkload::default(),
             settings,

@@ -11,7 +11,7 @@ mod statistics;
 use std::rc::Rc;
 
 use gaugelet_sdk::{
-    Labels, Output, PerWorkload, Plugin, Request, Response, Result, Setup, Snapshot, Workload,
+    Labels, Output, PerWorkload, Plugin, Request, Response, Result, Setup, Snapshot, Workload, cpu,
 };
 use serde::Deserialize;
 
@@ -71,6 +71,7 @@ impl Plugin for MesosStats {
             .into_iter()
             .for_each(|pattern| setup.attributes(pattern));
         let statistics = Statistics::new(setup, settings.dialect, settings.shares_per_cpu)?;
+        cpu::skip_redundant(setup);
         Ok(MesosStats {
             blkio: (settings.dialect == Dialect::Current).then(|| Blkio::new(setup)).transpose()?,
             known: PerWorkload::default(),

@@ -13,7 +13,7 @@ mod zombies;
 
 use std::time::Duration;
 
-use gaugelet_sdk::{Labels, Output, PerWorkload, Plugin, Result, Setup, Snapshot};
+use gaugelet_sdk::{Labels, Output, PerWorkload, Plugin, Result, Setup, Snapshot, block_io, cpu};
 use serde::Deserialize;
 
 use crate::gpus::Gpus;
@@ -68,7 +68,7 @@ impl Plugin for Pai {
         }
         setup.attributes("env.*");
         let dialect = settings.dialect;
-        Ok(Pai {
+        let plugin = Pai {
             dialect,
             roles: PerWorkload::default(),
             no_labels: Labels::none(),
@@ -79,7 +79,10 @@ impl Plugin for Pai {
             loops: Loops::new(setup, dialect)?,
             infiniband: (dialect == Dialect::Dlts).then(|| Infiniband::new(setup)).transpose()?,
             services: settings.services.unwrap_or_else(|| services::defaults(dialect)),
-        })
+        };
+        cpu::skip_redundant(setup);
+        block_io::skip_redundant(setup);
+        Ok(plugin)
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {

@@ -161,6 +161,8 @@ pub mod readings {
         })
     }
 
+    pub fn mark_fallback(_: &str, _: &str) {}
+
     pub fn subscribe_attributes(pattern: &str) {
         with(|host| host.instance.attributes.extend(host.manifest.asks.narrow(pattern)));
     }

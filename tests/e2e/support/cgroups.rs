@@ -1,6 +1,7 @@
 //! Real cgroups of a test's own, to start the binary in. Their members are killed when the test ends.
 
 use std::fs;
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -59,6 +60,11 @@ pub fn keeps_soft_limits() -> bool {
 impl Cgroup {
     pub fn new() -> Cgroup {
         Cgroup::make(format!("/{}", unique_name()))
+    }
+
+    /// Another handle on one that exists, which leaves it be.
+    pub fn at(path: &str) -> ManuallyDrop<Cgroup> {
+        ManuallyDrop::new(Cgroup { path: path.to_owned() })
     }
 
     /// On v2, this one can then hold no process.

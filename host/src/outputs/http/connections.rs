@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 const MOST_CONNECTIONS: u64 = 512;
+const MOST_CLOSING: usize = 16;
 /// Above the usual scrape intervals. Reading does not count, or a request sent byte by byte would last for ever.
 const LONGEST_WITHOUT_WRITING: Duration = Duration::from_secs(90);
 const SWEEP_GAP: Duration = Duration::from_secs(10);
@@ -24,6 +25,8 @@ const SWEEP_GAP: Duration = Duration::from_secs(10);
 pub struct Listener {
     inner: TcpListener,
     open: Vec<Weak<State>>,
+    /// Told to close, which each does at its next turn.
+    closing: Vec<Weak<State>>,
     is_failing: bool,
 }
 
@@ -40,7 +43,7 @@ pub struct Connection {
 
 impl Listener {
     pub fn new(inner: TcpListener) -> Listener {
-        Listener { inner, open: Vec::new(), is_failing: false }
+        Listener { inner, open: Vec::new(), closing: Vec::new(), is_failing: false }
     }
 
     fn close_all_but(&mut self, most: usize) {
@@ -54,6 +57,7 @@ impl Listener {
         for state in open.split_off(kept) {
             state.is_closed.store(true, Ordering::Release);
             state.waker.wake();
+            self.closing.push(Arc::downgrade(&state));
         }
         self.open = open.iter().map(Arc::downgrade).collect();
     }
@@ -65,6 +69,11 @@ impl axum::serve::Listener for Listener {
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
         loop {
+            self.closing.retain(|state| state.strong_count() > 0);
+            if self.closing.len() >= MOST_CLOSING {
+                sleep(Duration::from_millis(1)).await;
+                continue;
+            }
             let accepted = if self.open.is_empty() {
                 Ok(self.inner.accept().await)
             } else {
@@ -83,8 +92,6 @@ impl axum::serve::Listener for Listener {
                     });
                     self.open.push(Arc::downgrade(&state));
                     self.is_failing = false;
-                    // Closed connections give back their descriptors only once they have had a turn.
-                    tokio::task::yield_now().await;
                     return (Connection { stream, state }, address);
                 }
                 Ok(Err(error)) if error.kind() != io::ErrorKind::ConnectionAborted => {

@@ -79,7 +79,7 @@ impl Server {
                 &format!("no plugin `{unknown}` is loaded; {}", suggest(unknown, names())),
             );
         }
-        let variant = Variant { plugin, format, gzip: negotiate::accepts_gzip(headers) };
+        let variant = Variant { plugin, format, compression: negotiate::compression(headers) };
         let answer = scrape::answer(&self.collector, &self.recent, variant).await;
         answer.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
     }

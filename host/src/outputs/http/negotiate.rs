@@ -13,9 +13,19 @@ pub fn dialect(headers: &HeaderMap) -> Dialect {
     }
 }
 
-pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+}
+
+pub fn compression(headers: &HeaderMap) -> Option<Compression> {
     let quality = |name| quality(headers, header::ACCEPT_ENCODING, name);
-    quality("gzip").or(quality("*")).is_some_and(|quality| quality > 0.0)
+    let gzip = quality("gzip").or(quality("*")).unwrap_or(0.0);
+    match quality("zstd") {
+        Some(zstd) if zstd > 0.0 && zstd >= gzip => Some(Compression::Zstd),
+        _ => (gzip > 0.0).then_some(Compression::Gzip),
+    }
 }
 
 /// The best `q` that a header gives to `name`, as in `text/plain;version=0.0.4;q=0.5`.
@@ -62,11 +72,16 @@ mod tests {
         ] {
             assert_eq!(dialect(&headers(header::ACCEPT, accept)), expected, "{accept}");
         }
-        for (accept, expected) in
-            [("br, GZIP", true), ("*", true), ("gzip;q=0, *", false), ("identity", false)]
-        {
+        for (accept, expected) in [
+            ("br, GZIP", Some(Compression::Gzip)),
+            ("*", Some(Compression::Gzip)),
+            ("gzip, zstd", Some(Compression::Zstd)),
+            ("gzip, zstd;q=0.5", Some(Compression::Gzip)),
+            ("gzip;q=0, *", None),
+            ("identity", None),
+        ] {
             assert_eq!(
-                accepts_gzip(&headers(header::ACCEPT_ENCODING, accept)),
+                compression(&headers(header::ACCEPT_ENCODING, accept)),
                 expected,
                 "{accept}"
             );

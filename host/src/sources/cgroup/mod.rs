@@ -5,4 +5,6 @@ pub mod mounts;
 pub mod namespace;
 pub mod parse;
 pub mod reader;
+mod settings;
+pub mod trees;
 pub mod walk;

@@ -72,9 +72,22 @@ impl<'a> Parser<'a> {
             found("", column, Cell::Unsigned(text.lines().count() as u64));
         }
         if !self.named.is_empty() {
-            let only_line = !text.trim().contains('\n');
-            let mut has_single_value = false;
-            for line in text.lines() {
+            let (mut has_single_value, mut rest) = (false, text);
+            while !rest.is_empty() {
+                if let Some((key, number, after)) = plain_line(rest)
+                    && (!key.is_empty() || (rest.len() == text.len() && after.is_empty()))
+                {
+                    if let Some(column) = self.column(key).filter(|_| !self.is_closing_sum(key)) {
+                        has_single_value |= key.is_empty();
+                        found("", column, self.unless_unlimited(key, Cell::Unsigned(number)));
+                    }
+                    rest = after;
+                    continue;
+                }
+                let line;
+                (line, rest) = rest.split_once('\n').unwrap_or((rest, ""));
+                let line = line.trim_end_matches('\r');
+                let only_line = || !text.trim().contains('\n');
                 let mut sound = true;
                 let shaped = self.split_line(line, only_line, |row, key, token| {
                     if let Some(column) = self.column(key) {
@@ -109,14 +122,24 @@ impl<'a> Parser<'a> {
     }
 
     fn column(&self, key: &str) -> Option<usize> {
-        self.named.iter().find(|(name, _)| *name == key).map(|(_, column)| *column)
+        // Most keys differ in length or in their last letter, which spares a call to compare them.
+        let (length, last) = (key.len(), key.bytes().next_back());
+        let is_it = |name: &str| {
+            name.len() == length && name.bytes().next_back() == last && (length == 0 || name == key)
+        };
+        self.named.iter().find(|(name, _)| is_it(name)).map(|(_, column)| *column)
+    }
+
+    /// Whether a line with this key is the sum over all devices.
+    fn is_closing_sum(&self, key: &str) -> bool {
+        key == "Total" && self.file.starts_with("blkio.")
     }
 
     /// Gives `value` each row key, key and token on a line. False if the line has no known shape.
     fn split_line(
         &self,
         line: &str,
-        only_line: bool,
+        only_line: impl Fn() -> bool,
         mut value: impl FnMut(&str, &str, &str),
     ) -> bool {
         let mut tokens = line.split_ascii_whitespace();
@@ -140,10 +163,9 @@ impl<'a> Parser<'a> {
             (true, None, ..) => {}
             (true, Some(number), None, _) => value(first, "", number),
             (true, Some(key), Some(number), None) => value(first, key, number),
-            // The closing sum over all devices.
-            (false, Some(_), None, _) if first == "Total" && self.file.starts_with("blkio.") => {}
+            (false, Some(_), None, _) if self.is_closing_sum(first) => {}
             (false, Some(number), None, _) => value("", first, number),
-            (false, None, ..) if only_line => value("", "", first),
+            (false, None, ..) if only_line() => value("", "", first),
             _ => return false,
         }
         true
@@ -178,6 +200,12 @@ impl<'a> Parser<'a> {
     fn cell(&self, key: &str, token: &str) -> Cell {
         match Cell::number(token) {
             Cell::Failed if token == "max" => Cell::Unlimited,
+            cell => self.unless_unlimited(key, cell),
+        }
+    }
+
+    fn unless_unlimited(&self, key: &str, cell: Cell) -> Cell {
+        match cell {
             Cell::Signed(-1) if self.file.ends_with("_us") => Cell::Unlimited,
             Cell::Unsigned(UNLIMITED_FROM..) if self.is_limit(key) => Cell::Unlimited,
             cell => cell,
@@ -190,6 +218,25 @@ impl<'a> Parser<'a> {
                 .iter()
                 .any(|end| self.file.ends_with(end))
     }
+}
+
+/// The commonest lines, `KEY NUMBER` and `NUMBER`, in one pass over their bytes. It also gives what follows.
+fn plain_line(text: &str) -> Option<(&str, u64, &str)> {
+    let bytes = text.as_bytes();
+    let (key_end, start) = match bytes.first()? {
+        b'0'..=b'9' => (0, 0),
+        _ => {
+            let end = bytes.iter().position(|byte| *byte < b'A' || *byte > b'z')?;
+            (end > 0 && bytes[end] == b' ').then_some((end, end + 1))?
+        }
+    };
+    let (mut number, mut end) = (0u64, start);
+    while let Some(digit @ b'0'..=b'9') = bytes.get(end) {
+        number = number.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
+        end += 1;
+    }
+    (end > start && bytes.get(end) == Some(&b'\n'))
+        .then(|| (&text[..key_end], number, &text[end + 1..]))
 }
 
 fn is_device(token: &str) -> bool {

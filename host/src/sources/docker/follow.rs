@@ -22,7 +22,10 @@ use crate::sources::ooms::Witness;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-const RECONCILE_EVERY: Duration = Duration::from_secs(60);
+/// An engine that hangs sends no events, just as a quiet one.
+const PROBE_EVERY: Duration = Duration::from_secs(60);
+/// Listing 300 containers costs the engine more than several collections cost us.
+const PROBES_TO_A_RECONCILE: u32 = 10;
 const CALLS_AT_ONCE: usize = 8;
 
 /// The events after which an inspect reply differs. `create` comes before the cgroup exists, so a
@@ -104,12 +107,17 @@ async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
     }
     engine.tried.send_replace(true);
 
-    let mut reconciling = interval(RECONCILE_EVERY);
-    reconciling.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    reconciling.reset();
+    let mut probing = interval(PROBE_EVERY);
+    let mut probes = 0;
+    probing.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    probing.reset();
     loop {
         tokio::select! {
-            _ = reconciling.tick() => session.reconcile().await?,
+            _ = probing.tick() => {
+                probes += 1;
+                let is_due = probes % PROBES_TO_A_RECONCILE == 0 || engine.known.lock().has_missed_one;
+                if is_due { session.reconcile().await? } else { session.probe().await? }
+            }
             batch = events.next() => {
                 let Some(batch) = batch else { bail!("it closed the connection") };
                 let mut changed = BTreeSet::new();
@@ -154,6 +162,12 @@ impl Session<'_> {
         }
     }
 
+    /// A short listing, which needs the engine's locks as a ping does not.
+    async fn probe(&self) -> Result<()> {
+        let options = ListContainersOptions { limit: Some(1), ..ListContainersOptions::default() };
+        leniently(within_deadline(self.docker.list_containers(Some(options))).await?).map(drop)
+    }
+
     /// Catches up on missed events.
     async fn reconcile(&self) -> Result<()> {
         let started = Instant::now();
@@ -174,6 +188,7 @@ impl Session<'_> {
             });
             outdated.map(|(id, _)| id.to_string()).collect()
         };
+        self.engine.known.lock().has_missed_one = false;
         self.inspect_all(outdated).await;
         self.engine.known.lock().listing_took = started.elapsed();
         Ok(())
@@ -182,6 +197,7 @@ impl Session<'_> {
     async fn inspect_all(&self, ids: impl IntoIterator<Item = String>) {
         let inspect = |id: String| async move {
             if let Err(error) = self.inspect(&id).await {
+                self.engine.known.lock().has_missed_one = true;
                 if let Some(known) = self.engine.known.lock().containers.get_mut(&id) {
                     Arc::make_mut(known).mark_stale();
                 }

@@ -40,6 +40,8 @@ struct Known {
     /// `None` while the engine is down.
     client: Option<Docker>,
     timed_out: bool,
+    /// Whether some container could not be inspected since the last listing.
+    has_missed_one: bool,
     version: Option<String>,
     api_version: Option<String>,
     error: Option<String>,

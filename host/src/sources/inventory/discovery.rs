@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::layouts::container_id;
 use super::tracked::Tracked;
 use crate::sources::cgroup::mounts::Hierarchy;
-use crate::sources::cgroup::walk::{Directory, walk};
+use crate::sources::cgroup::trees::Trees;
+use crate::sources::cgroup::walk::Directory;
 use crate::sources::files::is_within;
 use crate::sources::health::Health;
 
@@ -19,12 +20,13 @@ pub struct Found {
 pub fn discover(
     hierarchies: &[Hierarchy],
     walked: &[bool],
+    trees: &Trees,
     known: &[Tracked],
     health: &Health,
 ) -> BTreeMap<String, Found> {
     let mut found = BTreeMap::new();
     for (index, hierarchy) in hierarchies.iter().enumerate().filter(|(index, _)| walked[*index]) {
-        let mut listing = walk(hierarchy, health);
+        let mut listing = trees.listing(index, hierarchy, health);
         // Being unable to look does not mean that they ended.
         for parent in &listing.unlisted {
             let hidden = known.iter().filter(|tracked| is_within(&tracked.path, parent));

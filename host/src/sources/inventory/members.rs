@@ -19,6 +19,8 @@ use crate::sources::network::Namespace;
 
 const SHORTEST_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
+/// For a container whose runtime tells of changes.
+const BETWEEN_LOOKS_IF_FOLLOWED: Duration = Duration::from_secs(600);
 /// The first process may be a launcher without the job's environment, so a few are kept.
 const MOST_PIDS: usize = 8;
 
@@ -50,6 +52,11 @@ impl Members {
 
     pub fn look_again(&mut self) {
         self.next_look = self.first_seen;
+    }
+
+    /// Closes what keeps its network namespace alive.
+    pub fn close(&mut self) {
+        self.namespace.iter_mut().for_each(|namespace| namespace.kept = None);
     }
 
     /// Whether it is new, or something is known to have changed.
@@ -106,6 +113,9 @@ pub fn look(
     }
     pids.truncate(MOST_PIDS);
     members.namespace = pids.iter().find_map(|pid| Namespace::of(proc, &pid.to_string()));
+    if tracked.is_followed() && members.namespace.is_some() && main_pid == pids.first().copied() {
+        members.next_look = now + BETWEEN_LOOKS_IF_FOLLOWED;
+    }
     members.pids = pids;
     members
 }

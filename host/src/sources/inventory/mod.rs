@@ -25,6 +25,7 @@ use self::tracked::NetworkRole;
 pub use self::tracked::Tracked;
 use super::apart::Apart;
 use super::cgroup::mounts::{self, Hierarchy};
+use super::cgroup::trees::Trees;
 use super::health::Health;
 use super::ooms::{Ledger, Watcher};
 use super::runtimes::Runtimes;
@@ -44,6 +45,7 @@ pub struct Inventory {
     root: PathBuf,
     pub hierarchies: Vec<Hierarchy>,
     walked: Vec<bool>,
+    pub trees: Trees,
     /// Sorted by id.
     pub workloads: Vec<Tracked>,
     /// Those that the selection leaves out.
@@ -66,6 +68,7 @@ impl Inventory {
             root: root.to_owned(),
             hierarchies: Vec::new(),
             walked: Vec::new(),
+            trees: Trees::default(),
             workloads: Vec::new(),
             hidden: Vec::new(),
             selection,
@@ -103,9 +106,18 @@ impl Inventory {
             self.workloads.append(&mut self.hidden);
             self.workloads.sort_by_key(|tracked| tracked.id);
         }
-        let found = discover(&self.hierarchies, &self.walked, &self.workloads, &self.health);
-        self.health.set_up(!found.is_empty());
-        let mut gone = self.follow_cgroups(found, now);
+        let mut gone = Vec::new();
+        if self.trees.refresh(&self.hierarchies, &self.walked) {
+            let found = discover(
+                &self.hierarchies,
+                &self.walked,
+                &self.trees,
+                &self.workloads,
+                &self.health,
+            );
+            self.health.set_up(!found.is_empty());
+            gone = self.follow_cgroups(found, now);
+        }
         self.name_containers(runtimes);
         gone.iter_mut()
             .filter_map(|tracked| tracked.oom_watch.take())
@@ -119,6 +131,19 @@ impl Inventory {
         ended.extend(self.oom_events(gone, runtimes, last_known));
         ended.sort_by_key(|workload| workload.id);
         ended
+    }
+
+    /// Between collections: lets go of the network namespaces of those that may have ended, and says which they are.
+    pub fn release_ended(&mut self) -> Vec<WorkloadId> {
+        let moved = self.trees.peek_at_moved();
+        let ended = self.workloads.iter_mut().filter(|tracked| {
+            moved.as_ref().is_none_or(|moved| moved.contains(tracked.path.as_str()))
+        });
+        let release = |tracked: &mut Tracked| {
+            tracked.members.close();
+            tracked.id
+        };
+        ended.map(release).collect()
     }
 
     /// Sets the hidden ones apart, and returns those of them that were shown until now.
@@ -136,6 +161,7 @@ impl Inventory {
             .filter(|(tracked, was_shown)| *was_shown && tracked.is_hidden);
         let ended = leaving.map(|(tracked, _)| tracked.publish()).collect();
         self.hidden = self.workloads.extract_if(.., |tracked| tracked.is_hidden).collect();
+        self.hidden.iter_mut().for_each(|tracked| tracked.members.close());
         ended
     }
 

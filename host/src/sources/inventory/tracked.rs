@@ -92,6 +92,13 @@ impl Tracked {
         self.path == "/"
     }
 
+    /// Whether it is a running container whose runtime will tell when that changes.
+    pub fn is_followed(&self) -> bool {
+        self.container
+            .as_ref()
+            .is_some_and(|container| container.state.as_deref() == Some("running"))
+    }
+
     /// A second cgroup with a container's id is not that container.
     pub fn kind(&self) -> Kind {
         if self.recognised.kind == Kind::Container && self.container_id.is_none() {

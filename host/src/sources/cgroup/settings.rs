@@ -1,0 +1,44 @@
+//! The cgroup files that change only when some file of their cgroup is written to.
+
+use std::ffi::OsStr;
+
+use super::mounts::Hierarchy;
+
+const FILES: [&str; 16] = [
+    "cpu.shares",
+    "cpu.cfs_period_us",
+    "cpu.cfs_quota_us",
+    "cpu.cfs_burst_us",
+    "cpu.max",
+    "cpu.max.burst",
+    "cpu.weight",
+    "memory.limit_in_bytes",
+    "memory.memsw.limit_in_bytes",
+    "memory.soft_limit_in_bytes",
+    "memory.max",
+    "memory.high",
+    "memory.low",
+    "memory.min",
+    "memory.swap.max",
+    "pids.max",
+];
+
+pub fn is_one(file: &str) -> bool {
+    FILES.contains(&file)
+}
+
+/// Whether writes are watched for in it. On v2 they also decide which files there are.
+pub fn are_in(hierarchy: &Hierarchy) -> bool {
+    hierarchy.is_v2()
+        || ["cpu", "memory", "pids"].iter().any(|controller| hierarchy.holds(controller))
+}
+
+/// Whether a write to it gives other cgroups files, or takes some away.
+pub fn changes_others(file: &OsStr) -> bool {
+    file == "cgroup.subtree_control" || file == "cgroup.type"
+}
+
+/// These raise events with no write.
+pub fn is_changed_by_kernel(file: &OsStr) -> bool {
+    file.to_str().is_some_and(|name| name.contains(".events"))
+}

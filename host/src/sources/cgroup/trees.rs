@@ -1,0 +1,240 @@
+//! Knowing each hierarchy's cgroups, and which have been written to, from inotify in place of a walk.
+//!
+//! The kernel queues an event before the `mkdir` or `write` returns, so a collection that begins by
+//! emptying the queue misses nothing. A hierarchy that cannot be watched whole is walked.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use super::mounts::Hierarchy;
+use super::settings;
+use super::walk::{Directory, Listing, child_path, walk, walk_from};
+use crate::sources::files::read_text;
+use crate::sources::health::Health;
+
+/// In case some kernel leaves an event out, and to try again where watches ran out.
+const START_OVER_EVERY: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Trees {
+    /// `None` until the second collection, since a single one gains nothing.
+    begun: Option<Instant>,
+    has_collected: bool,
+    notifier: Option<OwnedFd>,
+    most_watches: usize,
+    /// By hierarchy, for those that have been tried. `None` is one that is walked.
+    trees: HashMap<usize, Option<Tree>>,
+    /// Each watch's hierarchy and cgroup.
+    watches: HashMap<i32, (usize, String)>,
+    /// By hierarchy and path, what has been made, removed or renamed since the last refresh.
+    moved: BTreeMap<(usize, String), PathBuf>,
+    written: Written,
+    has_complained: bool,
+}
+
+/// Each cgroup, with its watch.
+type Tree = BTreeMap<String, (Directory, i32)>;
+
+/// The cgroups whose settings, and set of files, may have changed.
+#[derive(Default)]
+pub struct Written {
+    pub all: bool,
+    /// By hierarchy and inode.
+    pub some: HashSet<(usize, u64)>,
+}
+
+impl Trees {
+    pub fn is_watched(&self, hierarchy: usize) -> bool {
+        matches!(self.trees.get(&hierarchy), Some(Some(_)))
+    }
+
+    pub fn take_written(&mut self) -> Written {
+        std::mem::take(&mut self.written)
+    }
+
+    /// Whether any listing may differ from the last.
+    pub fn refresh(&mut self, hierarchies: &[Hierarchy], wanted: &[bool]) -> bool {
+        if !std::mem::replace(&mut self.has_collected, true) {
+            return true;
+        }
+        self.take_events();
+        if self.begun.is_none_or(|at| at.elapsed() > START_OVER_EVERY) {
+            self.start_over(hierarchies);
+        }
+        let mut moved = std::mem::take(&mut self.moved);
+        for (index, hierarchy) in hierarchies.iter().enumerate().filter(|(index, _)| wanted[*index])
+        {
+            self.trees.entry(index).or_insert_with(|| {
+                moved.insert((index, hierarchy.top.clone()), hierarchy.directory.clone());
+                (hierarchy.live && self.notifier.is_some()).then(Tree::new)
+            });
+        }
+        // All removals first, since a renamed cgroup would get the watch of its old name.
+        moved.keys().for_each(|(index, path)| self.remove(*index, path));
+        for ((index, path), location) in &moved {
+            if let Err(error) = self.add(*index, &hierarchies[*index], path, location) {
+                self.complain(&error, "max_user_watches");
+                self.remove(*index, &hierarchies[*index].top);
+                self.trees.insert(*index, None);
+            }
+        }
+        !moved.is_empty() || self.trees.is_empty() || self.trees.values().any(Option::is_none)
+    }
+
+    pub fn listing(&self, index: usize, hierarchy: &Hierarchy, health: &Health) -> Listing {
+        match self.trees.get(&index) {
+            Some(Some(tree)) => {
+                let cgroups =
+                    tree.iter().map(|(path, (directory, _))| (path.clone(), directory.clone()));
+                Listing { cgroups: cgroups.collect(), unlisted: Vec::new() }
+            }
+            _ => walk(hierarchy, health),
+        }
+    }
+
+    /// Between collections: the paths that may have ended since the last, or `None` if any may have.
+    pub fn peek_at_moved(&mut self) -> Option<BTreeSet<&str>> {
+        self.take_events();
+        let has_lost_events = self.begun.is_none() && self.notifier.is_some();
+        (!has_lost_events).then(|| self.moved.keys().map(|(_, path)| path.as_str()).collect())
+    }
+
+    fn start_over(&mut self, hierarchies: &[Hierarchy]) {
+        let limit = read_text("/proc/sys/fs/inotify/max_user_watches")
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        *self = Trees {
+            begun: Some(Instant::now()),
+            has_collected: true,
+            // Other programs need them too.
+            most_watches: limit.unwrap_or(8192) / 3,
+            written: Written { all: true, ..Written::default() },
+            has_complained: self.has_complained,
+            ..Trees::default()
+        };
+        if hierarchies.iter().any(|hierarchy| hierarchy.live) {
+            let made = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+                .map_err(io::Error::from);
+            self.notifier =
+                made.inspect_err(|error| self.complain(error, "max_user_instances")).ok();
+        }
+    }
+
+    fn take_events(&mut self) {
+        let Some(notifier) = &self.notifier else { return };
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut events = inotify::Reader::new(notifier, &mut buffer);
+        loop {
+            let event = match events.next() {
+                Ok(event)
+                    if !event
+                        .events()
+                        .intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) =>
+                {
+                    event
+                }
+                Err(Errno::AGAIN) => return,
+                Err(Errno::INTR) => continue,
+                _ => return self.begun = None,
+            };
+            let (Some((index, parent)), Some(name)) =
+                (self.watches.get(&event.wd()), event.file_name())
+            else {
+                continue;
+            };
+            let Some((directory, _)) = self.trees[index].as_ref().and_then(|tree| tree.get(parent))
+            else {
+                continue;
+            };
+            let name = OsStr::from_bytes(name.to_bytes());
+            if event.events().contains(ReadFlags::ISDIR) {
+                self.moved
+                    .insert((*index, child_path(parent, name)), directory.location.join(name));
+            } else if settings::changes_others(name) {
+                self.written.all = true;
+            } else if !settings::is_changed_by_kernel(name) {
+                self.written.some.insert((*index, directory.inode));
+            }
+            // With nobody collecting, these would grow for ever.
+            if self.moved.len() > self.most_watches {
+                self.moved.clear();
+                self.begun = None;
+            }
+        }
+    }
+
+    fn remove(&mut self, index: usize, path: &str) {
+        let (Some(Some(tree)), Some(notifier)) = (self.trees.get_mut(&index), &self.notifier)
+        else {
+            return;
+        };
+        let stem = path.trim_end_matches('/');
+        // `0` is the character after `/`.
+        let mut removed: Vec<_> = tree
+            .extract_if(format!("{stem}/")..format!("{stem}0"), |_, _| true)
+            .map(|(_, entry)| entry)
+            .collect();
+        removed.extend(tree.remove(path));
+        for (directory, watch) in removed {
+            self.watches.remove(&watch);
+            self.written.some.insert((index, directory.inode));
+            _ = inotify::remove_watch(notifier, watch);
+        }
+    }
+
+    /// Adds what is at `path` now, if anything is, with all beneath it.
+    fn add(
+        &mut self,
+        index: usize,
+        hierarchy: &Hierarchy,
+        path: &str,
+        location: &Path,
+    ) -> io::Result<()> {
+        let (Some(Some(tree)), Some(notifier)) = (self.trees.get_mut(&index), &self.notifier)
+        else {
+            return Ok(());
+        };
+        if tree.contains_key(path) {
+            return Ok(());
+        }
+        let mut flags =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ONLYDIR;
+        // It makes every read in the directory a little dearer.
+        flags.set(WatchFlags::MODIFY, settings::are_in(hierarchy));
+        let mut failure = None;
+        // Each is watched before it is looked at, so that no change falls between the two.
+        let look = |path: &str, location: &Path| {
+            if self.watches.len() >= self.most_watches {
+                return Err(Errno::NOSPC.into());
+            }
+            let watch = inotify::add_watch(notifier, location, flags)?;
+            let metadata = fs::metadata(location)
+                .inspect_err(|_| _ = inotify::remove_watch(notifier, watch))?;
+            let directory = Directory::new(location, &metadata);
+            self.written.some.insert((index, directory.inode));
+            self.watches.insert(watch, (index, path.to_owned()));
+            tree.insert(path.to_owned(), (directory, watch));
+            Ok(metadata)
+        };
+        walk_from(path, location, look, |_, _, error| failure = Some(error));
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn complain(&mut self, error: &io::Error, limit: &str) {
+        let is_limit = matches!(Errno::from_io_error(error), Some(Errno::NOSPC | Errno::MFILE));
+        if is_limit && !std::mem::replace(&mut self.has_complained, true) {
+            tracing::warn!(
+                "fs.inotify.{limit} is too low to watch every cgroup, so collections cost more"
+            );
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Files that stay open, within a budget. A read through one costs a third of an open, read and close.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+/// Each holds about 4.6 kB of kernel memory.
+const MOST_KEPT: u64 = 16_384;
+
+pub struct Budget {
+    most: usize,
+    /// Each kept file has a clone.
+    count: Arc<()>,
+}
+
+pub struct Kept {
+    pub file: File,
+    _counted: Arc<()>,
+}
+
+impl Budget {
+    /// Raises the soft limit on open files to the hard one, and takes half.
+    pub fn new() -> Budget {
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        if let Err(error) = setrlimit(Resource::Nofile, limit) {
+            tracing::debug!("cannot raise the limit on open files: {error}");
+        }
+        Budget { most: share_of_limit(2), count: Arc::default() }
+    }
+
+    pub fn keep(&self, file: File) -> Option<Kept> {
+        (Arc::strong_count(&self.count) <= self.most)
+            .then(|| Kept { file, _counted: self.count.clone() })
+    }
+
+    /// Whether the limit has been lowered, or something else has used it up. Then fewer are kept from now on.
+    pub fn shrink_if_exhausted(&mut self) -> bool {
+        let is_exhausted =
+            File::open("/").is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::MFILE));
+        if is_exhausted {
+            self.most = share_of_limit(4);
+        }
+        is_exhausted
+    }
+}
+
+fn share_of_limit(divisor: u64) -> usize {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / divisor).min(MOST_KEPT) as usize
+}
