@@ -94,7 +94,7 @@ fn containers_and_mesos_stats_agree_with_the_kernel_on_a_throttled_task() {
     let (parent, files) = (Cgroup::new(), Tree::empty());
     let task = parent.child("task");
     stdout_of(&mut gaugelet(&[
-        "limit", &task.path, "--cpus", "0.5", "--memory", "128M", "--force",
+        "limit", &task.path, "--cpus", "0.2", "--memory", "128M", "--force",
     ]));
     let script = format!(
         "dd if=/dev/zero of=file bs=1M count=16 conv=fsync status=none; {{ (ulimit -t 1; {BURN}); }} 2>/dev/null; kill -STOP $$"
@@ -140,7 +140,7 @@ fn containers_and_mesos_stats_agree_with_the_kernel_on_a_throttled_task() {
         );
         assert_near(statistics[0]["statistics"][field].as_f64().unwrap(), expected, 0.03);
     }
-    assert_eq!(statistics[0]["statistics"]["cpus_limit"], 0.5);
+    assert_eq!(statistics[0]["statistics"]["cpus_limit"], 0.2);
     if is_pure_v2() {
         let series =
             |family: &str| scrape.value(&format!("container_{family}{{id=\"{}\"}}", task.path));

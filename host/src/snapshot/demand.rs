@@ -16,6 +16,17 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// The tables that stand in for a fallback. None do unless each is read in full.
+    pub fn preferred_to(&self, table: &TableName) -> Vec<&TableName> {
+        let is_full = |name| self.tables.contains_key(name) && !self.fallbacks.contains_key(name);
+        self.fallbacks
+            .get(table)
+            .filter(|preferred| preferred.iter().all(is_full))
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     /// What to read for the plugins `taking_part`, out of those `loaded`.
     ///
     /// A table that is read gets every loaded plugin's columns. They cost little more, and any

@@ -69,6 +69,10 @@ impl Table {
         }
     }
 
+    pub fn as_read_now(&self) -> Table {
+        Table { read_at_nanos: monotonic_nanos(), ..self.clone() }
+    }
+
     fn with_same_columns(&self) -> Table {
         Table {
             read_at_nanos: self.read_at_nanos,

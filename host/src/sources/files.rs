@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -39,7 +38,7 @@ impl Buffer {
                 }
                 self.0.resize(self.0.len() * 2, 0);
             }
-            let count = file.read_at(&mut self.0[length..], length as u64)?;
+            let count = rustix::io::pread(file, &mut self.0[length..], length as u64)?;
             length += count;
             if count < SURELY_COMPLETE {
                 let bytes = &self.0[..length];

@@ -2,6 +2,7 @@
 
 mod apart;
 pub mod cgroup;
+mod cgroup_tables;
 mod descriptors;
 pub mod diagnosis;
 pub mod docker;
@@ -26,7 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::cgroup::reader::{Reader, Request};
+use self::cgroup_tables::{CgroupTables, is_on_v1};
 use self::descriptors::Budget;
 use self::docker::Logs;
 use self::gpu::Gpus;
@@ -50,7 +51,7 @@ use crate::stages::Stage;
 pub struct Sources {
     root: PathBuf,
     inventory: Inventory,
-    cgroups: Reader,
+    cgroups: CgroupTables,
     descriptors: Budget,
     machine: Machine,
     processes: Processes,
@@ -82,7 +83,7 @@ impl Sources {
                 monitor.runtimes.ooms.clone(),
                 monitor.cgroup.clone(),
             ),
-            cgroups: Reader::new(monitor.cgroup.clone()),
+            cgroups: CgroupTables::new(monitor.cgroup.clone()),
             descriptors: Budget::new(),
             machine: Machine::new(root, monitor.machine.clone()),
             processes: Processes::new(root.join("proc")),
@@ -106,7 +107,7 @@ impl Feed for Sources {
         let started = Instant::now();
         if self.descriptors.shrink_if_exhausted() {
             self.monitor.cgroup.error(files::OUT_OF_DESCRIPTORS);
-            self.cgroups.close_all();
+            self.cgroups.reader.close_all();
             self.inventory.workloads.iter_mut().for_each(|tracked| tracked.members.close());
         }
         self.monitor.gpus.want(&demand);
@@ -122,7 +123,7 @@ impl Feed for Sources {
                 Stage::Discovery.time(|| self.inventory.update(&demand, &self.monitor.runtimes))
             }
         };
-        self.cgroups.invalidate(&self.inventory.trees.take_written());
+        self.cgroups.begin(&self.inventory.trees.take_written());
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
 
         // Tables of one source sort together, so each source's cost is a run of them.
@@ -179,8 +180,9 @@ impl Feed for Sources {
                     .hierarchy(&HierarchyName::V2)
                     .filter(|(_, hierarchy)| hierarchy.live);
                 let own =
-                    v2.and_then(|(index, _)| tracked.place(index)).filter(|place| !place.shared);
-                self.traffic.request(workload, own.map(|place| place.directory.location.as_path()));
+                    v2.and_then(|(index, _)| tracked.place(index)).filter(|(_, shared)| !shared);
+                self.traffic
+                    .request(workload, own.map(|(directory, _)| directory.location.as_path()));
             }
             _ => {}
         }
@@ -189,7 +191,7 @@ impl Feed for Sources {
     fn tidy(&mut self) {
         let ended = self.inventory.release_ended();
         if !ended.is_empty() {
-            self.cgroups.forget(&ended);
+            self.cgroups.reader.forget(&ended);
         }
     }
 }
@@ -216,8 +218,14 @@ impl Sources {
                     &monitor.cgroup,
                 ),
                 None => {
-                    let served = self.served_without(name, demand);
-                    self.read_cgroups(hierarchy, file, columns, &served)
+                    let preferred = demand.preferred_to(name);
+                    self.cgroups.read(
+                        (hierarchy, file),
+                        columns,
+                        &preferred,
+                        inventory,
+                        &self.descriptors,
+                    )
                 }
             },
             TableName::ProcessTree => {
@@ -257,79 +265,13 @@ impl Sources {
         })
     }
 
-    /// The workloads, in order, that have every file for which `table` is a fallback.
-    fn served_without(&self, table: &TableName, demand: &Demand) -> Vec<WorkloadId> {
-        let each = demand.fallbacks.get(table).into_iter().flatten().map(|preferred| {
-            let is_read =
-                demand.tables.contains_key(preferred) && !demand.fallbacks.contains_key(preferred);
-            let TableName::Cgroup { hierarchy, file } = preferred else { return Vec::new() };
-            let found = self.inventory.hierarchy(hierarchy).filter(|_| is_read);
-            found.map_or_else(Vec::new, |(index, _)| self.cgroups.having(index, file))
-        });
-        let common = each.reduce(|mut common, more| {
-            common.retain(|id| more.binary_search(id).is_ok());
-            common
-        });
-        common.unwrap_or_default()
-    }
-
-    fn read_cgroups(
-        &mut self,
-        name: &HierarchyName,
-        file: &str,
-        columns: &BTreeSet<String>,
-        served: &[WorkloadId],
-    ) -> Table {
-        let is_elsewhere = is_on_v1(name, file, |v1| self.inventory.hierarchy(v1).is_some());
-        // v1 leaves out the members of other pid namespaces, so every list would be falsely short.
-        let is_blind = !self.inventory.knows_pids
-            && *name != HierarchyName::V2
-            && matches!(file, "cgroup.procs" | "tasks");
-        match self.inventory.hierarchy(name) {
-            Some((index, hierarchy)) if !is_elsewhere && !is_blind => {
-                let needy = self
-                    .inventory
-                    .workloads
-                    .iter()
-                    .filter(|tracked| served.binary_search(&tracked.id).is_err());
-                let request = Request {
-                    index,
-                    hierarchy,
-                    is_watched: self.inventory.trees.is_watched(index),
-                    file,
-                    columns,
-                };
-                self.cgroups.read(
-                    &request,
-                    needy.filter_map(|tracked| tracked.place(index)),
-                    &self.descriptors,
-                )
-            }
-            _ => Table::new(columns),
-        }
-    }
-
     fn retire(&mut self, workloads: Vec<Arc<Workload>>) -> Ended {
         let ids: Vec<_> = workloads.iter().map(|workload| workload.id).collect();
-        self.cgroups.forget(&ids);
+        self.cgroups.reader.forget(&ids);
         self.traffic.forget(&ids);
         self.logs.forget(&ids);
         Ended::new(workloads, &self.latest, snapshot::unix_nanos())
     }
-}
-
-/// Whether it is a v2 file whose controller v1 holds, so that no v2 cgroup has it.
-fn is_on_v1(
-    hierarchy: &HierarchyName,
-    file: &str,
-    exists: impl Fn(&HierarchyName) -> bool,
-) -> bool {
-    let needs_none = file.ends_with(".pressure") || file.starts_with("cpu.stat");
-    let controller =
-        file.split_once('.').filter(|_| *hierarchy == HierarchyName::V2 && !needs_none);
-    controller.is_some_and(|(name, _)| {
-        exists(&HierarchyName::V1(if name == "io" { "blkio" } else { name }.to_owned()))
-    })
 }
 
 struct Cost {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -13,7 +14,6 @@ use super::mounts::Hierarchy;
 use super::parse::Parser;
 use super::settings;
 use super::trees::Written;
-use super::walk::Directory;
 use crate::snapshot::{Cell, Marks, Table, WorkloadId};
 use crate::sources::descriptors::{Budget, Kept};
 use crate::sources::files::{Buffer, OUT_OF_DESCRIPTORS, is_absence};
@@ -29,11 +29,11 @@ const LONGEST_REST: Duration = Duration::from_secs(120);
 /// This much is read and then parsed, so that the kernel's code and ours each stay in the CPU's cache.
 const BATCH_BYTES: usize = 32 << 10;
 
-/// Where one workload is read in one hierarchy.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
+/// Which cgroup one workload is read from in one hierarchy. It has no path, since few reads need one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Place {
     pub workload: WorkloadId,
-    pub directory: &'a Directory,
+    pub inode: u64,
     pub shared: bool,
 }
 
@@ -45,6 +45,9 @@ pub struct Request<'a> {
     pub is_watched: bool,
     pub file: &'a str,
     pub columns: &'a BTreeSet<String>,
+    /// In workload order.
+    pub places: &'a [Place],
+    pub directory_of: &'a dyn Fn(WorkloadId) -> Option<&'a Path>,
 }
 
 enum Known {
@@ -59,17 +62,23 @@ enum Known {
 
 /// One workload's file.
 struct Slot {
-    workload: WorkloadId,
-    /// Of the directory that `known` holds for.
-    inode: u64,
+    place: Place,
     known: Known,
     /// Whether the last read gave the text of its own cgroup.
     was_read: bool,
 }
 
+/// One file name in one hierarchy, for every workload.
+#[derive(Default)]
+struct Slots {
+    /// Sorted by workload.
+    each: Vec<Slot>,
+    /// The last table, while no file of it needs reading again.
+    settled: Option<Table>,
+}
+
 pub struct Reader {
-    /// Each is sorted by workload.
-    slots: HashMap<(usize, String), Vec<Slot>>,
+    slots: HashMap<(usize, String), Slots>,
     buffer: Buffer,
     /// The texts of a batch, end to end.
     texts: String,
@@ -84,7 +93,36 @@ struct Policy {
     text: bool,
 }
 
+impl Slots {
+    fn align(&mut self, places: &[Place]) {
+        if self.each.iter().map(|slot| &slot.place).ne(places) {
+            let mut earlier = std::mem::take(self).each.into_iter().peekable();
+            let carry_over = |place: &Place| {
+                while earlier.next_if(|slot| slot.place.workload < place.workload).is_some() {}
+                earlier.next_if(|slot| slot.place == *place).unwrap_or(Slot {
+                    place: *place,
+                    known: Known::Nothing,
+                    was_read: false,
+                })
+            };
+            self.each = places.iter().map(carry_over).collect();
+        }
+    }
+}
+
+impl Known {
+    fn stands_until_a_write(&self) -> bool {
+        matches!(self, Known::Missing | Known::Unchanged(_))
+    }
+}
+
 impl Request<'_> {
+    fn path_of(&self, place: Place) -> PathBuf {
+        (self.directory_of)(place.workload)
+            .map(|directory| directory.join(self.file))
+            .unwrap_or_default()
+    }
+
     fn policy(&self) -> Policy {
         let Request { hierarchy, file, .. } = *self;
         let (is_v1, hears_writes) =
@@ -104,81 +142,79 @@ impl Reader {
         Reader { slots: HashMap::new(), buffer: Buffer::default(), texts: String::new(), health }
     }
 
-    /// `places` are in workload order.
-    pub fn read<'a>(
-        &mut self,
-        request: &Request<'_>,
-        places: impl Iterator<Item = Place<'a>>,
-        budget: &Budget,
-    ) -> Table {
-        let (key, policy) = ((request.index, request.file.to_owned()), request.policy());
-        let earlier = self.slots.remove(&key).unwrap_or_default();
+    pub fn read(&mut self, request: &Request<'_>, budget: &Budget) -> Table {
+        let key = (request.index, request.file.to_owned());
+        let mut slots = self.slots.remove(&key).unwrap_or_default();
+        slots.align(request.places);
+        let table =
+            match slots.settled.as_ref().filter(|table| table.columns().iter().eq(request.columns))
+            {
+                Some(settled) => settled.as_read_now(),
+                None => {
+                    let table = self.read_each(request, &mut slots.each, budget);
+                    slots.settled = slots
+                        .each
+                        .iter()
+                        .all(|slot| slot.known.stands_until_a_write())
+                        .then(|| table.clone());
+                    table
+                }
+            };
+        self.slots.insert(key, slots);
+        table
+    }
+
+    fn read_each(&mut self, request: &Request<'_>, slots: &mut [Slot], budget: &Budget) -> Table {
+        let (parser, policy) = (Parser::new(request.file, request.columns), request.policy());
         let mut table = Table::new(request.columns);
-        table.reserve(earlier.iter().filter(|slot| slot.was_read).count());
-        let (parser, mut slots) =
-            (Parser::new(request.file, request.columns), Vec::with_capacity(earlier.len()));
-        let (mut earlier, mut places, mut batch) =
-            (earlier.into_iter().peekable(), places.peekable(), Vec::new());
-        while places.peek().is_some() {
+        table.reserve(slots.iter().filter(|slot| slot.was_read).count());
+        let (mut slots, mut batch) = (slots.iter_mut().peekable(), Vec::new());
+        while slots.peek().is_some() {
             self.texts.clear();
             Stage::Reading.time(|| {
                 while self.texts.len() < BATCH_BYTES
-                    && let Some(place) = places.next()
+                    && let Some(slot) = slots.next()
                 {
-                    while earlier.next_if(|slot| slot.workload < place.workload).is_some() {}
-                    let (workload, inode) = (place.workload, place.directory.inode);
-                    let slot = earlier
-                        .next_if(|slot| slot.workload == workload)
-                        .filter(|slot| slot.inode == inode);
-                    let mut known = slot.map_or(Known::Nothing, |slot| slot.known);
                     let (start, mut marks) =
-                        (self.texts.len(), Marks { shared: place.shared, stale: false });
-                    let outcome = self.fetch(
-                        &mut known,
-                        &mut marks,
-                        (place.directory, request.file),
-                        policy,
-                        budget,
-                    );
-                    slots.push(Slot {
-                        workload,
-                        inode,
-                        known,
-                        was_read: outcome.is_ok() && !place.shared,
-                    });
+                        (self.texts.len(), Marks { shared: slot.place.shared, stale: false });
+                    let outcome = self.fetch(slot, &mut marks, request, policy, budget);
+                    slot.was_read = outcome.is_ok() && !marks.shared;
                     if !outcome.as_ref().is_err_and(is_absence) {
-                        batch.push((place, marks, outcome.map(|()| start..self.texts.len())));
+                        batch.push((slot.place, marks, outcome.map(|()| start..self.texts.len())));
                     }
                 }
             });
             Stage::Parsing.time(|| {
                 for (place, marks, outcome) in batch.drain(..) {
-                    self.parse_into(&mut table, &parser, (place, request.file), marks, outcome);
+                    self.parse_into(&mut table, &parser, (place, request), marks, outcome);
                 }
             });
         }
-        self.slots.insert(key, slots);
         table
     }
 
     /// Adds the file's text to the batch, from the kernel or from what is known.
     fn fetch(
         &mut self,
-        known: &mut Known,
+        Slot { place, known, .. }: &mut Slot,
         marks: &mut Marks,
-        (directory, file): (&Directory, &str),
+        request: &Request<'_>,
         policy: Policy,
         budget: &Budget,
     ) -> io::Result<()> {
         let (started, start) = (rough_time(), self.texts.len());
         match known {
             Known::Missing if policy.absence => return Err(Errno::NOENT.into()),
-            Known::Unchanged(text) if policy.text => return Ok(self.texts.push_str(text)),
+            Known::Unchanged(text) if policy.text => {
+                self.texts.push_str(text);
+                return Ok(());
+            }
             Known::Slow(slow) if started < slow.1 => {
                 marks.stale = true;
                 let text =
                     slow.0.as_ref().ok_or_else(|| io::Error::other("it was slow, and failed"))?;
-                return Ok(self.texts.push_str(text));
+                self.texts.push_str(text);
+                return Ok(());
             }
             _ => {}
         }
@@ -188,7 +224,7 @@ impl Reader {
             Known::Open(kept) if !policy.text && read(&kept.file).is_ok() => Ok(()),
             _ => {
                 *known = Known::Nothing;
-                let opened = File::open(directory.location.join(file))
+                let opened = File::open(request.path_of(*place))
                     .and_then(|opened| read(&opened).map(|()| opened));
                 if policy.absence
                     && opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
@@ -208,7 +244,7 @@ impl Reader {
         };
         let (ended, text) = (rough_time(), &self.texts[start..]);
         if ended - started > SLOW_READ {
-            let path = directory.location.join(file);
+            let path = request.path_of(*place);
             self.health.error(format_args!(
                 "{} is slow to read, so it is read less often",
                 path.display()
@@ -223,11 +259,11 @@ impl Reader {
         &self,
         table: &mut Table,
         parser: &Parser<'_>,
-        (place, file): (Place<'_>, &str),
+        (place, request): (Place, &Request<'_>),
         marks: Marks,
         outcome: io::Result<Range<usize>>,
     ) {
-        let path = || place.directory.location.join(file);
+        let path = || request.path_of(place);
         match outcome {
             Ok(range) => {
                 let found =
@@ -254,8 +290,9 @@ impl Reader {
 
     /// The workloads, in order, whose own file the last read of it gave.
     pub fn having(&self, hierarchy: usize, file: &str) -> Vec<WorkloadId> {
-        let slots = self.slots.get(&(hierarchy, file.to_owned())).into_iter().flatten();
-        slots.filter(|slot| slot.was_read).map(|slot| slot.workload).collect()
+        let slots =
+            self.slots.get(&(hierarchy, file.to_owned())).into_iter().flat_map(|slots| &slots.each);
+        slots.filter(|slot| slot.was_read).map(|slot| slot.place.workload).collect()
     }
 
     /// Forgets the settings, and the missing files, of cgroups that have been written to.
@@ -263,12 +300,9 @@ impl Reader {
         for ((hierarchy, _), slots) in
             self.slots.iter_mut().filter(|_| written.all || !written.some.is_empty())
         {
-            for slot in slots
-                .iter_mut()
-                .filter(|slot| matches!(slot.known, Known::Missing | Known::Unchanged(_)))
-            {
-                if written.all || written.some.contains(&(*hierarchy, slot.inode)) {
-                    slot.known = Known::Nothing;
+            for slot in slots.each.iter_mut().filter(|slot| slot.known.stands_until_a_write()) {
+                if written.all || written.some.contains(&(*hierarchy, slot.place.inode)) {
+                    (slot.known, slots.settled) = (Known::Nothing, None);
                 }
             }
         }
@@ -277,7 +311,8 @@ impl Reader {
     /// Closes the files of these sorted workloads, which would otherwise keep dying cgroups in memory.
     pub fn forget(&mut self, workloads: &[WorkloadId]) {
         for slots in self.slots.values_mut() {
-            slots.retain(|slot| workloads.binary_search(&slot.workload).is_err());
+            slots.each.retain(|slot| workloads.binary_search(&slot.place.workload).is_err());
+            slots.settled = None;
         }
     }
 

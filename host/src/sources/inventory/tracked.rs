@@ -9,7 +9,6 @@ use super::discovery::Found;
 use super::layouts::{Kind, Recognised};
 use super::members::{Members, pids_in};
 use crate::snapshot::{Workload, WorkloadId};
-use crate::sources::cgroup::reader::Place;
 use crate::sources::cgroup::walk::Directory;
 use crate::sources::docker::{Container, is_inherited};
 
@@ -121,13 +120,12 @@ impl Tracked {
         lists.find(|pids| !pids.is_empty()).unwrap_or_default()
     }
 
-    pub fn place(&self, hierarchy: usize) -> Option<Place<'_>> {
-        let (directory, shared) =
-            match self.members.elsewhere.iter().find(|other| other.hierarchy == hierarchy) {
-                Some(other) => (&other.directory, other.shared),
-                None => (self.directories[hierarchy].as_ref()?, false),
-            };
-        Some(Place { workload: self.id, directory, shared })
+    /// The cgroup that it is read from, and whether that holds others too.
+    pub fn place(&self, hierarchy: usize) -> Option<(&Directory, bool)> {
+        match self.members.elsewhere.iter().find(|other| other.hierarchy == hierarchy) {
+            Some(other) => Some((&other.directory, other.shared)),
+            None => Some((self.directories[hierarchy].as_ref()?, false)),
+        }
     }
 
     pub fn environment_value(&self, attribute: &str) -> Option<&str> {

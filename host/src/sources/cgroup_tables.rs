@@ -1,0 +1,89 @@
+//! Deciding which workloads each cgroup file is read for.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::cgroup::reader::{Place, Reader, Request};
+use super::cgroup::trees::Written;
+use super::descriptors::Budget;
+use super::health::Health;
+use super::inventory::Inventory;
+use crate::snapshot::{HierarchyName, Table, TableName};
+
+pub struct CgroupTables {
+    pub reader: Reader,
+    /// By hierarchy, for this collection.
+    places: HashMap<usize, Vec<Place>>,
+}
+
+impl CgroupTables {
+    pub fn new(health: Health) -> CgroupTables {
+        CgroupTables { reader: Reader::new(health), places: HashMap::new() }
+    }
+
+    pub fn begin(&mut self, written: &Written) {
+        self.places.clear();
+        self.reader.invalidate(written);
+    }
+
+    /// It leaves out the workloads that have all of `preferred`, if there are any such tables. Those must have been read.
+    pub fn read(
+        &mut self,
+        (name, file): (&HierarchyName, &str),
+        columns: &BTreeSet<String>,
+        preferred: &[&TableName],
+        inventory: &Inventory,
+        budget: &Budget,
+    ) -> Table {
+        let is_elsewhere = is_on_v1(name, file, |v1| inventory.hierarchy(v1).is_some());
+        // v1 leaves out the members of other pid namespaces, so every list would be falsely short.
+        let is_blind = !inventory.knows_pids
+            && *name != HierarchyName::V2
+            && matches!(file, "cgroup.procs" | "tasks");
+        let Some((index, hierarchy)) =
+            inventory.hierarchy(name).filter(|_| !is_elsewhere && !is_blind)
+        else {
+            return Table::new(columns);
+        };
+        let all = self.places.entry(index).or_insert_with(|| {
+            let each = inventory.workloads.iter().filter_map(|tracked| {
+                let (directory, shared) = tracked.place(index)?;
+                Some(Place { workload: tracked.id, inode: directory.inode, shared })
+            });
+            each.collect()
+        });
+        let having = preferred.iter().map(|table| match table {
+            TableName::Cgroup { hierarchy, file } => inventory
+                .hierarchy(hierarchy)
+                .map_or_else(Vec::new, |(index, _)| self.reader.having(index, file)),
+            _ => Vec::new(),
+        });
+        let having: Vec<_> = having.collect();
+        let lacks_one =
+            |place: &&Place| having.iter().any(|ids| ids.binary_search(&place.workload).is_err());
+        let needy: Vec<_> = all.iter().filter(lacks_one).copied().collect();
+        let request = Request {
+            index,
+            hierarchy,
+            is_watched: inventory.trees.is_watched(index),
+            file,
+            columns,
+            places: if preferred.is_empty() { all } else { &needy },
+            directory_of: &|workload| Some(&inventory.workload(workload)?.place(index)?.0.location),
+        };
+        self.reader.read(&request, budget)
+    }
+}
+
+/// Whether it is a v2 file whose controller v1 holds, so that no v2 cgroup has it.
+pub fn is_on_v1(
+    hierarchy: &HierarchyName,
+    file: &str,
+    exists: impl Fn(&HierarchyName) -> bool,
+) -> bool {
+    let needs_none = file.ends_with(".pressure") || file.starts_with("cpu.stat");
+    let controller =
+        file.split_once('.').filter(|_| *hierarchy == HierarchyName::V2 && !needs_none);
+    controller.is_some_and(|(name, _)| {
+        exists(&HierarchyName::V1(if name == "io" { "blkio" } else { name }.to_owned()))
+    })
+}
