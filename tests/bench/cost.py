@@ -17,7 +17,7 @@ from subjects import Cadvisor, DockerStats, Floor, Gaugelet, engine_ms
 
 PERIOD = 10
 ONLY = ["--plugin", "containers"]
-# Too few to keep any cgroup file open for long, which makes the strategy the same at any size.
+# So few that next to no file stays open, which makes the strategy the same at any size.
 FEW_DESCRIPTORS = 64
 
 

@@ -13,7 +13,9 @@ use crate::snapshot::{Cell, Demand, Feed, HierarchyName, Snapshot, TableName};
 const CONTROLLERS: [(&str, &str); 4] =
     [("cpu", "cpu"), ("memory", "memory"), ("io", "blkio"), ("pids", "pids")];
 /// About as many as the bundle keeps open for each workload.
-const FILES_FOR_EACH: u64 = 25;
+const FILES_FOR_EACH: u64 = 18;
+/// On a hybrid machine, with the bundle.
+const WATCHED_HIERARCHIES: usize = 7;
 
 pub struct Finding {
     pub topic: &'static str,
@@ -263,7 +265,10 @@ fn of_limits(sources: &Sources, workloads: usize) -> [Finding; 3] {
         finding("limits", if capped == 0 { Ok(of_cap) } else { Err(("cap", of_cap)) }),
         finding(
             "limits",
-            if watches.is_none_or(|count| count >= workloads) {
+            if watches.is_none_or(|count| {
+                count / 3
+                    >= workloads * sources.inventory.hierarchies.len().min(WATCHED_HIERARCHIES)
+            }) {
                 Ok(of_watches)
             } else {
                 Err(("watches", of_watches))

@@ -75,6 +75,8 @@ struct Slots {
     each: Vec<Slot>,
     /// The last table, while no file of it needs reading again.
     settled: Option<Table>,
+    /// Whether a write can make a missing one appear.
+    is_v2: bool,
 }
 
 pub struct Reader {
@@ -146,6 +148,7 @@ impl Reader {
         let key = (request.index, request.file.to_owned());
         let mut slots = self.slots.remove(&key).unwrap_or_default();
         slots.align(request.places);
+        slots.is_v2 = request.hierarchy.is_v2();
         let table =
             match slots.settled.as_ref().filter(|table| table.columns().iter().eq(request.columns))
             {
@@ -300,7 +303,12 @@ impl Reader {
         for ((hierarchy, _), slots) in
             self.slots.iter_mut().filter(|_| written.all || !written.some.is_empty())
         {
-            for slot in slots.each.iter_mut().filter(|slot| slot.known.stands_until_a_write()) {
+            let is_affected = |slot: &&mut Slot| match slot.known {
+                Known::Missing => slots.is_v2,
+                Known::Unchanged(_) => true,
+                _ => false,
+            };
+            for slot in slots.each.iter_mut().filter(is_affected) {
                 if written.all || written.some.contains(&(*hierarchy, slot.place.inode)) {
                     (slot.known, slots.settled) = (Known::Nothing, None);
                 }

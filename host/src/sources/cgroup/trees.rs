@@ -21,14 +21,14 @@ use super::walk::{Directory, Listing, child_path, walk, walk_from};
 use crate::sources::files::read_text;
 use crate::sources::health::Health;
 
-/// In case some kernel leaves an event out, and to try again where watches ran out.
-const START_OVER_EVERY: Duration = Duration::from_secs(600);
+/// One hierarchy is checked by a walk this often, in case some kernel leaves an event out.
+const CHECK_EVERY: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Trees {
-    /// `None` until the second collection, since a single one gains nothing.
-    begun: Option<Instant>,
-    has_collected: bool,
+    /// `None` at first, and once events have been lost.
+    checked_at: Option<Instant>,
+    checks: usize,
     notifier: Option<OwnedFd>,
     most_watches: usize,
     /// By hierarchy, for those that have been tried. `None` is one that is walked.
@@ -63,12 +63,11 @@ impl Trees {
 
     /// Whether any listing may differ from the last.
     pub fn refresh(&mut self, hierarchies: &[Hierarchy], wanted: &[bool]) -> bool {
-        if !std::mem::replace(&mut self.has_collected, true) {
-            return true;
-        }
         self.take_events();
-        if self.begun.is_none_or(|at| at.elapsed() > START_OVER_EVERY) {
-            self.start_over(hierarchies);
+        match self.checked_at.map(|at| at.elapsed() > CHECK_EVERY) {
+            Some(false) => {}
+            Some(true) if self.notifier.is_some() => self.check_next(hierarchies),
+            _ => self.start_over(hierarchies),
         }
         let mut moved = std::mem::take(&mut self.moved);
         for (index, hierarchy) in hierarchies.iter().enumerate().filter(|(index, _)| wanted[*index])
@@ -104,8 +103,33 @@ impl Trees {
     /// Between collections: the paths that may have ended since the last, or `None` if any may have.
     pub fn peek_at_moved(&mut self) -> Option<BTreeSet<&str>> {
         self.take_events();
-        let has_lost_events = self.begun.is_none() && self.notifier.is_some();
+        let has_lost_events = self.checked_at.is_none() && self.notifier.is_some();
         (!has_lost_events).then(|| self.moved.keys().map(|(_, path)| path.as_str()).collect())
+    }
+
+    /// Takes what differs from a walk as moved, and every cgroup as written to. One that is not watched is tried again.
+    fn check_next(&mut self, hierarchies: &[Hierarchy]) {
+        (self.checked_at, self.checks) = (Some(Instant::now()), self.checks + 1);
+        let index = self.checks % hierarchies.len();
+        let Some(Some(tree)) = self.trees.get(&index) else {
+            return drop(self.trees.remove(&index));
+        };
+        let mut unseen: BTreeMap<_, _> =
+            tree.iter().map(|(path, (directory, _))| (path.as_str(), directory)).collect();
+        self.written.some.extend(unseen.values().map(|directory| (index, directory.inode)));
+        let look = |path: &str, location: &Path| {
+            let metadata = fs::metadata(location)?;
+            if unseen.remove(path) != Some(&Directory::new(location, &metadata)) {
+                self.moved.insert((index, path.to_owned()), location.to_owned());
+            }
+            Ok(metadata)
+        };
+        walk_from(&hierarchies[index].top, &hierarchies[index].directory, look, |_, _, _| {});
+        self.moved.extend(
+            unseen
+                .into_iter()
+                .map(|(path, directory)| ((index, path.to_owned()), directory.location.clone())),
+        );
     }
 
     fn start_over(&mut self, hierarchies: &[Hierarchy]) {
@@ -113,8 +137,7 @@ impl Trees {
             .ok()
             .and_then(|text| text.trim().parse().ok());
         *self = Trees {
-            begun: Some(Instant::now()),
-            has_collected: true,
+            checked_at: Some(Instant::now()),
             // Other programs need them too.
             most_watches: limit.unwrap_or(8192) / 3,
             written: Written { all: true, ..Written::default() },
@@ -144,7 +167,7 @@ impl Trees {
                 }
                 Err(Errno::AGAIN) => return,
                 Err(Errno::INTR) => continue,
-                _ => return self.begun = None,
+                _ => return self.checked_at = None,
             };
             let (Some((index, parent)), Some(name)) =
                 (self.watches.get(&event.wd()), event.file_name())
@@ -167,7 +190,7 @@ impl Trees {
             // With nobody collecting, these would grow for ever.
             if self.moved.len() > self.most_watches {
                 self.moved.clear();
-                self.begun = None;
+                self.checked_at = None;
             }
         }
     }
@@ -236,5 +259,40 @@ impl Trees {
                 "fs.inotify.{limit} is too low to watch every cgroup, so collections cost more"
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::HierarchyName;
+
+    #[test]
+    fn the_periodic_walk_makes_up_for_events_that_never_came() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("old/inner")).unwrap();
+        let (directory, top) = (root.path().to_owned(), "/".to_owned());
+        let all = [Hierarchy {
+            names: vec![HierarchyName::V2],
+            directory,
+            top,
+            live: true,
+            namespace_top: None,
+        }];
+        let mut trees = Trees::default();
+        assert!(trees.refresh(&all, &[true]) && trees.is_watched(0));
+        fs::rename(root.path().join("old"), root.path().join("new")).unwrap();
+        trees.take_events();
+        (trees.moved, trees.written) = Default::default();
+        assert!(!trees.refresh(&all, &[true]));
+
+        trees.check_next(&all);
+        assert!(trees.refresh(&all, &[true]));
+        let listed = trees.listing(0, &all[0], &Health::new("test")).cgroups;
+        assert_eq!(
+            listed.iter().map(|(path, _)| path).collect::<Vec<_>>(),
+            ["/", "/new", "/new/inner"]
+        );
+        assert_eq!((trees.watches.len(), trees.take_written().some.len()), (3, 3));
     }
 }
