@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::assert_has_lines;
-use crate::support::binary::{Daemon, once};
+use crate::support::binary::{Daemon, let_collection_age, once};
 use crate::support::engine_double::EngineDouble;
 use crate::support::guests::probe;
 use crate::support::machine::Machine;
@@ -134,6 +134,41 @@ fn under_the_cap_containers_and_jobs_come_before_lxcs_inner_units() {
     // 31 cgroups, with the root and each parent.
     assert_eq!(scrape.value(r#"gaugelet_workloads_left_out{reason="cap"}"#), 27.0);
     assert_eq!(daemon.log().matches("over max_workloads (4)").count(), 1);
+}
+
+#[test]
+fn one_that_the_cap_pushes_out_is_not_taken_for_dead_and_comes_back_whole() {
+    let tree = tree_of(["a.service", "b.service"]);
+    tree.cgroup_files(&[("b.service/memory.events", "oom_kill 1\n")]);
+    let daemon = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--max-workloads",
+        "4",
+        "--plugin",
+        "containers",
+        "--plugin",
+        "gpu",
+    ]);
+    ["lxc.payload.stays", "lxc.payload.brief"]
+        .iter()
+        .for_each(|name| tree.add_cgroup(name, &[("pids.current", "1\n")]));
+    // `containers` has no part in this collection, so it hears of the end and the return together.
+    let_collection_age();
+    daemon.get("/metrics/gpu");
+    tree.remove_cgroup("lxc.payload.brief");
+    let scrape = daemon.fresh_scrape();
+    assert_eq!(labelled(&scrape, &["id"]), ["/a.service", "/b.service", "/lxc.payload.stays"]);
+    assert_eq!(scrape.value(r#"container_oom_events_total{id="/b.service"}"#), 1.0);
+
+    tree.add_cgroup("lxc.payload.last", &[("pids.current", "1\n")]);
+    assert!(
+        daemon
+            .fresh_scrape()
+            .select(r#"{id="/b.service"}"#)
+            .iter()
+            .all(|series| series.name != "container_last_seen")
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::binary::Daemon;
 use crate::support::docker::{Image, engine_url};
 use crate::support::jobs::ran;
-use crate::support::{needs, unique_name};
+use crate::support::{eventually, needs, unique_name};
 
 const SMALL: [&str; 4] = ["--memory", "32m", "--memory-swap", "32m"];
 const HOG: &str = "exec dd if=/dev/zero of=/dev/null bs=200M";
@@ -34,6 +34,30 @@ fn a_container_that_no_scrape_saw_is_counted_for_a_while() {
     let kills = format!("container_oom_events_total{{name=\"{name}\",image=\"{}\"}}", image.0);
     daemon.scrape_until("it is counted", |scrape| scrape.get(&kills) == Some(1.0));
     daemon.scrape_until("it is forgotten", |scrape| scrape.get(&kills).is_none());
+}
+
+#[test]
+fn a_fatal_kill_adds_to_those_from_before_the_daemon() {
+    if !needs::docker() {
+        return;
+    }
+    let image = Image::new();
+    let script = format!(
+        "[ -e /done ] && exec sleep 600; ({HOG}); ({HOG}); : >/done; until [ -e /go ]; do sleep 0.1; done; {HOG}"
+    );
+    let container = image.run(&[&SMALL[..], &["--restart", "on-failure"]].concat(), &script);
+    let upper = container.inspect("{{.GraphDriver.Data.UpperDir}}");
+    eventually("two are killed", || std::fs::metadata(format!("{upper}/done")).ok());
+    // So that the engine does not tell of those as recent events.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let daemon = Daemon::start(&["--docker", &engine_url(), "--plugin", "containers"]);
+    let kills = container.series("container_oom_events_total");
+    assert_eq!(daemon.scrape().value(&kills), 2.0);
+    ran(Command::new("docker").args(["exec", &container.id, "sh", "-c", ": >/go"]));
+    eventually("it has restarted", || {
+        (container.inspect("{{.RestartCount}} {{.State.Status}}") == "1 running").then_some(())
+    });
+    assert_eq!(daemon.fresh_scrape().value(&kills), 3.0);
 }
 
 #[test]

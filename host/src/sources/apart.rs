@@ -67,6 +67,10 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Apart<K, T> {
         self.start(reads, wait, LONGEST_TURN, health).0
     }
 
+    pub fn take_done(&self) -> Vec<(K, T)> {
+        std::mem::take(&mut self.0.0.lock().done)
+    }
+
     pub fn is_under_way(&self, key: &K) -> bool {
         self.0.0.lock().under_way.contains(key)
     }

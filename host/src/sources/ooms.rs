@@ -16,7 +16,7 @@ use super::files::{is_absence, read_text};
 use super::health::Health;
 use crate::snapshot::Workload;
 
-/// How long a count is kept after its last kill, for a container that restarts and is killed again.
+/// How long a count is kept once its workload is not seen, for one that restarts and is killed again.
 const KEPT: Duration = Duration::from_secs(3600);
 const MOST_KEPT: usize = 10_000;
 /// A small share of the usual `fs.inotify.max_user_watches`, which other programs need too.
@@ -44,7 +44,6 @@ struct Entry {
 impl Ledger {
     pub fn add(&self, key: &str, witness: Witness, kills: u64, attributes: &[(String, String)]) {
         let entries = &mut *self.0.lock();
-        entries.retain(|_, entry| entry.at.elapsed() < KEPT);
         if entries.len() < MOST_KEPT || entries.contains_key(key) {
             let new = || Entry {
                 counts: [0; 2],
@@ -58,12 +57,31 @@ impl Ledger {
         }
     }
 
+    /// Takes a count that is no news, and that no runtime will tell of.
+    pub fn begin_at(&self, key: &str, kills: u64) {
+        if kills > 0 {
+            let entry = Entry {
+                counts: [kills, 0],
+                at: Instant::now(),
+                is_told: true,
+                attributes: Vec::new(),
+            };
+            self.0.lock().entry(key.to_owned()).or_insert(entry);
+        }
+    }
+
     /// The attributes of an event for each count that has grown. `workload_of` may know better what a key stands for.
     pub fn take_news(
         &self,
-        workload_of: impl Fn(&str) -> Option<Arc<Workload>>,
+        mut workload_of: impl FnMut(&str) -> Option<Arc<Workload>>,
     ) -> Vec<Vec<(String, String)>> {
         let entries = &mut *self.0.lock();
+        entries.retain(|key, entry| {
+            if entry.at.elapsed() > KEPT && (!entry.is_told || workload_of(key).is_some()) {
+                entry.at = Instant::now();
+            }
+            entry.at.elapsed() <= KEPT
+        });
         let news = entries.iter_mut().filter(|(_, entry)| !entry.is_told).map(|(key, entry)| {
             entry.is_told = true;
             if let Some(workload) = workload_of(key) {
@@ -129,7 +147,6 @@ impl Watcher {
         Some(number)
     }
 
-    /// A watch would keep a removed cgroup in memory.
     pub fn forget(&self, number: i32) {
         if let (Some(_), Some(Some(notifier))) =
             (self.watched.lock().remove(&number), &self.notifier)
@@ -173,11 +190,7 @@ impl Watcher {
 
 fn note(watched: &Mutex<HashMap<i32, Watched>>, number: i32, ledger: &Ledger) {
     let Some(file) = watched.lock().get(&number).map(|one| one.file.clone()) else { return };
-    let text = read_text(file).unwrap_or_default();
-    let kills = text
-        .lines()
-        .find_map(|line| line.strip_prefix("oom_kill ")?.parse::<u64>().ok())
-        .unwrap_or(0);
+    let kills = kills_in(&file);
     if let Some(one) = watched.lock().get_mut(&number).filter(|one| kills > one.kills) {
         ledger.add(
             &one.key,
@@ -186,4 +199,10 @@ fn note(watched: &Mutex<HashMap<i32, Watched>>, number: i32, ledger: &Ledger) {
             &[],
         );
     }
+}
+
+/// From v2's `memory.events` or v1's `memory.oom_control`.
+pub fn kills_in(file: &Path) -> u64 {
+    let text = read_text(file).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }

@@ -74,7 +74,8 @@ impl Plugin for Containers {
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
-        for workload in snapshot.ended().chain(snapshot.oom_events()) {
+        let gone = snapshot.ended().filter(|workload| workload.attribute("left_out").is_none());
+        for workload in gone.chain(snapshot.oom_events()) {
             let identity =
                 self.identities.derived(workload, || Identity::new(workload, &self.allowed));
             self.ooms.note_ended(snapshot, workload, identity);

@@ -5,6 +5,7 @@ mod environment;
 mod join;
 mod layouts;
 mod members;
+mod oom_events;
 mod selection;
 mod tracked;
 mod users;
@@ -38,8 +39,6 @@ const ALWAYS_WALKED: &str = "cpu,cpuacct,memory,blkio,pids";
 /// The time that one collection gives to looking again at workloads with no known change. Those
 /// found together fall due together, and the rest wait their turn.
 const ROUTINE_LOOKS: Duration = Duration::from_millis(50);
-
-const GONE_REMEMBERED: Duration = Duration::from_secs(30);
 
 pub struct Inventory {
     root: PathBuf,
@@ -120,7 +119,7 @@ impl Inventory {
         }
         self.name_containers(runtimes);
         gone.iter_mut()
-            .filter_map(|tracked| tracked.oom_watch.take())
+            .filter_map(|tracked| tracked.oom_watch.take()?)
             .for_each(|watch| self.oom_watcher.forget(watch));
         let mut ended: Vec<_> =
             gone.iter_mut().filter(|tracked| !tracked.is_hidden).map(Tracked::publish).collect();
@@ -128,7 +127,11 @@ impl Inventory {
         self.look_at_members(demand, now);
         self.name_users();
         self.assign_namespaces();
-        ended.extend(self.oom_events(gone, runtimes, last_known));
+        if last_known == 0 {
+            self.count_earlier_ooms(&runtimes.ooms);
+        }
+        self.watch_for_ooms();
+        ended.extend(self.oom_events(gone, &runtimes.ooms));
         ended.sort_by_key(|workload| workload.id);
         ended
     }
@@ -154,58 +157,32 @@ impl Inventory {
             .map(|tracked| !tracked.is_hidden && tracked.id <= last_known)
             .collect();
         self.selection.apply(&mut self.workloads);
-        let leaving = self
-            .workloads
-            .iter_mut()
-            .zip(was_shown)
-            .filter(|(tracked, was_shown)| *was_shown && tracked.is_hidden);
-        let ended = leaving.map(|(tracked, _)| tracked.publish()).collect();
+        let (mut ended, mut renumbered) = (Vec::new(), HashMap::new());
+        for (tracked, was_shown) in self.workloads.iter_mut().zip(was_shown) {
+            if was_shown && tracked.is_hidden {
+                let mut last =
+                    Workload { id: tracked.id, attributes: tracked.publish().attributes.clone() };
+                last.attributes.push(("left_out".to_owned(), "true".to_owned()));
+                ended.push(Arc::new(last));
+                tracked.has_ended_once = true;
+            } else if !tracked.is_hidden && std::mem::take(&mut tracked.has_ended_once) {
+                // A number that has ended never comes back.
+                self.last_id += 1;
+                renumbered.insert(std::mem::replace(&mut tracked.id, self.last_id), self.last_id);
+                tracked.published = None;
+            }
+        }
+        if !renumbered.is_empty() {
+            for tracked in &mut self.workloads {
+                if let Some(parent) = tracked.parent.and_then(|old| renumbered.get(&old)) {
+                    (tracked.parent, tracked.published) = (Some(*parent), None);
+                }
+            }
+            self.workloads.sort_by_key(|tracked| tracked.id);
+        }
         self.hidden = self.workloads.extract_if(.., |tracked| tracked.is_hidden).collect();
         self.hidden.iter_mut().for_each(|tracked| tracked.members.close());
         ended
-    }
-
-    /// Each is a workload that ends as it appears.
-    fn oom_events(
-        &mut self,
-        mut gone: Vec<Tracked>,
-        runtimes: &Runtimes,
-        last_known: WorkloadId,
-    ) -> Vec<Arc<Workload>> {
-        if let Some((v2, _)) = self.hierarchy(&HierarchyName::V2) {
-            let is_worth_it = |tracked: &&mut Tracked| {
-                tracked.id > last_known
-                    && matches!(tracked.kind(), Kind::Container | Kind::Job | Kind::Unit)
-            };
-            for tracked in self.workloads.iter_mut().filter(is_worth_it) {
-                tracked.oom_watch = tracked.directories[v2]
-                    .as_ref()
-                    .and_then(|own| self.oom_watcher.watch(tracked.lasting_key(), &own.location));
-            }
-        }
-        // A runtime tells of a kill a moment after the cgroup has gone.
-        self.recently_gone.retain(|_, (at, _)| at.elapsed() < GONE_REMEMBERED);
-        let remembered = gone
-            .iter_mut()
-            .filter(|tracked| tracked.container.is_some() || tracked.kind() <= Kind::Unit);
-        self.recently_gone.extend(remembered.map(|tracked| {
-            (tracked.lasting_key().to_owned(), (Instant::now(), tracked.publish()))
-        }));
-        self.workloads.iter_mut().for_each(|tracked| drop(tracked.publish()));
-        let news = runtimes.ooms.take_news(|key| {
-            let live = self
-                .workloads
-                .iter()
-                .chain(&self.hidden)
-                .find(|tracked| tracked.lasting_key() == key);
-            live.and_then(|tracked| tracked.published.clone())
-                .or_else(|| Some(self.recently_gone.get(key)?.1.clone()))
-        });
-        let events = news.into_iter().map(|attributes| {
-            self.last_id += 1;
-            Arc::new(Workload { id: self.last_id, attributes })
-        });
-        events.filter(|event| self.selection.filter.admits(event)).collect()
     }
 
     /// As [`update`](Inventory::update), where the only workload is `subject`, if there is one.

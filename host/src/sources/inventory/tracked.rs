@@ -30,7 +30,10 @@ pub struct Tracked {
     pub user: Option<String>,
     /// By a filter or the cap.
     pub is_hidden: bool,
-    pub oom_watch: Option<i32>,
+    /// Plugins have been told of its end, because it was hidden.
+    pub has_ended_once: bool,
+    /// `None` until it has been tried.
+    pub oom_watch: Option<Option<i32>>,
     /// What the runtime last said. It outlives the runtime's own record.
     pub container: Option<Arc<Container>>,
     pub members: Members,
@@ -64,6 +67,7 @@ impl Tracked {
             sandbox: None,
             user: None,
             is_hidden: false,
+            has_ended_once: false,
             oom_watch: None,
             parent,
             created_unix_seconds: oldest_change(&found.directories),

@@ -23,6 +23,8 @@ use crate::sources::ooms::{Ledger, Witness};
 
 const SERVICE: &str = "runtime.v1.RuntimeService";
 const LIST_EVERY: Duration = Duration::from_secs(10);
+/// A resize in place changes nothing that is listed.
+const LISTINGS_TO_A_REVIEW: u64 = 30;
 const LEAST_GAP: Duration = Duration::from_millis(500);
 const CALLS_AT_ONCE: usize = 8;
 const STATES: [&str; 3] = ["created", "running", "exited"];
@@ -76,8 +78,10 @@ impl Cri {
 
     async fn keep_following(self, tried: oneshot::Sender<()>) {
         let (mut outage, mut tried) = (Outage::new(&self.0.socket), Some(tried));
+        let mut listings = 0;
         loop {
-            let outcome = self.list().await;
+            let outcome = self.list(listings).await;
+            listings += u64::from(outcome.is_ok());
             if outcome.is_err() {
                 self.0
                     .containers
@@ -92,7 +96,8 @@ impl Cri {
         }
     }
 
-    async fn list(&self) -> Result<()> {
+    /// `earlier` is how many listings there have been.
+    async fn list(&self, earlier: u64) -> Result<()> {
         let (started, channel) = (Instant::now(), Channel::open(&self.0.socket.path).await?);
         let runtime =
             channel.call::<Version>(&format!("{SERVICE}/Version"), ()).await?.runtime_name;
@@ -103,7 +108,7 @@ impl Cri {
             channel.call::<Sandboxes>(&format!("{SERVICE}/ListPodSandbox"), ()).await?.items;
         let sandboxes: HashMap<&str, &Sandbox> =
             sandboxes.iter().map(|sandbox| (sandbox.id.as_str(), sandbox)).collect();
-        let is_first = self.0.health.report_if_used().is_none();
+        let (is_first, is_thorough) = (earlier == 0, earlier.is_multiple_of(LISTINGS_TO_A_REVIEW));
 
         let states: HashMap<&str, _> = listed
             .iter()
@@ -116,8 +121,9 @@ impl Cri {
             .iter()
             .for_each(|(id, sandbox)| self.keep(id, describe_sandbox(sandbox, &runtime)));
         let outdated = listed.iter().filter(|one| {
-            self.container(&one.id)
-                .is_none_or(|known| known.state.as_deref() != states[one.id.as_str()])
+            let state = states[one.id.as_str()];
+            (is_thorough && state == Some("running"))
+                || self.container(&one.id).is_none_or(|known| known.state.as_deref() != state)
         });
         let outdated: Vec<&Listed> = outdated.collect();
         let (channel, sandboxes, runtime) = (&channel, &sandboxes, &runtime);

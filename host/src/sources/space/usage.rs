@@ -14,7 +14,9 @@ use crate::sources::files::is_absence;
 use crate::sources::health::Health;
 use crate::sources::inventory::Tracked;
 
-const MEASURE_EVERY: Duration = Duration::from_secs(60);
+/// A little under a minute, so that each of a minute's scrapes finds it due.
+const MEASURE_EVERY: Duration = Duration::from_secs(59);
+/// Beyond the time since the last collection, which is the soonest that a figure can have been asked for.
 const EXPIRES_AFTER: Duration = Duration::from_secs(300);
 /// Only the very first collection waits, so that `once` has figures.
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -26,6 +28,7 @@ const LAYER_OVERDUE: Duration = Duration::from_secs(120);
 type Key = (WorkloadId, String);
 
 struct Measured {
+    at: Instant,
     device: String,
     space: StatVfs,
     written: Option<u64>,
@@ -35,12 +38,14 @@ struct Measured {
 struct Known {
     asked_at: Option<Instant>,
     is_awaited: bool,
-    latest: Option<(Instant, Measured)>,
+    latest: Option<Measured>,
 }
 
 #[derive(Default)]
 pub struct DiskUsage {
-    apart: Apart<Key, io::Result<Measured>>,
+    /// For filesystems, and for layers. So no dead mount holds up a container's.
+    apart: [Apart<Key, io::Result<Measured>>; 2],
+    read_at: Option<Instant>,
     known: BTreeMap<Key, Known>,
     filesystems: Option<(Instant, Vec<Filesystem>)>,
 }
@@ -55,27 +60,25 @@ impl DiskUsage {
         root: &Path,
         health: &Health,
     ) -> Table {
-        let wait = if self.filesystems.is_none() { FIRST_WAIT } else { Duration::ZERO };
-        let due = self.due(workloads, root, health);
-        for (key, outcome) in self.apart.run_unhurried(due, wait, health) {
-            let Some(known) = self.known.get_mut(&key) else { continue };
-            known.is_awaited = false;
-            match outcome {
-                Ok(measured) => known.latest = Some((Instant::now(), measured)),
-                // Only root can look into a container's layer.
-                Err(error)
-                    if is_absence(&error) || error.kind() == io::ErrorKind::PermissionDenied =>
-                {
-                    known.latest = None
-                }
-                Err(error) => health
-                    .error(format_args!("cannot measure {}: {error}", name_of(&key, workloads))),
-            }
-        }
+        let gap = self.read_at.replace(Instant::now()).map(|at| at.elapsed());
+        let finished = self.apart.iter().flat_map(Apart::take_done).collect();
+        self.take(finished, workloads, health);
+        let (layers, filesystems) = self
+            .due(workloads, root, health)
+            .into_iter()
+            .partition::<Vec<_>, _>(|((_, device), _)| device.is_empty());
+        let wait = if gap.is_none() { FIRST_WAIT } else { Duration::ZERO };
+        let started = self
+            .apart
+            .iter()
+            .zip([filesystems, layers])
+            .flat_map(|(apart, due)| apart.run_unhurried(due, wait, health));
+        self.take(started.collect(), workloads, health);
+        let oldest = EXPIRES_AFTER + gap.unwrap_or_default();
         let mut table = Table::new(columns);
         for ((workload, _), known) in &self.known {
-            let Some((at, Measured { device, space, written })) =
-                known.latest.as_ref().filter(|(at, _)| at.elapsed() < EXPIRES_AFTER)
+            let Some(Measured { at, device, space, written }) =
+                known.latest.as_ref().filter(|latest| latest.at.elapsed() < oldest)
             else {
                 continue;
             };
@@ -105,6 +108,29 @@ impl DiskUsage {
         table
     }
 
+    fn take(
+        &mut self,
+        finished: Vec<(Key, io::Result<Measured>)>,
+        workloads: &[Tracked],
+        health: &Health,
+    ) {
+        for (key, outcome) in finished {
+            let Some(known) = self.known.get_mut(&key) else { continue };
+            known.is_awaited = false;
+            match outcome {
+                Ok(measured) => known.latest = Some(measured),
+                // Only root can look into a container's layer.
+                Err(error)
+                    if is_absence(&error) || error.kind() == io::ErrorKind::PermissionDenied =>
+                {
+                    known.latest = None
+                }
+                Err(error) => health
+                    .error(format_args!("cannot measure {}: {error}", name_of(&key, workloads))),
+            }
+        }
+    }
+
     /// Also forgets what has ended or been unmounted.
     fn due(&mut self, workloads: &[Tracked], root: &Path, health: &Health) -> Vec<(Key, Measure)> {
         let proc = root.join("proc");
@@ -118,7 +144,10 @@ impl DiskUsage {
             let mut known = earlier.remove(&key).unwrap_or_default();
             let age = known.asked_at.map(|at| at.elapsed());
             let overdue = if key.1.is_empty() { LAYER_OVERDUE } else { OVERDUE };
-            if known.is_awaited && age > Some(overdue) && self.apart.is_under_way(&key) {
+            if known.is_awaited
+                && age > Some(overdue)
+                && self.apart.iter().any(|apart| apart.is_under_way(&key))
+            {
                 health.error(format_args!(
                     "{} does not answer, so its space is not known",
                     name_of(&key, workloads)
@@ -162,6 +191,7 @@ fn measuring(device: String, directory: PathBuf, is_layer: bool) -> Measure {
     Box::new(move || {
         let space = rustix::fs::statvfs(&directory)?;
         Ok(Measured {
+            at: Instant::now(),
             device,
             space,
             written: is_layer.then(|| filesystems::size_of(&directory)).transpose()?,
