@@ -24,7 +24,7 @@ impl Stage {
     }
 }
 
-/// The wall time of each so far.
+/// The wall time of each so far, summed over threads.
 pub fn totals() -> impl Iterator<Item = (&'static str, Duration)> {
     NAMES
         .into_iter()

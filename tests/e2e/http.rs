@@ -48,6 +48,45 @@ fn the_format_and_the_compression_follow_the_request() {
     assert_eq!(Scrape::parse(&text).value("container_spec_cpu_quota"), 25_000.0);
 }
 
+/// Enough to be read on two threads, and for a family to span pieces of the text.
+#[test]
+fn a_crowd_has_each_value_once_in_gzip_as_in_plain_text() {
+    let (tree, count) = (Tree::v2(&[]), 600);
+    let id = |number: usize| format!("{number:0200}.service");
+    let files = [
+        ("pids.current", "container_threads"),
+        ("pids.max", "container_threads_max"),
+        ("memory.current", "container_memory_usage_bytes"),
+        ("memory.peak", "container_memory_max_usage_bytes"),
+    ];
+    let value = |number: usize, file: usize| 1 + number * files.len() + file;
+    for number in 0..count {
+        for (file, (name, _)) in files.iter().enumerate() {
+            tree.write(
+                &format!("sys/fs/cgroup/{}/{name}", id(number)),
+                format!("{}\n", value(number, file)),
+            );
+        }
+    }
+    let daemon = Daemon::start(&["--root", tree.root(), "--plugin", "containers"]);
+    let (packed, mut text) =
+        (daemon.request("/metrics", &[("accept-encoding", "gzip")]), String::new());
+    flate2::read::GzDecoder::new(&packed.body[..]).read_to_string(&mut text).unwrap();
+    for scrape in [Scrape::parse(&text), daemon.fresh_scrape()] {
+        for (file, (_, family)) in files.iter().enumerate() {
+            let mut found: Vec<_> = scrape
+                .select(family)
+                .iter()
+                .map(|series| (series.labels["id"].clone(), series.value))
+                .collect();
+            found.sort_by(|one, other| one.0.cmp(&other.0));
+            let written =
+                (0..count).map(|number| (format!("/{}", id(number)), value(number, file) as f64));
+            assert!(found.into_iter().eq(written), "{family}");
+        }
+    }
+}
+
 #[test]
 fn each_plugin_has_a_route_of_its_own() {
     let daemon = Daemon::start(&["--root", &fixture("hybrid")]);

@@ -68,6 +68,10 @@ impl Samples {
         Samples { family, labels: Arc::default(), values: Vec::new() }
     }
 
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty()
     }

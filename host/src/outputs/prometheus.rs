@@ -29,6 +29,7 @@ pub struct Pieces<R> {
     names: HashSet<String>,
     /// The family and the sample to go on from. `None` at the end.
     next: Option<(usize, usize)>,
+    turns_about: bool,
 }
 
 pub fn encode<R: Borrow<Report>>(report: R, dialect: Dialect) -> Pieces<R> {
@@ -38,6 +39,15 @@ pub fn encode<R: Borrow<Report>>(report: R, dialect: Dialect) -> Pieces<R> {
         report,
         dialect,
         next: Some((0, 0)),
+        turns_about: false,
+    }
+}
+
+impl<R> Pieces<R> {
+    /// Writes every other family backwards. gzip looks back only 32 KiB, which is less than one family
+    /// of a few hundred containers, and this way each begins with the labels that it has just seen.
+    pub fn turning_about(self, turns_about: bool) -> Self {
+        Pieces { turns_about, ..self }
     }
 }
 
@@ -52,7 +62,11 @@ impl<R: Borrow<Report>> Iterator for Pieces<R> {
                 if sample == 0 {
                     push_header(&mut text, &samples.family, self.dialect, &self.names);
                 }
-                while let Some((labels, values)) = samples.get(sample) {
+                let is_backwards = self.turns_about && family % 2 == 1;
+                let place = |sample: usize| {
+                    if is_backwards { samples.len().checked_sub(sample + 1) } else { Some(sample) }
+                };
+                while let Some((labels, values)) = place(sample).and_then(|at| samples.get(at)) {
                     push_sample(&mut text, &samples.family, labels.text(), values);
                     sample += 1;
                     if text.len() >= PIECE_BYTES {

@@ -1,33 +1,78 @@
 //! Deciding which workloads each cgroup file is read for.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::Mutex;
 
 use super::cgroup::reader::{Place, Reader, Request};
 use super::cgroup::trees::Written;
 use super::descriptors::Budget;
 use super::health::Health;
 use super::inventory::Inventory;
-use crate::snapshot::{HierarchyName, Table, TableName};
+use super::monitor::NowReading;
+use crate::snapshot::{Demand, HierarchyName, Table, TableName, Tables};
+
+/// With fewer workloads, a second thread costs more than the wait that it saves.
+const CROWD: usize = 200;
 
 pub struct CgroupTables {
     pub reader: Reader,
     /// By hierarchy, for this collection.
-    places: HashMap<usize, Vec<Place>>,
+    places: Mutex<HashMap<usize, Arc<[Place]>>>,
+    has_second_cpu: bool,
 }
 
 impl CgroupTables {
     pub fn new(health: Health) -> CgroupTables {
-        CgroupTables { reader: Reader::new(health), places: HashMap::new() }
+        CgroupTables {
+            reader: Reader::new(health),
+            places: Mutex::default(),
+            has_second_cpu: thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1),
+        }
     }
 
     pub fn begin(&mut self, written: &Written) {
-        self.places.clear();
+        self.places.get_mut().clear();
         self.reader.invalidate(written);
+    }
+
+    /// Reads the tables that wait for no other, on two threads. It reads none unless there is a crowd.
+    pub fn read_ahead(
+        &self,
+        demand: &Demand,
+        inventory: &Inventory,
+        budget: &Budget,
+        now_reading: &NowReading,
+    ) -> Tables {
+        if inventory.workloads.len() < CROWD || !self.has_second_cpu {
+            return Tables::new();
+        }
+        let wanted = demand.tables.iter().filter(|(name, _)| !demand.fallbacks.contains_key(name));
+        let (wanted, tables) = (Mutex::new(wanted), Mutex::new(Tables::new()));
+        let next = || wanted.lock().next();
+        let work = |hand: usize| {
+            while let Some((name, columns)) = next() {
+                if let TableName::Cgroup { hierarchy, file } = name {
+                    now_reading.lock()[hand] = Some(name.clone());
+                    let table = self.read((hierarchy, file), columns, &[], inventory, budget);
+                    tables.lock().insert(name.clone(), Arc::new(table));
+                }
+            }
+            now_reading.lock()[hand] = None;
+        };
+        thread::scope(|scope| {
+            // If it cannot start, this thread does it all.
+            _ = thread::Builder::new().name("cgroups".to_owned()).spawn_scoped(scope, || work(1));
+            work(0);
+        });
+        tables.into_inner()
     }
 
     /// It leaves out the workloads that have all of `preferred`, if there are any such tables. Those must have been read.
     pub fn read(
-        &mut self,
+        &self,
         (name, file): (&HierarchyName, &str),
         columns: &BTreeSet<String>,
         preferred: &[&TableName],
@@ -44,13 +89,18 @@ impl CgroupTables {
         else {
             return Table::new(columns);
         };
-        let all = self.places.entry(index).or_insert_with(|| {
-            let each = inventory.workloads.iter().filter_map(|tracked| {
-                let (directory, shared) = tracked.place(index)?;
-                Some(Place { workload: tracked.id, inode: directory.inode, shared })
-            });
-            each.collect()
-        });
+        let all = self
+            .places
+            .lock()
+            .entry(index)
+            .or_insert_with(|| {
+                let each = inventory.workloads.iter().filter_map(|tracked| {
+                    let (directory, shared) = tracked.place(index)?;
+                    Some(Place { workload: tracked.id, inode: directory.inode, shared })
+                });
+                each.collect()
+            })
+            .clone();
         let having = preferred.iter().map(|table| match table {
             TableName::Cgroup { hierarchy, file } => inventory
                 .hierarchy(hierarchy)
@@ -67,7 +117,7 @@ impl CgroupTables {
             is_watched: inventory.trees.is_watched(index),
             file,
             columns,
-            places: if preferred.is_empty() { all } else { &needy },
+            places: if preferred.is_empty() { &all } else { &needy },
             directory_of: &|workload| Some(&inventory.workload(workload)?.place(index)?.0.location),
         };
         self.reader.read(&request, budget)

@@ -125,6 +125,12 @@ impl Feed for Sources {
         };
         self.cgroups.begin(&self.inventory.trees.take_written());
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
+        let mut ahead = self.cgroups.read_ahead(
+            &demand,
+            &self.inventory,
+            &self.descriptors,
+            &self.monitor.reading,
+        );
 
         // Tables of one source sort together, so each source's cost is a run of them.
         let mut cost = Cost {
@@ -144,15 +150,17 @@ impl Feed for Sources {
                     .record();
             }
             let started = Instant::now();
-            *self.monitor.reading.lock() = Some(name.clone());
-            let table = self.read_table(name, columns, &demand, subject.as_deref());
+            self.monitor.reading.lock()[0] = Some(name.clone());
+            let table = ahead
+                .remove(name)
+                .unwrap_or_else(|| self.read_table(name, columns, &demand, subject.as_deref()));
             cost.duration += started.elapsed();
             cost.rows += table.row_count();
             self.latest.insert(name.clone(), table.clone());
             tables.insert(name.clone(), table);
         }
         cost.record();
-        *self.monitor.reading.lock() = None;
+        self.monitor.reading.lock()[0] = None;
         let snapshot = Snapshot {
             unix_nanos: snapshot::unix_nanos(),
             monotonic_nanos: snapshot::monotonic_nanos(),

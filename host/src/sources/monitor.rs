@@ -23,10 +23,12 @@ pub struct Monitor {
     pub(super) disk: Health,
     pub(super) runtimes: Runtimes,
     pub selection: Selection,
-    /// The table being read, for whoever finds the reading stuck.
-    pub(super) reading: Arc<Mutex<Option<TableName>>>,
+    pub(super) reading: Arc<NowReading>,
     pub(super) gpus: Gpus,
 }
+
+/// The table that each of two threads is reading, for whoever finds the reading stuck.
+pub type NowReading = Mutex<[Option<TableName>; 2]>;
 
 impl Monitor {
     pub(super) fn new(runtimes: Runtimes, gpus: Gpus, selection: Selection) -> Monitor {
@@ -47,7 +49,7 @@ impl Monitor {
     }
 
     pub fn now_reading(&self) -> Option<TableName> {
-        self.reading.lock().clone()
+        self.reading.lock().iter().find_map(Clone::clone)
     }
 
     pub fn reports(&self) -> Vec<SourceReport> {

@@ -96,7 +96,11 @@ impl RecentBodies {
         let encoding = tokio::task::spawn_blocking(move || {
             let body = match variant.format {
                 Format::Text(dialect) => {
-                    compress(prometheus::encode(&report, dialect), variant.compression)
+                    let is_gzip = variant.compression == Some(Compression::Gzip);
+                    compress(
+                        prometheus::encode(&report, dialect).turning_about(is_gzip),
+                        variant.compression,
+                    )
                 }
                 Format::Json => {
                     compress([Stage::Encoding.time(|| json::metrics(&report))], variant.compression)

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -80,11 +81,17 @@ struct Slots {
 }
 
 pub struct Reader {
-    slots: HashMap<(usize, String), Slots>,
+    /// A file name's slots are taken out while it is read, so that another can be read meanwhile.
+    slots: Mutex<HashMap<(usize, String), Slots>>,
+    health: Health,
+}
+
+/// The reading of one table.
+struct Pass<'a> {
     buffer: Buffer,
     /// The texts of a batch, end to end.
     texts: String,
-    health: Health,
+    health: &'a Health,
 }
 
 /// What may be remembered of a file.
@@ -141,32 +148,76 @@ impl Request<'_> {
 
 impl Reader {
     pub fn new(health: Health) -> Reader {
-        Reader { slots: HashMap::new(), buffer: Buffer::default(), texts: String::new(), health }
+        Reader { slots: Mutex::default(), health }
     }
 
-    pub fn read(&mut self, request: &Request<'_>, budget: &Budget) -> Table {
+    pub fn read(&self, request: &Request<'_>, budget: &Budget) -> Table {
         let key = (request.index, request.file.to_owned());
-        let mut slots = self.slots.remove(&key).unwrap_or_default();
+        let mut slots = self.slots.lock().remove(&key).unwrap_or_default();
         slots.align(request.places);
         slots.is_v2 = request.hierarchy.is_v2();
-        let table =
-            match slots.settled.as_ref().filter(|table| table.columns().iter().eq(request.columns))
-            {
-                Some(settled) => settled.as_read_now(),
-                None => {
-                    let table = self.read_each(request, &mut slots.each, budget);
-                    slots.settled = slots
-                        .each
-                        .iter()
-                        .all(|slot| slot.known.stands_until_a_write())
-                        .then(|| table.clone());
-                    table
-                }
-            };
-        self.slots.insert(key, slots);
+        let table = match slots
+            .settled
+            .as_ref()
+            .filter(|table| table.columns().iter().eq(request.columns))
+        {
+            Some(settled) => settled.as_read_now(),
+            None => {
+                let mut pass =
+                    Pass { buffer: Buffer::default(), texts: String::new(), health: &self.health };
+                let table = pass.read_each(request, &mut slots.each, budget);
+                slots.settled = slots
+                    .each
+                    .iter()
+                    .all(|slot| slot.known.stands_until_a_write())
+                    .then(|| table.clone());
+                table
+            }
+        };
+        self.slots.lock().insert(key, slots);
         table
     }
 
+    /// The workloads, in order, whose own file the last read of it gave.
+    pub fn having(&self, hierarchy: usize, file: &str) -> Vec<WorkloadId> {
+        let all = self.slots.lock();
+        let slots =
+            all.get(&(hierarchy, file.to_owned())).into_iter().flat_map(|slots| &slots.each);
+        slots.filter(|slot| slot.was_read).map(|slot| slot.place.workload).collect()
+    }
+
+    /// Forgets the settings, and the missing files, of cgroups that have been written to.
+    pub fn invalidate(&mut self, written: &Written) {
+        for ((hierarchy, _), slots) in
+            self.slots.get_mut().iter_mut().filter(|_| written.all || !written.some.is_empty())
+        {
+            let is_affected = |slot: &&mut Slot| match slot.known {
+                Known::Missing => slots.is_v2,
+                Known::Unchanged(_) => true,
+                _ => false,
+            };
+            for slot in slots.each.iter_mut().filter(is_affected) {
+                if written.all || written.some.contains(&(*hierarchy, slot.place.inode)) {
+                    (slot.known, slots.settled) = (Known::Nothing, None);
+                }
+            }
+        }
+    }
+
+    /// Closes the files of these sorted workloads, which would otherwise keep dying cgroups in memory.
+    pub fn forget(&mut self, workloads: &[WorkloadId]) {
+        for slots in self.slots.get_mut().values_mut() {
+            slots.each.retain(|slot| workloads.binary_search(&slot.place.workload).is_err());
+            slots.settled = None;
+        }
+    }
+
+    pub fn close_all(&mut self) {
+        self.slots.get_mut().clear();
+    }
+}
+
+impl Pass<'_> {
     fn read_each(&mut self, request: &Request<'_>, slots: &mut [Slot], budget: &Budget) -> Table {
         let (parser, policy) = (Parser::new(request.file, request.columns), request.policy());
         let mut table = Table::new(request.columns);
@@ -289,43 +340,6 @@ impl Reader {
                 table.push_row(place.workload, "", marks).fill(Cell::Failed);
             }
         }
-    }
-
-    /// The workloads, in order, whose own file the last read of it gave.
-    pub fn having(&self, hierarchy: usize, file: &str) -> Vec<WorkloadId> {
-        let slots =
-            self.slots.get(&(hierarchy, file.to_owned())).into_iter().flat_map(|slots| &slots.each);
-        slots.filter(|slot| slot.was_read).map(|slot| slot.place.workload).collect()
-    }
-
-    /// Forgets the settings, and the missing files, of cgroups that have been written to.
-    pub fn invalidate(&mut self, written: &Written) {
-        for ((hierarchy, _), slots) in
-            self.slots.iter_mut().filter(|_| written.all || !written.some.is_empty())
-        {
-            let is_affected = |slot: &&mut Slot| match slot.known {
-                Known::Missing => slots.is_v2,
-                Known::Unchanged(_) => true,
-                _ => false,
-            };
-            for slot in slots.each.iter_mut().filter(is_affected) {
-                if written.all || written.some.contains(&(*hierarchy, slot.place.inode)) {
-                    (slot.known, slots.settled) = (Known::Nothing, None);
-                }
-            }
-        }
-    }
-
-    /// Closes the files of these sorted workloads, which would otherwise keep dying cgroups in memory.
-    pub fn forget(&mut self, workloads: &[WorkloadId]) {
-        for slots in self.slots.values_mut() {
-            slots.each.retain(|slot| workloads.binary_search(&slot.place.workload).is_err());
-            slots.settled = None;
-        }
-    }
-
-    pub fn close_all(&mut self) {
-        self.slots.clear();
     }
 }
 
