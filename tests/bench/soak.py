@@ -103,11 +103,13 @@ def main(gaugelet, rounds="20"):
             fresh = levels(daemon)
             churn(daemon, config, 1, outcomes)
             start = levels(daemon)
-            churn(daemon, config, int(rounds), outcomes)
+            churn(daemon, config, int(rounds) // 2, outcomes)
+            half = levels(daemon)
+            churn(daemon, config, (int(rounds) + 1) // 2, outcomes)
             end = levels(daemon)
-    print(f"{'':20}{'fresh':>8}{'1 round':>8}{'the end':>8}")
+    print(f"{'':20}{'fresh':>8}{'1 round':>8}{'half':>8}{'the end':>8}")
     for name in start:
-        print(f"{name:20}{fresh[name]:8}{start[name]:8}{end[name]:8}")
+        print(f"{name:20}{fresh[name]:8}{start[name]:8}{half[name]:8}{end[name]:8}")
     time.sleep(5)
     print(f"dying cgroups once the daemon has ended: {dying_cgroups()}")
     failures = [outcome for outcome in outcomes if outcome]

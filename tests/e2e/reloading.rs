@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
 
-use crate::support::binary::{Daemon, gaugelet};
+use crate::support::binary::{Daemon, gaugelet, let_collection_age};
+use crate::support::eventually;
 use crate::support::guests::{ROGUE, patched};
 use crate::support::jobs::ran;
 use crate::support::scrape::Scrape;
@@ -255,4 +256,25 @@ fn a_misspelt_entry_never_leaves_its_plugin_without_its_filter() {
         scrape.get(r#"gaugelet_plugin_refused{plugin="site"}"#) == Some(1.0)
     });
     assert!(scrape.get(COUNT).is_some());
+}
+
+#[test]
+fn one_added_during_a_scrape_is_not_said_to_be_down() {
+    let tree = Tree::v2(&[("a/memory.current", "1\n")]);
+    fs::create_dir_all(tree.path("plugins")).unwrap();
+    let config = configure(&tree, "request_deadline = '1m'\nplugins.site.settings.act = 'count'");
+    let daemon = Daemon::start(&["--root", tree.root(), "--config", &config]);
+    let (fifo, moved) = (tree.fifo("sys/fs/cgroup/a/memory.peak"), tree.path("fifo"));
+    let scrape = std::thread::scope(|scope| {
+        let blocked = scope.spawn(|| daemon.fresh_scrape());
+        (0..2).for_each(|_| let_collection_age());
+        tree.write("plugins/site.wasm", version("1"));
+        eventually("it is loaded", || daemon.json("/api/v1/plugins").get(5).map(drop));
+        fs::rename(fifo, &moved).unwrap();
+        fs::write(moved, "").unwrap();
+        blocked.join().unwrap()
+    });
+    let up = r#"gaugelet_plugin_up{plugin="site"}"#;
+    assert_ne!(scrape.get(up), Some(0.0));
+    assert_eq!(daemon.fresh_scrape().value(up), 1.0);
 }

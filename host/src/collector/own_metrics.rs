@@ -49,7 +49,7 @@ pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
             "plugin_up",
             Gauge,
             "Whether the plugin's last collection is published.",
-            each(|status| Some(status.set.is_some().into())),
+            each(|status| status.is_up().map(f64::from)),
         ),
         family(
             "plugin_duration_seconds",

@@ -52,6 +52,12 @@ impl Status {
         Reason::ALL.into_iter().map(|reason| (reason, self.errors[reason as usize]))
     }
 
+    /// `None` for one that has just been loaded, and has neither collected nor failed.
+    pub fn is_up(&self) -> Option<bool> {
+        let is_tried = self.last_failure.is_some() || self.read_at.is_some() || self.is_late;
+        (self.set.is_some() || is_tried).then_some(self.set.is_some())
+    }
+
     pub(super) fn begin(&mut self, instance: &Instance) {
         self.demand = Some(instance.demand());
         self.memory_bytes = Some(instance.memory_bytes());
