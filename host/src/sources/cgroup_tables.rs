@@ -1,7 +1,7 @@
 //! Deciding which workloads each cgroup file is read for.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use parking_lot::Mutex;
@@ -17,20 +17,19 @@ use crate::snapshot::{Demand, HierarchyName, Table, TableName, Tables};
 /// With fewer workloads, a second thread costs more than the wait that it saves.
 const CROWD: usize = 200;
 
+/// Finding out reads several files, which a short `run` need not wait for.
+static HAS_SECOND_CPU: LazyLock<bool> =
+    LazyLock::new(|| thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1));
+
 pub struct CgroupTables {
     pub reader: Reader,
     /// By hierarchy, for this collection.
     places: Mutex<HashMap<usize, Arc<[Place]>>>,
-    has_second_cpu: bool,
 }
 
 impl CgroupTables {
     pub fn new(health: Health) -> CgroupTables {
-        CgroupTables {
-            reader: Reader::new(health),
-            places: Mutex::default(),
-            has_second_cpu: thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1),
-        }
+        CgroupTables { reader: Reader::new(health), places: Mutex::default() }
     }
 
     pub fn begin(&mut self, written: &Written) {
@@ -46,7 +45,7 @@ impl CgroupTables {
         budget: &Budget,
         now_reading: &NowReading,
     ) -> Tables {
-        if inventory.workloads.len() < CROWD || !self.has_second_cpu {
+        if inventory.workloads.len() < CROWD || !*HAS_SECOND_CPU {
             return Tables::new();
         }
         let wanted = demand.tables.iter().filter(|(name, _)| !demand.fallbacks.contains_key(name));
