@@ -5,6 +5,9 @@ use std::time::Duration;
 
 const TRIM_EVERY: Duration = Duration::from_secs(30);
 
+/// A collection that a crowd has grown keeps room for this many times what it still holds.
+pub const MOST_ROOM: usize = 4;
+
 pub async fn keep_trimming() -> Infallible {
     loop {
         #[cfg(target_env = "gnu")]

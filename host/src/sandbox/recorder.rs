@@ -1,7 +1,7 @@
 //! The host's side of the `metrics` interface.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use wasmtime::Result;
@@ -16,6 +16,11 @@ const OVERHEAD: usize = 48;
 const CHURN_WINDOW: Duration = Duration::from_secs(3600);
 /// Of refused declarations, and of invalid label sets.
 const MOST_CAUSES: usize = 64;
+
+/// For every slot that a plugin gives back. One each, made as a crowd ends, would lie all over its freed pages and keep them.
+static NO_LABELS: LazyLock<Arc<LabelSet>> = LazyLock::new(|| {
+    Arc::new(LabelSet::new::<&str, &str>(&[]).expect("it has no name to be wrong"))
+});
 
 pub struct Recorder {
     limits: Limits,
@@ -229,7 +234,7 @@ impl Host for Recorder {
         self.slots[slot] = match LabelSet::new(&labels) {
             Ok(set) => {
                 self.recent.insert(set.fingerprint());
-                Some(Arc::new(set))
+                Some(if labels.is_empty() { NO_LABELS.clone() } else { Arc::new(set) })
             }
             Err(cause) => {
                 self.invalid_slots

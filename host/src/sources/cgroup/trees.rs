@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use super::mounts::Hierarchy;
 use super::settings;
 use super::walk::{Directory, Listing, child_path, walk, walk_from};
+use crate::heap::MOST_ROOM;
 use crate::sources::files::read_text;
 use crate::sources::health::Health;
 
@@ -86,6 +87,7 @@ impl Trees {
                 self.trees.insert(*index, None);
             }
         }
+        self.watches.shrink_to(MOST_ROOM * self.watches.len());
         !moved.is_empty() || self.trees.is_empty() || self.trees.values().any(Option::is_none)
     }
 

@@ -31,6 +31,7 @@ use super::health::Health;
 use super::ooms::{Ledger, Watcher};
 use super::runtimes::Runtimes;
 use super::watch::Subject;
+use crate::heap::MOST_ROOM;
 use crate::snapshot::{Demand, HierarchyName, TableName, Workload, WorkloadId};
 
 /// The v1 hierarchies that account for resources. Others are listed only once a plugin reads them.
@@ -241,6 +242,7 @@ impl Inventory {
             true
         });
         let gone = gone.collect();
+        self.workloads.shrink_to(MOST_ROOM * (self.workloads.len() + found.len()));
         if !found.is_empty() {
             let mut ids: HashMap<PathBuf, WorkloadId> = self
                 .workloads

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::layouts::Kind;
 use super::{Inventory, Tracked};
+use crate::heap::MOST_ROOM;
 use crate::snapshot::{HierarchyName, Workload};
 use crate::sources::ooms::{Ledger, kills_in};
 
@@ -33,6 +34,7 @@ impl Inventory {
             live.map(Tracked::publish).or_else(|| Some(self.recently_gone.get(key)?.1.clone()))
         });
         self.recently_gone.retain(|_, (at, _)| at.elapsed() < GONE_REMEMBERED);
+        self.recently_gone.shrink_to(MOST_ROOM * self.recently_gone.len());
         let events = news.into_iter().map(|attributes| {
             self.last_id += 1;
             Arc::new(Workload { id: self.last_id, attributes })
