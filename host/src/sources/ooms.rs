@@ -21,6 +21,8 @@ const KEPT: Duration = Duration::from_secs(3600);
 const MOST_KEPT: usize = 10_000;
 /// A small share of the usual `fs.inotify.max_user_watches`, which other programs need too.
 const MOST_WATCHES: usize = 4096;
+/// v1 raises an alarm each time a task finds no memory, which one victim may do several times.
+const ALARMS_OF_ONE_KILL: Duration = Duration::from_millis(250);
 
 /// Both may see one kill, so their counts are kept apart.
 #[derive(Clone, Copy)]
@@ -37,6 +39,8 @@ struct Entry {
     counts: [u64; 2],
     at: Instant,
     is_told: bool,
+    /// By the runtime's clock.
+    last_alarm: Option<Duration>,
     /// What is known of it. A workload's are better than a runtime's, since they have the path.
     attributes: Vec<(String, String)>,
 }
@@ -49,11 +53,23 @@ impl Ledger {
                 counts: [0; 2],
                 at: Instant::now(),
                 is_told: false,
+                last_alarm: None,
                 attributes: attributes.to_vec(),
             };
             let entry = entries.entry(key.to_owned()).or_insert_with(new);
             entry.counts[witness as usize] += kills;
             (entry.at, entry.is_told) = (Instant::now(), false);
+        }
+    }
+
+    /// Counts a runtime's event as a kill, unless it came close to the last. `at` is the time that the event carries.
+    pub fn add_alarm(&self, key: &str, at: Option<Duration>, attributes: &[(String, String)]) {
+        let last = self.0.lock().get(key).and_then(|entry| entry.last_alarm);
+        if last.zip(at).is_none_or(|(last, at)| at.abs_diff(last) > ALARMS_OF_ONE_KILL) {
+            self.add(key, Witness::Runtime, 1, attributes);
+        }
+        if let Some(entry) = self.0.lock().get_mut(key) {
+            entry.last_alarm = at;
         }
     }
 
@@ -64,6 +80,7 @@ impl Ledger {
                 counts: [kills, 0],
                 at: Instant::now(),
                 is_told: true,
+                last_alarm: None,
                 attributes: Vec::new(),
             };
             self.0.lock().entry(key.to_owned()).or_insert(entry);
@@ -205,4 +222,27 @@ fn note(watched: &Mutex<HashMap<i32, Watched>>, number: i32, ledger: &Ledger) {
 pub fn kills_in(file: &Path) -> u64 {
     let text = read_text(file).unwrap_or_default();
     text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kills_after(alarms: &[(&str, Option<u64>)]) -> u64 {
+        let ledger = Ledger::default();
+        for (key, millis) in alarms {
+            ledger.add_alarm(key, millis.map(Duration::from_millis), &[]);
+        }
+        let news = ledger.take_news(|_| None).concat();
+        let counts = news.iter().filter(|(name, _)| name == "oom.kills");
+        counts.map(|(_, kills)| kills.parse::<u64>().unwrap()).sum()
+    }
+
+    #[test]
+    fn a_burst_of_alarms_from_one_container_is_one_kill() {
+        assert_eq!(kills_after(&[("a", Some(531)), ("a", Some(534)), ("a", Some(536))]), 1);
+        assert_eq!(kills_after(&[("a", Some(531)), ("a", Some(534)), ("a", Some(2130))]), 2);
+        assert_eq!(kills_after(&[("a", Some(531)), ("b", Some(534))]), 2);
+        assert_eq!(kills_after(&[("a", None), ("a", None)]), 2);
+    }
 }

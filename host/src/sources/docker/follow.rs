@@ -158,7 +158,8 @@ impl Session<'_> {
             };
             let container =
                 self.engine.known.lock().containers.get(id).cloned().unwrap_or_else(brief);
-            self.engine.ooms.add(id, Witness::Runtime, 1, &container.attributes);
+            let at = event["timeNano"].as_u64().map(Duration::from_nanos);
+            self.engine.ooms.add_alarm(id, at, &container.attributes);
         }
     }
 
