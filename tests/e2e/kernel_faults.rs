@@ -34,8 +34,10 @@ fn every_cgroup_is_read_with_few_descriptors_and_after_the_limit_falls() {
     daemon.fresh_scrape();
     let limit = Rlimit { current: Some(64), maximum: Some(64) };
     prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limit).unwrap();
+    // The limit bounds a descriptor's number. These use up any that is still free below it.
+    let _more: Vec<_> = (30..60).map(|number| parent.child(&number.to_string())).collect();
+    daemon.scrape_until("it recovers", |scrape| children_seen(scrape, &parent) == 60);
     daemon.wait_for_log("the limit on open files is used up", 1);
-    daemon.scrape_until("it recovers", |scrape| children_seen(scrape, &parent) == 30);
 }
 
 #[test]

@@ -123,6 +123,7 @@ fn each_fault_is_contained_and_reported_with_its_reason() {
             assert_bundle_is_whole(scrape);
             errors(scrape, "rogue", reason) >= 1.0 && scrape.select("rogue_value").is_empty()
         });
+        daemon.wait_for_log(logged, 1);
         let log = daemon.log();
         assert!(
             log.lines()

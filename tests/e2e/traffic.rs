@@ -150,7 +150,7 @@ fn udp_is_counted_to_the_byte_and_loopback_apart() {
     }
     let (image, sink) = (Image::new(), Sink::new(1));
     let job = job(&image);
-    let readings = "probe.readings=u64 network:traffic tx_bytes,u64 network:traffic tx_packets,u64 network:traffic loopback_tx_bytes,u64 network:traffic loopback_rx_bytes";
+    let readings = "probe.readings=u64 network:traffic tx_bytes,u64 network:traffic tx_packets,u64 network:traffic loopback_tx_bytes,u64 network:traffic loopback_rx_bytes,u64 network:traffic loopback_rx_packets";
     let daemon = Daemon::start(&[
         "--docker",
         &engine_url(),
@@ -211,16 +211,13 @@ fn udp_is_counted_to_the_byte_and_loopback_apart() {
         "busybox nc -l -p 39417 -e dd of=/dev/null status=none & sleep 0.5; head -c 50000 /dev/zero | busybox nc 127.0.0.1 39417",
     ]);
     crate::support::binary::let_collection_age();
-    let received = lines()
-        .split_once("loopback_rx_bytes Present(")
-        .unwrap()
-        .1
-        .split_once(')')
-        .unwrap()
-        .0
-        .parse()
-        .unwrap();
-    assert_near(received, 50_000.0, 0.05);
+    let lines = lines();
+    let [bytes, packets] = ["bytes", "packets"].map(|unit| {
+        let (_, rest) = lines.split_once(&format!("loopback_rx_{unit} Present(")).unwrap();
+        rest.split_once(')').unwrap().0.parse::<f64>().unwrap()
+    });
+    // The number of packets varies, and each has 52 bytes of headers.
+    assert_near(bytes, 50_000.0 + packets * 52.0, 0.05);
 }
 
 /// The ids of the eBPF programs that a process has attached.

@@ -1,13 +1,13 @@
 //! Running the binary, once or as a daemon.
 
-use std::io::{BufRead, BufReader, Read};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::io::Read;
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use super::scrape::Scrape;
 use super::{eventually, stdout_of};
@@ -86,8 +86,8 @@ impl Drop for Running {
 pub struct Daemon {
     process: Running,
     pub address: String,
-    log: Arc<Mutex<String>>,
-    log_reader: JoinHandle<()>,
+    /// Not a pipe, whose reader could lag behind what a scrape has shown.
+    log: NamedTempFile,
 }
 
 pub struct Reply {
@@ -102,18 +102,14 @@ impl Daemon {
     }
 
     pub fn spawn(mut command: Command) -> Daemon {
-        let mut process = Running(command.stderr(Stdio::piped()).spawn().unwrap());
-        let log = Arc::new(Mutex::new(String::new()));
-        let (stderr, shared) = (BufReader::new(process.0.stderr.take().unwrap()), log.clone());
-        let log_reader = thread::spawn(move || {
-            stderr.lines().for_each(|line| *shared.lock().unwrap() += &(line.unwrap() + "\n"))
-        });
-        let address = eventually("the daemon listens", || {
-            let log = log.lock().unwrap().clone();
-            assert!(!log_reader.is_finished(), "the daemon exited:\n{log}");
+        let log = NamedTempFile::new().unwrap();
+        let process = Running(command.stderr(log.reopen().unwrap()).spawn().unwrap());
+        let mut daemon = Daemon { process, address: String::new(), log };
+        daemon.address = eventually("the daemon listens", || {
+            let (status, log) = (daemon.process.0.try_wait().unwrap(), daemon.log());
+            assert!(status.is_none(), "the daemon exited:\n{log}");
             Some(log.split_once(" at http://")?.1.split_once('/')?.0.to_owned())
         });
-        let daemon = Daemon { process, address, log, log_reader };
         eventually("the daemon is ready", || {
             (daemon.request("/readyz", &[]).status == 200).then_some(())
         });
@@ -152,8 +148,11 @@ impl Daemon {
             / 1024
     }
 
+    /// Every whole line so far.
     pub fn log(&self) -> String {
-        self.log.lock().unwrap().clone()
+        let mut log = std::fs::read(&self.log).unwrap();
+        log.truncate(log.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        String::from_utf8(log).unwrap()
     }
 
     pub fn request(&self, path: &str, headers: &[(&str, &str)]) -> Reply {
@@ -192,8 +191,7 @@ impl Daemon {
     pub fn stop(mut self, signal: Signal) -> (ExitStatus, String) {
         self.process.signal(signal);
         let status = eventually("the daemon exits", || self.process.0.try_wait().unwrap());
-        self.log_reader.join().unwrap();
-        (status, self.log.lock().unwrap().clone())
+        (status, self.log())
     }
 }
 
