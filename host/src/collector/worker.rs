@@ -128,20 +128,20 @@ impl Worker {
                 self.instance.is_none() && !self.blueprint.is_replayed && successor.is_none();
             let is_warming_up = !self.has_collected && self.status.borrow().is_taking_over();
             tokio::select! {
-                            biased;
-                            Some((change, done)) = change_jobs.recv() => match change {
-                                Change::Replace(blueprint, instance) => successor = Some((blueprint, instance, done)),
-                                Change::Retire => {
-                                    collect_jobs.close();
-                                    self.status.send_modify(|status| (status.demand, status.awaited) = Default::default());
-                                    _ = done.send(());
-            return;
-                                }
-                            },
-                            Some(job) = collect_jobs.recv() => self.collect(job).await,
-                            () = tokio::time::sleep(restart_in), if may_restart => self.restart().await,
-                            Some(job) = route_jobs.recv(), if !is_warming_up => self.answer(job).await,
-                        }
+                biased;
+                Some((change, done)) = change_jobs.recv() => match change {
+                    Change::Replace(blueprint, instance) => successor = Some((blueprint, instance, done)),
+                    Change::Retire => {
+                        collect_jobs.close();
+                        self.status.send_modify(|status| (status.demand, status.awaited) = Default::default());
+                        _ = done.send(());
+                        return;
+                    }
+                },
+                Some(job) = collect_jobs.recv() => self.collect(job).await,
+                () = tokio::time::sleep(restart_in), if may_restart => self.restart().await,
+                Some(job) = route_jobs.recv(), if !is_warming_up => self.answer(job).await,
+            }
         }
     }
 
