@@ -14,7 +14,7 @@ use crate::startup::Input;
 
 pub struct Loader {
     pub roster: Arc<Roster>,
-    workshop: Arc<Workshop>,
+    pub workshop: Arc<Workshop>,
     /// What did not compile, and why. Trying the same again could take minutes each time.
     uncompilable: HashMap<String, (String, Terms, String)>,
 }

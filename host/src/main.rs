@@ -4,6 +4,7 @@
 mod authoring;
 mod backoff;
 mod cli;
+mod client;
 mod collector;
 mod config;
 mod control;
@@ -15,13 +16,16 @@ mod loader;
 mod lock;
 mod metrics;
 mod outputs;
+mod pem;
 mod recording;
 mod sandbox;
+mod secrets;
 mod snapshot;
 mod sources;
 mod stages;
 mod startup;
 mod text;
+mod usage;
 mod wrapper;
 
 fn main() -> std::process::ExitCode {

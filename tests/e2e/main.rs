@@ -2,6 +2,7 @@
 
 mod support;
 
+mod access;
 mod authoring;
 mod bad_input;
 mod cache;
@@ -27,9 +28,12 @@ mod layouts;
 mod limit;
 mod mesos;
 mod ooms;
+mod page;
 mod pai;
 mod pai_upstream;
 mod plugin_entries;
+mod push;
+mod push_faults;
 mod readings;
 mod reloading;
 mod replay;
@@ -40,6 +44,7 @@ mod run_wrapping;
 mod runtimes;
 mod sandbox;
 mod saved_state;
+mod top;
 mod traffic;
 mod traps;
 mod upstream_trees;

@@ -20,16 +20,18 @@ apt_get_from() {
 }
 
 # Unpacked and not installed, since each package would start a server.
-if [ ! -x prometheus/usr/bin/prometheus ]; then
-    apt-get download prometheus
-    dpkg-deb --extract prometheus_*.deb prometheus
-    rm prometheus_*.deb
-fi
-if [ ! -x cadvisor/usr/bin/cadvisor ]; then
-    apt_get_from deb bullseye download cadvisor
-    dpkg-deb --extract cadvisor_*.deb cadvisor
-    rm cadvisor_*.deb
-fi
+unpack() {
+    local package=$1 suite=$2
+    [ ! -x "$package/usr/bin/$package" ] || return 0
+    apt_get_from deb "$suite" download "$package"
+    dpkg-deb --extract "$package"_*.deb "$package"
+    rm "$package"_*.deb
+}
+unpack prometheus bookworm
+unpack prometheus-node-exporter bookworm
+unpack cadvisor bullseye
+# Debian builds Prometheus without its OTLP receiver.
+unpack victoria-metrics trixie
 
 [ -x python/bin/pip ] || python3 -m venv python
 # mesos.interface names dependencies that only Python 2 needs.
@@ -41,7 +43,7 @@ python/bin/pip install --quiet --disable-pip-version-check mypy==2.5.0
 [ -x arvados/bin/pip ] || python3 -m venv arvados
 arvados/bin/pip install --quiet --disable-pip-version-check crunchstat-summary==3.2.1
 [ -x grpc/bin/pip ] || python3 -m venv grpc
-grpc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.86.0
+grpc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.86.0 opentelemetry-proto==1.46.2
 
 # Kubernetes' own definitions of CRI and of the kubelet's pod-resources service.
 if [ ! -f grpc/kubernetes.pb ]; then

@@ -40,7 +40,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let (playhead, mut collect) = (Playhead::new(Reader::demo()?)?, CollectFlags::default());
     if flags.listen.is_some() {
         collect.sources.interval = Some(std::time::Duration::from_secs(1));
-        return serve::serve(flags.listen, collect, Some(playhead)).await;
+        let flags = serve::Flags { listen: flags.listen, collect, ..Default::default() };
+        return serve::serve(flags, Some(playhead)).await;
     }
     let label = playhead.label.clone();
     let collector =

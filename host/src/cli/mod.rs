@@ -5,16 +5,18 @@ mod demo;
 mod doctor;
 mod limit;
 mod logging;
+mod manual;
 mod once;
 mod plugin;
 mod record;
 mod reload;
 mod run;
 mod serve;
+mod top;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -47,6 +49,8 @@ enum Command {
     Serve(serve::Flags),
     /// Collect, print the result and exit
     Once(once::Flags),
+    /// Show what each workload uses, live
+    Top(top::Flags),
     /// Run a command in a cgroup of its own, and report what it uses
     Run(Box<run::Flags>),
     /// Change the CPU and memory limits of a running job, cgroup or container
@@ -66,6 +70,10 @@ enum Command {
     /// Make, build, check, inspect or list plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
     #[command(name = gpu::CHILD_COMMAND, hide = true)]
     NvmlChild { library: OsString },
     #[command(name = compiler::CHILD_COMMAND, hide = true)]
@@ -90,6 +98,9 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(flags) => block_on(serve::run(flags)),
         Command::Once(flags) => block_on(once::run(flags)),
+        Command::Top(flags) => block_on(top::run(flags)),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::ManPages { directory } => manual::write_man_pages(&directory),
         Command::Run(flags) => return run::run(*flags),
         Command::Limit(flags) => block_on(limit::run(flags)),
         Command::Crunchstat { arguments } => return crunchstat::main(crunchstat::NAME, arguments),

@@ -13,6 +13,7 @@ use crate::collector::{Collector, LineSink};
 use crate::config::{CollectFlags, Config};
 use crate::outputs::lines::log_notices;
 use crate::outputs::prometheus::Dialect;
+use crate::outputs::textfile::Textfile;
 use crate::outputs::{json, prometheus, text};
 use crate::recording::{Playhead, Reader};
 use crate::startup::{self, Input};
@@ -29,6 +30,9 @@ pub struct Flags {
     /// Print the body of this plugin route instead; it may have a query
     #[arg(long, value_name = "PATH", conflicts_with = "format")]
     route: Option<String>,
+    /// Write the metrics to this file instead, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE.prom", conflicts_with_all = ["format", "route"])]
+    textfile: Option<PathBuf>,
     /// Collections to run, printing the last [default: 1, or 2 if a plugin needs the timer; all of a recording]
     #[arg(long, value_name = "N")]
     count: Option<NonZeroU32>,
@@ -52,6 +56,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     if let Some((path, _)) = route {
         check_route(&config, path)?;
     }
+    let textfile = flags.textfile.as_deref().map(Textfile::new).transpose()?;
     let collector = match &flags.replay {
         Some(file) => {
             replay(config, Playhead::new(Reader::open(file)?)?, flags.count, Arc::new(log_notices))
@@ -59,9 +64,10 @@ pub async fn run(flags: Flags) -> Result<()> {
         }
         None => collect(config, flags.count).await?,
     };
-    match route {
-        Some((path, query)) => print_route(&collector, path, query).await,
-        None => print_metrics(&collector, flags.format),
+    match (route, textfile) {
+        (Some((path, query)), _) => print_route(&collector, path, query).await,
+        (None, Some(file)) => put_metrics(&collector, Format::Prometheus, |text| file.write(text)),
+        (None, None) => print_metrics(&collector, flags.format),
     }
 }
 
@@ -127,13 +133,21 @@ async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<(
 }
 
 pub fn print_metrics(collector: &Collector, format: Format) -> Result<()> {
+    put_metrics(collector, format, print)
+}
+
+fn put_metrics(
+    collector: &Collector,
+    format: Format,
+    put: impl FnOnce(&[u8]) -> Result<()>,
+) -> Result<()> {
     let report = collector.report(None);
     let output = match format {
         Format::Prometheus => prometheus::encode(&report, Dialect::Prometheus).collect(),
         Format::Json => json::metrics(&report) + "\n",
         Format::Text => text::encode(&report),
     };
-    print(output.as_bytes())?;
+    put(output.as_bytes())?;
     ensure!(!report.sets.is_empty(), "no plugin finished its collection");
     Ok(())
 }

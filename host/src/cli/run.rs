@@ -13,9 +13,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 
 use super::fail;
-use crate::config::CollectFlags;
+use crate::config::{CollectFlags, PushFlags};
 use crate::control::{Job, Request};
 use crate::outputs::lines::{LineWriter, to_stderr};
+use crate::outputs::push::{Pusher, Sender};
 use crate::outputs::summary::{self, Summary};
 use crate::outputs::text;
 use crate::sources::cgroup::layout::Layout;
@@ -64,6 +65,8 @@ pub struct Flags {
     /// The program and its arguments
     #[arg(trailing_var_arg = true, required_unless_present = "watched")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    push: PushFlags,
 }
 
 pub fn run(flags: Flags) -> ExitCode {
@@ -72,6 +75,8 @@ pub fn run(flags: Flags) -> ExitCode {
 
 fn try_run(flags: Flags) -> Result<ExitCode> {
     let config = flags.collect.clone().resolve_for_one(DEFAULT_PLUGIN, Some(summary::PLUGIN))?;
+    let pushing = flags.push.clone().resolve(&config.push)?;
+    let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Job)).transpose()?;
     let summary_file =
         flags.summary.as_deref().map(|path| open_to_append("--summary", path)).transpose()?;
     let writer = Arc::new(LineWriter {
@@ -98,6 +103,7 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
         interval: config.sources.interval.unwrap_or(DEFAULT_INTERVAL),
         config,
         count: flags.count,
+        pusher: pusher.clone(),
         lines: Arc::new(move |plugin, lines| sink.write(plugin, lines)),
         listener: Arc::new(move |event| {
             match (event, &cidfile) {
@@ -120,6 +126,7 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
         return Ok(fail(complaint, exit_status.unwrap_or(OWN_FAILURE)));
     }
     report(&flags, method, &outcome, &writer, summary_file.as_ref());
+    pusher.inspect(|pusher| pusher.flush());
     Ok(exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
 }
 

@@ -1,6 +1,8 @@
 //! `gaugelet serve`
 
 use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,68 +11,86 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 
 use super::reload::Reloader;
 use super::stop_signal;
 use crate::collector::Collector;
-use crate::config::CollectFlags;
+use crate::config::{CollectFlags, PushFlags};
 use crate::heap;
-use crate::outputs::http::{Listener, Server};
+use crate::outputs::http::{Access, AccessFiles, Server};
 use crate::outputs::lines::log_notices;
+use crate::outputs::push::{Pusher, Sender};
 use crate::recording::{Playhead, Reader};
 use crate::startup::{self, Input};
+use crate::usage::Usage;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9733";
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long requests under way may take after a signal to stop.
 const GRACE: Duration = Duration::from_secs(3);
+const BACKLOG: u32 = 1024;
+/// Between samples for the page and for `top`, while one of them looks.
+const USAGE_PERIOD: Duration = Duration::from_secs(2);
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Flags {
-    /// Address to serve HTTP on; `:PORT` means every IPv4 address [default: 127.0.0.1:9733]
+    /// Address to serve HTTP on; `:PORT` means every address [default: 127.0.0.1:9733]
     #[arg(long, value_name = "HOST:PORT")]
-    listen: Option<String>,
+    pub listen: Option<String>,
+    /// TLS and basic authentication, in the format of Prometheus's --web.config.file
+    #[arg(long, alias = "web.config.file", value_name = "FILE")]
+    pub web_config: Option<PathBuf>,
+    /// Admit clients that send one of this file's lines as a bearer token
+    #[arg(long, value_name = "FILE")]
+    pub bearer_token_file: Option<PathBuf>,
     /// Serve a recording in place of this machine: at its own pace or --interval's, and then its last collection
     #[arg(long, value_name = "FILE|demo")]
-    replay: Option<PathBuf>,
+    pub replay: Option<PathBuf>,
     #[command(flatten)]
-    collect: CollectFlags,
+    pub collect: CollectFlags,
+    #[command(flatten)]
+    pub push: PushFlags,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
     let playhead =
         flags.replay.as_deref().map(|file| Playhead::new(Reader::open(file)?)).transpose()?;
-    serve(flags.listen, flags.collect, playhead).await
+    serve(flags, playhead).await
 }
 
-pub async fn serve(
-    listen: Option<String>,
-    flags: CollectFlags,
-    playhead: Option<Playhead>,
-) -> Result<()> {
+pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     let (stop, hangups) = (stop_signal()?.shared(), signal(SignalKind::hangup())?);
-    let pace = flags.sources.interval;
-    let mut config = flags.resolve_for_daemon()?;
+    let pace = flags.collect.sources.interval;
+    let mut config = flags.collect.resolve_for_daemon()?;
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
+    let access = Access::start(AccessFiles {
+        web_config: flags.web_config.or(config.access.web_config.take()),
+        bearer_tokens: flags.bearer_token_file.or(config.access.bearer_tokens.take()),
+    })?;
+    let pushing = flags.push.resolve(&config.push)?;
+    let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
     let listener =
-        bind(listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN)).await?;
+        bind(flags.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN))
+            .await?;
     if playhead.is_none() {
         // The reloader sees to them while the others are served, since compiling one can take long.
         config.found.clear();
     }
     let (reloading, input) =
         (config.reloading.clone(), playhead.clone().map_or(Input::Machine, Input::Recorded));
-    let (collector, loader) = tokio::select! {
+    let (mut collector, loader) = tokio::select! {
         started = startup::start(config, interval, input, Arc::new(log_notices)) => started?,
         () = stop.clone() => return Ok(()),
     };
-    let names: Vec<_> = collector.plugins().iter().map(|plugin| plugin.name().to_owned()).collect();
-    tracing::info!("serving {} at http://{}/metrics", names.join(", "), listener.local_addr()?);
+    announce(&collector, &listener, &access)?;
+    let (of_access, of_pusher) = (access.clone(), pusher.clone());
+    collector.add_own_metrics(move || of_access.own_metrics());
+    collector.add_own_metrics(move || of_pusher.iter().flat_map(|one| one.own_metrics()).collect());
 
-    let server = Server::new(collector);
+    let server = Server::new(collector, Usage::new(loader.workshop.clone(), USAGE_PERIOD), pusher);
     let collector = &server.collector;
     collector.begin_all();
     let reloading = async {
@@ -86,16 +106,31 @@ pub async fn serve(
             None => Ok(collector.run_timer(interval).await),
         }
     };
-    let serving = axum::serve(Listener::new(listener), server.clone().router())
-        .with_graceful_shutdown(stop.clone());
+    // A task of its own, since it encodes in place.
+    let pushing = server.pusher.clone().map(|pusher| {
+        let (server, stop) = (server.clone(), stop.clone());
+        tokio::spawn(async move { pusher.push_until(&server.collector, stop).await })
+    });
     tokio::select! {
         biased;
         never = reloading => match never {},
         never = collecting => match never? {},
-        served = serving => served?,
+        never = server.usage.run(collector) => match never {},
+        served = server.clone().serve(listener, access, stop.clone()) => served?,
         () = stop.then(|()| tokio::time::sleep(GRACE)) => tracing::warn!("gave up on requests still under way"),
     }
+    if let Some(pushing) = pushing {
+        pushing.await?;
+    }
     tracing::info!("stopped");
+    Ok(())
+}
+
+fn announce(collector: &Collector, listener: &TcpListener, access: &Access) -> Result<()> {
+    let names: Vec<_> = collector.plugins().iter().map(|plugin| plugin.name().to_owned()).collect();
+    let (address, scheme) = (listener.local_addr()?, access.tls().map_or("http", |_| "https"));
+    access.warn_if_exposed(address);
+    tracing::info!("serving {} at {scheme}://{address}/metrics", names.join(", "));
     Ok(())
 }
 
@@ -116,9 +151,21 @@ async fn play(
 }
 
 async fn bind(address: &str) -> Result<TcpListener> {
-    let whole = match address.strip_prefix(':') {
-        Some(port) => format!("0.0.0.0:{port}"),
-        None => address.to_owned(),
+    let bound = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        Some(port) => match bind_both_versions(port) {
+            Ok(listener) => Ok(listener),
+            // The machine may have no IPv6.
+            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
+        },
+        None => TcpListener::bind(address).await,
     };
-    TcpListener::bind(whole).await.with_context(|| format!("cannot listen on `{address}`"))
+    bound.with_context(|| format!("cannot listen on `{address}`"))
+}
+
+fn bind_both_versions(port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v6()?;
+    rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
+    socket.listen(BACKLOG)
 }

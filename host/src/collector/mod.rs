@@ -16,10 +16,11 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+pub use self::own_metrics::family as own_family;
 pub use self::plugin::{Plugin, Status};
 use self::reader::{Order, Progress};
 pub use self::roster::Roster;
-use crate::metrics::{Line, MetricSet};
+use crate::metrics::{Line, MetricSet, Samples};
 use crate::recording::Playhead;
 use crate::sandbox::{Reason, Reasons, Reply};
 use crate::snapshot::{Feed, Workload};
@@ -39,6 +40,8 @@ pub struct Collector {
     progress: watch::Sender<Progress>,
     origin: Origin,
     request_deadline: Duration,
+    /// The outputs' own metrics.
+    informants: Vec<Box<dyn Fn() -> Vec<Samples> + Send + Sync>>,
 }
 
 enum Origin {
@@ -89,12 +92,20 @@ impl Collector {
             progress: watch::Sender::default(),
             origin,
             request_deadline,
+            informants: Vec::new(),
         };
         let progress = collector.progress.clone();
         thread::Builder::new()
             .name("reader".to_owned())
             .spawn(move || reader::run(feed, &roster, &orders, &progress))?;
         Ok(collector)
+    }
+
+    pub fn add_own_metrics(
+        &mut self,
+        informant: impl Fn() -> Vec<Samples> + Send + Sync + 'static,
+    ) {
+        self.informants.push(Box::new(informant));
     }
 
     pub fn plugins(&self) -> Arc<[Arc<Plugin>]> {
@@ -199,6 +210,12 @@ impl Collector {
         self.settle().await;
     }
 
+    /// Collects for the plugin that was [loaded apart](Roster::load_apart).
+    pub async fn collect_apart(&self, plugin: &Arc<Plugin>) {
+        self.order_among(std::slice::from_ref(plugin), |plugin, _| plugin.own_reasons());
+        self.wait_for(plugin).await;
+    }
+
     /// Starts a collection for the plugins that want samples between ticks.
     pub fn begin_sample(&self) {
         self.order(|plugin, _| Reasons {
@@ -227,8 +244,16 @@ impl Collector {
     }
 
     fn order(&self, reasons_for: impl Fn(&Plugin, &Status) -> Reasons) {
+        self.order_among(&self.plugins(), reasons_for);
+    }
+
+    fn order_among(
+        &self,
+        plugins: &[Arc<Plugin>],
+        reasons_for: impl Fn(&Plugin, &Status) -> Reasons,
+    ) {
         let mut order = Vec::new();
-        for plugin in self.plugins().iter() {
+        for plugin in plugins {
             plugin.status.send_if_modified(|status| {
                 let reasons = reasons_for(plugin, status);
                 let overdue = status
@@ -298,6 +323,7 @@ impl Collector {
                 self.monitor().map(|monitor| &monitor.selection),
             ));
             own.extend(own_metrics::of_loading(&self.roster, self.replayed()));
+            own.extend(self.informants.iter().flat_map(|informant| informant()));
         }
         own.retain(|samples| !samples.is_empty());
         Report {

@@ -11,7 +11,8 @@ use crate::stages;
 
 type Series<'a> = (Vec<(&'static str, &'a str)>, f64);
 
-fn family<'a>(
+/// One of the host's own families.
+pub fn family<'a>(
     name: &str,
     kind: Kind,
     help: &str,

@@ -64,7 +64,7 @@ pub fn run(
         if taking_part.is_empty() {
             continue;
         }
-        let plugins = roster.plugins();
+        let plugins = roster.readers();
         let demand_of = |plugin: &Plugin| plugin.status.borrow().demand.clone().unwrap_or_default();
         let loaded: Vec<_> = plugins.iter().map(|plugin| demand_of(plugin)).collect();
         let wanted: Vec<_> = taking_part.iter().map(|(plugin, _)| demand_of(plugin)).collect();

@@ -23,11 +23,13 @@ const CHANGE_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Roster {
     plugins: RwLock<Arc<[Arc<Plugin>]>>,
+    /// It is read for, and has no part in what is published.
+    apart: Mutex<Option<Arc<Plugin>>>,
     /// Why a plugin, or its replacement, is not loaded; by name.
     pub refusals: Mutex<BTreeMap<String, String>>,
     /// Why the last reload changed nothing.
     pub reload_error: Mutex<Option<String>>,
-    pub(super) owners: Arc<Owners>,
+    owners: Arc<Owners>,
     pub(super) orders: mpsc::Sender<Order>,
     pub(super) received: Mutex<Option<mpsc::Receiver<Order>>>,
     pub(super) lines: LineSink,
@@ -38,6 +40,7 @@ impl Roster {
         let (orders, received) = mpsc::channel();
         Arc::new(Roster {
             plugins: RwLock::default(),
+            apart: Mutex::default(),
             refusals: Mutex::default(),
             reload_error: Mutex::default(),
             owners: Arc::default(),
@@ -49,6 +52,11 @@ impl Roster {
 
     pub fn plugins(&self) -> Arc<[Arc<Plugin>]> {
         self.plugins.read().clone()
+    }
+
+    /// Every plugin that the machine is read for.
+    pub(super) fn readers(&self) -> Vec<Arc<Plugin>> {
+        self.plugins().iter().cloned().chain(self.apart.lock().clone()).collect()
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<Plugin>> {
@@ -66,7 +74,7 @@ impl Roster {
     pub async fn load(&self, blueprint: Blueprint) -> Result<()> {
         let blueprint = Arc::new(blueprint);
         let Some(old) = self.find(&blueprint.name) else {
-            let plugin = worker::spawn(blueprint, self).await?;
+            let plugin = worker::spawn(blueprint, self, self.owners.clone()).await?;
             let mut plugins = self.plugins.write();
             *plugins = plugins.iter().cloned().chain([plugin]).collect();
             return Ok(());
@@ -78,6 +86,19 @@ impl Roster {
             .await?
             .map_err(|failure| anyhow!("plugin {}: {failure}", old.name()))?;
         tell(&old, Change::Replace(blueprint, Box::new(instance))).await
+    }
+
+    /// Starts a plugin for the host's own use. It takes no name from the others.
+    pub async fn load_apart(&self, blueprint: Blueprint) -> Result<Arc<Plugin>> {
+        let plugin = worker::spawn(blueprint.into(), self, Arc::default()).await?;
+        Ok(self.apart.lock().insert(plugin).clone())
+    }
+
+    pub async fn remove_apart(&self) {
+        let Some(plugin) = self.apart.lock().take() else { return };
+        if let Err(error) = tell(&plugin, Change::Retire).await {
+            tracing::warn!("{error:#}");
+        }
     }
 
     pub async fn remove(&self, plugin: &Arc<Plugin>) {

@@ -57,7 +57,11 @@ struct Worker {
 
 /// Starts a plugin on its own thread. Refused settings and clashes are the operator's to mend, and
 /// are errors. A plugin that traps while starting is retried like any other that fails.
-pub async fn spawn(blueprint: Arc<Blueprint>, roster: &Roster) -> Result<Arc<Plugin>> {
+pub async fn spawn(
+    blueprint: Arc<Blueprint>,
+    roster: &Roster,
+    owners: Arc<Owners>,
+) -> Result<Arc<Plugin>> {
     let (collections, collect_jobs) = mpsc::unbounded_channel();
     let (routes, route_jobs) = mpsc::channel(ROUTE_QUEUE);
     let (changes, change_jobs) = mpsc::unbounded_channel();
@@ -75,7 +79,7 @@ pub async fn spawn(blueprint: Arc<Blueprint>, roster: &Roster) -> Result<Arc<Plu
     let mut worker = Worker {
         plugin: plugin.clone(),
         blueprint,
-        owners: roster.owners.clone(),
+        owners,
         orders: roster.orders.clone(),
         lines: roster.lines.clone(),
         status: plugin.status.clone(),

@@ -21,9 +21,9 @@ pub struct Chosen {
 }
 
 impl Chosen {
-    /// With its defaults.
-    pub fn bundled(name: &str) -> Result<Chosen> {
-        Chosen::new(name, Package::bundled(name)?, &PluginEntry::default(), &[])
+    /// With its defaults, but for these keys and values.
+    pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<Chosen> {
+        Chosen::new(name, Package::bundled(name)?, &PluginEntry::default(), settings)
     }
 
     /// `flags` are the keys and values of its `--set` flags.

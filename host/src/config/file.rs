@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 
+use super::push::PushSection;
 use crate::sandbox::{Grants, Limits};
 use crate::snapshot::Filter;
 use gaugelet_manifest::{toml_text, units};
@@ -16,6 +17,9 @@ use gaugelet_manifest::{toml_text, units};
 #[serde(default, deny_unknown_fields)]
 pub struct ConfigFile {
     pub listen: Option<String>,
+    pub web_config: Option<PathBuf>,
+    pub bearer_token_file: Option<PathBuf>,
+    pub push: PushSection,
     #[serde(deserialize_with = "some_duration")]
     pub interval: Option<Duration>,
     #[serde(deserialize_with = "some_duration")]
@@ -94,7 +98,10 @@ impl ConfigFile {
                 &mut config.cache_dir,
                 &mut config.state_dir,
                 &mut config.plugin_dir,
+                &mut config.web_config,
+                &mut config.bearer_token_file,
             ])
+            .chain(config.push.paths())
             .flatten()
             .chain(library)
         {
@@ -106,7 +113,9 @@ impl ConfigFile {
     }
 }
 
-fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+pub fn some_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
     units::duration(deserializer).map(Some)
 }
 

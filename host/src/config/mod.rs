@@ -4,6 +4,7 @@ mod chosen;
 mod file;
 mod flags;
 mod plugins;
+mod push;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +15,9 @@ pub use self::chosen::Chosen;
 use self::file::ConfigFile;
 pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
 pub use self::plugins::{Choice, Selection, Trouble};
+pub use self::push::PushFlags;
+use self::push::PushSection;
+use crate::outputs::http::AccessFiles;
 use crate::snapshot::Filter;
 use crate::sources::kubernetes::Socket;
 use crate::sources::{docker, gpu};
@@ -30,6 +34,8 @@ const KUBELET_SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 
 pub struct Config {
     pub listen: Option<String>,
+    pub access: AccessFiles,
+    pub push: PushSection,
     pub request_deadline: Duration,
     pub sources: SourceConfig,
     pub cache_dir: Option<PathBuf>,
@@ -199,6 +205,11 @@ impl CollectFlags {
         let default_cache_dir = || Some(cache_directory()?.join("compiled"));
         Ok(Config {
             listen: file.listen,
+            access: AccessFiles {
+                web_config: file.web_config,
+                bearer_tokens: file.bearer_token_file,
+            },
+            push: file.push,
             request_deadline: file.request_deadline.unwrap_or(DEFAULT_REQUEST_DEADLINE),
             sources,
             cache_dir: unless_none(self.cache_dir.or(file.cache_dir).or_else(default_cache_dir)),

@@ -4,8 +4,11 @@ pub mod http;
 pub mod json;
 pub mod lines;
 pub mod prometheus;
+pub mod push;
 pub mod summary;
 pub mod text;
+pub mod textfile;
+pub mod top;
 
 use crate::collector::Report;
 use crate::metrics::Samples;
@@ -35,6 +38,11 @@ fn push_number(text: &mut String, value: f64) {
     } else {
         text.push_str(if value > 0.0 { "+Inf" } else { "-Inf" });
     }
+}
+
+/// As OpenMetrics requires, and so everywhere, that a bucket is one series however it travels.
+fn spell_bound(bound: f64) -> String {
+    spell(bound) + if bound.fract() == 0.0 && bound.abs() < 1e15 { ".0" } else { "" }
 }
 
 pub fn spell(value: f64) -> String {

@@ -7,7 +7,7 @@
 use std::borrow::Borrow;
 use std::collections::HashSet;
 
-use super::{cumulative_buckets, families, push_number, spell};
+use super::{cumulative_buckets, families, push_number, spell_bound};
 use crate::collector::Report;
 use crate::metrics::{Family, Kind};
 use crate::stages::Stage;
@@ -117,14 +117,8 @@ fn push_sample(
         (format!("{name}_bucket"), if labels.is_empty() { "" } else { "," });
     let mut total = 0.0;
     for (bound, count) in cumulative_buckets(bounds, values) {
-        // Spelt as OpenMetrics requires in both dialects, so that a bucket is one series in either.
-        let point = if bound.fract() == 0.0 && bound.abs() < 1e15 { ".0" } else { "" };
-        push_series(
-            text,
-            &bucket_name,
-            &format!("{labels}{separator}le=\"{}{point}\"", spell(bound)),
-            count,
-        );
+        let labels = format!("{labels}{separator}le=\"{}\"", spell_bound(bound));
+        push_series(text, &bucket_name, &labels, count);
         total = count;
     }
     push_series(text, &format!("{name}_sum"), labels, values[bounds.len() + 1]);

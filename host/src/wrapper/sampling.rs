@@ -2,19 +2,22 @@
 
 use std::future::pending;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, interval, sleep_until, timeout};
+use tokio::time::{Interval, MissedTickBehavior, interval, sleep_until, timeout};
 
 use super::child::Gate;
 use super::target::{Look, Target};
 use super::{Event, Listener};
 use crate::collector::{Collector, LineSink, Report};
 use crate::config::Config;
+use crate::outputs::push::Pusher;
+use crate::snapshot::unix_nanos;
 use crate::sources::watch::{Origin, Watch};
 use crate::startup::{self, Input};
 
@@ -31,6 +34,7 @@ pub struct Sampling {
     pub count: Option<NonZeroU32>,
     pub lines: LineSink,
     pub listener: Listener,
+    pub pusher: Option<Arc<Pusher>>,
 }
 
 pub struct Sampled {
@@ -45,6 +49,7 @@ struct Sampler {
     stop: watch::Receiver<bool>,
     interval: Duration,
     listener: Listener,
+    pusher: Option<Arc<Pusher>>,
 }
 
 impl Sampling {
@@ -55,13 +60,13 @@ impl Sampling {
         command: Option<(u32, Gate)>,
         mut stop: watch::Receiver<bool>,
     ) -> Result<Option<Sampled>> {
-        let Sampling { config, interval, count, lines, listener } = self;
+        let Sampling { config, interval, count, lines, listener, pusher } = self;
         let watch = Watch::default();
         let collector = tokio::select! {
             started = startup::start(config, interval, Input::Watched(watch.clone()), lines) => started?.0,
             () = stopped(&mut stop) => return Ok(None),
         };
-        let mut sampler = Sampler { collector, watch, target, stop, interval, listener };
+        let mut sampler = Sampler { collector, watch, target, stop, interval, listener, pusher };
         let mut is_found = sampler.take_first_sample().await?;
         if let Some((pid, _)) = &command {
             (sampler.listener)(Event::Starting(*pid))?;
@@ -122,6 +127,7 @@ impl Sampler {
         ticks.reset();
         let mut ticks_left = count.map_or(u64::MAX, |count| u64::from(count.get()) - 1);
         let mut exit = Exit::default();
+        let mut pushes = self.pusher.clone().map(|pusher| (pusher.ticks(), pusher));
         while ticks_left > 0 {
             let may_vanish = self.target.may_vanish();
             // A container's cgroup is removed moments after its first process ends.
@@ -145,6 +151,7 @@ impl Sampler {
                     self.collector.begin_all();
                     next_sample = after_gap(SAMPLE_GAPS) + SAMPLE_GAPS[0];
                 }
+                Some(pusher) = next_push(&mut pushes) => pusher.collect_and_push(&self.collector).await,
                 () = sleep_until(next_sample) => {
                     self.collector.begin_sample();
                     next_sample = after_gap(SAMPLE_GAPS);
@@ -183,10 +190,17 @@ impl Sampler {
             self.watch.subject().map(|subject| subject.path.clone()).unwrap_or_default(),
             self.collector.report(None),
         );
+        self.pusher.iter().for_each(|pusher| pusher.push(&measured.1, unix_nanos()));
         self.watch.set(None);
         self.collector.collect_all().await;
         measured
     }
+}
+
+async fn next_push(pushes: &mut Option<(Interval, Arc<Pusher>)>) -> Option<&Pusher> {
+    let (ticks, pusher) = pushes.as_mut()?;
+    ticks.tick().await;
+    Some(pusher)
 }
 
 async fn stopped(stop: &mut watch::Receiver<bool>) {

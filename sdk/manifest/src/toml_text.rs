@@ -29,6 +29,10 @@ fn explain(message: &str) -> String {
         Some(key) if message.starts_with("unknown field") => {
             format!("unknown key `{key}`; {}", suggest(key, quoted))
         }
+        // It would quote the value, which may be a secret.
+        _ if let Some(rest) = message.strip_prefix("invalid type: string \"") => {
+            format!("invalid type: string, {}", rest.rsplit("\", ").next().unwrap_or_default())
+        }
         _ => message.trim().replace('\n', "; "),
     }
 }

@@ -108,7 +108,7 @@ impl Daemon {
         daemon.address = eventually("the daemon listens", || {
             let (status, log) = (daemon.process.0.try_wait().unwrap(), daemon.log());
             assert!(status.is_none(), "the daemon exited:\n{log}");
-            Some(log.split_once(" at http://")?.1.split_once('/')?.0.to_owned())
+            Some(log.split_once(" at http")?.1.split_once("://")?.1.split_once('/')?.0.to_owned())
         });
         eventually("the daemon is ready", || {
             (daemon.request("/readyz", &[]).status == 200).then_some(())

@@ -53,10 +53,12 @@ impl Image {
     }
 
     pub fn run_as(&self, name: &str, options: &[&str], script: &str) -> Container<'_> {
-        let id = docker(
-            &[&["run", "--detach", "--name", name], options, &[&self.0, "/bin/sh", "-c", script]]
-                .concat(),
-        );
+        self.start(name, options, &["/bin/sh", "-c", script])
+    }
+
+    pub fn start(&self, name: &str, options: &[&str], words: &[&str]) -> Container<'_> {
+        let id =
+            docker(&[&["run", "--detach", "--name", name], options, &[&self.0], words].concat());
         Container { id, name: name.to_owned(), _image: self }
     }
 }
@@ -81,6 +83,11 @@ impl Container<'_> {
 
     pub fn label(&self) -> String {
         format!("name=\"{}\"", self.name)
+    }
+
+    /// What it has written to stderr.
+    pub fn log(&self) -> String {
+        super::jobs::ran(Command::new("docker").args(["logs", &self.id])).stderr
     }
 
     pub fn inspect(&self, template: &str) -> String {

@@ -1,6 +1,8 @@
 //! What the tests share.
 
 pub mod binary;
+pub mod browser;
+pub mod certificates;
 pub mod cgroups;
 pub mod docker;
 pub mod engine_double;
@@ -10,13 +12,16 @@ pub mod machine;
 pub mod needs;
 pub mod nvml;
 pub mod prometheus;
+pub mod receiver_double;
 pub mod runtimes;
 pub mod scrape;
+pub mod terminal;
 pub mod tree;
 
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -24,10 +29,24 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
 }
 
+/// The documents in a file of `docs/deploy`.
+pub fn deployed(file: &str) -> Vec<serde_json::Value> {
+    let text = std::fs::read_to_string(repository().join("docs/deploy").join(file)).unwrap();
+    serde_saphyr::from_multiple(&text).unwrap()
+}
+
 /// A name that no other test, in this run or beside it, has.
 pub fn unique_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     format!("gaugelet-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// A free port on a loopback address of its own, so that it stays free while its server is stopped.
+pub fn own_address() -> String {
+    static NEXT: AtomicU8 = AtomicU8::new(1);
+    let host =
+        Ipv4Addr::new(127, 1, std::process::id() as u8, NEXT.fetch_add(1, Ordering::Relaxed));
+    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
 }
 
 /// Tries until `attempt` gives something. The deadline is only there to end a failing test.

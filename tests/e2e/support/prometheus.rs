@@ -1,65 +1,93 @@
-//! A real Prometheus that scrapes a daemon.
+//! A real Prometheus or VictoriaMetrics, which scrapes a daemon or is pushed to.
 
-use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::binary::{Daemon, Running, request};
 use super::tree::Tree;
-use super::{eventually, needs};
+use super::{eventually, needs, own_address};
 
 pub struct Prometheus {
-    _process: Running,
+    process: Option<Running>,
+    command: Command,
     _data: Tree,
-    address: String,
+    pub address: String,
 }
 
 impl Prometheus {
     pub fn scraping(daemon: &Daemon) -> Option<Prometheus> {
-        let mut command = Command::new(needs::client("prometheus/usr/bin/prometheus")?);
-        let data = Tree::empty();
-        let config = format!(
-            "scrape_configs: [{{job_name: gaugelet, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}]",
+        Prometheus::with_config(&format!(
+            "scrape_configs: [{{job_name: gaugelet, static_configs: [{{targets: ['{}']}}]}}]",
             daemon.address
-        );
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        command.args([
-            "--config.file",
-            &data.write("prometheus.yml", config),
-            "--web.listen-address",
-            &address,
-            "--storage.tsdb.path",
-            data.root(),
-        ]);
-        Some(Prometheus {
-            _process: Running(command.stderr(Stdio::null()).spawn().unwrap()),
-            _data: data,
-            address,
-        })
+        ))
+    }
+
+    /// It scrapes each second, and takes remote writes.
+    pub fn with_config(config: &str) -> Option<Prometheus> {
+        let mut command = Command::new(needs::client("prometheus/usr/bin/prometheus")?);
+        let (data, address) = (Tree::empty(), own_address());
+        let config =
+            data.write("prometheus.yml", format!("global: {{scrape_interval: 1s}}\n{config}"));
+        command.args(["--config.file", &config, "--storage.tsdb.path", data.root()]);
+        command.args(["--web.listen-address", &address, "--web.enable-remote-write-receiver"]);
+        Some(Prometheus::started(command, data, address))
+    }
+
+    /// It has Prometheus's query API, and takes OTLP.
+    pub fn victoria_metrics() -> Option<Prometheus> {
+        let mut command = Command::new(needs::client("victoria-metrics/usr/bin/victoria-metrics")?);
+        let (data, address) = (Tree::empty(), own_address());
+        command.args(["-storageDataPath", data.root(), "-httpListenAddr", &address]);
+        command.args(["-search.latencyOffset=0s", "-search.disableCache"]);
+        Some(Prometheus::started(command, data, address))
+    }
+
+    fn started(mut command: Command, data: Tree, address: String) -> Prometheus {
+        command.stderr(Stdio::null());
+        let mut server = Prometheus { process: None, command, _data: data, address };
+        server.start();
+        server
+    }
+
+    pub fn start(&mut self) {
+        self.process = Some(Running(self.command.spawn().unwrap()));
+        eventually("the server is ready", || {
+            let reply = request(&format!("http://{}/-/ready", self.address), &[]).ok()?;
+            (reply.status == 200).then_some(())
+        });
+    }
+
+    pub fn stop(&mut self) {
+        let mut process = self.process.take().unwrap();
+        process.signal(Signal::TERM);
+        assert!(process.0.wait().unwrap().success());
     }
 
     /// Waits until the query has a result, and gives each series' labels and value.
+    #[track_caller]
     pub fn query(&self, expression: &str) -> Vec<(Value, f64)> {
-        let encoded: String = expression.bytes().map(|byte| format!("%{byte:02X}")).collect();
-        eventually(expression, || {
-            let reply =
-                request(&format!("http://{}/api/v1/query?query={encoded}", self.address), &[])
-                    .ok()?;
-            let document: Value = serde_json::from_slice(&reply.body).ok()?;
-            let results =
-                document["data"]["result"].as_array().filter(|results| !results.is_empty())?;
-            Some(
-                results
-                    .iter()
-                    .map(|result| {
-                        (
-                            result["metric"].clone(),
-                            result["value"][1].as_str().unwrap().parse().unwrap(),
-                        )
-                    })
-                    .collect(),
-            )
-        })
+        let results =
+            eventually(expression, || Some(self.ask(expression)).filter(|all| !all.is_empty()));
+        results.iter().map(|result| (result["metric"].clone(), number(&result["value"]))).collect()
     }
+
+    /// Every value that the matching series have had, oldest first.
+    pub fn samples(&self, selector: &str) -> Vec<f64> {
+        let results = self.ask(&format!("{selector}[1h]"));
+        results.iter().flat_map(|result| result["values"].as_array().unwrap()).map(number).collect()
+    }
+
+    #[track_caller]
+    pub fn ask(&self, expression: &str) -> Vec<Value> {
+        let encoded: String = expression.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let reply = request(&format!("http://{}/api/v1/query?query={encoded}", self.address), &[]);
+        let document: Value = serde_json::from_slice(&reply.unwrap().body).unwrap();
+        document["data"]["result"].as_array().unwrap_or_else(|| panic!("{document}")).clone()
+    }
+}
+
+fn number(sample: &Value) -> f64 {
+    sample[1].as_str().unwrap().parse().unwrap()
 }

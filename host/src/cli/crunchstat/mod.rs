@@ -107,6 +107,7 @@ impl Crunchstat {
             (LineWriter { data_on_stderr: true, ..LineWriter::default() }, self.clone());
         let sampling = Sampling {
             config,
+            pusher: None,
             interval: self.flags.poll(),
             count: None,
             lines: Arc::new(move |plugin, lines| writer.write(plugin, lines)),

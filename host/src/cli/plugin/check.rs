@@ -43,7 +43,7 @@ pub async fn run(flags: Flags) -> Result<()> {
 
     let others =
         Package::bundled_names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));
-    let others = others.map(Chosen::bundled).collect::<Result<Vec<_>>>()?;
+    let others = others.map(|name| Chosen::bundled(name, &[])).collect::<Result<Vec<_>>>()?;
     let workshop = Workshop::new(&config, &Input::Recorded(playhead.clone()))?;
     let mut blueprints = thread::scope(|scope| {
         let compiling: Vec<_> = others

@@ -61,13 +61,8 @@ impl Listener {
         }
         self.open = open.iter().map(Arc::downgrade).collect();
     }
-}
 
-impl axum::serve::Listener for Listener {
-    type Io = Connection;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Connection, SocketAddr) {
+    pub async fn accept(&mut self) -> (Connection, SocketAddr) {
         loop {
             self.closing.retain(|state| state.strong_count() > 0);
             if self.closing.len() >= MOST_CLOSING {
@@ -105,7 +100,7 @@ impl axum::serve::Listener for Listener {
         }
     }
 
-    fn local_addr(&self) -> io::Result<SocketAddr> {
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.inner.local_addr()
     }
 }

@@ -1,0 +1,105 @@
+//! Checking an `Authorization` header against bearer tokens and bcrypt hashes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use subtle::{Choice, ConstantTimeEq};
+use tokio::sync::Semaphore;
+
+/// Guessers get one core between them, and a scraper that is already known does not queue behind them.
+static HASHING: Semaphore = Semaphore::const_new(1);
+
+type Fingerprint = [u8; 32];
+
+pub struct Credentials {
+    tokens: Vec<Fingerprint>,
+    hashes: BTreeMap<String, String>,
+    /// Each user's password once bcrypt has passed it, for bcrypt costs more than a scrape.
+    passed: Mutex<BTreeMap<String, Fingerprint>>,
+}
+
+impl Credentials {
+    pub fn new(tokens: &[String], hashes: &BTreeMap<String, String>) -> Result<Credentials> {
+        for (user, hash) in hashes {
+            ensure!(
+                hash.parse::<bcrypt::HashParts>().is_ok_and(|parts| parts.get_cost() <= 31),
+                "the password of `{user}` is not a bcrypt hash, as `htpasswd -nBC 10 {user}` makes"
+            );
+        }
+        let tokens = tokens.iter().map(|token| fingerprint(token.as_bytes())).collect();
+        Ok(Credentials { tokens, hashes: hashes.clone(), passed: Mutex::default() })
+    }
+
+    /// The values of `WWW-Authenticate`. With none, no credentials are needed.
+    pub fn challenges(&self) -> impl Iterator<Item = &'static str> {
+        let basic = (!self.hashes.is_empty()).then_some(r#"Basic realm="gaugelet""#);
+        basic.into_iter().chain((!self.tokens.is_empty()).then_some(r#"Bearer realm="gaugelet""#))
+    }
+
+    pub async fn admit(&self, authorization: Option<&str>) -> bool {
+        match authorization.and_then(Offer::parse) {
+            _ if self.challenges().next().is_none() => true,
+            Some(Offer::Bearer(token)) => {
+                let given = fingerprint(token.as_bytes());
+                self.tokens.iter().fold(Choice::from(0), |any, one| any | one.ct_eq(&given)).into()
+            }
+            Some(Offer::Basic(user, password)) => self.knows(user, password).await,
+            None => false,
+        }
+    }
+
+    async fn knows(&self, user: String, password: Vec<u8>) -> bool {
+        let given = fingerprint(&password);
+        if self.passed.lock().get(&user).is_some_and(|known| known.ct_eq(&given).into()) {
+            return true;
+        }
+        // An unknown user takes as long as a known one, so that timing does not tell who exists.
+        let own = self.hashes.get(&user);
+        let Some(hash) = own.or(self.hashes.values().next()).cloned() else { return false };
+        let turn = HASHING.acquire().await;
+        let checking = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            bcrypt::verify(password, &hash).unwrap_or(false)
+        });
+        let is_right = checking.await.unwrap_or(false) && own.is_some();
+        if is_right {
+            self.passed.lock().insert(user, given);
+        }
+        is_right
+    }
+}
+
+enum Offer<'a> {
+    Bearer(&'a str),
+    Basic(String, Vec<u8>),
+}
+
+impl Offer<'_> {
+    fn parse(header: &str) -> Option<Offer<'_>> {
+        let (scheme, rest) = header.split_once(' ')?;
+        if scheme.eq_ignore_ascii_case("bearer") {
+            return Some(Offer::Bearer(rest.trim()));
+        }
+        scheme.eq_ignore_ascii_case("basic").then_some(())?;
+        let pair = BASE64_STANDARD.decode(rest.trim()).ok()?;
+        let (user, password) = pair.split_at(pair.iter().position(|byte| *byte == b':')?);
+        Some(Offer::Basic(str::from_utf8(user).ok()?.to_owned(), password[1..].to_vec()))
+    }
+}
+
+fn fingerprint(secret: &[u8]) -> Fingerprint {
+    Sha256::digest(secret).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_authorization() {
+        crate::fuzz::text(&["Basic YWxpY2U6YTpi", "bearer abc"], |text| drop(Offer::parse(text)));
+    }
+}

@@ -1,0 +1,55 @@
+//! The `gaugelet_push_*` families.
+
+use super::{Pusher, Tally};
+use crate::collector::own_family;
+use crate::metrics::Kind::{Counter, Gauge};
+use crate::metrics::Samples;
+
+impl Pusher {
+    pub fn own_metrics(&self) -> Vec<Samples> {
+        let tallies = self.tallies();
+        let each = |value: fn(&Tally) -> Option<u64>| {
+            tallies.iter().filter_map(move |(name, tally)| {
+                Some((vec![("destination", *name)], value(tally)? as f64))
+            })
+        };
+        let dropped = tallies.iter().flat_map(|(name, tally)| {
+            [("queue_full", tally.overflowed), ("rejected", tally.rejected)].map(
+                |(reason, count)| (vec![("destination", *name), ("reason", reason)], count as f64),
+            )
+        });
+        vec![
+            own_family(
+                "push_up",
+                Gauge,
+                "Whether the last request was taken whole.",
+                each(|tally| tally.is_up.map(u64::from)),
+            ),
+            own_family(
+                "push_sent_samples_total",
+                Counter,
+                "Samples that the destination took.",
+                each(|tally| Some(tally.sent)),
+            ),
+            own_family("push_dropped_samples_total", Counter, "Samples given up on.", dropped),
+            own_family(
+                "push_retries_total",
+                Counter,
+                "Requests that were sent again.",
+                each(|tally| Some(tally.retries)),
+            ),
+            own_family(
+                "push_queued_samples",
+                Gauge,
+                "Samples that wait to be delivered.",
+                each(|tally| Some(tally.queued_samples)),
+            ),
+            own_family(
+                "push_queued_bytes",
+                Gauge,
+                "Their size, compressed.",
+                each(|tally| Some(tally.queued_bytes as u64)),
+            ),
+        ]
+    }
+}

@@ -1,0 +1,32 @@
+//! Certificates and keys from PEM text. No error quotes the text.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_slice_iter(without_mark(text))
+        .collect::<Result<_, _>>()
+        .map_err(|_| anyhow!("its PEM is damaged"))?;
+    ensure!(!all.is_empty(), "it holds no certificate in PEM form");
+    Ok(all)
+}
+
+/// A certificate chain with the key that belongs to it.
+pub fn identity(chain: &str, key: &str) -> Result<CertifiedKey> {
+    let key = PrivateKeyDer::from_pem_slice(without_mark(key))
+        .map_err(|_| anyhow!("the key: it holds no unencrypted private key in PEM form"))?;
+    let chain = certificates(chain).context("the certificate")?;
+    CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(
+        |error| match error {
+            rustls::Error::InconsistentKeys(_) => anyhow!("the key is not the certificate's"),
+            other => anyhow!("the certificate or its key cannot be used: {other}"),
+        },
+    )
+}
+
+fn without_mark(text: &str) -> &[u8] {
+    text.trim_start_matches('\u{feff}').as_bytes()
+}

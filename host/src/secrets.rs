@@ -1,0 +1,26 @@
+//! Reading credentials from files. No error quotes what a file holds.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// `key` is the setting that named the file.
+pub fn read(key: &str, file: &Path) -> Result<String> {
+    let text = fs::read_to_string(file).with_context(|| format!("{key} {}", file.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// One a line, and at least one.
+pub fn bearer_tokens(file: &Path) -> Result<Vec<String>> {
+    let text = read("bearer token file", file)?;
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let tokens: Vec<_> = lines.map(str::to_owned).collect();
+    ensure!(!tokens.is_empty(), "bearer token file {}: it is empty", file.display());
+    ensure!(
+        tokens.iter().all(|token| token.bytes().all(|byte| byte.is_ascii_graphic())),
+        "bearer token file {}: a token must be one word of printable ASCII",
+        file.display()
+    );
+    Ok(tokens)
+}

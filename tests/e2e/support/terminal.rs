@@ -1,0 +1,57 @@
+//! A real terminal: a tmux server of a test's own.
+
+use std::process::Command;
+
+use super::tree::Tree;
+use super::{eventually, needs, stdout_of};
+
+pub struct Terminal(Tree);
+
+impl Terminal {
+    /// When the command ends, the screen says so and shows the terminal's modes.
+    pub fn running(command: &Command, columns: u16) -> Option<Terminal> {
+        needs::programs(&["/usr/bin/tmux"]).then_some(())?;
+        let (terminal, columns) = (Terminal(Tree::empty()), columns.to_string());
+        let mut tmux = terminal.tmux(&["new-session", "-d", "-x", &columns, "-y", "24"]);
+        tmux.args(["sh", "-c", r#""$@"; echo "ended with $?"; stty -a; sleep 600"#, "sh"]);
+        tmux.arg(command.get_program()).args(command.get_args());
+        stdout_of(tmux.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?)))));
+        Some(terminal)
+    }
+
+    pub fn tmux(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("tmux");
+        command.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path("socket")).args(arguments);
+        command
+    }
+
+    pub fn press(&self, keys: &[&str]) {
+        stdout_of(self.tmux(&["send-keys"]).args(keys));
+    }
+
+    /// The screen's lines, once they are as wanted.
+    #[track_caller]
+    pub fn until(&self, what: &str, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
+        let mut last = Vec::new();
+        eventually(what, || {
+            let screen = stdout_of(&mut self.tmux(&["capture-pane", "-p"]));
+            let lines: Vec<_> = screen.lines().map(str::to_owned).collect();
+            if std::mem::replace(&mut last, lines.clone()) != lines {
+                // The harness shows it if the test fails.
+                println!("{screen}");
+            }
+            holds(&lines).then_some(lines)
+        })
+    }
+
+    #[track_caller]
+    pub fn until_text(&self, text: &str) -> Vec<String> {
+        self.until(text, |lines| lines.iter().any(|line| line.contains(text)))
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        drop(self.tmux(&["kill-server"]).output());
+    }
+}

@@ -1,0 +1,237 @@
+//! `gaugelet top` in a real terminal, and the figures behind it.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::binary::{Daemon, collecting, gaugelet};
+use crate::support::certificates::Authority;
+use crate::support::docker::{Image, engine_url};
+use crate::support::jobs::{BURN, ran};
+use crate::support::nvml::{Driver, MIB, card};
+use crate::support::terminal::Terminal;
+use crate::support::tree::Tree;
+use crate::support::{eventually, needs, stdout_of};
+
+/// The Nth uses N MiB.
+fn units(names: &[String]) -> Tree {
+    let tree = Tree::v2(&[("plain/cgroup.procs", "")]);
+    for (index, name) in names.iter().enumerate() {
+        let memory = format!("{}\n", (index + 1) << 20);
+        let files = [
+            ("memory.current", &*memory),
+            ("memory.stat", "inactive_file 0\n"),
+            ("memory.max", "1073741824\n"),
+        ];
+        tree.add_cgroup(&format!("{name}.service"), &files);
+    }
+    tree
+}
+
+/// The first word of each of the table's rows.
+fn names(screen: &[String]) -> Vec<&str> {
+    screen.iter().skip(3).take(20).filter_map(|line| line.split_whitespace().next()).collect()
+}
+
+#[test]
+fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
+    let tree = units(&["web", "x\x1b]2;owned\x07", "db"].map(str::to_owned));
+    let Some(terminal) = Terminal::running(&collecting(&["top"], &["--root", tree.root()]), 80)
+    else {
+        return;
+    };
+    let hostile = r"x\u{1b}]2;owned\u{7}.service";
+    let screen = terminal.until_text("3 of 5 workloads, by cpu");
+    assert_eq!(
+        screen[2].split_whitespace().collect::<Vec<_>>(),
+        [
+            "Name", "CPU", "Thrtl", "Memory", "Read/s", "Write/s", "Rx/s", "Tx/s", "GPU", "GPU",
+            "mem"
+        ]
+    );
+    assert_eq!(
+        screen[3].split_whitespace().take(5).collect::<Vec<_>>(),
+        ["db.service", "-", "-", "3.0M", "-"]
+    );
+    assert!(!stdout_of(&mut terminal.tmux(&["display", "-p", "#{pane_title}"])).contains("owned"));
+
+    stdout_of(&mut terminal.tmux(&["resize-window", "-x", "160"]));
+    terminal.press(&["Right", "Right"]);
+    terminal
+        .until("memory decides", |screen| names(screen) == ["db.service", hostile, "web.service"]);
+    terminal.press(&["r"]);
+    terminal.until("the smallest is first", |screen| {
+        names(screen) == ["web.service", hostile, "db.service"]
+    });
+    terminal.press(&["a", "/", "P", "l", "a", "Enter"]);
+    terminal.until("it is filtered", |screen| names(screen) == ["/plain"]);
+
+    terminal.press(&["Escape"]);
+    terminal.until_text("5 of 5");
+    terminal.press(&["Enter"]);
+    terminal.until_text("unit, Memory limit 1.0G");
+    terminal.until_text("peak 1.0M");
+    for (mebibytes, shown) in [(64, "Memory 64.0M"), (8, "Memory 8.0M")] {
+        std::fs::write(
+            tree.path("sys/fs/cgroup/web.service/memory.current"),
+            format!("{}\n", mebibytes << 20),
+        )
+        .unwrap();
+        terminal.until_text(shown);
+    }
+    assert!(terminal.until_text("peak 64.0M").concat().contains('█'));
+    tree.remove_cgroup("web.service");
+    terminal.until_text("It has ended.");
+
+    for size in ["3", "160"] {
+        stdout_of(&mut terminal.tmux(&["resize-window", "-x", size, "-y", size]));
+        terminal.press(&["Enter", "Enter"]);
+    }
+    terminal.press(&["q"]);
+    terminal.until_text("ended with 0");
+    assert!(terminal.until_text("icanon").concat().contains("isig icanon"));
+}
+
+#[test]
+fn against_a_daemon_it_logs_in_scrolls_a_crowd_and_says_when_the_daemon_is_gone() {
+    let (tree, authority) = (
+        units(&(0..300).map(|number| format!("u{number:03}")).collect::<Vec<_>>()),
+        Authority::new(),
+    );
+    let token = authority.tree.write("token", "t0ken\n");
+    let daemon = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--plugin",
+        "containers",
+        "--web-config",
+        &authority.web_config(""),
+        "--bearer-token-file",
+        &token,
+    ]);
+    let url = format!("https://{}", daemon.address);
+    let top = |more: &[&str]| {
+        gaugelet(
+            &[&["top", &url, "--sort", "memory", "--ca-file", &authority.certificate], more]
+                .concat(),
+        )
+    };
+    ran(&mut top(&[])).expect(1, "answers 401 Unauthorized");
+    ran(&mut gaugelet(&["top", &daemon.address])).expect(1, "this port speaks HTTPS");
+    ran(&mut top(&["--root", "/"])).expect(2, "cannot be used with");
+    let piped = stdout_of(&mut top(&["--bearer-token-file", &token, "--filter", "u00"]));
+    assert_eq!(piped.lines().count(), 11, "{piped}");
+    assert_eq!(
+        piped.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" "),
+        "- - 10.0M - - - - - - unit u009.service"
+    );
+
+    let Some(terminal) = Terminal::running(&top(&["--bearer-token-file", &token]), 120) else {
+        return;
+    };
+    terminal.until("the largest is first", |screen| names(screen).first() == Some(&"u299.service"));
+    terminal.press(&["End"]);
+    terminal.until("the smallest is last", |screen| names(screen).get(19) == Some(&"u000.service"));
+    terminal.press(&["PageUp", "Up", "Enter"]);
+    assert_eq!(terminal.until_text("peak 22.0M")[2], "u021.service");
+    terminal.press(&["Escape"]);
+    terminal.until_text("Enter detail");
+    daemon.stop(Signal::TERM);
+    assert!(names(&terminal.until_text("Connection refused")).is_empty());
+    terminal.press(&["C-c"]);
+    terminal.until_text("ended with 0");
+}
+
+#[test]
+fn the_figures_of_a_real_container_are_those_that_it_was_set_up_for() {
+    if !needs::docker() {
+        return;
+    }
+    let image = Image::new();
+    let burner = image.run(&["--cpus", "0.1", "--memory", "32m"], BURN);
+    let sharer = image.run(&["--network", &format!("container:{}", burner.id)], "exec sleep 600");
+    let pid: u32 = burner.inspect("{{.State.Pid}}").parse().unwrap();
+    let processes = json!({"processes": [{"pid": pid, "memory": 100 * MIB, "percent": 40}]});
+    let driver = Driver::with_cards(&[card("GPU-a", 0, processes)]);
+    let daemon = driver.serve(&["--docker", &engine_url(), "--plugin", "summary"]);
+    let figures = |name: &str| {
+        let mut usage = daemon.json("/api/v1/usage");
+        let row =
+            usage["workloads"].as_array_mut().unwrap().iter_mut().find(|row| row["name"] == name);
+        row.unwrap()["figures"].take()
+    };
+    let is_within = |figure: &Value, least, most| {
+        figure.as_f64().is_some_and(|value| (least..=most).contains(&value))
+    };
+    let seen = eventually("it is at its quota", || {
+        Some(figures(&burner.name)).filter(|all| {
+            is_within(&all["cpus"], 0.08, 0.12)
+                && is_within(&all["throttled_ratio"], 0.8, 1.0)
+                && all["gpus"] == 0.4
+        })
+    });
+    assert_eq!(
+        json!([seen["cpu_limit_cpus"], seen["memory_limit_bytes"], seen["gpu_memory_bytes"]]),
+        json!([0.1, 33554432.0, 104857600.0])
+    );
+
+    // 100 pings a second, each of 1,000 bytes and 42 of headers.
+    let mut ping = Command::new("/bin/busybox");
+    ping.args([
+        "ping",
+        "-q",
+        "-i",
+        "0.01",
+        "-s",
+        "1000",
+        &burner.inspect("{{.NetworkSettings.IPAddress}}"),
+    ]);
+    let _ping =
+        crate::support::binary::Running(ping.stdout(std::process::Stdio::null()).spawn().unwrap());
+    eventually("the traffic shows", || {
+        is_within(&figures(&burner.name)["received_bytes_per_second"], 50_000.0, 110_000.0)
+            .then_some(())
+    });
+    let other = figures(&sharer.name);
+    assert!(
+        ["received_bytes_per_second", "throttled_ratio", "gpus"]
+            .iter()
+            .all(|key| other[key].is_null()),
+        "{other}"
+    );
+    // Looking adds nothing to what is scraped.
+    assert!(!daemon.get("/metrics").contains("summary_now_"));
+}
+
+#[test]
+fn block_io_is_a_rate_and_a_reset_is_no_figure() {
+    let tree = Tree::v2(&[("a.service/io.stat", "8:0 rbytes=0 wbytes=9000000 rios=0 wios=1\n")]);
+    let daemon = Daemon::start(&["--root", tree.root(), "--plugin", "containers"]);
+    let id = daemon.json("/api/v1/usage")["workloads"][1]["id"].clone();
+    std::fs::write(
+        tree.path("sys/fs/cgroup/a.service/io.stat"),
+        "8:0 rbytes=8000000 wbytes=0 rios=1 wios=0\n",
+    )
+    .unwrap();
+    let (history, at) = eventually("it has read", || {
+        let history = daemon.json(&format!("/api/v1/usage/{id}"));
+        let at = history["figures"]["read_bytes_per_second"]
+            .as_array()?
+            .iter()
+            .position(|rate| rate.as_f64() > Some(0.0))?;
+        Some((history, at))
+    });
+    let gap = history["seconds_ago"][at - 1].as_f64().unwrap()
+        - history["seconds_ago"][at].as_f64().unwrap();
+    crate::support::assert_near(
+        history["figures"]["read_bytes_per_second"][at].as_f64().unwrap() * gap,
+        8e6,
+        0.5,
+    );
+    assert_eq!(
+        history["figures"]["written_bytes_per_second"].as_array().unwrap()[at - 1..=at],
+        [json!(0.0), Value::Null]
+    );
+    assert_eq!(daemon.request("/api/v1/usage/99", &[]).status, 404);
+}
