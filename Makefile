@@ -1,12 +1,18 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build test test-guest fuzz soak bench bench-start lint toolchain clients guest
+.PHONY: run build dist image test test-guest fuzz soak bench bench-start lint toolchain clients guest
 
 run: build
 	cargo run --release --locked --quiet -- serve $(ARGS)
 
 build: toolchain
 	cargo build --release --locked
+
+dist: build
+	host/packaging/package.sh target/release/gaugelet target/dist
+
+image: build
+	host/packaging/image.sh target/release/gaugelet
 
 test: toolchain
 	cargo test --locked --workspace --exclude gaugelet

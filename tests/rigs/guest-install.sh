@@ -14,7 +14,7 @@ lacking=$(apt-get install --simulate --no-install-recommends qemu-system-x86 | s
 (cd debs && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$kernel" \
     qemu-system-x86 qemu-system-common qemu-system-data seabios $lacking)
 
-modules='virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 dummy'
+modules='virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 dummy overlay'
 mkdir kernel
 dpkg-deb --fsys-tarfile debs/linux-image-*.deb | tar -x -C kernel --wildcards './boot/vmlinuz-*' \
     '*/kernel/drivers/virtio/*' '*/virtio_blk.ko*' '*/net/dummy.ko*' '*/kernel/fs/*' '*/kernel/net/9p/*' '*/kernel/crypto/*' '*/kernel/lib/*'
