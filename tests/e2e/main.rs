@@ -18,6 +18,7 @@ mod docker_jobs;
 mod docker_live;
 mod doctor;
 mod faults;
+mod frozen;
 mod gpu;
 mod gpu_faults;
 mod http;

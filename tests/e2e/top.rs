@@ -45,10 +45,7 @@ fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
     let screen = terminal.until_text("3 of 5 workloads, by cpu");
     assert_eq!(
         screen[2].split_whitespace().collect::<Vec<_>>(),
-        [
-            "Name", "CPU", "Thrtl", "Memory", "Read/s", "Write/s", "Rx/s", "Tx/s", "GPU", "GPU",
-            "mem"
-        ]
+        ["Name", "CPU", "Thrtl", "Memory", "Read/s", "Write/s", "Rx/s", "Tx/s", "GPU"]
     );
     assert_eq!(
         screen[3].split_whitespace().take(5).collect::<Vec<_>>(),
@@ -84,10 +81,13 @@ fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
     tree.remove_cgroup("web.service");
     terminal.until_text("It has ended.");
 
-    for size in ["3", "160"] {
-        stdout_of(&mut terminal.tmux(&["resize-window", "-x", size, "-y", size]));
-        terminal.press(&["Enter", "Enter"]);
-    }
+    stdout_of(&mut terminal.tmux(&["resize-window", "-x", "9", "-y", "3"]));
+    terminal.press(&["Enter"]);
+    terminal.until("the keys still fit", |screen| {
+        screen.last().is_some_and(|keys| keys.ends_with('↑'))
+    });
+    stdout_of(&mut terminal.tmux(&["resize-window", "-x", "160", "-y", "40"]));
+    terminal.until_text("Enter detail");
     terminal.press(&["q"]);
     terminal.until_text("ended with 0");
     assert!(terminal.until_text("icanon").concat().contains("isig icanon"));

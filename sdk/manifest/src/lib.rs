@@ -38,6 +38,9 @@ pub struct Manifest {
     pub asks: Grants,
     #[serde(default)]
     pub settings: IndexMap<String, Setting>,
+    /// The author's own. Other unknown keys are refused, so without it nothing could be added that an older host takes.
+    #[serde(default)]
+    pub metadata: toml::Table,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
