@@ -45,7 +45,7 @@ fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
     let screen = terminal.until_text("3 of 5 workloads, by cpu");
     assert_eq!(
         screen[2].split_whitespace().collect::<Vec<_>>(),
-        ["Name", "CPU", "Thrtl", "Memory", "Read/s", "Write/s", "Rx/s", "Tx/s", "GPU"]
+        ["Name", "CPU", "Throttled", "Memory", "Read/s", "Write/s", "Rx/s", "Tx/s", "GPU"]
     );
     assert_eq!(
         screen[3].split_whitespace().take(5).collect::<Vec<_>>(),

@@ -29,7 +29,7 @@ const fn column(names: [&'static str; 4], unit: Unit) -> Column {
 /// These have a history.
 pub static COLUMNS: [Column; 9] = [
     column(["cpu", "CPU", "CPU, where 100% is one", "cpus"], Percent),
-    column(["throttled", "Thrtl", "Quota periods throttled", "throttled_ratio"], Percent),
+    column(["throttled", "Throttled", "Quota periods throttled", "throttled_ratio"], Percent),
     column(["memory", "Memory", "Working set", "memory_bytes"], Bytes),
     column(["read", "Read/s", "Bytes read a second", "read_bytes_per_second"], Bytes),
     column(["write", "Write/s", "Bytes written a second", "written_bytes_per_second"], Bytes),

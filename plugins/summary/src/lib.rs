@@ -38,11 +38,11 @@ impl Plugin for Summary {
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
-        for workload in snapshot.workloads() {
-            match self {
-                Summary::Totals(totals) => totals.report(workload, output),
-                Summary::Now(now) => now.report(workload, snapshot.monotonic_time(), output),
+        match self {
+            Summary::Totals(totals) => {
+                snapshot.workloads().for_each(|one| totals.report(one, output))
             }
+            Summary::Now(now) => now.report(snapshot, output),
         }
         Ok(())
     }

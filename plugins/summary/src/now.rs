@@ -6,8 +6,8 @@ use gaugelet_sdk::block_io::{self, Operation, TotalBytes};
 use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
 use gaugelet_sdk::network::INTERFACES;
 use gaugelet_sdk::{
-    Family, Labels, Measure, Output, PerWorkload, Rate, Reading, Result, Setup, Workload, cpu,
-    memory,
+    Family, Labels, Measure, Output, PerWorkload, Rate, Reading, Result, Setup, Snapshot, Workload,
+    cpu, memory,
 };
 
 /// Loopback, and the host's ends of links to containers, which would count their traffic again.
@@ -81,7 +81,26 @@ impl Now {
         Ok(now)
     }
 
-    pub fn report(&mut self, workload: Workload<'_>, time: Duration, output: &mut Output) {
+    pub fn report(&mut self, snapshot: &Snapshot, output: &mut Output) {
+        // On v1 a kernel may count no cgroup's I/O at all, and then its zeros are no readings.
+        let has_io = |workload| {
+            [Operation::Read, Operation::Write]
+                .iter()
+                .any(|kind| self.io.of(workload, *kind) > Some(0.0))
+        };
+        let counts_io = snapshot.workloads().any(has_io);
+        for workload in snapshot.workloads() {
+            self.report_one(workload, snapshot.monotonic_time(), counts_io, output);
+        }
+    }
+
+    fn report_one(
+        &mut self,
+        workload: Workload<'_>,
+        time: Duration,
+        counts_io: bool,
+        output: &mut Output,
+    ) {
         let Known { labels, rates, periods } = self.known.entry(workload, || Known {
             labels: Labels::new([("workload", workload.id().to_string())]),
             rates: Default::default(),
@@ -93,8 +112,8 @@ impl Now {
         let is_outward = |link: &str| !INNER_LINKS.iter().any(|inner| link.starts_with(inner));
         let counters = [
             workload.get(&self.cpu),
-            self.io.of(workload, Operation::Read),
-            self.io.of(workload, Operation::Write),
+            self.io.of(workload, Operation::Read).filter(|_| counts_io),
+            self.io.of(workload, Operation::Write).filter(|_| counts_io),
             sum_rows(workload, &self.traffic[0], is_outward),
             sum_rows(workload, &self.traffic[1], is_outward),
         ];

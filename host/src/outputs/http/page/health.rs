@@ -77,9 +77,12 @@ fn of_plugin(plugin: &Arc<Plugin>) -> Entry {
     let (status, blueprint) = (plugin.status(), plugin.blueprint());
     let small = |text: String| format!("<small>{}</small>", escape(&text));
     let granted = blueprint.terms.grants.as_toml();
-    let secrets = if granted.is_empty() { "no secrets".to_owned() } else { granted.join("; ") };
+    let kinds: Vec<_> = granted.iter().filter_map(|line| line.split(' ').next()).collect();
+    let gist = if kinds.is_empty() { "no secrets".to_owned() } else { kinds.join(", ") };
+    let tables = format!("tables = {:?}", blueprint.manifest.tables);
+    let whole: String = [&tables].into_iter().chain(&granted).cloned().map(small).collect();
+    let permissions = format!("<details><summary>{gist}</summary>{whole}</details>");
     let withheld = blueprint.withheld.iter().map(|line| small(format!("not granted: {line}")));
-    let tables = small(format!("tables: {}", blueprint.manifest.tables.join(", ")));
     let routes =
         [format!("/metrics/{}", plugin.name())].into_iter().chain(blueprint.routes.clone());
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| NOT_MEASURED.to_owned());
@@ -92,7 +95,7 @@ fn of_plugin(plugin: &Arc<Plugin>) -> Entry {
             or_dash(status.memory_bytes.map(|bytes| spell_size(bytes as u64))),
             status.set.map_or(0, |set| set.series_count()).to_string(),
             status.restarts.to_string(),
-            [escape(&secrets), tables].into_iter().chain(withheld).collect(),
+            [permissions].into_iter().chain(withheld).collect(),
             routes.map(|route| link(&route)).collect::<Vec<_>>().join("<br>"),
             escape(&status.last_failure.map(|failure| failure.message).unwrap_or_default()),
         ],
@@ -120,7 +123,10 @@ impl Section {
             let state = is_up.map_or("new", |is_up| if is_up { "up" } else { "down" });
             let cells = self.columns.iter().zip(cells);
             let cells = cells.map(|((_, class), cell)| format!("<td class=\"{class}\">{cell}"));
-            format!("<tr><td>{name}<td class={state}>{state}{}\n", cells.collect::<String>())
+            format!(
+                "<tr><td class=name>{name}<td class={state}>{state}{}\n",
+                cells.collect::<String>()
+            )
         });
         format!(
             "<h2 id={0}>{0}</h2><div class=scroll><table><tr><th>Name<th>State{1}\n{2}</table></div>\n",

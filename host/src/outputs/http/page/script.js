@@ -20,10 +20,12 @@ async function refresh() {
   if (turn === newest) timer = setTimeout(refresh, 2000);
 }
 
-// Keeps the keyboard's place, and a wide table's.
+// Keeps the keyboard's place, a wide table's, and what has been unfolded.
 function replace(old, fresh) {
   const focused = old.contains(document.activeElement) && document.activeElement.href;
   const scrolled = [...old.querySelectorAll(".scroll")].map(box => box.scrollLeft);
+  const unfolded = [...old.querySelectorAll("details")].map(details => details.open);
+  fresh.querySelectorAll("details").forEach((details, index) => details.open = unfolded[index]);
   old.replaceWith(fresh);
   fresh.querySelectorAll(".scroll").forEach((box, index) => box.scrollLeft = scrolled[index]);
   [...fresh.querySelectorAll("a")].find(link => link.href === focused)?.focus({ preventScroll: true });

@@ -100,7 +100,7 @@ pub fn table(view: &View, query: &Query, usage: &Usage) -> String {
         )
     });
     format!(
-        "<p class=faint>{} of {chosen}, among {} cgroups.{more}\n\
+        "<p class=faint>{} of {chosen} shown. The machine has {} cgroups.{more}\n\
          <div class=scroll><table id=workloads><tr>{}{}\n{}</table></div>\n",
         rows.len(),
         view.workloads.len(),
