@@ -26,12 +26,12 @@ name=gaugelet-$version-$(uname -m)-linux
 tree=$work/$name
 share=$tree/share
 mkdir -p "$tree"/{bin,etc/gaugelet/plugins,lib/systemd/system} \
-    "$share"/{bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d,doc/gaugelet}
+    "$share"/{bash-completion/completions,zsh/site-functions,fish/vendor_completions.d,doc/gaugelet}
 install --strip "$binary" "$tree/bin/gaugelet"
 cp config.toml "$tree/etc/gaugelet/"
 cp gaugelet.service "$tree/lib/systemd/system/"
 "$binary" completions bash >"$share/bash-completion/completions/gaugelet"
-"$binary" completions zsh >"$share/zsh/vendor-completions/_gaugelet"
+"$binary" completions zsh >"$share/zsh/site-functions/_gaugelet"
 "$binary" completions fish >"$share/fish/vendor_completions.d/gaugelet.fish"
 "$binary" man-pages "$share/man/man1"
 gzip -9n "$share"/man/man1/*
@@ -49,6 +49,7 @@ deb=$work/deb
 mkdir -p "$deb"/{DEBIAN,usr}
 mv "$tree"/{bin,share} "$deb/usr/"
 mv "$tree"/{etc,lib} "$deb/"
+mv "$deb"/usr/share/zsh/{site-functions,vendor-completions}
 rm "$deb/usr/share/doc/gaugelet/LICENSE"
 echo 'Gaugelet is under the Apache License 2.0: see /usr/share/common-licenses/Apache-2.0.
 The notices of the libraries in it are in third-party-notices.gz.' >"$deb/usr/share/doc/gaugelet/copyright"

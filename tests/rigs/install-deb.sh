@@ -33,6 +33,10 @@ dpkg --no-triggers --install "$deb"
 # Emulation is too slow for the usual time limits.
 printf '[plugins.%s]\nlimits.time = "2m"\n' containers mesos-stats gpu pai crunchstat >>/etc/gaugelet/config.toml
 sed -i 's/^#request_deadline.*/request_deadline = "2m"/' /etc/gaugelet/config.toml
+mkdir /run/systemd/system/gaugelet.service.d
+printf '[Service]\nTimeoutStartSec=10min\nExecStartPre=gaugelet doctor --config /etc/gaugelet/config.toml\n' \
+    >/run/systemd/system/gaugelet.service.d/doctor.conf
+systemctl daemon-reload
 systemctl restart gaugelet
 scrape /readyz
 scrape /metrics >"$TMPDIR/metrics"
@@ -46,6 +50,7 @@ grep ' /sys/fs/cgroup ro,' "/proc/$pid/mountinfo"
 ls /var/cache/gaugelet/compiled/*
 systemctl reload gaugelet
 until journalctl --unit gaugelet | grep reloaded; do sleep 1; done
+journalctl --unit gaugelet | grep 'ok *eBPF'
 journalctl --unit gaugelet | grep -iE 'not permitted|denied|read-only' && false
 
 dpkg --no-triggers --purge gaugelet

@@ -96,7 +96,10 @@ pub fn main() -> ExitCode {
     };
     logging::start(cli.log_level);
     let outcome = match cli.command {
-        Command::Serve(flags) => block_on(serve::run(flags)),
+        Command::Serve(flags) => {
+            crate::heap::restart_tuned();
+            block_on(serve::run(flags))
+        }
         Command::Once(flags) => block_on(once::run(flags)),
         Command::Top(flags) => block_on(top::run(flags)),
         Command::Completions { shell } => manual::print_completions(shell),

@@ -42,6 +42,8 @@ pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow:
     let attributes = OF_RESOURCE
         .iter()
         .filter_map(|(label, key)| Some(pair(((*key).to_owned(), extra.get(label)?.to_owned()))));
+    let mut points: Vec<_> = points.iter().collect();
+    points.sort_by_key(|point| &point.family.name);
     let metrics = points
         .chunk_by(|one, next| one.family.name == next.family.name)
         .map(|points| metric(points, unix_nanos, extra));
@@ -56,7 +58,7 @@ pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow:
 }
 
 /// `points` are of one family.
-fn metric(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Metric {
+fn metric(points: &[&Point], unix_nanos: u64, extra: &ExtraLabels) -> Metric {
     let family = &points[0].family;
     let attributes = |point: &Point| {
         let mut labels = extra.added_to(&point.labels);

@@ -11,7 +11,7 @@ const MILLISECOND: u64 = 1_000_000;
 
 pub struct Round {
     pub unix_nanos: u64,
-    /// A family's are together.
+    /// Those of one workload are mostly together.
     pub points: Vec<Point>,
 }
 
@@ -70,6 +70,15 @@ impl Tracker {
             self.families.insert(family.name.clone(), (family.clone(), now));
         }
         earlier.into_values().for_each(|(family, series)| points.extend(gone(&family, series)));
+        // The longest value is a workload's path, which compresses only if it recurs within a request.
+        points.sort_by_cached_key(|point| {
+            point
+                .labels
+                .text()
+                .split('"')
+                .max_by_key(|part| part.len())
+                .map(|part| crc32fast::hash(part.as_bytes()))
+        });
         Round { unix_nanos, points }
     }
 }
