@@ -6,7 +6,8 @@ tag=${2:-gaugelet:$("$1" --version | cut -d' ' -f2)}
 context=$(mktemp -d)
 trap 'rm -rf "$context"' EXIT
 
-mkdir -p "$context"/writable/{cache,lib}/gaugelet
+# For the group too, so that the image runs as any user.
+install -d -m 775 "$context"/writable/{cache,lib}/gaugelet
 install -D --strip "$1" "$context/root/usr/bin/gaugelet"
 libraries=$(ldd "$1" | grep -o '/[^ ]*')
 libc=$(dirname "$(grep /libc.so <<<"$libraries")")

@@ -189,7 +189,7 @@ fn a_client_ca_that_is_replaced_ends_the_scrapes_on_a_kept_connection() {
 fn versions_suites_and_the_rate_limit_hold() {
     let authority = Authority::new();
     let daemon = serve(
-        &authority.web_config("  min_version: TLS13\nrate_limit: {interval: 1h, burst: 2}\n"),
+        &authority.web_config("  min_version: TLS13\r\n  cipher_suites:\nbasic_auth_users:\n# a: b\nrate_limit: {interval: 1h, burst: 2}\n"),
         &[],
     );
     assert_eq!(curl(&daemon, &authority, "/healthz", &["--tls-max", "1.2"]).0, 0);

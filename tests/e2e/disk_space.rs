@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::support::binary::{Daemon, collecting};
-use crate::support::docker::{Image, engine_url};
+use crate::support::docker::{Image, docker, engine_url};
 use crate::support::tree::Tree;
 use crate::support::{eventually, in_namespaces, needs, stdout_of};
 
@@ -51,6 +51,27 @@ fn a_containers_layer_is_measured_as_du_does_and_no_link_is_followed() {
             ],
         );
     }
+}
+
+#[test]
+fn a_layer_that_cannot_be_read_whole_has_no_size() {
+    if !needs::docker() {
+        return;
+    }
+    let image = Image::new();
+    let [closed, open] = ["700", "755"].map(|mode| {
+        let container = image.run(&[], "exec sleep 600");
+        let script = format!("busybox mkdir -m {mode} /d; echo >/d/f; busybox chown 1000 /d");
+        docker(&["exec", &container.id, "/bin/sh", "-c", &script]);
+        container
+    });
+    let serve = collecting(&["serve", "--listen", "127.0.0.1:0"], &["--docker", &engine_url()]);
+    let script = r#"set -- setpriv --bounding-set -dac_override,-dac_read_search "$@""#;
+    let daemon = Daemon::spawn(in_namespaces(&[], script, &serve));
+    daemon.scrape_until("the other is measured", |scrape| {
+        scrape.get(&open.series("container_fs_usage_bytes")).is_some()
+    });
+    assert_eq!(daemon.fresh_scrape().get(&closed.series("container_fs_usage_bytes")), None);
 }
 
 #[test]

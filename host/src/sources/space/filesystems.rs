@@ -9,7 +9,7 @@ use procfs_core::process::MountInfo;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, fstat, openat, statat};
 
 use crate::sources::cgroup::mounts::unescape;
-use crate::sources::files::read_text;
+use crate::sources::files::{is_absence, read_text};
 
 /// The start of each type that holds files on a disk, or over the network.
 const TYPES: [&str; 8] = ["ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "nfs", "lustre"];
@@ -70,6 +70,14 @@ fn open(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<OwnedFd> 
     )?)
 }
 
+/// An entry may be removed or replaced after it is listed. Passing over any other failure would give too small a size.
+fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if is_absence(&error) || error.raw_os_error() == Some(libc::ELOOP) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 fn size_within(
     directory: OwnedFd,
     device: u64,
@@ -82,8 +90,8 @@ fn size_within(
     let (mut entries, mut bytes) = (Dir::new(directory)?, 0);
     while let Some(entry) = entries.read().transpose()? {
         let name = entry.file_name();
-        // It may have been removed since it was listed.
-        let Ok(stat) = statat(entries.fd()?, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+        let stat = statat(entries.fd()?, name, AtFlags::SYMLINK_NOFOLLOW).map_err(Into::into);
+        let Some(stat) = unless_gone(stat)? else { continue };
         let is_directory = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
         if name == c"."
             || name == c".."
@@ -93,7 +101,7 @@ fn size_within(
             continue;
         }
         bytes += stat.st_blocks as u64 * 512;
-        if let Some(Ok(inner)) = is_directory.then(|| open(entries.fd()?, name)) {
+        if is_directory && let Some(inner) = unless_gone(open(entries.fd()?, name))? {
             bytes += size_within(inner, device, linked, depth + 1)?;
         }
     }

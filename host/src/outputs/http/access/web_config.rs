@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::Error;
 
 use crate::secrets;
@@ -17,6 +17,7 @@ pub struct WebConfig {
     pub tls_server_config: Option<TlsSection>,
     pub http_server_config: Option<HttpSection>,
     /// Each user's bcrypt hash.
+    #[serde(deserialize_with = "or_empty")]
     pub basic_auth_users: BTreeMap<String, String>,
     pub rate_limit: Option<RateSection>,
 }
@@ -31,11 +32,14 @@ pub struct TlsSection {
     key_file: Option<PathBuf>,
     client_ca_file: Option<PathBuf>,
     pub client_auth_type: Option<String>,
+    #[serde(deserialize_with = "or_empty")]
     pub client_allowed_sans: Vec<String>,
     pub min_version: Option<String>,
     pub max_version: Option<String>,
+    #[serde(deserialize_with = "or_empty")]
     pub cipher_suites: Vec<String>,
     pub prefer_server_cipher_suites: Option<bool>,
+    #[serde(deserialize_with = "or_empty")]
     pub curve_preferences: Vec<String>,
 }
 
@@ -44,6 +48,7 @@ pub struct TlsSection {
 pub struct HttpSection {
     /// Taken so that other exporters' files load. Only HTTP/1.1 is offered.
     http2: Option<bool>,
+    #[serde(deserialize_with = "or_empty")]
     pub headers: BTreeMap<String, String>,
 }
 
@@ -76,6 +81,13 @@ impl WebConfig {
         }
         Ok(config)
     }
+}
+
+/// A key whose entries are all commented out is null.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// The parser's own messages quote values, which may be secrets.
