@@ -1,5 +1,6 @@
-"""Start-up, languages, the packet counter and a crowd of scrapers, on the benchmark's containers."""
+"""Start-up, languages, the packet counter, a crowd of scrapers, push and the page, on the benchmark's containers."""
 
+import re
 import statistics
 import tempfile
 import time
@@ -125,10 +126,38 @@ def crowd(gaugelet):
         )
 
 
+def pushing(gaugelet):
+    """To a closed port, so that the queue shows the size. Sending is left out."""
+    for flag in ["--remote-write", "--otlp"]:
+        push = [flag, f"http://127.0.0.1:{rig.free_port()}", "--push-interval", "2s"]
+        with Gaugelet(gaugelet, ["--plugin", "containers", *push]) as subject:
+            before = subject.cpu_ms()
+            time.sleep(20)
+            yield f"a push, {flag}: CPU ms", (subject.cpu_ms() - before) / 10
+            subject.scrape()
+            size, samples = (
+                float(re.search(rb"push_queued_%b\{.*\} (\S+)" % unit, subject.body)[1])
+                for unit in [b"bytes", b"samples"]
+            )
+            yield f"a push, {flag}: bytes a sample", size / samples
+
+
+def watching(gaugelet):
+    with Gaugelet(gaugelet, ["--plugin", "containers"]) as subject:
+        rig.get(subject.process.port, "/")
+        before = subject.cpu_ms()
+        for _ in range(10):
+            time.sleep(2)
+            rig.get(subject.process.port, "/", {"Gaugelet-Poll": "1"})
+        yield "an open page: CPU ms in 10 s", (subject.cpu_ms() - before) / 2
+
+
 def report(options):
     parts = [
         start_up(options.gaugelet),
         crowd(options.gaugelet),
+        pushing(options.gaugelet),
+        watching(options.gaugelet),
         languages(options.gaugelet),
         packets(options.gaugelet, options.yardstick),
     ]
