@@ -50,7 +50,7 @@ mkdir -p "$deb"/{DEBIAN,usr}
 mv "$tree"/{bin,share} "$deb/usr/"
 mv "$tree"/{etc,lib} "$deb/"
 mv "$deb"/usr/share/zsh/{site-functions,vendor-completions}
-rm "$deb/usr/share/doc/gaugelet/LICENSE"
+ln -sf ../../common-licenses/Apache-2.0 "$deb/usr/share/doc/gaugelet/LICENSE"
 echo 'Gaugelet is under the Apache License 2.0: see /usr/share/common-licenses/Apache-2.0.
 The notices of the libraries in it are in third-party-notices.gz.' >"$deb/usr/share/doc/gaugelet/copyright"
 install debian/* "$deb/DEBIAN/"

@@ -15,6 +15,17 @@ use crate::{pem, secrets};
 const USER_AGENT: &str = concat!("gaugelet/", env!("CARGO_PKG_VERSION"));
 /// Shorter text is no secret, and hiding it would garble messages.
 const SHORTEST_SECRET: usize = 4;
+const PUBLIC_WORDS: [&str; 8] =
+    ["Basic", "Bearer", "metrics", "opentelemetry", "otlp", "push", "usage", "write"];
+/// What rustls says of the usual mistakes, and what they are.
+const TLS_HINTS: [(&str, &str); 3] = [
+    (
+        "CaUsedAsEndEntity",
+        "its certificate is marked as a CA; a self-signed one needs `basicConstraints=CA:FALSE`",
+    ),
+    ("UnsupportedCertVersion", "its certificate is X.509 version 1, and needs a `subjectAltName`"),
+    ("InvalidContentType", "it does not speak TLS"),
+];
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Credentials {
@@ -91,8 +102,8 @@ impl Client {
         for (name, value) in headers {
             request.headers_mut().insert(*name, HeaderValue::from_static(value));
         }
-        let values = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
-        self.secrets.extend(values.chain([url.path()]).map(str::to_owned));
+        self.secrets
+            .extend(url.path_and_query().into_iter().flat_map(|rest| secret_words(rest.as_str())));
         let answer = match body {
             Some(body) => {
                 *request.method_mut() = Method::POST;
@@ -101,9 +112,13 @@ impl Client {
             None => agent.run(request),
         };
         let explain = |error: ureq::Error| match error {
-            ureq::Error::Io(cause) => anyhow!(self.without_secrets(&cause.to_string())),
             ureq::Error::Timeout(_) => anyhow!("no answer within {:?}", self.timeout),
-            other => anyhow!(self.without_secrets(&other.to_string())),
+            other => {
+                let text = other.to_string();
+                let hint = TLS_HINTS.iter().find(|(sign, _)| text.contains(sign));
+                let said = || self.without_secrets(text.trim_start_matches("io: "));
+                anyhow!(hint.map_or_else(said, |(_, hint)| (*hint).to_owned()))
+            }
         };
         let (parts, body) = answer.map_err(explain)?.into_parts();
         let mut bytes = Vec::new();
@@ -115,8 +130,11 @@ impl Client {
 
     /// For quoting an answer, which may echo the request.
     pub fn without_secrets(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "..."))
+        let mut secrets: Vec<_> =
+            self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
+        // One may be part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, "..."))
     }
 
     /// Files are read for each request, since tokens are rotated.
@@ -127,7 +145,9 @@ impl Client {
         let authorization = match (bearer_token_file, username, password_file) {
             (None, None, None) => None,
             (Some(file), None, None) => {
-                Some(format!("Bearer {}", secrets::bearer_tokens(file)?[0]))
+                let token = secrets::bearer_tokens(file)?.into_iter().next();
+                let empty = || format!("bearer token file {}: it holds no token", file.display());
+                Some(format!("Bearer {}", token.with_context(empty)?))
             }
             (None, Some(user), Some(file)) => {
                 let text = secrets::read("password file", file)?;
@@ -144,7 +164,7 @@ impl Client {
             let name = HeaderName::try_from(name).context("a header's name")?;
             let parsed = HeaderValue::try_from(value).context(format!("the header `{name}`"))?;
             ensure!(headers.insert(&name, parsed).is_none(), "the header `{name}` is given twice");
-            self.secrets.extend(value.rsplit(' ').next().map(str::to_owned));
+            self.secrets.extend(secret_words(value));
         }
         Ok(headers)
     }
@@ -184,6 +204,12 @@ impl Client {
             .client_cert(identity)
             .build())
     }
+}
+
+/// A receiver may echo any part of a URL or a header.
+fn secret_words(text: &str) -> impl Iterator<Item = String> {
+    let words = text.split([' ', '/', '?', '&', '=', ',', ';', ':', '"']);
+    words.filter(|word| !PUBLIC_WORDS.contains(word)).map(str::to_owned)
 }
 
 fn identity(chain: &Path, key: &Path) -> Result<ClientCert> {

@@ -22,6 +22,9 @@ pub fn identity(chain: &str, key: &str) -> Result<CertifiedKey> {
     CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(
         |error| match error {
             rustls::Error::InconsistentKeys(_) => anyhow!("the key is not the certificate's"),
+            other if other.to_string().contains("UnsupportedCertVersion") => {
+                anyhow!("the certificate is X.509 version 1, and needs a `subjectAltName`")
+            }
             other => anyhow!("the certificate or its key cannot be used: {other}"),
         },
     )

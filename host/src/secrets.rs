@@ -7,16 +7,20 @@ use anyhow::{Context, Result, ensure};
 
 /// `key` is the setting that named the file.
 pub fn read(key: &str, file: &Path) -> Result<String> {
+    ensure!(
+        !file.to_string_lossy().contains("-----BEGIN"),
+        "{key}: expected a path, and not PEM text"
+    );
     let text = fs::read_to_string(file).with_context(|| format!("{key} {}", file.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// One a line, and at least one.
+/// One a line. A line that begins with `#` is a comment.
 pub fn bearer_tokens(file: &Path) -> Result<Vec<String>> {
     let text = read("bearer token file", file)?;
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let tokens: Vec<_> = lines.map(str::to_owned).collect();
-    ensure!(!tokens.is_empty(), "bearer token file {}: it is empty", file.display());
     ensure!(
         tokens.iter().all(|token| token.bytes().all(|byte| byte.is_ascii_graphic())),
         "bearer token file {}: a token must be one word of printable ASCII",

@@ -52,7 +52,8 @@ fn curl(daemon: &Daemon, authority: &Authority, path: &str, more: &[&str]) -> (u
 fn prometheus_scrapes_with_a_certificate_and_a_credential_and_not_with_a_wrong_one() {
     let (authority, stranger) = (Authority::new(), Authority::new());
     let clients = "  client_auth_type: RequireAndVerifyClientCert\n  client_ca_file: ca.crt\n  client_allowed_sans: [prometheus.test]\n";
-    let tokens = authority.tree.write("tokens", format!("other\r\n{TOKEN}\r\n"));
+    let tokens =
+        authority.tree.write("tokens", format!("# for prod\r\n#old\r\nother\r\n{TOKEN}\r\n"));
     let daemon = serve(
         &authority.web_config(&(clients.to_owned() + &users())),
         &["--bearer-token-file", &tokens],
@@ -72,6 +73,7 @@ fn prometheus_scrapes_with_a_certificate_and_a_credential_and_not_with_a_wrong_o
         ("wrong-password", Some(&right), basic("alice", "correct"), 0.0),
         ("wrong-user", Some(&right), basic("bob", PASSWORD), 0.0),
         ("wrong-token", Some(&right), bearer(&TOKEN[1..]), 0.0),
+        ("commented-token", Some(&right), bearer("'#old'"), 0.0),
         ("no-credential", Some(&right), String::new(), 0.0),
         ("no-certificate", None, bearer(TOKEN), 0.0),
         ("unlisted-certificate", Some(&unlisted), bearer(TOKEN), 0.0),
@@ -99,7 +101,9 @@ fn prometheus_scrapes_with_a_certificate_and_a_credential_and_not_with_a_wrong_o
     assert_eq!(prometheus.query("container_spec_cpu_quota{job='basic'}")[0].1, 25_000.0);
     prometheus.query("gaugelet_http_refused_total{reason='credentials'} >= 8");
     prometheus.query("gaugelet_http_refused_total{reason='certificate'} >= 4");
+    prometheus.query("gaugelet_http_refused_total{reason='handshake'} >= 2");
     let log = daemon.log();
+    assert_eq!(log.matches("WARN  a TLS handshake").count(), 1, "{log}");
     assert!(
         [&TOKEN[1..], "correct", PASSWORD_HASH].iter().all(|secret| !log.contains(secret)),
         "{log}"
@@ -154,9 +158,11 @@ fn files_are_followed_and_a_broken_or_emptied_one_opens_nothing() {
 
     fs::write(&web_config, "").unwrap();
     daemon.wait_for_log("TLS goes on or off only at a restart", 1);
+    assert_eq!([get(&new, "second").0, get(&new, "first").0], [200, 401]);
+    old.web_config("");
     fs::write(&tokens, "\n").unwrap();
-    daemon.wait_for_log("it is empty", 1);
-    assert_eq!([get(&new, "second").0, get(&new, "").0], [200, 401]);
+    eventually("the last token is revoked", || (get(&new, "second").0 == 401).then_some(()));
+    assert_eq!(curl(&daemon, &new, "/metrics", &[]).0, 401);
 
     let web_config = old.tree.write("plain.yml", users());
     let plain = serve(&web_config, &[]);
@@ -224,6 +230,7 @@ fn a_wrong_web_config_names_the_cause_and_no_secret() {
         ("  prefer_server_cipher_suites: hunter2\n", "line 4: "),
         ("  key: hunter2\n", "`key` and `key_file` cannot both be given"),
         ("  client_ca_file: ca.crt\n", "does nothing without `client_auth_type"),
+        ("  client_ca_file: |\n    -----BEGIN X-----\n    hunter2\n", "expected a path"),
         ("  client_ca_file: gone.crt\n", "gone.crt: No such file"),
         ("  client_auth_type: RequireAnyClientCert\n", "would take anyone's certificate"),
         ("  client_auth_type: RequireAndVerifyClientCert\n", "needs `client_ca_file`"),

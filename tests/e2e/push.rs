@@ -162,7 +162,10 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
     );
     let (textfile, script) =
         (format!("{}/job.prom", reports.tree.root()), detached_burner(1) + "; exit 3");
+    let daemons = reports.tree.write("config.toml", "push.to.machine.textfile = 'machine.prom'");
     let flags = [
+        "--config",
+        &daemons,
         "--name",
         "build",
         "--remote-write",
@@ -180,12 +183,15 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
         reports.figure("cpu_seconds"),
         "summary_cpu_seconds_total{name=\"ci\",exported_name=\"build\"}",
     );
+    assert!(!reports.tree.path("machine.prom").exists());
     // The kernel ended the burner at one second.
     assert!((0.95..1.5).contains(&used), "{used}");
     assert_eq!(Scrape::parse(&fs::read_to_string(textfile).unwrap()).value(series), used);
     assert_eq!(prometheus.samples(series).last(), Some(&used));
     assert_eq!(prometheus.query(series)[0].0["job"], "gaugelet-run");
-    assert!(prometheus.ask("{__name__=~'gaugelet_.*'}").is_empty());
+    assert_eq!(prometheus.query("gaugelet_run_exit_status{exported_name='build'}")[0].1, 3.0);
+    assert_eq!(prometheus.samples("gaugelet_run_wall_seconds"), [reports.figure("wall_seconds")]);
+    assert_eq!(prometheus.ask("{__name__=~'gaugelet_.*'}").len(), 2);
     victoria.query(&format!("abs({series} - {used}) < 1e-6"));
 }
 

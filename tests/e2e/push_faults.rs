@@ -165,6 +165,16 @@ fn a_full_queue_drops_the_oldest_and_counts_them_and_a_hung_receiver_holds_up_no
 }
 
 #[test]
+fn a_batch_that_is_never_taken_goes_when_the_queue_is_full() {
+    let (receiver, tree) = (ReceiverDouble::new(), Tree::v2(&[]));
+    let _daemon = pushing(&tree, &format!("remote_write = '{}'\nqueue = '4K'", receiver.url), &[]);
+    let poisoned = receiver.next().answer("500", b"").body;
+    eventually("another is sent", || {
+        (receiver.next().answer("500", b"").body != poisoned).then_some(())
+    });
+}
+
+#[test]
 fn a_job_keeps_its_status_when_nothing_can_be_delivered() {
     let config = Tree::empty();
     let flags = [
@@ -183,7 +193,7 @@ fn no_secret_is_told_even_by_a_receiver_that_echoes_it() {
     let (receiver, tree) = (ReceiverDouble::new(), Tree::v2(&[]));
     tree.write("token", "hunter2-token\n");
     let entry = format!(
-        "remote_write = '{}/hunter2-path?key=hunter2-query'\nbearer_token_file = 'token'\nheaders.X-Key = 'hunter2-header'",
+        "remote_write = '{}/api/hunter2-path/write?key=hunter2-query'\nbearer_token_file = 'token'\nheaders.X-Key = 'id=hunter2-id, sig=hunter2-header'",
         receiver.url
     );
     let daemon = pushing(&tree, &entry, &[]);
@@ -192,9 +202,9 @@ fn no_secret_is_told_even_by_a_receiver_that_echoes_it() {
         "\x1b[2J<b> {} {} {}",
         pushed.target, pushed.headers["authorization"], pushed.headers["x-key"]
     );
-    assert_eq!(echo.matches("hunter2").count(), 4);
+    assert_eq!(echo.matches("hunter2").count(), 5);
     pushed.answer("400", echo.as_bytes());
-    daemon.wait_for_log("answers 400 Bad Request: \\x1b[2J<b>", 1);
+    daemon.wait_for_log("answers 400 Bad Request: \\x1b[2J<b> /api/.../write", 1);
     let said = ["/", "/metrics", "/api/v1/plugins", "/api/v1/sources"]
         .map(|path| daemon.get(path))
         .concat();
@@ -208,7 +218,7 @@ fn a_wrong_destination_is_refused_at_start() {
         (
             "",
             &["--remote-write", "localhost:9090"][..],
-            "push to remote-write: expected a URL that begins with http://",
+            "push to remote_write: expected a URL that begins with http://",
         ),
         ("", &["--otlp", "http://me:hunter2@127.0.0.1"], "a URL cannot hold a password"),
         ("", &["--otlp", "http://127.0.0.1:99999"], "port is not a number"),

@@ -120,6 +120,19 @@ fn against_a_daemon_it_logs_in_scrolls_a_crowd_and_says_when_the_daemon_is_gone(
     ran(&mut top(&[])).expect(1, "answers 401 Unauthorized");
     ran(&mut gaugelet(&["top", &daemon.address])).expect(1, "this port speaks HTTPS");
     ran(&mut top(&["--root", "/"])).expect(2, "cannot be used with");
+    let marked_as_ca = Authority::new();
+    let own = "tls_server_config: {cert_file: ca.crt, key_file: ca.key}";
+    let other = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--plugin",
+        "summary",
+        "--web-config",
+        &marked_as_ca.tree.write("web.yml", own),
+    ]);
+    let address = format!("https://{}", other.address);
+    ran(&mut gaugelet(&["top", &address, "--ca-file", &marked_as_ca.certificate]))
+        .expect(1, "CA:FALSE");
     let piped = stdout_of(&mut top(&["--bearer-token-file", &token, "--filter", "u00"]));
     assert_eq!(piped.lines().count(), 11, "{piped}");
     assert_eq!(
@@ -137,6 +150,10 @@ fn against_a_daemon_it_logs_in_scrolls_a_crowd_and_says_when_the_daemon_is_gone(
     assert_eq!(terminal.until_text("peak 22.0M")[2], "u021.service");
     terminal.press(&["Escape"]);
     terminal.until_text("Enter detail");
+    daemon.signal(Signal::STOP);
+    assert!(names(&terminal.until_text("no answer for 5s")).is_empty());
+    daemon.signal(Signal::CONT);
+    terminal.until_text("u021.service");
     daemon.stop(Signal::TERM);
     assert!(names(&terminal.until_text("Connection refused")).is_empty());
     terminal.press(&["C-c"]);

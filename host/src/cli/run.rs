@@ -75,7 +75,7 @@ pub fn run(flags: Flags) -> ExitCode {
 
 fn try_run(flags: Flags) -> Result<ExitCode> {
     let config = flags.collect.clone().resolve_for_one(DEFAULT_PLUGIN, Some(summary::PLUGIN))?;
-    let pushing = flags.push.clone().resolve(&config.push)?;
+    let pushing = flags.push.clone().resolve(&config.push.without_textfiles())?;
     let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Job)).transpose()?;
     let summary_file =
         flags.summary.as_deref().map(|path| open_to_append("--summary", path)).transpose()?;
@@ -122,12 +122,18 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
     let outcome =
         wrapper::run(Plan { command: flags.command.clone(), target, job, sampling }, &signals)?;
     let exit_status = outcome.status.map(shell_status);
-    if let Some(complaint) = &outcome.complaint {
-        return Ok(fail(complaint, exit_status.unwrap_or(OWN_FAILURE)));
+    let code = match &outcome.complaint {
+        Some(complaint) => fail(complaint, exit_status.unwrap_or(OWN_FAILURE)),
+        None => {
+            report(&flags, method, &outcome, &writer, summary_file.as_ref());
+            exit_status.map_or(ExitCode::SUCCESS, ExitCode::from)
+        }
+    };
+    if let Some(pusher) = pusher {
+        let sets = outcome.measured.map(|(_, report)| report.sets).unwrap_or_default();
+        pusher.end_job(sets, flags.name.as_deref(), outcome.wall, exit_status);
     }
-    report(&flags, method, &outcome, &writer, summary_file.as_ref());
-    pusher.inspect(|pusher| pusher.flush());
-    Ok(exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
+    Ok(code)
 }
 
 /// With the name of the method.

@@ -28,12 +28,15 @@ use crate::text::excerpt;
 use crate::usage::{History, Listing, Usage, View};
 
 const PERIOD: Duration = Duration::from_secs(1);
+const DEFAULT_PORT: u16 = 9733;
+/// After this long without an answer, the figures are taken off the screen.
+const OUTDATED: Duration = Duration::from_secs(5);
 const DAEMON_PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_ANSWER: u64 = 256 << 20;
 
 #[derive(Args)]
 pub struct Flags {
-    /// A running daemon, such as 127.0.0.1:9733 or https://node7:9733 [default: none; it reads this machine itself]
+    /// A running daemon, such as localhost or https://node7:9733 [default: none; it reads this machine itself]
     #[arg(value_name = "DAEMON", conflicts_with_all = ["SourceFlags", "config", "cache_dir"])]
     daemon: Option<String>,
     /// The column to sort by
@@ -111,7 +114,14 @@ async fn interact(feed: &Feed, mut screen: Screen) -> Result<()> {
     let fetching = async {
         loop {
             let id = *wanted.borrow_and_update();
-            let (view, history) = (feed.view().await, feed.history(id).await);
+            let mut asking = std::pin::pin!(async { (feed.view().await, feed.history(id).await) });
+            let (view, history) = match timeout(OUTDATED, &mut asking).await {
+                Ok(answers) => answers,
+                Err(_) => {
+                    drop(updates.send((Err(anyhow!("no answer for {OUTDATED:?}")), None)).await);
+                    asking.await
+                }
+            };
             drop(updates.send((view, id.zip(history))).await);
             drop(timeout(PERIOD, wanted.changed()).await);
         }
@@ -155,8 +165,14 @@ async fn interact(feed: &Feed, mut screen: Screen) -> Result<()> {
 impl Feed {
     async fn open(flags: Flags) -> Result<Feed> {
         if let Some(daemon) = flags.daemon {
-            let scheme = if daemon.contains("://") { "" } else { "http://" };
-            let url = parse_url(&format!("{scheme}{daemon}")).context("the daemon's address")?;
+            let whole = match daemon.contains("://") {
+                true => daemon,
+                false if daemon.contains(':') && !daemon.ends_with(']') => {
+                    format!("http://{daemon}")
+                }
+                false => format!("http://{daemon}:{DEFAULT_PORT}"),
+            };
+            let url = parse_url(&whole).context("the daemon's address")?;
             let Login { bearer_token_file, username, password_file, ca_file, cert_file, key_file } =
                 flags.login;
             let tls = Credentials { ca_file, cert_file, key_file, ..Credentials::default() };

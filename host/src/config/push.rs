@@ -74,6 +74,13 @@ struct Entry {
 }
 
 impl PushSection {
+    /// For a job, which would otherwise write over the file of the daemon whose config it shares.
+    pub fn without_textfiles(&self) -> PushSection {
+        let mut rest = self.clone();
+        rest.to.retain(|_, entry| entry.textfile.is_none());
+        rest
+    }
+
     pub fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
         self.to.values_mut().flat_map(|entry| {
             [
@@ -94,7 +101,7 @@ impl PushFlags {
         let PushSection { interval, flush_deadline, mut labels, mut to } = section.clone();
         // A flag stands for the address of the entry with its name.
         if self.remote_write.is_some() {
-            to.entry("remote-write".to_owned()).or_default().remote_write = self.remote_write;
+            to.entry("remote_write".to_owned()).or_default().remote_write = self.remote_write;
         }
         if self.otlp.is_some() {
             to.entry("otlp".to_owned()).or_default().otlp = self.otlp;

@@ -19,6 +19,7 @@ impl Textfile {
             "{}: node_exporter reads only files that end in .prom",
             file.display()
         );
+        ensure!(!file.is_dir(), "{}: it is a directory", file.display());
         textfile.draft()?;
         Ok(textfile)
     }

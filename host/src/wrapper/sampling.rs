@@ -17,7 +17,6 @@ use super::{Event, Listener};
 use crate::collector::{Collector, LineSink, Report};
 use crate::config::Config;
 use crate::outputs::push::Pusher;
-use crate::snapshot::unix_nanos;
 use crate::sources::watch::{Origin, Watch};
 use crate::startup::{self, Input};
 
@@ -190,7 +189,6 @@ impl Sampler {
             self.watch.subject().map(|subject| subject.path.clone()).unwrap_or_default(),
             self.collector.report(None),
         );
-        self.pusher.iter().for_each(|pusher| pusher.push(&measured.1, unix_nanos()));
         self.watch.set(None);
         self.collector.collect_all().await;
         measured

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use axum::extract::connect_info::Connected;
 use axum::serve::IncomingStream;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, TryFutureExt};
 use rustls::ServerConfig;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_rustls::TlsAcceptor;
@@ -68,7 +68,16 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Transport, SocketAddr) {
         let ((connection, address), peer) = (self.connections.accept().await, Peer::default());
         let phase = match self.access.tls() {
-            Some(config) => Phase::Opening(Box::pin(open(connection, config, peer.clone()))),
+            Some(config) => {
+                let access = self.access.clone();
+                let opening = open(connection, config, peer.clone()).inspect_err(move |error| {
+                    // The others are clients that left, or were idle.
+                    if error.kind() == io::ErrorKind::InvalidData {
+                        access.note_failed_handshake(address, error);
+                    }
+                });
+                Phase::Opening(Box::pin(opening))
+            }
             None => Phase::Open(Box::new(connection)),
         };
         (Transport { peer, phase }, address)
@@ -88,9 +97,7 @@ async fn open(
     if peeked.fill_buf().await? != [HANDSHAKE_RECORD] {
         return Ok(Box::new(peeked));
     }
-    let accepted = TlsAcceptor::from(config.clone()).accept(peeked).await;
-    let stream =
-        accepted.inspect_err(|error| tracing::debug!("a TLS handshake failed: {error}"))?;
+    let stream = TlsAcceptor::from(config.clone()).accept(peeked).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let client_names = certificate.map(|certificate| names_of(certificate));
     peer.0.get_or_init(|| Handshake { config, client_names });

@@ -80,6 +80,7 @@ impl Endpoint {
         }
         let said = otlp_body.and_then(|body| otlp::complaint(body));
         let said = quote(&said.unwrap_or_else(|| String::from_utf8_lossy(answer.body()).into()));
+        let said = if status.is_redirection() { "redirects are not followed".into() } else { said };
         let cause = format!("{place} answers {status}: {said}").trim_end_matches(": ").to_owned();
         match is_retried(status.as_u16()) {
             true => Delivery::Failed { cause, retry_after: retry_after(answer.headers()) },

@@ -130,12 +130,14 @@ impl Pusher {
     pub async fn collect_and_push(&self, collector: &Collector) {
         let now = unix_nanos();
         tokio::join!(collector.refresh(None), collector.settle());
-        block_in_place(|| self.push(&collector.report(None), now));
+        let mut report = collector.report(None);
+        if self.sender == Sender::Job {
+            report.own = MetricSet::default();
+        }
+        block_in_place(|| self.push(&report, now));
     }
 
-    pub fn push(&self, report: &Report, unix_nanos: u64) {
-        let plugins_only = Report { sets: report.sets.clone(), own: MetricSet::default() };
-        let report = if self.sender == Sender::Job { &plugins_only } else { report };
+    fn push(&self, report: &Report, unix_nanos: u64) {
         let (mut tracker, mut round) = (self.tracker.lock(), None);
         for Destination { queue, protocol, unstarted } in &self.destinations {
             if let Some(deliver) = unstarted.lock().take() {
@@ -165,7 +167,7 @@ impl Pusher {
     }
 
     /// Waits for what is queued to be delivered, up to the deadline.
-    pub fn flush(&self) {
+    fn flush(&self) {
         let deadline = Instant::now() + self.flush_deadline;
         let queues = self.destinations.iter().map(|to| &to.queue);
         queues.clone().for_each(|queue| queue.begin_flushing());

@@ -1,11 +1,43 @@
-//! The `gaugelet_push_*` families.
+//! The `gaugelet_push_*` and `gaugelet_run_*` families.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Pusher, Tally};
-use crate::collector::own_family;
+use crate::collector::{Report, own_family};
 use crate::metrics::Kind::{Counter, Gauge};
-use crate::metrics::Samples;
+use crate::metrics::{MetricSet, Samples};
+use crate::snapshot::unix_nanos;
 
 impl Pusher {
+    /// Pushes the plugins' last sets with how the job ended, and flushes.
+    pub fn end_job(
+        &self,
+        sets: Vec<(String, Arc<MetricSet>)>,
+        name: Option<&str>,
+        wall: Duration,
+        status: Option<u8>,
+    ) {
+        let series = |value| (vec![("name", name.unwrap_or_default())], value);
+        let mut families = vec![
+            own_family(
+                "run_wall_seconds",
+                Gauge,
+                "How long the job ran.",
+                [series(wall.as_secs_f64())],
+            ),
+            own_family(
+                "run_exit_status",
+                Gauge,
+                "The job's exit status.",
+                status.map(|status| series(status.into())),
+            ),
+        ];
+        families.retain(|samples| !samples.is_empty());
+        self.push(&Report { sets, own: MetricSet { families, lines: Vec::new() } }, unix_nanos());
+        self.flush();
+    }
+
     pub fn own_metrics(&self) -> Vec<Samples> {
         let tallies = self.tallies();
         let each = |value: fn(&Tally) -> Option<u64>| {

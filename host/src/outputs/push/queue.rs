@@ -95,33 +95,37 @@ impl Queue {
 
     /// One at a time and in order, since receivers refuse a sample older than their last.
     pub fn deliver_for_ever(&self, mut send: impl FnMut(&Batch) -> Delivery) {
-        let mut state = self.state.lock();
+        let (mut state, mut backoff) = (self.state.lock(), Backoff::up_to(LONGEST_BACKOFF));
         loop {
             let Some(batch) = state.waiting.pop_front() else {
                 state.has_told_of_overflow = false;
                 self.changed.wait(&mut state);
                 continue;
             };
-            let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
-            let rejected = loop {
-                match MutexGuard::unlocked(&mut state, || send(&batch)) {
-                    Delivery::Taken => {
-                        self.note(&mut state.tally, None);
-                        break 0;
-                    }
-                    Delivery::Rejected { samples, cause } => {
-                        self.note(&mut state.tally, Some(format!("{cause}; those are dropped")));
-                        break samples.min(batch.samples);
-                    }
-                    Delivery::Failed { cause, retry_after } => {
-                        self.note(&mut state.tally, Some(format!("{cause}; it is tried again")));
-                        // So that a fleet does not come back all at once.
-                        let own = backoff.fail(Instant::now()).mul_f64(0.5 + fastrand::f64() / 2.0);
-                        self.pause(&mut state, own, retry_after.unwrap_or_default());
+            let overflowed = state.tally.overflowed;
+            let (rejected, error) = match MutexGuard::unlocked(&mut state, || send(&batch)) {
+                Delivery::Taken => (0, None),
+                Delivery::Rejected { samples, cause } => {
+                    (samples.min(batch.samples), Some(format!("{cause}; those are dropped")))
+                }
+                Delivery::Failed { cause, retry_after } => {
+                    self.note(&mut state.tally, Some(format!("{cause}; it is tried again")));
+                    // So that a fleet does not come back all at once.
+                    let own = backoff.fail(Instant::now()).mul_f64(0.5 + fastrand::f64() / 2.0);
+                    self.pause(&mut state, own, retry_after.unwrap_or_default());
+                    // It goes as the oldest, or one batch that is never taken would hold up all others.
+                    if state.tally.overflowed > overflowed {
+                        state.tally.dequeue(&batch);
+                        state.tally.overflowed += batch.samples;
+                    } else {
                         state.tally.retries += 1;
+                        state.waiting.push_front(batch);
                     }
+                    continue;
                 }
             };
+            backoff = Backoff::up_to(LONGEST_BACKOFF);
+            self.note(&mut state.tally, error);
             state.tally.dequeue(&batch);
             state.tally.rejected += rejected;
             state.tally.sent += batch.samples - rejected;

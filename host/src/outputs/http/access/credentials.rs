@@ -15,28 +15,36 @@ static HASHING: Semaphore = Semaphore::const_new(1);
 type Fingerprint = [u8; 32];
 
 pub struct Credentials {
-    tokens: Vec<Fingerprint>,
+    /// `None` with no token file. An empty one admits nobody.
+    tokens: Option<Vec<Fingerprint>>,
     hashes: BTreeMap<String, String>,
     /// Each user's password once bcrypt has passed it, for bcrypt costs more than a scrape.
     passed: Mutex<BTreeMap<String, Fingerprint>>,
 }
 
 impl Credentials {
-    pub fn new(tokens: &[String], hashes: &BTreeMap<String, String>) -> Result<Credentials> {
+    pub fn new(
+        tokens: Option<&[String]>,
+        hashes: &BTreeMap<String, String>,
+    ) -> Result<Credentials> {
         for (user, hash) in hashes {
             ensure!(
                 hash.parse::<bcrypt::HashParts>().is_ok_and(|parts| parts.get_cost() <= 31),
                 "the password of `{user}` is not a bcrypt hash, as `htpasswd -nBC 10 {user}` makes"
             );
         }
-        let tokens = tokens.iter().map(|token| fingerprint(token.as_bytes())).collect();
+        if tokens.is_some_and(<[_]>::is_empty) {
+            tracing::warn!("the bearer token file holds no token, so none is admitted");
+        }
+        let tokens =
+            tokens.map(|all| all.iter().map(|token| fingerprint(token.as_bytes())).collect());
         Ok(Credentials { tokens, hashes: hashes.clone(), passed: Mutex::default() })
     }
 
     /// The values of `WWW-Authenticate`. With none, no credentials are needed.
     pub fn challenges(&self) -> impl Iterator<Item = &'static str> {
         let basic = (!self.hashes.is_empty()).then_some(r#"Basic realm="gaugelet""#);
-        basic.into_iter().chain((!self.tokens.is_empty()).then_some(r#"Bearer realm="gaugelet""#))
+        basic.into_iter().chain(self.tokens.is_some().then_some(r#"Bearer realm="gaugelet""#))
     }
 
     pub async fn admit(&self, authorization: Option<&str>) -> bool {
@@ -44,7 +52,11 @@ impl Credentials {
             _ if self.challenges().next().is_none() => true,
             Some(Offer::Bearer(token)) => {
                 let given = fingerprint(token.as_bytes());
-                self.tokens.iter().fold(Choice::from(0), |any, one| any | one.ct_eq(&given)).into()
+                self.tokens
+                    .iter()
+                    .flatten()
+                    .fold(Choice::from(0), |any, one| any | one.ct_eq(&given))
+                    .into()
             }
             Some(Offer::Basic(user, password)) => self.knows(user, password).await,
             None => false,

@@ -5,6 +5,7 @@ mod policy;
 mod tls;
 mod web_config;
 
+use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,17 +38,17 @@ pub struct AccessFiles {
     pub bearer_tokens: Option<PathBuf>,
 }
 
-type Contents = (WebConfig, Vec<String>);
+type Contents = (WebConfig, Option<Vec<String>>);
 
 impl AccessFiles {
     fn read(&self) -> Result<Contents> {
         let config = self.web_config.as_deref().map(WebConfig::read).transpose();
         let tokens = self.bearer_tokens.as_deref().map(secrets::bearer_tokens).transpose();
-        Ok((config.context(self.context())?.unwrap_or_default(), tokens?.unwrap_or_default()))
+        Ok((config.context(self.context())?.unwrap_or_default(), tokens?))
     }
 
     fn policy(&self, (config, tokens): &Contents) -> Result<Policy> {
-        Policy::new(config, tokens).context(self.context())
+        Policy::new(config, tokens.as_deref()).context(self.context())
     }
 
     fn context(&self) -> String {
@@ -75,6 +76,7 @@ pub struct Access {
     has_files: bool,
     is_outdated: AtomicBool,
     refused: [AtomicU64; REFUSALS.len()],
+    failed_handshakes: AtomicU64,
 }
 
 impl Access {
@@ -85,6 +87,7 @@ impl Access {
             has_files: files != AccessFiles::default(),
             is_outdated: false.into(),
             refused: Default::default(),
+            failed_handshakes: 0.into(),
         });
         if access.has_files {
             let follower = access.clone();
@@ -146,13 +149,24 @@ impl Access {
         Ok(())
     }
 
+    pub fn note_failed_handshake(&self, client: SocketAddr, error: &io::Error) {
+        match self.failed_handshakes.fetch_add(1, Ordering::Relaxed) {
+            0 => tracing::warn!(
+                "a TLS handshake with {client} failed: {error}; more are logged at debug"
+            ),
+            _ => tracing::debug!("a TLS handshake with {client} failed: {error}"),
+        }
+    }
+
     pub fn own_metrics(&self) -> Vec<Samples> {
         if !self.has_files {
             return Vec::new();
         }
-        let refused = REFUSALS.iter().zip(&self.refused).map(|((reason, ..), count)| {
-            (vec![("reason", *reason)], count.load(Ordering::Relaxed) as f64)
-        });
+        let counts = REFUSALS.iter().map(|(reason, ..)| *reason).zip(&self.refused);
+        let refused =
+            counts.chain([("handshake", &self.failed_handshakes)]).map(|(reason, count)| {
+                (vec![("reason", reason)], count.load(Ordering::Relaxed) as f64)
+            });
         vec![
             own_family("http_refused_total", Kind::Counter, "Requests turned away.", refused),
             own_family(

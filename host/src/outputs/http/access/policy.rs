@@ -28,7 +28,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(config: &WebConfig, tokens: &[String]) -> Result<Policy> {
+    pub fn new(config: &WebConfig, tokens: Option<&[String]>) -> Result<Policy> {
         let mut headers = HeaderMap::new();
         for (name, value) in config.http_server_config.iter().flat_map(|http| &http.headers) {
             ensure!(
