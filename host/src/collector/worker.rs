@@ -235,7 +235,6 @@ impl Worker {
                 status.duration = Some(started.elapsed());
                 status.demand = Some(instance.demand());
                 status.memory_bytes = Some(instance.memory_bytes());
-                status.read_at = Some(job.read_at);
             });
             if !requests.is_empty() {
                 self.order(Order::Fetch(requests));
@@ -256,6 +255,8 @@ impl Worker {
                 }
                 Err(failure) => self.stop(failure),
             }
+            // Only now, or a new plugin would count as down until its first set was published.
+            self.status.send_modify(|status| status.read_at = Some(job.read_at));
         }
         self.status.send_modify(|status| {
             status.is_late = false;

@@ -56,6 +56,8 @@ struct State {
     waiting: VecDeque<Batch>,
     tally: Tally,
     is_flushing: bool,
+    /// Of the last request, if that failed.
+    consequence: Option<&'static str>,
     has_told_of_overflow: bool,
 }
 
@@ -103,13 +105,13 @@ impl Queue {
                 continue;
             };
             let overflowed = state.tally.overflowed;
-            let (rejected, error) = match MutexGuard::unlocked(&mut state, || send(&batch)) {
+            let (rejected, trouble) = match MutexGuard::unlocked(&mut state, || send(&batch)) {
                 Delivery::Taken => (0, None),
                 Delivery::Rejected { samples, cause } => {
-                    (samples.min(batch.samples), Some(format!("{cause}; those are dropped")))
+                    (samples.min(batch.samples), Some((cause, "those are dropped")))
                 }
                 Delivery::Failed { cause, retry_after } => {
-                    self.note(&mut state.tally, Some(format!("{cause}; it is tried again")));
+                    self.note(&mut state, Some((cause, "it is tried again")));
                     // So that a fleet does not come back all at once.
                     let own = backoff.fail(Instant::now()).mul_f64(0.5 + fastrand::f64() / 2.0);
                     self.pause(&mut state, own, retry_after.unwrap_or_default());
@@ -125,7 +127,7 @@ impl Queue {
                 }
             };
             backoff = Backoff::up_to(LONGEST_BACKOFF);
-            self.note(&mut state.tally, error);
+            self.note(&mut state, trouble);
             state.tally.dequeue(&batch);
             state.tally.rejected += rejected;
             state.tally.sent += batch.samples - rejected;
@@ -144,14 +146,18 @@ impl Queue {
         }
     }
 
-    /// Logs the start and the end of a run of failures.
-    fn note(&self, tally: &mut Tally, error: Option<String>) {
-        match (tally.is_up.replace(error.is_none()), &error) {
-            (Some(false), None) => tracing::info!("push to {}: it works again", self.name),
-            (None | Some(true), Some(cause)) => tracing::warn!("push to {}: {cause}", self.name),
-            _ => {}
+    /// Logs each change between working, trying again and dropping.
+    fn note(&self, state: &mut State, trouble: Option<(String, &'static str)>) {
+        let consequence = trouble.as_ref().map(|(_, consequence)| *consequence);
+        let error = trouble.map(|(cause, consequence)| format!("{cause}; {consequence}"));
+        if std::mem::replace(&mut state.consequence, consequence) != consequence {
+            match &error {
+                Some(error) => tracing::warn!("push to {}: {error}", self.name),
+                None => tracing::info!("push to {}: it works again", self.name),
+            }
         }
-        tally.last_error = error.or(tally.last_error.take());
+        state.tally.is_up = Some(error.is_none());
+        state.tally.last_error = error.or(state.tally.last_error.take());
     }
 
     pub fn begin_flushing(&self) {
