@@ -27,7 +27,7 @@ use crate::recording::{Playhead, Reader};
 use crate::startup::{self, Input};
 use crate::usage::Usage;
 
-const DEFAULT_LISTEN: &str = "127.0.0.1:9733";
+pub const DEFAULT_PORT: u16 = 9733;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long requests under way may take after a signal to stop.
 const GRACE: Duration = Duration::from_secs(3);
@@ -72,9 +72,8 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     })?;
     let pushing = flags.push.resolve(&config.push)?;
     let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
-    let listener =
-        bind(flags.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN))
-            .await?;
+    let address = flags.listen.or(config.listen.take());
+    let listener = bind(&address.unwrap_or_else(|| format!("127.0.0.1:{DEFAULT_PORT}"))).await?;
     if playhead.is_none() {
         // The reloader sees to them while the others are served, since compiling one can take long.
         config.found.clear();

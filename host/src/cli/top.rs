@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use ureq::http::{StatusCode, Uri};
 
+use super::serve::DEFAULT_PORT;
 use super::{logging, print, stop_signal};
 use crate::client::{Client, Credentials, origin, parse_url};
 use crate::collector::Collector;
@@ -28,7 +29,6 @@ use crate::text::excerpt;
 use crate::usage::{History, Listing, Usage, View};
 
 const PERIOD: Duration = Duration::from_secs(1);
-const DEFAULT_PORT: u16 = 9733;
 /// After this long without an answer, the figures are taken off the screen.
 const OUTDATED: Duration = Duration::from_secs(5);
 const DAEMON_PATIENCE: Duration = Duration::from_secs(30);

@@ -96,9 +96,7 @@ impl Roster {
 
     pub async fn remove_apart(&self) {
         let Some(plugin) = self.apart.lock().take() else { return };
-        if let Err(error) = tell(&plugin, Change::Retire).await {
-            tracing::warn!("{error:#}");
-        }
+        retire(&plugin).await;
     }
 
     pub async fn remove(&self, plugin: &Arc<Plugin>) {
@@ -107,10 +105,14 @@ impl Roster {
             *plugins =
                 plugins.iter().filter(|other| !Arc::ptr_eq(other, plugin)).cloned().collect();
         }
-        if let Err(error) = tell(plugin, Change::Retire).await {
-            tracing::warn!("{error:#}");
-        }
+        retire(plugin).await;
         self.owners.release(plugin.name());
+    }
+}
+
+async fn retire(plugin: &Plugin) {
+    if let Err(error) = tell(plugin, Change::Retire).await {
+        tracing::warn!("{error:#}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{cumulative_buckets, spell};
+use super::{cumulative_buckets, histogram_count, spell};
 use crate::collector::{Collector, Plugin, Report};
 use crate::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
 use crate::snapshot::is_sensitive;
@@ -68,7 +68,7 @@ fn series(kind: &Kind, labels: &LabelSet, values: &[f64]) -> Value {
     let buckets: Vec<_> = cumulative_buckets(bounds, values)
         .map(|(bound, count)| json!({"le": number(bound), "count": number(count)}))
         .collect();
-    let count = values[..=bounds.len()].iter().sum();
+    let count = histogram_count(bounds, values);
     json!({"labels": labels, "buckets": buckets, "sum": number(values[bounds.len() + 1]), "count": number(count)})
 }
 

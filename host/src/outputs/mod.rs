@@ -27,6 +27,21 @@ fn cumulative_buckets(bounds: &[f64], values: &[f64]) -> impl Iterator<Item = (f
     })
 }
 
+fn histogram_count(bounds: &[f64], values: &[f64]) -> f64 {
+    values[..=bounds.len()].iter().sum()
+}
+
+/// A histogram as plain series: each one's suffix, its `le` if it is a bucket, and its value.
+fn histogram_series(
+    bounds: &[f64],
+    values: &[f64],
+) -> impl Iterator<Item = (&'static str, Option<String>, f64)> {
+    let buckets = cumulative_buckets(bounds, values)
+        .map(|(bound, count)| ("_bucket", Some(spell_bound(bound)), count));
+    let (sum, count) = (values[bounds.len() + 1], histogram_count(bounds, values));
+    buckets.chain([("_sum", None, sum), ("_count", None, count)])
+}
+
 /// Writes a number as both Prometheus formats spell it.
 fn push_number(text: &mut String, value: f64) {
     if value as i64 as f64 == value && value.abs() < 1e18 {

@@ -7,7 +7,7 @@
 use std::borrow::Borrow;
 use std::collections::HashSet;
 
-use super::{cumulative_buckets, families, push_number, spell_bound};
+use super::{families, histogram_series, push_number};
 use crate::collector::Report;
 use crate::metrics::{Family, Kind};
 use crate::stages::Stage;
@@ -113,16 +113,16 @@ fn push_sample(
     values: &[f64],
 ) {
     let Kind::Histogram(bounds) = kind else { return push_series(text, name, labels, values[0]) };
-    let (bucket_name, separator) =
-        (format!("{name}_bucket"), if labels.is_empty() { "" } else { "," });
-    let mut total = 0.0;
-    for (bound, count) in cumulative_buckets(bounds, values) {
-        let labels = format!("{labels}{separator}le=\"{}\"", spell_bound(bound));
-        push_series(text, &bucket_name, &labels, count);
-        total = count;
+    let separator = if labels.is_empty() { "" } else { "," };
+    for (suffix, bound, value) in histogram_series(bounds, values) {
+        let with_bound = bound.map(|bound| format!("{labels}{separator}le=\"{bound}\""));
+        push_series(
+            text,
+            &format!("{name}{suffix}"),
+            with_bound.as_deref().unwrap_or(labels),
+            value,
+        );
     }
-    push_series(text, &format!("{name}_sum"), labels, values[bounds.len() + 1]);
-    push_series(text, &format!("{name}_count"), labels, total);
 }
 
 fn push_series(text: &mut String, name: &str, labels: &str, value: f64) {

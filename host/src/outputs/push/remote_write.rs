@@ -7,7 +7,7 @@ use super::labels::ExtraLabels;
 use super::queue::Batch;
 use super::round::Point;
 use crate::metrics::Kind;
-use crate::outputs::{cumulative_buckets, spell_bound};
+use crate::outputs::histogram_series;
 
 pub const HEADERS: [(&str, &str); 3] = [
     ("content-type", "application/x-protobuf"),
@@ -56,10 +56,10 @@ pub fn is_retried(status: u16) -> bool {
 pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow::Result<Batch> {
     let mut timeseries = Vec::with_capacity(points.len());
     for Point { family, labels, values, .. } in points {
-        let mut add = |suffix: &str, bound: Option<f64>, value: f64| {
+        let mut add = |suffix: &str, bound: Option<String>, value: f64| {
             let mut labels = extra.added_to(labels);
             labels.insert("__name__".to_owned(), format!("{}{suffix}", family.name));
-            labels.extend(bound.map(|bound| ("le".to_owned(), spell_bound(bound))));
+            labels.extend(bound.map(|bound| ("le".to_owned(), bound)));
             let value = if values.is_some() { value } else { STALE };
             timeseries.push(TimeSeries {
                 labels: labels.into_iter().map(|(name, value)| Label { name, value }).collect(),
@@ -68,10 +68,8 @@ pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow:
         };
         let values = values.clone().unwrap_or_else(|| vec![0.0; family.kind.values_per_sample()]);
         if let Kind::Histogram(bounds) = &family.kind {
-            cumulative_buckets(bounds, &values)
-                .for_each(|(bound, count)| add("_bucket", Some(bound), count));
-            add("_sum", None, values[bounds.len() + 1]);
-            add("_count", None, values[..=bounds.len()].iter().sum());
+            histogram_series(bounds, &values)
+                .for_each(|(suffix, bound, value)| add(suffix, bound, value));
         } else {
             add("", None, values[0]);
         }

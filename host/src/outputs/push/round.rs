@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::collector::Report;
 use crate::metrics::{Family, Kind, LabelSet};
-use crate::outputs::families;
+use crate::outputs::{families, histogram_count};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -52,7 +52,7 @@ impl Tracker {
             let mut now = Series::with_capacity(samples.len());
             for (labels, (_, values)) in samples.labels().iter().zip(samples.iter()) {
                 let count = match &family.kind {
-                    Kind::Histogram(bounds) => values[..=bounds.len()].iter().sum(),
+                    Kind::Histogram(bounds) => histogram_count(bounds, values),
                     _ => values[0],
                 };
                 let since_unix_nanos = match before.remove(labels) {

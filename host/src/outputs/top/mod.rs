@@ -111,11 +111,9 @@ impl Screen {
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
-        let heights = [1, 1, 0, 1].map(|height| match height {
-            0 => Constraint::Fill(1),
-            fixed => Constraint::Length(fixed),
-        });
-        let [title, notice, body, keys] = Layout::vertical(heights).areas(frame.area());
+        let (line, rest) = (Constraint::Length(1), Constraint::Fill(1));
+        let [title, notice, body, keys] =
+            Layout::vertical([line, line, rest, line]).areas(frame.area());
         let (view, rows) = (&self.view, self.listing.choose(&self.view));
         let filter = match self.listing.filter.as_str() {
             "" => String::new(),
