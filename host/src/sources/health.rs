@@ -18,6 +18,8 @@ pub struct SourceReport {
     pub duration_seconds: f64,
     pub rows: usize,
     pub errors: u64,
+    /// Values that were shortened or left out because they were over a bound.
+    pub cut: u64,
     pub last_error: Option<String>,
 }
 
@@ -29,6 +31,7 @@ impl SourceReport {
             duration_seconds: self.duration_seconds + other.duration_seconds,
             rows: self.rows + other.rows,
             errors: self.errors + other.errors,
+            cut: self.cut + other.cut,
             last_error: self.last_error.or(other.last_error),
             ..self
         }
@@ -76,6 +79,10 @@ impl Health {
         *is_used = true;
         report.duration_seconds = duration.as_secs_f64();
         report.rows = rows;
+    }
+
+    pub fn count_cut(&self, values: u64) {
+        self.0.lock().report.cut += values;
     }
 
     /// Counts an error that the caller logs in its own way.

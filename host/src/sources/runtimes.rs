@@ -35,11 +35,20 @@ impl Runtimes {
             .or_else(|| self.cri.iter().find_map(|runtime| runtime.container(id)))
     }
 
-    /// Each pod's sandbox, by the pod's uid.
+    /// Each pod's sandbox, by the pod's uid. Dead ones stay listed, so the ready one wins, and then the newest.
     pub fn sandboxes(&self) -> HashMap<String, Arc<Container>> {
         let all =
             self.docker.containers().into_iter().chain(self.cri.iter().flat_map(Cri::containers));
-        all.filter_map(|container| Some((container.sandbox_of.clone()?, container))).collect()
+        let mut sandboxes: Vec<_> = all.filter(|one| one.sandbox_of.is_some()).collect();
+        sandboxes.sort_by_key(|sandbox| (sandbox.was_running(), sandbox.created));
+        sandboxes.into_iter().filter_map(|one| Some((one.sandbox_of.clone()?, one))).collect()
+    }
+
+    /// Takes note of whether the machine has pods. Pods that nothing names are a fault of the CRI source.
+    pub fn expect_pods(&self, has_pods: bool) {
+        let is_needed =
+            has_pods && !self.cri.iter().any(Cri::has_answered) && !self.docker.has_sandboxes();
+        self.cri.iter().for_each(|runtime| runtime.set_needed(is_needed));
     }
 
     /// A container or a pod has appeared that none of them knows. CRI has no events to tell of one.

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use super::Placement;
 use crate::sources::gpu::Allocation;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +24,10 @@ pub struct Container {
     /// Where its writable layer is.
     pub upper_directory: Option<PathBuf>,
     pub was_oom_killed: bool,
+    pub placement: Option<Placement>,
+    pub created: Option<jiff::Timestamp>,
+    /// It could not be inspected, so it has only what a list or an event says of it.
+    pub is_brief: bool,
 }
 
 const TEXTS: [(&str, &str); 8] = [
@@ -55,6 +60,16 @@ impl Container {
         if self.state.take().is_some() {
             self.attributes.push(("container.stale".to_owned(), "true".to_owned()));
         }
+    }
+
+    /// Whether it was running when it was last described, however long ago that is.
+    pub fn was_running(&self) -> bool {
+        self.attributes.iter().any(|(name, value)| name == "container.state" && value == "running")
+    }
+
+    /// Whether its runtime puts it in the cgroup `path`. `None` if the runtime does not say.
+    pub fn is_at(&self, path: &str) -> Option<bool> {
+        Some(self.placement.as_ref()?.matches(path))
     }
 
     pub fn from_inspect(reply: &Value, runtime: &str) -> Container {
@@ -112,6 +127,10 @@ impl Container {
                 .map(str::to_owned),
             upper_directory: text("/GraphDriver/Data/UpperDir").map(PathBuf::from),
             was_oom_killed: reply["State"]["OOMKilled"] == true,
+            placement: text("/HostConfig/CgroupParent")
+                .map(|parent| Placement::Beneath(parent.to_owned())),
+            created: text("/Created").and_then(|time| time.parse().ok()),
+            is_brief: false,
             gpus: Allocation::of_container(reply),
             state: text("/State/Status").map(str::to_owned),
             pid: number("/State/Pid")

@@ -3,6 +3,7 @@
 mod container;
 mod follow;
 mod logs;
+mod placement;
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 pub use self::container::{Container, is_inherited};
 pub use self::follow::{connect, leniently, within_deadline};
 pub use self::logs::Logs;
+pub use self::placement::Placement;
 use super::health::{Health, SourceReport};
 use super::ooms::Ledger;
 use crate::snapshot::{Cell, MACHINE, Table};
@@ -87,6 +89,11 @@ impl Engines {
             .iter()
             .flat_map(|engine| engine.known.lock().containers.values().cloned().collect::<Vec<_>>())
             .collect()
+    }
+
+    /// Whether an engine runs pods, as under cri-dockerd.
+    pub fn has_sandboxes(&self) -> bool {
+        self.containers().iter().any(|container| container.sandbox_of.is_some())
     }
 
     fn client_for(&self, container_id: &str) -> Option<Docker> {

@@ -14,10 +14,10 @@ use tokio::time::{sleep, timeout};
 
 use super::grpc::Channel;
 use super::messages::{
-    Containers, Listed, Sandbox, Sandboxes, StatusReply, StatusRequest, Version,
+    Containers, Listed, Sandbox, SandboxStatusReply, Sandboxes, StatusReply, StatusRequest, Version,
 };
 use super::{Outage, Socket};
-use crate::sources::docker::{Container, FIRST_ANSWER_WAIT, is_inherited};
+use crate::sources::docker::{Container, FIRST_ANSWER_WAIT, Placement, is_inherited};
 use crate::sources::health::{Health, SourceReport};
 use crate::sources::ooms::{Ledger, Witness};
 
@@ -37,8 +37,17 @@ struct Shared {
     /// Sandboxes too. They are kept while the runtime is down.
     containers: Mutex<HashMap<String, Arc<Container>>>,
     wanted: Notify,
+    standing: Mutex<Standing>,
     ooms: Ledger,
     health: Health,
+}
+
+#[derive(Default)]
+struct Standing {
+    has_answered: bool,
+    /// There are pods that nothing names.
+    is_needed: bool,
+    error: Option<String>,
 }
 
 impl Cri {
@@ -48,6 +57,7 @@ impl Cri {
                 socket: socket.clone(),
                 containers: Mutex::default(),
                 wanted: Notify::new(),
+                standing: Mutex::default(),
                 ooms: ooms.clone(),
                 health: Health::new("cri"),
             };
@@ -73,7 +83,28 @@ impl Cri {
     }
 
     pub fn report(&self) -> Option<SourceReport> {
-        self.0.health.report_if_used()
+        self.0.health.report_if_used().or_else(|| {
+            let standing = self.0.standing.lock();
+            let last_error = standing.error.clone();
+            standing.is_needed.then(|| SourceReport {
+                up: false,
+                last_error,
+                ..self.0.health.report()
+            })
+        })
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.0.standing.lock().has_answered
+    }
+
+    pub fn set_needed(&self, is_needed: bool) {
+        let mut standing = self.0.standing.lock();
+        let was_needed = std::mem::replace(&mut standing.is_needed, is_needed);
+        if is_needed && !was_needed && !self.0.socket.is_named {
+            let error = standing.error.as_deref().unwrap_or("no answer yet");
+            tracing::warn!("cri: there are pods that nothing names ({error})");
+        }
     }
 
     async fn keep_following(self, tried: oneshot::Sender<()>) {
@@ -82,6 +113,13 @@ impl Cri {
         loop {
             let outcome = self.list(listings).await;
             listings += u64::from(outcome.is_ok());
+            {
+                let path = self.0.socket.path.display();
+                let mut standing = self.0.standing.lock();
+                standing.has_answered |= outcome.is_ok();
+                standing.error =
+                    outcome.as_ref().err().map(|error| format!("{path}: {}", error.root_cause()));
+            }
             if outcome.is_err() {
                 self.0
                     .containers
@@ -117,9 +155,17 @@ impl Cri {
         self.0.containers.lock().retain(|id, _| {
             states.contains_key(id.as_str()) || sandboxes.contains_key(id.as_str())
         });
-        sandboxes
-            .iter()
-            .for_each(|(id, sandbox)| self.keep(id, describe_sandbox(sandbox, &runtime)));
+        for (id, sandbox) in &sandboxes {
+            let state = if sandbox.state == 0 { "running" } else { "exited" };
+            if self.container(id).is_some_and(|known| known.state.as_deref() == Some(state)) {
+                continue;
+            }
+            let request = StatusRequest { container_id: id.to_string(), verbose: true };
+            let method = format!("{SERVICE}/PodSandboxStatus");
+            let reply = channel.call::<SandboxStatusReply>(&method, request).await;
+            let info = info_in(&reply.unwrap_or_default().info);
+            self.keep(id, describe_sandbox(sandbox, state, &info, &runtime));
+        }
         let outdated = listed.iter().filter(|one| {
             let state = states[one.id.as_str()];
             (is_thorough && state == Some("running"))
@@ -191,12 +237,27 @@ fn time(nanos: i64) -> Option<String> {
     Some(jiff::Timestamp::from_nanosecond(nanos.into()).ok()?.to_string())
 }
 
-fn describe_sandbox(sandbox: &Sandbox, runtime: &str) -> Container {
+/// Its form is the runtime's own. containerd and CRI-O both have what is read of it.
+fn info_in(map: &BTreeMap<String, String>) -> Value {
+    map.get("info").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+fn placement_in(info: &Value) -> Option<Placement> {
+    let path = info["runtimeSpec"]["linux"]["cgroupsPath"].as_str()?;
+    (!path.is_empty()).then(|| Placement::Own(path.to_owned()))
+}
+
+fn describe_sandbox(sandbox: &Sandbox, state: &str, info: &Value, runtime: &str) -> Container {
     let (mut labels, name) =
         as_kubelet_would("POD", sandbox.metadata.attempt, &sandbox.labels, Some(sandbox));
     labels["io.cri-containerd.kind"] = "sandbox".into();
-    let reply = json!({"Name": name, "Created": time(sandbox.created_at), "State": {"Status": "running"}, "Config": {"Labels": labels}});
-    Container::from_inspect(&reply, runtime)
+    let reply = json!({
+        "Name": name,
+        "Created": time(sandbox.created_at),
+        "State": {"Status": state, "Pid": (state == "running").then(|| &info["pid"])},
+        "Config": {"Image": info["image"], "Labels": labels},
+    });
+    Container { placement: placement_in(info), ..Container::from_inspect(&reply, runtime) }
 }
 
 /// In the shape of Docker's reply, so that there is one list of attributes.
@@ -214,9 +275,7 @@ fn describe(
             labels[key] = json!(value);
         }
     }
-    // Its form is the runtime's own. containerd and CRI-O both have these.
-    let info: Value =
-        info.get("info").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let info = info_in(info);
     let (process, resources) =
         (&info["runtimeSpec"]["process"], &info["runtimeSpec"]["linux"]["resources"]);
     let mounts = status
@@ -239,5 +298,5 @@ fn describe(
         "Config": {"Image": status.image.image, "Labels": labels, "Env": process["env"]},
         "HostConfig": {"CpuShares": resources["cpu"]["shares"], "Memory": resources["memory"]["limit"], "NetworkMode": "container:POD"},
     });
-    Container::from_inspect(&reply, runtime)
+    Container { placement: placement_in(&info), ..Container::from_inspect(&reply, runtime) }
 }

@@ -23,6 +23,9 @@ pub struct Sandbox {
     pub id: String,
     #[prost(message, required, tag = "2")]
     pub metadata: PodName,
+    /// 0 is ready.
+    #[prost(uint32, tag = "3")]
+    pub state: u32,
     #[prost(int64, tag = "4")]
     pub created_at: i64,
     #[prost(btree_map = "string, string", tag = "5")]
@@ -69,6 +72,12 @@ pub struct StatusRequest {
 pub struct StatusReply {
     #[prost(message, required, tag = "1")]
     pub status: Status,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub info: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SandboxStatusReply {
     #[prost(btree_map = "string, string", tag = "2")]
     pub info: BTreeMap<String, String>,
 }
