@@ -17,7 +17,7 @@ use super::apart::Apart;
 use super::files::read_text;
 use super::health::Health;
 use super::inventory::Join;
-use crate::snapshot::{Cell, MACHINE, Table};
+use crate::snapshot::{Cell, Table};
 
 const LONGEST_COMMAND: u64 = 4096;
 
@@ -43,11 +43,12 @@ impl Processes {
         if columns.contains("command") || columns.contains("program") {
             self.learn_commands(&stats, health);
         }
-        let workload_of = |stat: &Stat| {
-            join.workload_of(&read_text(self.proc.join(format!("{}/cgroup", stat.pid))).ok()?)
+        let owner_of = |stat: &Stat| {
+            let memberships = read_text(self.proc.join(format!("{}/cgroup", stat.pid)));
+            join.owner_of(&memberships.unwrap_or_default())
         };
         let mut rows: Vec<_> =
-            stats.iter().map(|stat| (workload_of(stat).unwrap_or(MACHINE), stat)).collect();
+            stats.iter().filter_map(|stat| Some((owner_of(stat)?, stat))).collect();
         rows.sort_by_key(|(workload, stat)| (*workload, stat.pid));
         for (workload, stat) in rows {
             // As `ps` shows a process whose command line is empty or unknown.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::bound_attributes;
 use crate::sources::files::read_text;
 use crate::text::matches;
 
@@ -21,5 +22,6 @@ pub fn granted_keys(
             entries.filter(|(name, _)| patterns.iter().any(|pattern| matches(pattern, name)));
         attributes.extend(granted.map(|(name, value)| (name, value.to_owned())));
     }
+    bound_attributes(&mut attributes);
     attributes
 }

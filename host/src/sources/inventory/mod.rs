@@ -1,5 +1,6 @@
 //! The live workloads: which there are, what they are called, and where to read them.
 
+mod bounds;
 mod discovery;
 mod environment;
 mod join;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::bounds::bound_attributes;
 use self::discovery::{Found, discover};
 pub use self::join::{Join, has_hosts_pids};
 use self::layouts::Kind;
@@ -134,6 +136,7 @@ impl Inventory {
         self.watch_for_ooms();
         ended.extend(self.oom_events(gone, &runtimes.ooms));
         ended.sort_by_key(|workload| workload.id);
+        self.workloads.iter_mut().for_each(|tracked| drop(tracked.publish()));
         ended
     }
 

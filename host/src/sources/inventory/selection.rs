@@ -25,6 +25,11 @@ impl Selection {
             .map(|(reason, index)| (reason, self.left_out[index].load(Ordering::Relaxed)))
     }
 
+    /// Whether a cgroup that is not known yet may be one to hide.
+    pub(super) fn may_hide(&self) -> bool {
+        self.filter != Filter::default() || self.left_out().iter().any(|(_, count)| *count > 0)
+    }
+
     /// Sets each one's `is_hidden`. The root always stays, for it stands for the host.
     pub(super) fn apply(&self, all: &mut [Tracked]) {
         let is_filtered = self.filter != Filter::default();

@@ -147,10 +147,15 @@ impl Tracked {
         }
     }
 
+    /// Its attributes as they are now.
+    pub fn current(&self) -> Arc<Workload> {
+        let describe = || Arc::new(Workload { id: self.id, attributes: self.attributes() });
+        self.published.clone().unwrap_or_else(describe)
+    }
+
+    /// As [`current`](Tracked::current), and keeps the result until something changes.
     pub fn publish(&mut self) -> Arc<Workload> {
-        let workload = self.published.take();
-        let workload = workload
-            .unwrap_or_else(|| Arc::new(Workload { id: self.id, attributes: self.attributes() }));
+        let workload = self.current();
         self.published.insert(workload).clone()
     }
 
