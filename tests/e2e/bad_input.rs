@@ -8,7 +8,7 @@ use crate::support::guests::{PROBE, ROGUE, patched};
 use crate::support::tree::Tree;
 
 #[track_caller]
-fn assert_refused(arguments: &[&str], expected: &str) {
+pub fn assert_refused(arguments: &[&str], expected: &str) {
     let output = gaugelet(arguments).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(

@@ -51,4 +51,5 @@ mod saved_state;
 mod top;
 mod traffic;
 mod traps;
+mod typing;
 mod upstream_trees;

@@ -21,11 +21,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
-use crate::config::CollectFlags;
+use crate::config::{CollectFlags, with_expanded_paths};
 use crate::outputs::lines::to_stderr;
 use crate::sandbox::compiler;
 use crate::sources::gpu;
@@ -84,7 +84,8 @@ pub fn main() -> ExitCode {
     if let Some(status) = as_crunchstat() {
         return status;
     }
-    let cli = match Cli::try_parse() {
+    let arguments = with_expanded_paths(Cli::command()).try_get_matches();
+    let cli = match arguments.and_then(|arguments| Cli::from_arg_matches(&arguments)) {
         Ok(cli) => cli,
         Err(help)
             if !help.use_stderr()

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 
+use super::home::expand_home;
 use super::push::PushSection;
 use crate::sandbox::{Grants, Limits};
 use crate::snapshot::Filter;
@@ -106,7 +107,8 @@ impl ConfigFile {
             .chain(library)
         {
             if path != Path::new("none") {
-                *path = beside.join(&path);
+                let expanded = expand_home(path).map_err(|error| anyhow!("config: {error}"))?;
+                *path = beside.join(expanded);
             }
         }
         Ok(config)

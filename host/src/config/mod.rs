@@ -3,6 +3,7 @@
 mod chosen;
 mod file;
 mod flags;
+mod home;
 mod plugins;
 mod push;
 
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use self::chosen::Chosen;
 use self::file::ConfigFile;
 pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
+pub use self::home::with_expanded_paths;
 pub use self::plugins::{Choice, Selection, Trouble};
 pub use self::push::PushFlags;
 use self::push::PushSection;

@@ -3,6 +3,7 @@
 
 mod grants;
 pub mod names;
+pub mod patterns;
 pub mod settings;
 pub mod text;
 pub mod toml_text;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 use toml::{Table, Value};
 
 use crate::text::suggest;
-use crate::units;
+use crate::{patterns, units};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +18,15 @@ pub struct Setting {
     pub default: Option<Value>,
     #[serde(default)]
     pub choices: Vec<String>,
+    pub matches: Option<Keys>,
+}
+
+/// What the patterns in a string or a list are matched against, so that a mistyped one can be refused.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keys {
+    Labels,
+    Env,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -123,7 +132,7 @@ impl Setting {
             (Kind::List, Value::Array(items)) if items.iter().all(Value::is_str) => {
                 items.iter().filter_map(Value::as_str).map(|item| self.choose(item)).collect()
             }
-            (Kind::List, _) => expected("a list of strings"),
+            (Kind::List, _) => expected("a list of strings, such as ['a', 'b']"),
             (Kind::Table, Value::Table(table)) => {
                 serde_json::to_value(table).map_err(|error| error.to_string())
             }
@@ -132,6 +141,11 @@ impl Setting {
     }
 
     fn choose(&self, text: &str) -> Result<Json, String> {
+        match self.matches {
+            Some(Keys::Labels) => patterns::check_label_key(text)?,
+            Some(Keys::Env) => patterns::check_env_key(text)?,
+            None => {}
+        }
         if self.choices.is_empty() || self.choices.iter().any(|choice| choice == text) {
             Ok(text.into())
         } else {

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::text::{excerpt, suggest};
+use crate::text::{excerpt, nearest, suggest};
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let text = text.trim_start_matches('\u{feff}');
@@ -27,7 +27,15 @@ fn explain(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
         Some(key) if message.starts_with("unknown field") => {
-            format!("unknown key `{key}`; {}", suggest(key, quoted))
+            let known: Vec<_> = quoted.collect();
+            let is_plugin_entry = known.contains(&"settings") && known.contains(&"grants");
+            if is_plugin_entry && nearest(key, known.iter().copied()).is_none() {
+                return format!(
+                    "unknown key `{key}`; a plugin's own setting is written `settings.{key}`, and its entry has only: {}",
+                    known.join(", ")
+                );
+            }
+            format!("unknown key `{key}`; {}", suggest(key, known))
         }
         // It would quote the value, which may be a secret.
         _ if let Some(rest) = message.strip_prefix("invalid type: string \"") => {
