@@ -1,6 +1,7 @@
 //! Block I/O by device on any cgroup version. It needs the tables `cgroup*`.
 
-use crate::{Measure, Quantity, Reading, Result, Row, Setup, Workload};
+use crate::quantity::MAX_AMOUNT;
+use crate::{Measure, Quantity, Reading, Result, Row, Setup, Value, Workload};
 
 /// The kinds of I/O that the kernel counts. v2 has no `Sync`, `Async` or `Total`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,7 +88,11 @@ impl BlockIo {
     /// A workload's devices, all from one file family, since the families count the same I/O.
     pub fn devices<'a>(&'a self, workload: Workload<'a>) -> impl Iterator<Item = Device<'a>> {
         let first_where = |test: fn(Device<'_>) -> bool| {
-            self.families.iter().find(|family| family.devices(workload).any(test))
+            // A family that failed is not passed over, since another's counters would show a false rate.
+            let is_it = |family: &&FileFamily| {
+                family.has_failed(workload) || family.devices(workload).any(test)
+            };
+            self.families.iter().find(is_it)
         };
         let has_io = |device: Device<'_>| {
             [Operation::Read, Operation::Write]
@@ -110,9 +115,11 @@ pub fn skip_redundant(setup: &mut Setup) {
     }
 }
 
-/// Bytes moved on all devices together.
+/// Bytes moved on all devices together. What passes through a stack of them, as under LVM, LUKS or
+/// RAID, counts once. Telling which are stacked needs the table `machine:disks`.
 pub struct TotalBytes {
     io: BlockIo,
+    covered_by: Option<Reading<str>>,
     /// Present wherever a file could be read, even one that lists no device.
     files: Measure,
 }
@@ -125,7 +132,8 @@ impl TotalBytes {
             Quantity::raw("cgroup1.blkio:blkio.throttle.io_service_bytes_recursive", "#lines"),
             Quantity::raw("cgroup1.blkio:blkio.throttle.io_service_bytes", "#lines"),
         ]);
-        Ok(TotalBytes { io: BlockIo::new(setup)?, files: setup.measure(&FILES)? })
+        let covered_by = setup.reading("machine:disks", "covered_by").ok();
+        Ok(TotalBytes { io: BlockIo::new(setup)?, covered_by, files: setup.measure(&FILES)? })
     }
 
     /// A workload's total. It is zero if the kernel counts its I/O and lists no device.
@@ -134,11 +142,28 @@ impl TotalBytes {
         if devices.peek().is_none() {
             return workload.get(&self.files).map(|_| 0.0);
         }
-        devices.map(|device| device.bytes(operation).map(|bytes| bytes as f64)).sum()
+        let outermost = devices.filter(|device| !self.is_covered(*device, operation));
+        outermost.map(|device| device.bytes(operation).map(|bytes| bytes as f64)).sum()
+    }
+
+    /// Whether the workload has also used a device that counts this one's I/O too.
+    fn is_covered(&self, device: Device<'_>, operation: Operation) -> bool {
+        let workload = device.row.workload;
+        let disk = workload.snapshot.machine().row(device.row.key());
+        let covering = self.covered_by.as_ref().and_then(|reading| disk.get(reading));
+        covering.unwrap_or_default().split_ascii_whitespace().any(|numbers| {
+            let other = Device { row: workload.row(numbers), family: device.family };
+            other.bytes(operation) > Some(0)
+        })
     }
 }
 
 impl FileFamily {
+    /// Whether its file of bytes is there and could not be read.
+    fn has_failed(&self, workload: Workload<'_>) -> bool {
+        self.bytes[0].is_some_and(|reading| workload.value(&reading) == Value::Failed)
+    }
+
     fn devices<'a>(&'a self, workload: Workload<'a>) -> impl Iterator<Item = Device<'a>> {
         // Either of v1's two files may be the only one that could be read.
         let mut reads = [&self.bytes[0], &self.operations[0]].into_iter().flatten();
@@ -163,11 +188,15 @@ impl<'a> Device<'a> {
 
     /// Bytes moved.
     pub fn bytes(self, operation: Operation) -> Option<u64> {
-        self.row.get(self.family.bytes[operation as usize].as_ref()?)
+        self.amount(self.family.bytes[operation as usize]?)
     }
 
     /// Requests made.
     pub fn operations(self, operation: Operation) -> Option<u64> {
-        self.row.get(self.family.operations[operation as usize].as_ref()?)
+        self.amount(self.family.operations[operation as usize]?)
+    }
+
+    fn amount(self, reading: Reading<u64>) -> Option<u64> {
+        self.row.get(&reading).filter(|amount| *amount < MAX_AMOUNT)
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::Value::{Absent, Failed, Present, Unlimited};
 use crate::machine::CLOCK_TICKS;
+use crate::quantity::within;
 use crate::{Quantity, Reading, Result, Setup, Workload};
 
 const fn v1_stat(key: &'static str) -> Quantity {
@@ -42,8 +43,10 @@ pub const SYSTEM_SECONDS: Quantity = Quantity::first_of(&[
 pub const PERIODS: Quantity = Quantity::first_of(&[v1_stat("nr_periods"), v2_stat("nr_periods")]);
 
 /// Quota periods in which it was throttled.
-pub const THROTTLED_PERIODS: Quantity =
-    Quantity::first_of(&[v1_stat("nr_throttled"), v2_stat("nr_throttled")]);
+pub const THROTTLED_PERIODS: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("nr_throttled"), v2_stat("nr_throttled")]), PERIODS],
+    |values| within(values[0], values[1], 1.0),
+);
 
 /// Time spent throttled, in seconds.
 pub const THROTTLED_SECONDS: Quantity =

@@ -1,8 +1,13 @@
 //! Memory use and limits on any cgroup version, in bytes unless stated. A figure includes the
-//! cgroups beneath. They need the tables `cgroup*` and `machine:*`.
+//! cgroups beneath, and a part of [`USAGE`] fails if it is clearly above that. They need the tables
+//! `cgroup*` and `machine:*`.
 
 use crate::Value::{Absent, Present, Unlimited};
-use crate::{Quantity, machine};
+use crate::quantity::within;
+use crate::{Quantity, Value, machine};
+
+/// The kernel's counts move in batches of up to 64 pages.
+const BATCH_BYTES: f64 = 64.0 * 4096.0;
 
 /// A key of v1's `memory.stat`.
 pub const fn v1_stat(key: &'static str) -> Quantity {
@@ -16,6 +21,14 @@ pub const fn v2_stat(key: &'static str) -> Quantity {
 
 const fn file(table: &'static str) -> Quantity {
     Quantity::raw(table, "")
+}
+
+fn part_of_whole(values: &[Value<f64>]) -> Value<f64> {
+    within(values[0], values[1], BATCH_BYTES)
+}
+
+const fn events(key: &'static str) -> Quantity {
+    Quantity::raw("cgroup2:memory.events", key)
 }
 
 /// All that is charged, page cache included. v2's root has no such file, so there it is anonymous
@@ -36,31 +49,59 @@ pub const PEAK: Quantity = Quantity::first_of(&[
 pub const WORKING_SET: Quantity = Quantity::difference(&[USAGE, INACTIVE_FILE]);
 
 /// Anonymous memory, which v1 calls RSS.
-pub const ANONYMOUS: Quantity =
-    Quantity::first_of(&[v1_stat("total_rss"), v1_stat("rss"), v2_stat("anon")]);
+pub const ANONYMOUS: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_rss"), v1_stat("rss"), v2_stat("anon")]), USAGE],
+    part_of_whole,
+);
 
 /// Page cache, shared memory included.
-pub const CACHE: Quantity =
-    Quantity::first_of(&[v1_stat("total_cache"), v1_stat("cache"), v2_stat("file")]);
+pub const CACHE: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_cache"), v1_stat("cache"), v2_stat("file")]), USAGE],
+    part_of_whole,
+);
 
 /// Page cache that a process has mapped.
-pub const MAPPED_FILE: Quantity = Quantity::first_of(&[
-    v1_stat("total_mapped_file"),
-    v1_stat("mapped_file"),
-    v2_stat("file_mapped"),
-]);
+pub const MAPPED_FILE: Quantity = Quantity::computed(
+    &[
+        Quantity::first_of(&[
+            v1_stat("total_mapped_file"),
+            v1_stat("mapped_file"),
+            v2_stat("file_mapped"),
+        ]),
+        USAGE,
+    ],
+    part_of_whole,
+);
 
 /// Page cache used of late.
-pub const ACTIVE_FILE: Quantity =
-    Quantity::first_of(&[v1_stat("total_active_file"), v2_stat("active_file")]);
+pub const ACTIVE_FILE: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_active_file"), v2_stat("active_file")]), USAGE],
+    part_of_whole,
+);
 
 /// Page cache not used of late, which is reclaimed first.
-pub const INACTIVE_FILE: Quantity =
-    Quantity::first_of(&[v1_stat("total_inactive_file"), v2_stat("inactive_file")]);
+pub const INACTIVE_FILE: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_inactive_file"), v2_stat("inactive_file")]), USAGE],
+    part_of_whole,
+);
+
+/// Page cache that has been changed and not yet written.
+pub const DIRTY: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_dirty"), v2_stat("file_dirty")]), USAGE],
+    part_of_whole,
+);
+
+/// Page cache that is being written.
+pub const WRITEBACK: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_writeback"), v2_stat("file_writeback")]), USAGE],
+    part_of_whole,
+);
 
 /// Memory that can never be reclaimed, such as locked pages.
-pub const UNEVICTABLE: Quantity =
-    Quantity::first_of(&[v1_stat("total_unevictable"), v2_stat("unevictable")]);
+pub const UNEVICTABLE: Quantity = Quantity::computed(
+    &[Quantity::first_of(&[v1_stat("total_unevictable"), v2_stat("unevictable")]), USAGE],
+    part_of_whole,
+);
 
 /// Swap in use.
 pub const SWAP: Quantity = Quantity::first_of(&[
@@ -71,8 +112,18 @@ pub const SWAP: Quantity = Quantity::first_of(&[
 ]);
 
 /// The kernel's own memory. v2 has one figure for it from Linux 5.18.
-pub const KERNEL: Quantity =
-    Quantity::first_of(&[file("cgroup1.memory:memory.kmem.usage_in_bytes"), v2_stat("kernel")]);
+pub const KERNEL: Quantity = Quantity::computed(
+    &[
+        Quantity::first_of(&[file("cgroup1.memory:memory.kmem.usage_in_bytes"), v2_stat("kernel")]),
+        USAGE,
+        USAGE.for_root(),
+    ],
+    |values| match values[2] {
+        Absent => part_of_whole(values),
+        // The root's usage leaves the kernel out.
+        _ => values[0],
+    },
+);
 
 /// The hard limit.
 pub const LIMIT: Quantity =
@@ -99,13 +150,33 @@ pub const RESERVATION: Quantity = Quantity::first_of(&[
 ]);
 
 /// How many times usage reached the hard limit.
-pub const LIMIT_HITS: Quantity = Quantity::first_of(&[
-    file("cgroup1.memory:memory.failcnt"),
-    Quantity::raw("cgroup2:memory.events", "max"),
-]);
+pub const LIMIT_HITS: Quantity =
+    Quantity::first_of(&[file("cgroup1.memory:memory.failcnt"), events("max")]);
 
 /// How many processes the OOM killer has killed. v1 leaves out the cgroups beneath.
 pub const OOM_KILLS: Quantity = Quantity::first_of(&[
     Quantity::raw("cgroup1.memory:memory.oom_control", "oom_kill"),
-    Quantity::raw("cgroup2:memory.events", "oom_kill"),
+    events("oom_kill"),
 ]);
+
+/// How many times the OOM killer has killed a whole cgroup, here or beneath. It needs v2 and Linux 5.17.
+pub const OOM_GROUP_KILLS: Quantity = events("oom_group_kill");
+
+/// 1 if the OOM killer takes all of the cgroup's processes at once, as Kubernetes asks for on v2.
+pub const OOM_GROUP: Quantity = file("cgroup2:memory.oom.group");
+
+/// How many times the OOM killer has struck. Unlike in [`OOM_KILLS`], a whole cgroup's kill counts once.
+/// Where there have been such kills, those of single processes are left out: the kernel does not count them apart.
+pub const OOM_EVENTS: Quantity =
+    Quantity::computed(&[OOM_KILLS, OOM_GROUP_KILLS, OOM_GROUP, events("oom")], |values| {
+        match *values {
+            [Present(_), Present(groups), ..] if groups > 0.0 => Present(groups),
+            // The first victim is counted before its group is, and an ancestor's group is not counted here.
+            [Present(kills), Present(_), Present(1.0), _] => Present(kills.min(1.0)),
+            // An older kernel counts only the times that memory ran out.
+            [Present(kills), Absent, Present(1.0), alarms] => {
+                Present(alarms.present().unwrap_or(1.0).max(1.0).min(kills))
+            }
+            _ => values[0],
+        }
+    });

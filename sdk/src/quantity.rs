@@ -1,11 +1,18 @@
 //! Figures that mean the same on every cgroup version, each defined from raw readings.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use crate::Value::{Absent, Failed, Present, Shared};
 use crate::{Readable, Reading, Result, Row, Setup, Snapshot, Value};
 
 const MOST_PARTS: usize = 6;
+
+/// No size or count reaches this. One that does has wrapped below zero.
+pub(crate) const MAX_AMOUNT: u64 = 1 << 62;
+/// Nanoseconds summed over many CPUs can pass [`MAX_AMOUNT`] within a year.
+const MAX_NANOSECONDS: u64 = u64::MAX - (1 << 53);
+const AMOUNT_TABLES: [&str; 3] = ["machine:meminfo", "machine:vmstat", "machine:disks"];
 
 /// How to get a figure from raw readings. The [`cpu`](crate::cpu), [`memory`](crate::memory),
 /// [`tasks`](crate::tasks) and [`machine`](crate::machine) modules have the common ones.
@@ -31,6 +38,9 @@ impl Quantity {
     }
 
     /// A raw column. One of a `machine:` table is the same for every workload.
+    ///
+    /// A kernel's size, count or time fails if it is negative or has wrapped below zero.
+    /// [`Setup::reading`] gives such a number as it is.
     pub const fn raw(table: &'static str, key: &'static str) -> Quantity {
         Quantity::new(Formula::Column { table, key, row: None })
     }
@@ -86,6 +96,27 @@ impl Quantity {
     }
 }
 
+/// The values that a column of `table` can rightly have.
+fn possible_values(table: &str) -> Range<f64> {
+    let is_amount = table.starts_with("cgroup") || AMOUNT_TABLES.contains(&table);
+    if !is_amount || table.ends_with(".nice") {
+        f64::NEG_INFINITY..f64::INFINITY
+    } else if table.contains(":cpu") || table.contains("time") {
+        0.0..MAX_NANOSECONDS as f64
+    } else {
+        0.0..MAX_AMOUNT as f64
+    }
+}
+
+/// Fails `part` if it is clearly above `whole`. The two are not counted at one moment, so it may
+/// be above by an eighth, and by `slack` more.
+pub(crate) fn within(part: Value<f64>, whole: Value<f64>, slack: f64) -> Value<f64> {
+    match (part, whole) {
+        (Present(part), Present(whole)) if part > whole + whole / 8.0 + slack => Failed,
+        _ => part,
+    }
+}
+
 /// Combines two figures, or gives the state of the first that has none.
 fn both(first: Value<f64>, second: Value<f64>, combine: fn(f64, f64) -> f64) -> Value<f64> {
     match (first, second) {
@@ -109,13 +140,32 @@ pub struct Measure {
 enum Shortcut {
     Absent,
     /// Where this column is present, it is the figure, over the divisor.
-    Column(Reading<f64>, Option<&'static str>, f64),
+    Column(Column, f64),
     None,
 }
 
+#[derive(Clone, Copy)]
+struct Column {
+    reading: Reading<f64>,
+    /// The sub-key, where the quantity names one.
+    row: Option<&'static str>,
+    min: f64,
+    max: f64,
+}
+
+impl Column {
+    #[inline]
+    fn read(&self, row: Row<'_>) -> Value<f64> {
+        match self.reading.read(self.row.map_or(row, |key| row.workload.row(key))) {
+            Present(value) | Shared(value) if value < self.min || value >= self.max => Failed,
+            value => value,
+        }
+    }
+}
+
 enum Source {
-    Workload(Reading<f64>, Option<&'static str>),
-    Machine(Reading<f64>, Option<&'static str>),
+    Workload(Column),
+    Machine(Column),
     FirstOf(Vec<Measure>),
     Computed(Vec<Measure>, Compute),
 }
@@ -128,11 +178,14 @@ impl Measure {
         let source = match quantity.formula {
             Formula::FirstOf(choices) => Source::FirstOf(each(choices)?),
             Formula::Computed(parts, compute) => Source::Computed(each(parts)?, compute),
-            Formula::Column { table, key, row } if table.starts_with("machine:") => {
-                Source::Machine(setup.reading(table, key)?, row)
-            }
             Formula::Column { table, key, row } => {
-                Source::Workload(setup.reading(table, key)?, row)
+                let Range { start: min, end: max } = possible_values(table);
+                let column = Column { reading: setup.reading(table, key)?, row, min, max };
+                if table.starts_with("machine:") {
+                    Source::Machine(column)
+                } else {
+                    Source::Workload(column)
+                }
             }
         };
         Ok(Measure {
@@ -155,8 +208,8 @@ impl Measure {
     fn find_shortcut(&self, snapshot: &Snapshot) -> Shortcut {
         let inner = match &self.source {
             _ if self.root_only => Shortcut::Absent,
-            Source::Workload(reading, key) if reading.has_any(snapshot) => {
-                Shortcut::Column(*reading, *key, 1.0)
+            Source::Workload(column) if column.reading.has_any(snapshot) => {
+                Shortcut::Column(*column, 1.0)
             }
             Source::Workload(..) => Shortcut::Absent,
             Source::FirstOf(choices) => {
@@ -168,12 +221,8 @@ impl Measure {
         };
         match inner {
             // Two divisions in one would round differently.
-            Shortcut::Column(_, _, divisor) if divisor != 1.0 && self.divisor != 1.0 => {
-                Shortcut::None
-            }
-            Shortcut::Column(reading, key, divisor) => {
-                Shortcut::Column(reading, key, divisor * self.divisor)
-            }
+            Shortcut::Column(_, divisor) if divisor != 1.0 && self.divisor != 1.0 => Shortcut::None,
+            Shortcut::Column(column, divisor) => Shortcut::Column(column, divisor * self.divisor),
             other => other,
         }
     }
@@ -187,8 +236,8 @@ impl Readable for Measure {
         match self.shortcut(row.workload.snapshot) {
             _ if row.workload.is_root() => {}
             Shortcut::Absent => return Absent,
-            Shortcut::Column(reading, key, divisor) => {
-                if let Present(value) = reading.read(key.map_or(row, |key| row.workload.row(key))) {
+            Shortcut::Column(column, divisor) => {
+                if let Present(value) = column.read(row) {
                     return Present(value / divisor);
                 }
             }
@@ -206,11 +255,8 @@ impl Measure {
             return Absent;
         }
         let value = match &self.source {
-            Source::Workload(reading, None) => reading.read(row),
-            Source::Workload(reading, Some(key)) => reading.read(workload.row(key)),
-            Source::Machine(reading, key) => {
-                reading.read(workload.snapshot.machine().row(key.unwrap_or(row.key)))
-            }
+            Source::Workload(column) => column.read(row),
+            Source::Machine(column) => column.read(workload.snapshot.machine().row(row.key)),
             Source::FirstOf(choices) => {
                 let mut fallback = Absent;
                 let own = choices.iter().map(|choice| choice.read(row)).find(|value| {

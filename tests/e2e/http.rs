@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::binary::{Daemon, gaugelet, once};
-use crate::support::guests::PROBE;
+use crate::support::guests::{PROBE, ROGUE};
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
 use crate::support::{assert_has_lines, stdout_of};
@@ -190,33 +190,22 @@ fn many_clients_cause_at_most_two_collections_a_second() {
 }
 
 #[test]
-fn a_blocked_read_costs_the_plugins_series_and_not_the_scrape() {
+fn a_late_plugin_costs_its_own_series_and_not_the_scrape() {
     let tree = Tree::v2(&[("a/memory.current", "1\n")]);
-    let daemon = Daemon::start(&[
-        "--root",
-        tree.root(),
-        "--config",
-        &tree.write("config.toml", "request_deadline = '2s'"),
-    ]);
-    let fifo = tree.fifo("sys/fs/cgroup/a/memory.peak");
-    let blocked = daemon.fresh_scrape();
-    assert_eq!(blocked.get("container_memory_usage_bytes"), None);
-    assert_eq!(
-        blocked.value(r#"gaugelet_plugin_errors_total{plugin="containers",reason="late"}"#),
-        1.0
-    );
-    assert_eq!(daemon.request("/monitor/statistics", &[]).status, 503);
-    assert_eq!(
-        daemon.scrape().value(r#"gaugelet_plugin_errors_total{plugin="containers",reason="late"}"#),
-        1.0
-    );
-
-    let moved = tree.path("fifo");
-    std::fs::rename(fifo, &moved).unwrap();
-    std::fs::write(moved, "").unwrap();
-    daemon.scrape_until("it recovers", |scrape| {
+    let config =
+        "request_deadline = '2s'\n[plugins.rogue]\nsettings.act = 'sleep'\nlimits.time = '5m'";
+    let config = tree.write("config.toml", config);
+    let plugins = ["--plugin", "containers", "--plugin", &ROGUE];
+    let daemon =
+        Daemon::start(&[&["--root", tree.root(), "--config", &config], &plugins[..]].concat());
+    let late = r#"gaugelet_plugin_errors_total{plugin="rogue",reason="late"}"#;
+    let scrape = daemon.scrape_until("the other reports", |scrape| {
         scrape.get("container_memory_usage_bytes") == Some(1.0)
     });
+    assert_eq!(scrape.get("rogue_value"), None);
+    assert_eq!(scrape.value(late), 1.0);
+    assert_eq!(daemon.request("/rogue", &[]).status, 503);
+    assert_eq!(daemon.scrape().value(late), 1.0);
 }
 
 #[test]

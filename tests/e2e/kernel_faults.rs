@@ -2,14 +2,15 @@
 
 use std::process::Command;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::support::binary::{Daemon, collecting};
 use crate::support::cgroups::{Cgroup, is_pure_v2};
 use crate::support::guests::PROBE;
 use crate::support::jobs::ran;
 use crate::support::scrape::Scrape;
-use crate::support::{assert_near, in_namespaces, needs, stdout_of};
+use crate::support::tree::Tree;
+use crate::support::{assert_near, eventually, in_namespaces, needs, stdout_of};
 
 fn children_seen(scrape: &Scrape, parent: &Cgroup) -> usize {
     let all = scrape.select("container_memory_usage_bytes");
@@ -115,4 +116,28 @@ fn a_clock_step_changes_no_interval_and_stops_no_timer() {
         assert_near(after.value(&seen) - before.value(&seen), seconds, 0.01);
         before = after;
     }
+}
+
+#[test]
+fn the_files_that_only_a_removed_plugin_read_are_closed() {
+    if !needs::root() {
+        return;
+    }
+    let cgroup = Cgroup::new();
+    let tree = Tree::empty();
+    let others = ["mesos-stats", "pai", "crunchstat"];
+    let entries = others.map(|name| format!("plugins.{name}.enabled = false\n")).concat();
+    let daemon = Daemon::start(&["--config", &tree.write("config.toml", &entries)]);
+    let open_files = || {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap();
+        let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+        targets
+            .filter(|file| file.parent().is_some_and(|own| own.ends_with(&cgroup.path[1..])))
+            .count()
+    };
+    daemon.scrape_until("files are kept open", |_| open_files() > 0);
+
+    tree.write("config.toml", entries + "plugins.containers.enabled = false\n");
+    daemon.signal(Signal::HUP);
+    eventually("they are closed", || (open_files() == 0).then_some(()));
 }

@@ -241,7 +241,7 @@ fn a_slow_file_is_read_less_often_and_dying_cgroups_are_shown() {
     let mut holder = Running(python.stdout(Stdio::piped()).spawn().unwrap());
     holder.read_line();
     let rss = r#"container_memory_rss{id="/"}"#;
-    assert_eq!(daemon.fresh_scrape().value(rss), 600.0);
+    daemon.scrape_until("the slow read has returned", |scrape| scrape.get(rss) == Some(600.0));
     daemon.wait_for_log("memory.stat is slow to read, so it is read less often", 1);
 
     tree.cgroup_files(&[("a/memory.current", "2\n"), ("memory.stat", "anon 700\n")]);

@@ -39,6 +39,9 @@ pub fn run(
         let first = match orders.recv_timeout(TIDY_AFTER) {
             Ok(order) => order,
             Err(RecvTimeoutError::Timeout) => {
+                let plugins = roster.readers();
+                let loaded = plugins.iter().filter_map(|plugin| plugin.status().demand);
+                feed.keep_only(&loaded.collect::<Vec<_>>());
                 feed.tidy();
                 continue;
             }
@@ -68,6 +71,7 @@ pub fn run(
         let demand_of = |plugin: &Plugin| plugin.status.borrow().demand.clone().unwrap_or_default();
         let loaded: Vec<_> = plugins.iter().map(|plugin| demand_of(plugin)).collect();
         let wanted: Vec<_> = taking_part.iter().map(|(plugin, _)| demand_of(plugin)).collect();
+        feed.keep_only(&loaded);
 
         let read_at = Instant::now();
         let (snapshot, ended) = feed.read(Demand::of(&wanted, &loaded));

@@ -65,11 +65,11 @@ impl Playhead {
     /// Says which of the tables wanted were not recorded, since they would look like a machine that lacks them.
     pub fn warn_of_lacking(&self, demand: &Demand) {
         let tables = &self.position.lock().now.tables;
-        // Logs are left out on purpose, and the bundle always wants them.
+        // Only cgroup files can be added. Another table is left out on purpose, or is newer than the recording.
         let lacking = demand
             .tables
             .keys()
-            .filter(|name| !tables.contains_key(name) && **name != TableName::DockerLogs);
+            .filter(|name| !tables.contains_key(name) && matches!(name, TableName::Cgroup { .. }));
         let lacking: Vec<_> = lacking.map(TableName::to_string).collect();
         if !lacking.is_empty() {
             tracing::warn!(

@@ -58,6 +58,9 @@ pub trait Feed: Send {
     /// Starts on rows that are read only for the workloads that a plugin names.
     fn request(&mut self, table: &TableName, workload: WorkloadId);
 
+    /// Lets go of what none of the `loaded` plugins subscribes to.
+    fn keep_only(&mut self, _loaded: &[Arc<Demand>]) {}
+
     /// Lets go of what has ended, when no collection has come for a while.
     fn tidy(&mut self) {}
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{WorkloadId, monotonic_nanos};
 
@@ -71,6 +72,10 @@ impl Table {
 
     pub fn as_read_now(&self) -> Table {
         Table { read_at_nanos: monotonic_nanos(), ..self.clone() }
+    }
+
+    pub fn age(&self) -> Duration {
+        Duration::from_nanos(monotonic_nanos().saturating_sub(self.read_at_nanos))
     }
 
     fn with_same_columns(&self) -> Table {

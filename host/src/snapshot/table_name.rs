@@ -34,7 +34,7 @@ pub enum GpuTable {
     Allocations,
 }
 
-const FIXED: [(&str, TableName); 21] = [
+const FIXED: [(&str, TableName); 22] = [
     ("network:interfaces", TableName::NetworkInterfaces),
     ("network:traffic", TableName::NetworkTraffic),
     ("network:infiniband", TableName::Infiniband),
@@ -42,6 +42,7 @@ const FIXED: [(&str, TableName); 21] = [
     ("docker:logs", TableName::DockerLogs),
     ("machine:info", TableName::Machine(MachineTable::Info)),
     ("machine:meminfo", TableName::Machine(MachineTable::Meminfo)),
+    ("machine:vmstat", TableName::Machine(MachineTable::Vmstat)),
     ("machine:cpus", TableName::Machine(MachineTable::Cpus)),
     ("machine:disks", TableName::Machine(MachineTable::Disks)),
     ("machine:dimms", TableName::Machine(MachineTable::Dimms)),
@@ -69,6 +70,7 @@ pub enum HierarchyName {
 pub enum MachineTable {
     Info,
     Meminfo,
+    Vmstat,
     Cpus,
     Disks,
     Dimms,

@@ -37,6 +37,15 @@ impl CgroupTables {
         self.reader.invalidate(written);
     }
 
+    /// Closes the files of a table that no plugin reads any more.
+    pub fn close(&mut self, table: &TableName, inventory: &Inventory) {
+        if let TableName::Cgroup { hierarchy, file } = table
+            && let Some((index, _)) = inventory.hierarchy(hierarchy)
+        {
+            self.reader.close(index, file);
+        }
+    }
+
     /// Reads the tables that wait for no other, on two threads. It reads none unless there is a crowd.
     pub fn read_ahead(
         &self,

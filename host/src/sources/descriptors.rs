@@ -20,6 +20,15 @@ pub struct Kept {
     _counted: Arc<()>,
 }
 
+/// A place in the budget, for a file that is yet to be opened.
+pub struct Permit(Arc<()>);
+
+impl Permit {
+    pub fn keep(self, file: File) -> Kept {
+        Kept { file, _counted: self.0 }
+    }
+}
+
 impl Budget {
     /// Raises the soft limit on open files to the hard one, and takes half.
     pub fn new() -> Budget {
@@ -32,8 +41,11 @@ impl Budget {
     }
 
     pub fn keep(&self, file: File) -> Option<Kept> {
-        (Arc::strong_count(&self.count) <= self.most)
-            .then(|| Kept { file, _counted: self.count.clone() })
+        Some(self.reserve()?.keep(file))
+    }
+
+    pub fn reserve(&self) -> Option<Permit> {
+        (Arc::strong_count(&self.count) <= self.most).then(|| Permit(self.count.clone()))
     }
 
     /// Whether the limit has been lowered, or something else has used it up. Then fewer are kept from now on.

@@ -4,9 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
+
+use super::blocking;
+use super::health::Health;
 
 /// The kernel fills most of a page before it cuts a read short, so a smaller read is the last one.
 /// Knowing that saves the second system call that would find the end.
@@ -14,6 +18,8 @@ const SURELY_COMPLETE: usize = 2048;
 
 /// Far above any kernel file. It bounds the harm of a captured tree that holds something else.
 const LARGEST: usize = 64 << 20;
+
+const BUFFER_BYTES: usize = 16 << 10;
 
 pub const OUT_OF_DESCRIPTORS: &str =
     "the limit on open files is used up; raise it, as with LimitNOFILE= or ulimit -n";
@@ -23,11 +29,17 @@ pub struct Buffer(Vec<u8>);
 
 impl Default for Buffer {
     fn default() -> Buffer {
-        Buffer(vec![0; 16 << 10])
+        Buffer(vec![0; BUFFER_BYTES])
     }
 }
 
 impl Buffer {
+    /// Gives back the room that a large file took.
+    pub fn shrink(&mut self) {
+        self.0.truncate(BUFFER_BYTES);
+        self.0.shrink_to_fit();
+    }
+
     /// Reads from the start, which makes the kernel write the file anew.
     pub fn read(&mut self, file: &File) -> io::Result<Cow<'_, str>> {
         let mut length = 0;
@@ -59,10 +71,24 @@ pub fn is_absence(error: &io::Error) -> bool {
     )
 }
 
+/// Under a [`blocking::Guard`], as in a collection, a file that blocks is an error.
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    blocking::read_one(path.as_ref(), read_with_flags)
+}
+
+/// As [`read_text`], with one handover to another thread for all of the files.
+pub fn read_texts(paths: &[PathBuf], health: &Health) -> Vec<io::Result<String>> {
+    let path_of = |index: usize| paths[index].clone();
+    let results =
+        blocking::read_each(paths.to_vec(), path_of, |path, _| read_with_flags(&path, 0), health);
+    results.into_iter().map(|result| result.unwrap_or_else(|_| Err(blocking::error()))).collect()
+}
+
+fn read_with_flags(path: &Path, flags: i32) -> io::Result<String> {
     // The kernel's files have no size to ask for, and without room to begin with they are read in crumbs.
     let mut bytes = Vec::with_capacity(2 * SURELY_COMPLETE);
-    File::open(path)?.take(LARGEST as u64).read_to_end(&mut bytes)?;
+    let file = File::options().read(true).custom_flags(flags).open(path)?;
+    file.take(LARGEST as u64).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

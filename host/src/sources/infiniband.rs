@@ -9,6 +9,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::blocking::is_blocked;
 use super::files::{is_absence, names_in, read_text};
 use super::health::Health;
 use crate::snapshot::{Cell, MACHINE, Table, is_bare_name};
@@ -28,6 +29,7 @@ pub fn read(root: &Path, columns: &BTreeSet<String>, health: &Health) -> Table {
                     Ok(text) if is_text => Cell::text(text.trim()),
                     Ok(text) => Cell::number(text.trim()),
                     Err(error) if is_absence(&error) => Cell::Absent,
+                    Err(error) if is_blocked(&error) => Cell::Failed,
                     Err(error) => {
                         health.error(format_args!("cannot read {}: {error}", path.display()));
                         Cell::Failed

@@ -1,12 +1,14 @@
 //! Facts about the machine: its identity, CPUs, memory and block devices.
 
 use std::collections::{BTreeSet, HashMap};
-
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::files::{is_absence, names_in, read_text};
+use super::blocking::is_blocked;
+use super::device_stack::{Device, DeviceStack};
+use super::files::{is_absence, names_in, read_text, read_texts};
 use super::health::Health;
 use crate::snapshot::{Cell, MACHINE, MachineTable, Table};
 
@@ -28,15 +30,29 @@ const DISK_COLUMNS: [&str; 11] = [
     "weighted_io_ms",
 ];
 
+/// Files of each CPU's `topology` directory. The last is text, and the others are numbers.
+const TOPOLOGY: [&str; 6] =
+    ["core_id", "die_id", "physical_package_id", "book_id", "drawer_id", SIBLINGS];
+const SIBLINGS: &str = "thread_siblings_list";
+
 pub struct Machine {
     root: PathBuf,
     facts: HashMap<MachineTable, (Instant, Arc<Table>)>,
+    stack: DeviceStack,
+    /// Whether a file of the table being read has blocked.
+    has_blocked: std::cell::Cell<bool>,
     health: Health,
 }
 
 impl Machine {
     pub fn new(root: &Path, health: Health) -> Machine {
-        Machine { root: root.to_owned(), facts: HashMap::new(), health }
+        Machine {
+            root: root.to_owned(),
+            facts: HashMap::new(),
+            stack: DeviceStack::default(),
+            has_blocked: false.into(),
+            health,
+        }
     }
 
     pub fn read(&mut self, name: MachineTable, columns: &BTreeSet<String>) -> Arc<Table> {
@@ -52,10 +68,12 @@ impl Machine {
             MachineTable::Cpus => self.read_cpus(&mut table),
             MachineTable::Dimms => self.read_dimms(&mut table),
             MachineTable::Meminfo => self.read_meminfo(&mut table),
+            MachineTable::Vmstat => self.read_vmstat(&mut table),
             MachineTable::Disks => self.read_disks(&mut table),
         }
         let table = Arc::new(table);
-        if !matches!(name, MachineTable::Meminfo | MachineTable::Disks) {
+        let is_fact = matches!(name, MachineTable::Info | MachineTable::Cpus | MachineTable::Dimms);
+        if !self.has_blocked.take() && is_fact {
             self.facts.insert(name, (Instant::now(), table.clone()));
         }
         table
@@ -64,11 +82,17 @@ impl Machine {
     /// A file's trimmed text, if it has any. Some identifiers are for root alone, which is no fault.
     fn text(&self, file: impl AsRef<Path>) -> Option<String> {
         let path = self.root.join(file);
-        match read_text(&path) {
+        self.text_from(&path, read_text(&path))
+    }
+
+    fn text_from(&self, path: &Path, read: io::Result<String>) -> Option<String> {
+        match read {
             Ok(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
-            Err(error)
-                if is_absence(&error) || error.kind() == std::io::ErrorKind::PermissionDenied =>
-            {
+            Err(error) if is_absence(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+                None
+            }
+            Err(error) if is_blocked(&error) => {
+                self.has_blocked.set(true);
                 None
             }
             Err(error) => {
@@ -132,13 +156,14 @@ impl Machine {
             None => line.strip_prefix("cpu")?.split(' ').next(),
         });
         for cpu in cpus.filter(|cpu| cpu.parse::<u32>().is_ok()) {
-            let topology = PathBuf::from(format!("sys/devices/system/cpu/cpu{cpu}/topology"));
-            let ids = ["core_id", "physical_package_id", "book_id", "drawer_id"];
-            table.push_named(
-                MACHINE,
-                cpu,
-                ids.map(|name| (name, self.number(topology.join(name)))),
-            );
+            let topology = self.root.join(format!("sys/devices/system/cpu/cpu{cpu}/topology"));
+            let paths = TOPOLOGY.map(|name| topology.join(name));
+            let files = TOPOLOGY.into_iter().zip(&paths).zip(read_texts(&paths, &self.health));
+            let cells = files.filter_map(|((name, path), read)| {
+                let text = self.text_from(path, read)?;
+                Some((name, if name == SIBLINGS { Cell::text(text) } else { Cell::number(&text) }))
+            });
+            table.push_named(MACHINE, cpu, cells);
         }
     }
 
@@ -179,19 +204,40 @@ impl Machine {
         table.push_named(MACHINE, "", cells);
     }
 
+    /// Lines such as `oom_kill 3`.
+    fn read_vmstat(&self, table: &mut Table) {
+        let Some(text) = self.text("proc/vmstat") else { return };
+        let lines = text.lines().filter_map(|line| line.split_once(' '));
+        table.push_named(MACHINE, "", lines.map(|(key, number)| (key, Cell::number(number))));
+    }
+
     /// Lines such as `254 0 vda 45 0 16482 202 50 10 25728 334 0 452 585`.
-    fn read_disks(&self, table: &mut Table) {
-        for line in self.text("proc/diskstats").unwrap_or_default().lines() {
+    fn read_disks(&mut self, table: &mut Table) {
+        let text = self.text("proc/diskstats").unwrap_or_default();
+        let mut devices = Vec::new();
+        let mut counters = Vec::new();
+        for line in text.lines() {
             let mut fields = line.split_ascii_whitespace();
             if let (Some(major), Some(minor), Some(name)) =
                 (fields.next(), fields.next(), fields.next())
             {
-                let in_sys = self.root.join("sys/block").join(name.replace('/', "!"));
-                let about =
-                    [("name", Cell::text(name)), ("whole", Cell::Unsigned(in_sys.exists().into()))];
-                let counters = DISK_COLUMNS.into_iter().zip(fields.map(Cell::number));
-                table.push_named(MACHINE, &format!("{major}:{minor}"), counters.chain(about));
+                devices.push(Device {
+                    numbers: format!("{major}:{minor}"),
+                    name: name.to_owned(),
+                    is_used: fields.clone().any(|counter| counter != "0"),
+                });
+                counters.push(fields);
             }
+        }
+        let positions = self.stack.positions(&self.root, &devices);
+        for ((device, position), counters) in devices.iter().zip(positions).zip(counters) {
+            let about = [
+                ("name", Cell::text(&device.name)),
+                ("whole", Cell::Unsigned(position.is_whole.into())),
+                ("covered_by", position.covered_by.clone()),
+            ];
+            let counters = DISK_COLUMNS.into_iter().zip(counters.map(Cell::number));
+            table.push_named(MACHINE, &device.numbers, counters.chain(about));
         }
     }
 }
@@ -204,7 +250,7 @@ mod tests {
     fn fuzz_machine_files() {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir(root.path().join("proc")).unwrap();
-        for name in ["stat", "meminfo", "diskstats", "version"] {
+        for name in ["stat", "meminfo", "vmstat", "diskstats", "version"] {
             std::os::unix::fs::symlink("../text", root.path().join("proc").join(name)).unwrap();
         }
         let columns = ["MemTotal", "name", "reads", "kernel", "boot_time"].map(String::from).into();
@@ -214,9 +260,13 @@ mod tests {
         ];
         crate::fuzz::text(&seeds, |text| {
             std::fs::write(root.path().join("text"), text).unwrap();
-            for name in
-                [MachineTable::Info, MachineTable::Cpus, MachineTable::Meminfo, MachineTable::Disks]
-            {
+            for name in [
+                MachineTable::Info,
+                MachineTable::Cpus,
+                MachineTable::Meminfo,
+                MachineTable::Vmstat,
+                MachineTable::Disks,
+            ] {
                 Machine::new(root.path(), Health::new("test")).read(name, &columns);
             }
         });

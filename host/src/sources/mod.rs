@@ -1,9 +1,11 @@
 //! Reading the machine. Nothing here knows of the sandbox or of any output.
 
 mod apart;
+mod blocking;
 pub mod cgroup;
 mod cgroup_tables;
 mod descriptors;
+mod device_stack;
 pub mod diagnosis;
 pub mod docker;
 mod files;
@@ -47,6 +49,9 @@ use crate::snapshot::{
     WorkloadId,
 };
 use crate::stages::Stage;
+
+/// A plugin that is restarting wants nothing, yet needs the last readings of what ends meanwhile.
+const UNWANTED_TABLE_LIFETIME: Duration = Duration::from_secs(300);
 
 pub struct Sources {
     root: PathBuf,
@@ -105,6 +110,7 @@ impl Sources {
 impl Feed for Sources {
     fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
         let started = Instant::now();
+        let _guard = blocking::Guard::new(&self.monitor.cgroup);
         if self.descriptors.shrink_if_exhausted() {
             self.monitor.cgroup.error(files::OUT_OF_DESCRIPTORS);
             self.cgroups.reader.close_all();
@@ -151,6 +157,7 @@ impl Feed for Sources {
             }
             let started = Instant::now();
             self.monitor.reading.lock()[0] = Some(name.clone());
+            let _guard = blocking::Guard::new(cost.health.as_ref().unwrap_or(&self.monitor.cgroup));
             let table = ahead
                 .remove(name)
                 .unwrap_or_else(|| self.read_table(name, columns, &demand, subject.as_deref()));
@@ -194,6 +201,16 @@ impl Feed for Sources {
             }
             _ => {}
         }
+    }
+
+    fn keep_only(&mut self, loaded: &[Arc<Demand>]) {
+        self.latest.retain(|name, table| {
+            if loaded.iter().any(|demand| demand.tables.contains_key(name)) {
+                return true;
+            }
+            self.cgroups.close(name, &self.inventory);
+            table.age() < UNWANTED_TABLE_LIFETIME
+        });
     }
 
     fn tidy(&mut self) {

@@ -94,13 +94,9 @@ const ALWAYS: &[Definition] = &[
     gauge(
         "container_memory_file_dirty_bytes",
         "Page cache changed and not yet written.",
-        Quantity::first_of(&[v1_stat("total_dirty"), v2_stat("file_dirty")]),
+        memory::DIRTY,
     ),
-    gauge(
-        "container_memory_file_writeback_bytes",
-        "Page cache being written.",
-        Quantity::first_of(&[v1_stat("total_writeback"), v2_stat("file_writeback")]),
-    ),
+    gauge("container_memory_file_writeback_bytes", "Page cache being written.", memory::WRITEBACK),
     counter(
         "container_memory_pgscan_total",
         "Pages scanned for reclaim.",

@@ -6,6 +6,7 @@ mod identity;
 mod last_seen;
 mod machine;
 mod network;
+mod oom_count;
 mod ooms;
 mod page_faults;
 mod space;

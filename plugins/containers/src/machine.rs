@@ -11,13 +11,39 @@ const SIZES: &[Definition] = &[
     gauge("machine_swap_bytes", "Swap space.", machine::SWAP),
 ];
 
-/// Each counts the different values that the CPUs have for its keys.
-const TOPOLOGY: [(&str, &str, &[&str]); 4] = [
-    ("machine_cpu_physical_cores", "Physical cores.", &["physical_package_id", "core_id"]),
-    ("machine_cpu_sockets", "CPU sockets.", &["physical_package_id"]),
-    ("machine_cpu_books", "CPU books, on s390.", &["book_id"]),
-    ("machine_cpu_drawers", "CPU drawers, on s390.", &["drawer_id"]),
+/// A family, with its help, that counts the different values which the CPUs have for some keys.
+struct Topology {
+    name: &'static str,
+    help: &'static str,
+    /// The first set of keys that every CPU has is taken.
+    choices: &'static [&'static [&'static str]],
+}
+
+const TOPOLOGY: [Topology; 4] = [
+    Topology {
+        name: "machine_cpu_physical_cores",
+        help: "Physical cores.",
+        // A core's id can repeat on each die or cluster of a package.
+        choices: &[
+            &["thread_siblings_list"],
+            &["physical_package_id", "die_id", "core_id"],
+            &["physical_package_id", "core_id"],
+        ],
+    },
+    Topology {
+        name: "machine_cpu_sockets",
+        help: "CPU sockets.",
+        choices: &[&["physical_package_id"]],
+    },
+    Topology { name: "machine_cpu_books", help: "CPU books, on s390.", choices: &[&["book_id"]] },
+    Topology {
+        name: "machine_cpu_drawers",
+        help: "CPU drawers, on s390.",
+        choices: &[&["drawer_id"]],
+    },
 ];
+
+type Keys = Vec<Reading<str>>;
 
 pub struct Machine {
     no_labels: Labels,
@@ -26,7 +52,7 @@ pub struct Machine {
     docker_version: Reading<str>,
     sizes: Declared,
     cpus: (Family, Reading<i64>),
-    topology: Vec<(Family, Vec<Reading<i64>>)>,
+    topology: Vec<(Family, Vec<Keys>)>,
     dimm_type: Reading<str>,
     dimm_mib: Reading<f64>,
     dimm_count: Family,
@@ -44,10 +70,12 @@ impl Machine {
             .into_iter()
             .map(|key| Ok((key, setup.reading("machine:info", key)?)))
             .collect::<Result<_>>()?;
-        let topology = TOPOLOGY.into_iter().map(|(name, help, keys)| {
-            let readings =
-                keys.iter().map(|key| setup.reading("machine:cpus", key)).collect::<Result<_>>()?;
-            Ok((setup.gauge(name, help)?, readings))
+        let topology = TOPOLOGY.into_iter().map(|Topology { name, help, choices }| {
+            let subscribe = |keys: &&[&str]| {
+                keys.iter().map(|key| setup.reading("machine:cpus", key)).collect::<Result<Keys>>()
+            };
+            let choices = choices.iter().map(subscribe).collect::<Result<_>>()?;
+            Ok((setup.gauge(name, help)?, choices))
         });
         Ok(Machine {
             no_labels: Labels::none(),
@@ -92,12 +120,9 @@ impl Machine {
 
         let cpus = Some(machine.rows(&self.cpus.1).count() as f64).filter(|count| *count > 0.0);
         output.set(self.cpus.0, &labels, cpus);
-        for (family, keys) in &self.topology {
-            let ids = machine
-                .rows(&self.cpus.1)
-                .map(|cpu| keys.iter().map(|key| cpu.get(key)).collect::<Option<Vec<_>>>());
-            let distinct = ids.collect::<Option<BTreeSet<_>>>().filter(|ids| !ids.is_empty());
-            output.set(*family, &labels, distinct.map(|ids| ids.len() as f64));
+        for (family, choices) in &self.topology {
+            let count = choices.iter().find_map(|keys| self.count_distinct(machine, keys));
+            output.set(*family, &labels, count);
         }
         for (family, measure) in &self.sizes {
             output.set(*family, &labels, machine.get(measure));
@@ -120,6 +145,15 @@ impl Machine {
         output.set(self.machine_error, &self.no_labels, f64::from(is_unknown));
         let has_failed = snapshot.has_failed_readings() || snapshot.workloads().next().is_none();
         output.set(self.container_error, &self.no_labels, f64::from(has_failed));
+    }
+
+    /// `None` unless every CPU has all of the keys.
+    fn count_distinct(&self, machine: Workload<'_>, keys: &Keys) -> Option<f64> {
+        let ids = machine
+            .rows(&self.cpus.1)
+            .map(|cpu| keys.iter().map(|key| cpu.get(key)).collect::<Option<Vec<_>>>());
+        let distinct = ids.collect::<Option<BTreeSet<_>>>()?;
+        (!distinct.is_empty()).then_some(distinct.len() as f64)
     }
 
     fn report_dimms(&self, machine: Workload<'_>, labels: &Labels, output: &mut Output) {

@@ -4,15 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gaugelet_sdk::{Family, Labels, Measure, Output, Result, Setup, Snapshot, Workload, memory};
+use gaugelet_sdk::{Family, Labels, Output, Result, Setup, Snapshot, Workload};
 
 use crate::identity::Identity;
+use crate::oom_count::OomCount;
 
 const MOST_KEPT: usize = 10_000;
 
 pub struct Ooms {
     family: Family,
-    kills: Measure,
+    count: OomCount,
     keep_for: Duration,
     /// By [`Identity::key`], for those that have had a kill.
     earlier: BTreeMap<String, Earlier>,
@@ -30,19 +31,16 @@ struct Earlier {
 
 impl Ooms {
     pub fn new(setup: &mut Setup, keep_for: Duration) -> Result<Ooms> {
-        let family =
-            setup.counter("container_oom_events_total", "Processes killed for want of memory.")?;
-        Ok(Ooms {
-            family,
-            kills: setup.measure(&memory::OOM_KILLS)?,
-            keep_for,
-            earlier: BTreeMap::new(),
-        })
+        let family = setup.counter(
+            "container_oom_events_total",
+            "Kills for want of memory, of one process or of a whole cgroup.",
+        )?;
+        Ok(Ooms { family, count: OomCount::new(setup)?, keep_for, earlier: BTreeMap::new() })
     }
 
     pub fn note_ended(&mut self, snapshot: &Snapshot, ended: Workload<'_>, identity: &Identity) {
-        let (last_read, events) =
-            (ended.get(&self.kills).unwrap_or(0.0), ended.oom_kills().unwrap_or(0) as f64);
+        let last_read = self.count.of(ended).unwrap_or(0.0);
+        let events = ended.oom_kills().unwrap_or(0) as f64;
         if last_read + events > 0.0
             && (self.earlier.len() < MOST_KEPT || self.earlier.contains_key(&identity.key))
         {
@@ -66,7 +64,7 @@ impl Ooms {
         identity: &Identity,
         output: &mut Output,
     ) {
-        let now = workload.get(&self.kills);
+        let now = self.count.of(workload);
         let total = self.earlier.get_mut(&identity.key).map(|earlier| {
             earlier.is_live = true;
             earlier.of_events.max(earlier.of_ended + now.unwrap_or(0.0))

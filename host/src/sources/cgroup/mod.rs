@@ -1,5 +1,6 @@
 //! Control groups, v1, v2 and both at once: finding the hierarchies, listing them, reading files.
 
+mod fetch;
 pub mod layout;
 pub mod mounts;
 pub mod namespace;

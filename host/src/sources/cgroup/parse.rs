@@ -15,6 +15,8 @@ use crate::snapshot::Cell;
 
 /// v1 writes "no limit" as the largest multiple of the page size, which differs between machines.
 const UNLIMITED_FROM: u64 = 1 << 62;
+/// What the I/O files call a device that has no number, such as one path of a multipath NVMe disk.
+const UNKNOWN_DEVICE: &str = "(unknown)";
 /// More CPUs than any kernel supports. It stops a damaged range from filling memory.
 const LONGEST_RANGE: u64 = 1 << 16;
 
@@ -150,6 +152,7 @@ impl<'a> Parser<'a> {
             for token in tokens {
                 match (token.split_once('='), row) {
                     (None, _) => row = Some(token),
+                    (Some(_), Some(UNKNOWN_DEVICE)) => {}
                     (Some((key, number)), Some(row)) => value(row, key, number),
                     // v1's memory.numa_stat names its rows like this: `total=44611 N0=32631`.
                     (Some((name, number)), None) => value(row.insert(name), "", number),
@@ -158,8 +161,11 @@ impl<'a> Parser<'a> {
             return true;
         }
         let Some(first) = tokens.next() else { return true };
+        if first == UNKNOWN_DEVICE {
+            return true;
+        }
         match (is_device(first), tokens.next(), tokens.next(), tokens.next()) {
-            (true, Some(second), ..) if is_device(second) => {}
+            (true, Some(second), ..) if is_device(second) || second == UNKNOWN_DEVICE => {}
             (true, None, ..) => {}
             (true, Some(number), None, _) => value(first, "", number),
             (true, Some(key), Some(number), None) => value(first, key, number),

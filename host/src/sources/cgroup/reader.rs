@@ -1,34 +1,27 @@
 //! Reading one file of every workload into a table.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 
+use super::fetch::{Fetch, Fetched, Known, Plan, Policy, Text};
 use super::mounts::Hierarchy;
 use super::parse::Parser;
 use super::settings;
 use super::trees::Written;
 use crate::snapshot::{Cell, Marks, Table, WorkloadId};
-use crate::sources::descriptors::{Budget, Kept};
-use crate::sources::files::{Buffer, OUT_OF_DESCRIPTORS, is_absence};
+use crate::sources::blocking;
+use crate::sources::descriptors::Budget;
+use crate::sources::files::{OUT_OF_DESCRIPTORS, is_absence};
 use crate::sources::health::Health;
 use crate::stages::Stage;
 use crate::text::excerpt;
 
-/// With many dying cgroups beneath it, a `memory.stat` can take seconds.
-const SLOW_READ: Duration = Duration::from_millis(500);
-/// A slow file is left alone for this many times as long as it took, up to the longest rest.
-const REST_FACTOR: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_secs(120);
-/// This much is read and then parsed, so that the kernel's code and ours each stay in the CPU's cache.
-const BATCH_BYTES: usize = 32 << 10;
+/// This many files are read and then parsed. More would hold more memory, and fewer need more handovers.
+const BATCH_FILES: usize = 512;
 
 /// Which cgroup one workload is read from in one hierarchy. It has no path, since few reads need one.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,21 +44,11 @@ pub struct Request<'a> {
     pub directory_of: &'a dyn Fn(WorkloadId) -> Option<&'a Path>,
 }
 
-enum Known {
-    Nothing,
-    Open(Kept),
-    Missing,
-    /// A setting's text, which stands until its cgroup is written to.
-    Unchanged(Box<str>),
-    /// Its last text, if it had any, which stands until the time given.
-    Slow(Box<(Option<String>, Duration)>),
-}
-
 /// One workload's file.
 struct Slot {
     place: Place,
     known: Known,
-    /// Whether the last read gave the text of its own cgroup.
+    /// Whether the last read found the file in its own cgroup.
     was_read: bool,
 }
 
@@ -87,19 +70,17 @@ pub struct Reader {
 }
 
 /// The reading of one table.
-struct Pass<'a> {
-    buffer: Buffer,
-    /// The texts of a batch, end to end.
-    texts: String,
+struct Pass<'a, 'r> {
+    request: &'a Request<'r>,
+    policy: Policy,
+    budget: &'a Budget,
     health: &'a Health,
 }
 
-/// What may be remembered of a file.
-#[derive(Clone, Copy)]
-struct Policy {
-    descriptor: bool,
-    absence: bool,
-    text: bool,
+/// A slot that is read from the kernel.
+struct Planned {
+    index: usize,
+    was_open: bool,
 }
 
 impl Slots {
@@ -116,12 +97,6 @@ impl Slots {
             };
             self.each = places.iter().map(carry_over).collect();
         }
-    }
-}
-
-impl Known {
-    fn stands_until_a_write(&self) -> bool {
-        matches!(self, Known::Missing | Known::Unchanged(_))
     }
 }
 
@@ -156,24 +131,22 @@ impl Reader {
         let mut slots = self.slots.lock().remove(&key).unwrap_or_default();
         slots.align(request.places);
         slots.is_v2 = request.hierarchy.is_v2();
-        let table = match slots
-            .settled
-            .as_ref()
-            .filter(|table| table.columns().iter().eq(request.columns))
-        {
-            Some(settled) => settled.as_read_now(),
-            None => {
-                let mut pass =
-                    Pass { buffer: Buffer::default(), texts: String::new(), health: &self.health };
-                let table = pass.read_each(request, &mut slots.each, budget);
-                slots.settled = slots
-                    .each
-                    .iter()
-                    .all(|slot| slot.known.stands_until_a_write())
-                    .then(|| table.clone());
-                table
-            }
-        };
+        let table =
+            match slots.settled.as_ref().filter(|table| table.columns().iter().eq(request.columns))
+            {
+                Some(settled) => settled.as_read_now(),
+                None => {
+                    let pass =
+                        Pass { request, policy: request.policy(), budget, health: &self.health };
+                    let table = pass.read_each(&mut slots.each);
+                    slots.settled = slots
+                        .each
+                        .iter()
+                        .all(|slot| slot.known.stands_until_a_write())
+                        .then(|| table.clone());
+                    table
+                }
+            };
         self.slots.lock().insert(key, slots);
         table
     }
@@ -212,117 +185,102 @@ impl Reader {
         }
     }
 
+    /// Closes every workload's file of this name.
+    pub fn close(&mut self, hierarchy: usize, file: &str) {
+        self.slots.get_mut().remove(&(hierarchy, file.to_owned()));
+    }
+
     pub fn close_all(&mut self) {
         self.slots.get_mut().clear();
     }
 }
 
-impl Pass<'_> {
-    fn read_each(&mut self, request: &Request<'_>, slots: &mut [Slot], budget: &Budget) -> Table {
-        let (parser, policy) = (Parser::new(request.file, request.columns), request.policy());
-        let mut table = Table::new(request.columns);
+impl Pass<'_, '_> {
+    fn read_each(&self, slots: &mut [Slot]) -> Table {
+        let parser = Parser::new(self.request.file, self.request.columns);
+        let mut table = Table::new(self.request.columns);
         table.reserve(slots.iter().filter(|slot| slot.was_read).count());
-        let (mut slots, mut batch) = (slots.iter_mut().peekable(), Vec::new());
-        while slots.peek().is_some() {
-            self.texts.clear();
-            Stage::Reading.time(|| {
-                while self.texts.len() < BATCH_BYTES
-                    && let Some(slot) = slots.next()
-                {
-                    let (start, mut marks) =
-                        (self.texts.len(), Marks { shared: slot.place.shared, stale: false });
-                    let outcome = self.fetch(slot, &mut marks, request, policy, budget);
-                    slot.was_read = outcome.is_ok() && !marks.shared;
-                    if !outcome.as_ref().is_err_and(is_absence) {
-                        batch.push((slot.place, marks, outcome.map(|()| start..self.texts.len())));
-                    }
-                }
-            });
+        for batch in slots.chunks_mut(BATCH_FILES) {
+            let texts = Stage::Reading.time(|| self.fetch(batch));
             Stage::Parsing.time(|| {
-                for (place, marks, outcome) in batch.drain(..) {
-                    self.parse_into(&mut table, &parser, (place, request), marks, outcome);
+                for (slot, text) in batch.iter_mut().zip(texts) {
+                    // A blocked file exists, so its fallback must not take over.
+                    let exists = text.as_ref().map_or_else(blocking::is_blocked, |_| true);
+                    slot.was_read = exists && !slot.place.shared;
+                    self.parse_into(&mut table, &parser, slot.place, text);
                 }
             });
         }
         table
     }
 
-    /// Adds the file's text to the batch, from the kernel or from what is known.
-    fn fetch(
-        &mut self,
-        Slot { place, known, .. }: &mut Slot,
-        marks: &mut Marks,
-        request: &Request<'_>,
-        policy: Policy,
-        budget: &Budget,
-    ) -> io::Result<()> {
-        let (started, start) = (rough_time(), self.texts.len());
-        match known {
-            Known::Missing if policy.absence => return Err(Errno::NOENT.into()),
-            Known::Unchanged(text) if policy.text => {
-                self.texts.push_str(text);
-                return Ok(());
+    /// Each slot's text, from the kernel or from what is known.
+    fn fetch(&self, slots: &mut [Slot]) -> Vec<io::Result<Text>> {
+        let mut texts: Vec<_> = slots.iter().map(|_| Err(Errno::NOENT.into())).collect();
+        let all = 0..slots.len();
+        let to_reopen = self.fetch_some(slots, all, &mut texts);
+        self.fetch_some(slots, to_reopen, &mut texts);
+        texts
+    }
+
+    /// Returns the indexes whose kept descriptor failed. Switching a v2 controller off and on makes new files.
+    fn fetch_some(
+        &self,
+        slots: &mut [Slot],
+        indexes: impl IntoIterator<Item = usize>,
+        texts: &mut [io::Result<Text>],
+    ) -> Vec<usize> {
+        let mut fetches = Vec::new();
+        let mut planned = Vec::new();
+        for index in indexes {
+            let Slot { place, known, .. } = &mut slots[index];
+            if known.take_late_result() {
+                self.report_slow(*place);
             }
-            Known::Slow(slow) if started < slow.1 => {
-                marks.stale = true;
-                let text =
-                    slow.0.as_ref().ok_or_else(|| io::Error::other("it was slow, and failed"))?;
-                self.texts.push_str(text);
-                return Ok(());
-            }
-            _ => {}
-        }
-        let mut read = |file: &File| self.buffer.read(file).map(|text| self.texts.push_str(&text));
-        let outcome = match known {
-            // If it fails, a v2 controller may have been switched off and on, which makes new files.
-            Known::Open(kept) if !policy.text && read(&kept.file).is_ok() => Ok(()),
-            _ => {
-                *known = Known::Nothing;
-                let opened = File::open(request.path_of(*place))
-                    .and_then(|opened| read(&opened).map(|()| opened));
-                if policy.absence
-                    && opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-                {
-                    *known = Known::Missing;
+            match known.plan(self.policy, || self.request.path_of(*place), self.budget) {
+                Plan::Known(text) => texts[index] = text,
+                Plan::Read(fetch) => {
+                    planned.push(Planned { index, was_open: matches!(fetch, Fetch::Kept(_)) });
+                    fetches.push(fetch);
                 }
-                opened.map(|opened| match policy {
-                    Policy { text: true, .. } => {
-                        *known = Known::Unchanged(self.texts[start..].into())
-                    }
-                    Policy { descriptor: true, .. } => {
-                        *known = budget.keep(opened).map_or(Known::Nothing, Known::Open)
-                    }
-                    _ => {}
-                })
             }
-        };
-        let (ended, text) = (rough_time(), &self.texts[start..]);
-        if ended - started > SLOW_READ {
-            let path = request.path_of(*place);
-            self.health.error(format_args!(
-                "{} is slow to read, so it is read less often",
-                path.display()
-            ));
-            let until = ended + ((ended - started) * REST_FACTOR).min(LONGEST_REST);
-            *known = Known::Slow(Box::new((outcome.is_ok().then(|| text.to_owned()), until)));
         }
-        outcome
+        let path_of = |position: usize| self.request.path_of(slots[planned[position].index].place);
+        let results = blocking::read_each(fetches, path_of, Fetch::run, self.health);
+
+        let mut to_reopen = Vec::new();
+        for (Planned { index, was_open }, result) in planned.into_iter().zip(results) {
+            if result.as_ref().is_ok_and(Fetched::is_slow) {
+                self.report_slow(slots[index].place);
+            } else if was_open && result.as_ref().is_ok_and(Fetched::has_failed) {
+                to_reopen.push(index);
+                continue;
+            }
+            texts[index] = slots[index].known.learn(result, self.policy);
+        }
+        to_reopen
+    }
+
+    fn report_slow(&self, place: Place) {
+        let path = self.request.path_of(place);
+        self.health
+            .error(format_args!("{} is slow to read, so it is read less often", path.display()));
     }
 
     fn parse_into(
         &self,
         table: &mut Table,
         parser: &Parser<'_>,
-        (place, request): (Place, &Request<'_>),
-        marks: Marks,
-        outcome: io::Result<Range<usize>>,
+        place: Place,
+        text: io::Result<Text>,
     ) {
-        let path = || request.path_of(place);
-        match outcome {
-            Ok(range) => {
+        let path = || self.request.path_of(place);
+        let marks = Marks { shared: place.shared, stale: matches!(text, Ok(Text::Stale(_))) };
+        match text {
+            Ok(Text::Fresh(text) | Text::Stale(text)) => {
                 let found =
                     |row: &str, column, cell| table.set(place.workload, row, marks, column, cell);
-                if let Some(line) = parser.parse(&self.texts[range], found) {
+                if let Some(line) = parser.parse(&text, found) {
                     self.health.error(format_args!(
                         "{}: malformed line `{}`",
                         path().display(),
@@ -330,21 +288,15 @@ impl Pass<'_> {
                     ));
                 }
             }
+            Err(error) if is_absence(&error) => {}
             Err(error) => {
-                match Errno::from_io_error(&error) {
-                    Some(Errno::MFILE) => self.health.error(OUT_OF_DESCRIPTORS),
-                    _ => {
-                        self.health.error(format_args!("cannot read {}: {error}", path().display()))
-                    }
+                if Errno::from_io_error(&error) == Some(Errno::MFILE) {
+                    self.health.error(OUT_OF_DESCRIPTORS);
+                } else if !blocking::is_blocked(&error) {
+                    self.health.error(format_args!("cannot read {}: {error}", path().display()));
                 }
                 table.push_row(place.workload, "", marks).fill(Cell::Failed);
             }
         }
     }
-}
-
-/// Right to a few milliseconds, and far cheaper than the exact clock.
-fn rough_time() -> Duration {
-    let now = clock_gettime(ClockId::MonotonicCoarse);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }

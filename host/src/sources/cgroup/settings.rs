@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use super::mounts::Hierarchy;
 
-const FILES: [&str; 16] = [
+const FILES: [&str; 17] = [
     "cpu.shares",
     "cpu.cfs_period_us",
     "cpu.cfs_quota_us",
@@ -20,6 +20,7 @@ const FILES: [&str; 16] = [
     "memory.low",
     "memory.min",
     "memory.swap.max",
+    "memory.oom.group",
     "pids.max",
 ];
 

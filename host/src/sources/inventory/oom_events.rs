@@ -49,10 +49,11 @@ impl Inventory {
             let own = tracked.directories[v2]
                 .as_ref()
                 .filter(|_| matches!(tracked.kind(), Kind::Container | Kind::Job | Kind::Unit));
-            tracked.oom_watch = Some(
-                own.and_then(|own| self.oom_watcher.watch(tracked.lasting_key(), &own.location)),
-            );
+            tracked.oom_watch = Some(own.and_then(|own| {
+                self.oom_watcher.watch(tracked.id, tracked.lasting_key(), &own.location)
+            }));
         }
+        self.oom_watcher.known_up_to = self.last_id;
     }
 
     /// On v1 only the runtime tells of kills, and not of those before Gaugelet began.

@@ -86,6 +86,7 @@ impl Plugin for Probe {
         for (event, workload) in begun
             .map(|workload| ("began", workload))
             .chain(snapshot.ended().map(|workload| ("ended", workload)))
+            .chain(snapshot.oom_events().map(|workload| ("oom", workload)))
         {
             let lines = self.lines(workload);
             self.events
