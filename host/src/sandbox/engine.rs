@@ -22,6 +22,13 @@ pub(super) fn configured() -> Result<wasmtime::Engine> {
     config.epoch_interruption(true).relaxed_simd_deterministic(true);
     // No backtrace is ever shown, and the tables for one are a third of the code to load.
     config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+    // Each memory usually reserves 4 GiB of addresses, which spares bounds checks. `ulimit -v` leaves no room for that.
+    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
+        config
+            .memory_reservation(0)
+            .memory_reservation_for_growth(16 << 20)
+            .memory_guard_size(64 << 10);
+    }
     Ok(wasmtime::Engine::new(&config)?)
 }
 
