@@ -124,6 +124,29 @@ fn the_standalone_flags_find_the_files_in_either_layout() {
 }
 
 #[test]
+fn only_a_figure_that_never_comes_is_warned_of() {
+    let tree = Tree::empty();
+    tree.write("cid", "abc\n");
+    tree.write("memory/abc/memory.stat", "rss 2\n");
+    tree.write("later/abc/cpuacct.stat", "user 250\nsystem 50\n");
+    // A runtime makes a container's cgroups one hierarchy at a time.
+    let script = tree.write(
+        "script",
+        "until grep -q 'mem 2 rss' log; do sleep 0.05; done; mv later cpuacct
+        until grep -q 'cpu 2.5' log; do sleep 0.05; done",
+    );
+    let flags = format!("-cgroup-root ROOT -cgroup-cid cid -poll 50 timeout 60 sh {script}");
+    let log = fs::File::create(tree.path("log")).unwrap();
+    assert!(command(&tree, &flags, None).stderr(log).status().unwrap().success());
+    let log = fs::read_to_string(tree.path("log")).unwrap();
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("warning")).collect();
+    assert_eq!(
+        warnings,
+        ["crunchstat: warning: no block I/O statistics can be read, so their lines are left out"]
+    );
+}
+
+#[test]
 fn the_standalone_version_tells_of_signals_and_ends_an_orphaned_child() {
     let tree = v1_tree();
     let script = "trap 'echo got' TERM; echo $$; while [ ! -e stop ]; do sleep 0.05; done";

@@ -9,9 +9,7 @@ mod totals;
 
 use std::time::UNIX_EPOCH;
 
-use gaugelet_sdk::{
-    Output, PerWorkload, Plugin, Result, Setup, Snapshot, Watch, Workload, block_io, cpu,
-};
+use gaugelet_sdk::{Output, PerWorkload, Plugin, Result, Setup, Snapshot, Workload, block_io, cpu};
 use serde::Deserialize;
 
 use crate::counters::Step;
@@ -50,6 +48,17 @@ struct History {
     /// The latest of each figure at a tick of the timer.
     at_last_tick: Option<Sample>,
     totals: Totals,
+    gaps: Gaps,
+}
+
+/// When to warn of the figures that a watched workload lacks. A runtime makes a container's cgroups
+/// one by one, so a first sample can lack what the next one has.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Gaps {
+    #[default]
+    AwaitingProcess,
+    DueAtNextTick,
+    Told,
 }
 
 /// A sample, beside the one of the tick before.
@@ -68,6 +77,22 @@ impl<'a> Interval<'a> {
     fn temp_change(&self) -> Option<(f64, f64)> {
         let (now, before) = (self.now.temp?, self.before?.temp?);
         Some((counters::seconds_between(before.at, now.at)?, now.used - before.used))
+    }
+}
+
+impl Gaps {
+    /// True once for a watched workload: a tick after it was seen with a process, or else at its end.
+    fn are_due(&mut self, snapshot: &Snapshot, workload: Workload<'_>) -> bool {
+        let before = *self;
+        *self = match before {
+            _ if workload.watch().is_none() => before,
+            _ if workload.ended_at().is_some() => Gaps::Told,
+            _ if !snapshot.is_for_timer() => before,
+            Gaps::AwaitingProcess if workload.attribute("watch.pid").is_none() => before,
+            Gaps::AwaitingProcess => Gaps::DueAtNextTick,
+            Gaps::DueAtNextTick | Gaps::Told => Gaps::Told,
+        };
+        *self == Gaps::Told && before != Gaps::Told
     }
 }
 
@@ -113,13 +138,16 @@ impl Plugin for Crunchstat {
         for workload in snapshot.workloads().chain(snapshot.ended()).filter(is_reported) {
             let mut sample = self.readings.sample(snapshot, workload);
             sample.memory_limit = self.settings.memory_limit.or(sample.memory_limit);
-            let History { at_last_tick, totals } = self.histories.entry(workload, History::default);
+            let History { at_last_tick, totals, gaps } =
+                self.histories.entry(workload, History::default);
             let mut remarks = totals.add(&sample, &self.thresholds);
+            if gaps.are_due(snapshot, workload) {
+                for warning in totals.gaps(!workload.path().is_empty(), self.settings.dialect) {
+                    output.line(&format!("{start}{warning}"));
+                }
+            }
             if workload.ended_at().is_some() {
-                // The host's traffic since it booted is no total of a job's.
-                let is_on_host = workload.is_on_host_network();
-                remarks
-                    .extend(totals.lines(!is_on_host || workload.watch() == Some(Watch::Existing)));
+                remarks.extend(totals.lines());
             } else if snapshot.is_for_timer() {
                 let interval = Interval { now: &sample, before: at_last_tick.as_ref() };
                 self.series.report(workload, &interval, totals.peak_rss(), output);

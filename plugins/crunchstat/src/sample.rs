@@ -180,7 +180,10 @@ impl Readings {
         let online = || {
             Some(snapshot.machine().rows(&self.online).count() as f64).filter(|count| *count > 0.0)
         };
-        let owner = workload.network_owner();
+        // The host's counters say nothing of one workload that shares them.
+        let owner = workload
+            .network_owner()
+            .filter(|owner| owner.id() == workload.id() || !workload.is_on_host_network());
         let interfaces = owner
             .map(|owner| self.interfaces.by_key(snapshot, owner, false))
             .filter(|all| !all.rows.is_empty());
@@ -244,7 +247,7 @@ impl Readings {
         })
     }
 
-    /// Says where a watched workload's figures come from, and which it lacks.
+    /// Says where a watched workload's figures come from.
     pub fn describe(&self, workload: Workload<'_>, sample: &Sample, lines: &mut Vec<String>) {
         let is_current = self.dialect == Dialect::Current;
         for (path, is_limit) in &self.paths {
@@ -273,21 +276,12 @@ impl Readings {
                 "notice: using /proc/{}/net/dev{whose}",
                 workload.attribute("watch.pid").unwrap_or("self")
             ));
+        } else if is_current && workload.is_on_host_network() {
+            lines
+                .push("notice: it shares the host's network, so its traffic is unknown".to_owned());
         }
         if let Some(directory) = workload.get(&self.temp_path).filter(|_| is_current) {
             lines.push(format!("notice: monitoring temp dir {directory}"));
-        }
-        let has_cgroup = !workload.path().is_empty();
-        let missing = [
-            ("cpuset", has_cgroup && !is_current && sample.cpuset.is_none()),
-            ("CPU", sample.cpu.is_none()),
-            ("memory", sample.rss().is_none()),
-            ("block I/O", has_cgroup && sample.disks.is_none()),
-        ];
-        for (what, _) in missing.into_iter().filter(|(_, is_missing)| *is_missing) {
-            lines.push(format!(
-                "warning: no {what} statistics can be read, so their lines are left out"
-            ));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A workload's whole life: its memory warnings, and its totals and peaks at the end.
 
+use crate::Dialect;
 use crate::sample::{MEMORY_NAMES, Sample, Temp};
 
 #[derive(Default)]
@@ -40,7 +41,24 @@ impl Totals {
         self.peak_memory[3]
     }
 
-    pub fn lines(&self, with_network: bool) -> Vec<String> {
+    /// A warning for each kind of figure that no sample has had.
+    pub fn gaps(&self, has_cgroup: bool, dialect: Dialect) -> Vec<String> {
+        let Sample { cpu, cpuset, disks, .. } = &self.latest;
+        let kinds = [
+            ("cpuset", has_cgroup && dialect == Dialect::Classic && cpuset.is_none()),
+            ("CPU", cpu.is_none()),
+            ("memory", self.peak_rss().is_none()),
+            ("block I/O", has_cgroup && disks.is_none()),
+        ];
+        let missing = kinds.into_iter().filter(|(_, is_missing)| *is_missing);
+        missing
+            .map(|(what, _)| {
+                format!("warning: no {what} statistics can be read, so their lines are left out")
+            })
+            .collect()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
         let Sample { cpu, cpus, disks, interfaces, .. } = &self.latest;
         let share = |part: f64, whole: f64| {
             format!("{}%, {part}/{whole} bytes", (100.0 * part / whole) as u64)
@@ -67,9 +85,7 @@ impl Totals {
             };
             lines.push(format!("Maximum container memory {name} usage was {amount}"));
         }
-        for (name, [sent, received]) in
-            interfaces.iter().filter(|_| with_network).flat_map(|all| &all.rows)
-        {
+        for (name, [sent, received]) in interfaces.iter().flat_map(|all| &all.rows) {
             lines.push(format!(
                 "Total network I/O on {name} was {sent} bytes written and {received} bytes read"
             ));
