@@ -21,11 +21,11 @@ test: toolchain
 	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
 
 # The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler for `rogue`.
-GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_placement:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
+GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_memory:: run_placement:: run_systemd:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
 IN_GUEST = cargo test --release --locked --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
 test-guest: toolchain
 	$(IN_GUEST) $(GUEST_TESTS)
-	$(IN_GUEST) --ignored a_clock_step
+	$(IN_GUEST) --ignored --test-threads 1 a_clock_step with_swap_on
 
 fuzz: toolchain
 	GAUGELET_FUZZ_SECONDS=180 cargo test --release --locked --bin gaugelet -- --nocapture fuzz_

@@ -9,7 +9,7 @@ use crate::support::binary::{Daemon, Running, gaugelet};
 use crate::support::cgroups::Cgroup;
 use crate::support::jobs::{Ran, Reports, detached_burner, ran};
 use crate::support::tree::Tree;
-use crate::support::{assert_has_lines, assert_near, eventually, needs, repository};
+use crate::support::{assert_has_lines, assert_near, eventually, in_namespaces, needs, repository};
 
 const CURRENT: [&str; 2] = ["--set", "crunchstat.dialect=current"];
 
@@ -108,6 +108,39 @@ fn the_real_crunchstat_summary_reads_our_lines_and_comes_to_our_totals() {
     let our_peak = log.split_once("memory rss usage was ").unwrap().1.split(' ').next().unwrap();
     assert_near(theirs["maxima"]["mem"]["rss"].as_f64().unwrap(), our_peak.parse().unwrap(), 0.05);
     assert!(theirs["maxima"]["statfs"]["total"].as_f64() > Some(0.0), "{theirs}");
+}
+
+#[test]
+fn a_job_is_not_charged_the_traffic_of_a_network_that_it_shares() {
+    if !needs::root() {
+        return;
+    }
+    let add_interface = "ip link add eth0 type veth peer name eth1";
+    let top = Cgroup::new();
+    let flags =
+        [&["run", "--plugin", "crunchstat", "--plugin", "containers"], &CURRENT[..]].concat();
+    let job = || top.gaugelet(&[&flags[..], &["true"]].concat());
+    let watched = Cgroup::new();
+    let _member = watched.occupy();
+    let watcher = gaugelet(&[&flags[..], &["--count", "1", "--cgroup", &watched.path]].concat());
+    for (mut command, notice) in [
+        (job(), "its traffic is unknown"),
+        (watcher, "its traffic is unknown"),
+        (in_namespaces(&["--net"], add_interface, &job()), "crunchstat: cpu"),
+    ] {
+        let said = ran(&mut command).expect(0, notice).stderr;
+        for traffic in ["crunchstat: net:", "Total network", "container_network_"] {
+            assert!(!said.contains(traffic), "{said}");
+        }
+    }
+
+    let reports = Reports::new();
+    let script = format!(
+        "exec unshare --net sh -ec '{add_interface}; timeout 60 sh -c \"until grep -q net:eth0 {}; do sleep 0.05; done\"'",
+        reports.lines
+    );
+    let flags = [&CURRENT[..], &["--interval", "50ms"]].concat();
+    ran(&mut top.gaugelet(&reports.run(&flags, &script))).expect(0, "Total network I/O on eth0");
 }
 
 #[test]

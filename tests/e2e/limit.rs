@@ -36,32 +36,59 @@ fn the_soft_limit_always_follows_and_the_hard_one_falls_only_by_force() {
         return;
     }
     let (cgroup, has_soft) = (Cgroup::new(), keeps_soft_limits());
-    for (flags, [soft, hard], said) in [
-        ("--memory 100M", [Some(100), None], "--force lowers it"),
+    for (flags, status, [soft, hard], said) in [
+        ("--memory 100M", 1, [Some(100), None], "hard memory limit is none, not 100.0 MiB"),
         (
             "--memory 100M --force",
+            0,
             [Some(100), Some(100)],
             "hard memory limit  none -> 104857600 (100.0 MiB)",
         ),
         (
             "--memory 200M",
+            0,
             [Some(200), Some(200)],
             "hard memory limit  104857600 (100.0 MiB) -> 209715200 (200.0 MiB)",
         ),
         (
             "--memory 50M",
+            1,
             [Some(50), Some(200)],
             "soft memory limit  209715200 (200.0 MiB) -> 52428800 (50.0 MiB)",
         ),
-        ("--cpus 2", [Some(50), Some(200)], "none -> 200000/100000 us (2 CPUs)"),
-        ("--cpus 2 --no-cpu-quota", [Some(50), Some(200)], "(2 CPUs) -> none"),
-        ("", [Some(50), Some(200)], "hard memory limit  209715200 (200.0 MiB)\n"),
-        ("--memory 1M --force", [Some(32), Some(32)], "-> 33554432"),
+        ("--cpus 2", 0, [Some(50), Some(200)], "none -> 200000/100000 us (2 CPUs)"),
+        ("--cpus 2 --no-cpu-quota", 0, [Some(50), Some(200)], "(2 CPUs) -> none"),
+        ("", 0, [Some(50), Some(200)], "hard memory limit  209715200 (200.0 MiB)\n"),
+        // The kernel rounds it down to whole pages.
+        ("--memory 300000001", 0, [Some(286), Some(286)], "(286.1 MiB)"),
+        ("--memory 1M --force", 0, [Some(32), Some(32)], "-> 33554432"),
     ] {
-        let stdout = limit(&cgroup.path, flags).expect(0, "").stdout;
+        let remedy = if status == 0 { "" } else { "--force lowers it" };
+        let Ran { stdout, stderr, .. } = limit(&cgroup.path, flags).expect(status, remedy);
         let said = if said.starts_with("soft") && !has_soft { "keeps no soft limit" } else { said };
-        assert!(stdout.contains(said), "{flags}: {stdout}");
+        assert!(stdout.contains(said) || stderr.contains(said), "{flags}: {stdout}{stderr}");
         assert_eq!(memory_of(&cgroup.path), [soft.filter(|_| has_soft), hard], "{flags}");
+    }
+}
+
+#[test]
+fn v1_names_the_nested_quota_that_is_in_the_way_and_v2_has_none() {
+    if !needs::root() {
+        return;
+    }
+    let outer = Cgroup::new();
+    let middle = outer.child("middle");
+    let inner = middle.child("inner");
+    limit(&outer.path, "--cpus 1").expect(0, "");
+    limit(&inner.path, "--cpus 800m").expect(0, "");
+    for (target, flags, cause) in [
+        (&inner, "--cpus 2", format!("{} around it has a quota of 1 CPUs", outer.path)),
+        (&outer, "--cpus 0.5", format!("{} beneath it has a quota of 0.8 CPUs", inner.path)),
+    ] {
+        let before = limit(&target.path, "").stdout;
+        let (status, cause) = by_version(((1, cause.as_str()), (0, "")));
+        limit(&target.path, flags).expect(status, cause);
+        assert_eq!(limit(&target.path, "").stdout == before, status == 1, "{flags}");
     }
 }
 

@@ -1,12 +1,13 @@
 //! What `gaugelet run` measures and bounds, against the kernel. These run in the v2 guest too.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 
 use serde_json::{Value, json};
 
 use crate::support::binary::Running;
 use crate::support::cgroups::{Cgroup, by_version, is_pure_v2, keeps_soft_limits, read};
-use crate::support::jobs::{BURN, Reports, detached_burner, ran};
+use crate::support::jobs::{BURN, KernelAccount, Reports, accounted_burner_and_sleeper, ran};
 use crate::support::{assert_near, eventually, has_ended, needs, stdout_of, unique_name};
 
 const MIB: f64 = 1_048_576.0;
@@ -31,7 +32,7 @@ fn a_burner_gets_its_share_and_limit_moves_it() {
     assert_near(reports.next_cpu_rate(), 0.25, 0.1);
 
     job.signal(rustix::process::Signal::TERM);
-    assert_eq!(job.0.wait().unwrap().code(), Some(143));
+    assert_eq!(job.0.wait().unwrap().signal(), Some(15));
     assert_eq!(reports.figure("cpu_limit_cpus"), 0.25);
     assert!(reports.figure("cpu_throttled_periods") > 0.8 * reports.figure("cpu_periods"));
     assert!(reports.figure("cpu_throttled_seconds") > 0.3 * reports.figure("wall_seconds"));
@@ -82,6 +83,11 @@ fn limits_reach_the_kernels_files_as_mesos_works_them_out() {
             "--cpus 1.337 --memory 1.5g",
             "1369 133700 100000 1610612736 1610612736",
             "133 133700 100000 1610612736 1610612736",
+        ),
+        (
+            "--cpus 500m --memory 512Mi",
+            "512 50000 100000 536870912 536870912",
+            "50 50000 100000 536870912 536870912",
         ),
         (
             "--cpus 0.001 --memory 1M",
@@ -149,10 +155,11 @@ fn a_detached_grandchild_is_counted_and_what_is_left_is_killed() {
     }
     let (top, reports) = (Cgroup::new(), Reports::new());
     top.favour();
-    let script = format!("{}; setsid sleep 600 >/dev/null 2>&1 & echo $!", detached_burner(2));
+    let script = accounted_burner_and_sleeper();
     let said = ran(&mut top.gaugelet(&reports.run(&[], &script))).expect(0, "1 killed");
-    assert_near(reports.figure("cpu_seconds"), 2.1, 0.15);
-    assert!(has_ended(said.stdout.trim().parse().unwrap()));
+    let account = KernelAccount::parse(&said.stdout);
+    assert_near(reports.figure("cpu_seconds"), account.cpu_seconds, 0.12);
+    assert!(has_ended(account.sleeper));
     assert_eq!(top.made_by_gaugelet(), [""; 0]);
 }
 

@@ -6,7 +6,9 @@ use std::process::Stdio;
 
 use crate::support::binary::Running;
 use crate::support::cgroups::{Cgroup, is_pure_v2};
-use crate::support::jobs::{NOBODY, Nobody, Reports, detached_burner, ran};
+use crate::support::jobs::{
+    KernelAccount, NOBODY, Nobody, Reports, accounted_burner_and_sleeper, cpu_seconds_in, ran,
+};
 use crate::support::{assert_near, eventually, has_ended, needs};
 
 const HOG: &str = "exec dd if=/dev/zero of=/dev/null bs=200M count=1";
@@ -14,21 +16,27 @@ const HOG: &str = "exec dd if=/dev/zero of=/dev/null bs=200M count=1";
 /// Runs a burner and a sleeper with a large buffer at once, and checks that neither is charged for the other.
 fn assert_each_reports_its_own(user: &Nobody, shell: &Cgroup, method: &str) {
     let (burner, sleeper) = (Reports::new(), Reports::new());
-    let mut command = user
-        .gaugelet(shell, &sleeper.run(&["--quiet"], "dd if=/dev/zero bs=50M count=1 2>/dev/null"));
+    let script = format!(
+        "dd if=/dev/zero bs=50M count=1 2>/dev/null; read -r line </proc/$$/stat; echo $line >{}/stat",
+        sleeper.tree.root()
+    );
+    let mut command = user.gaugelet(shell, &sleeper.run(&["--quiet"], &script));
     let mut sleeping = Running(command.stdout(Stdio::piped()).spawn().unwrap());
     let mut pipe = sleeping.0.stdout.take().unwrap();
     std::io::Read::read_exact(&mut pipe, &mut [0]).unwrap();
 
-    let script = format!("{}; setsid sleep 600 >/dev/null 2>&1 & echo $!", detached_burner(2));
+    let script = accounted_burner_and_sleeper();
     let said = ran(&mut user.gaugelet(shell, &burner.run(&[], &script))).expect(0, method);
     drop(pipe);
     sleeping.0.wait().unwrap();
 
-    assert!(has_ended(said.stdout.trim().parse().unwrap()));
+    let account = KernelAccount::parse(&said.stdout);
+    assert!(has_ended(account.sleeper));
     assert_eq!([&burner.only_summary()["method"], &sleeper.only_summary()["method"]], [method; 2]);
-    assert_near(burner.figure("cpu_seconds"), 2.1, 0.15);
-    assert!(sleeper.figure("cpu_seconds") < 1.0, "{}", sleeper.only_summary());
+    assert_near(burner.figure("cpu_seconds"), account.cpu_seconds, 0.12);
+    // Filling its buffer can take a second under emulation.
+    let own = cpu_seconds_in(&fs::read_to_string(sleeper.tree.path("stat")).unwrap());
+    assert!((sleeper.figure("cpu_seconds") - own).abs() < 0.4, "{}", sleeper.only_summary());
     assert_near(sleeper.figure("memory_peak_without_cache_bytes"), 53e6, 0.1);
     assert!(burner.figure("memory_peak_without_cache_bytes") < 20e6, "{}", burner.only_summary());
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -71,6 +71,41 @@ fn the_exit_status_is_the_commands_as_a_shell_gives_it() {
     // The kernel would throw the status away, if the wrapper too ignored this.
     ran(&mut place.command(&["env", "--ignore-signal=CHLD", BINARY, "run", "false"]))
         .expect(1, "exit status  1");
+}
+
+#[test]
+fn it_dies_of_the_signal_that_killed_the_command_and_dumps_no_core() {
+    let place = Anywhere::new();
+    // Rust catches SIGSEGV and ignores SIGPIPE, and SIGQUIT and SIGSEGV dump core.
+    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE, 40] {
+        let reports = Reports::new();
+        let script = format!("ulimit -c 0; kill -{signal} $$");
+        let allow_cores = "ulimit -c $(ulimit -Hc); exec env --default-signal \"$@\"";
+        let words = [&["sh", "-c", allow_cores, "sh", BINARY][..], &reports.run(&["-q"], &script)];
+        let status =
+            place.command(&words.concat()).current_dir(reports.tree.root()).status().unwrap();
+        assert_eq!((status.signal(), status.core_dumped()), (Some(signal), false));
+        assert_eq!(reports.figure("exit_status"), f64::from(128 + signal));
+    }
+    let status = place.gaugelet(&["run", "-q", "sh", "-c", "exit 130"]).status().unwrap();
+    assert_eq!(status.code(), Some(130));
+}
+
+#[test]
+fn a_command_that_cannot_start_has_no_sample() {
+    let place = Anywhere::new();
+    for (program, status) in [("no-such-program", 127), ("/proc/version", 126)] {
+        let said = ran(&mut place.gaugelet(&["run", program])).expect(status, "cannot run");
+        assert_eq!(said.stderr.lines().count(), 1, "{}", said.stderr);
+    }
+}
+
+#[test]
+fn even_a_quiet_run_says_that_it_killed_what_was_left() {
+    let place = Anywhere::new();
+    let quietly = |script| ran(&mut place.gaugelet(&["run", "--quiet", "sh", "-c", script]));
+    quietly("sleep 600 &").expect(0, "killed what the command left running: 1 of its processes");
+    assert_eq!(quietly("true").expect(0, "").stderr, "");
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::print;
 use crate::config::docker_urls;
-use crate::control::{Bound, Request, Target, Values};
+use crate::control::{Bound, Request, Target, Values, Weight};
 use crate::sources::cgroup::layout::Layout;
 use crate::text::printable;
 use gaugelet_manifest::units::spell_size;
@@ -18,7 +18,7 @@ pub struct Flags {
     target: String,
     #[command(flatten)]
     limits: Request,
-    /// Lower the hard memory limit too, which can kill the job
+    /// Lower the hard memory limit, or set a first one, which can kill the job
     #[arg(long, requires = "memory")]
     force: bool,
     /// Docker engine to ask; repeatable [default: DOCKER_HOST, else the usual sockets]
@@ -33,7 +33,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         &docker_urls(flags.docker, Path::new("/"))?,
     )
     .await?;
-    let is_change = flags.limits.controllers().next().is_some();
+    let is_change = !flags.limits.is_empty();
     flags.limits.warn_of_minimum();
     let turn = target.take_turn()?;
     let old = target.read().await?;
@@ -41,6 +41,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         target.apply(&flags.limits, flags.force).await.with_context(|| target.describe())?;
     }
     let new = target.read().await?;
+    let differences = target.differences(&flags.limits, &old, &new);
     drop(turn);
 
     let mut text = format!("{}\n", printable(&target.describe()));
@@ -52,37 +53,47 @@ pub async fn run(flags: Flags) -> Result<()> {
             format!("  {title:19}{old}\n")
         };
     }
-    if flags.limits.memory().is_some()
-        && old.hard_memory.is_some_and(|old| flags.limits.hard_memory(old, flags.force).is_none())
-    {
-        text += "The hard limit stays, since lowering it can kill the job; --force lowers it.\n";
-    }
     if flags.limits.memory().is_some() && new.soft_memory == Some(Bound::Unlimited) {
         text += "This kernel keeps no soft limit on cgroup v1.\n";
     }
-    print(text.as_bytes())
+    print(text.as_bytes())?;
+
+    let needs_force = flags.limits.memory().is_some()
+        && old.hard_memory.is_some_and(|old| flags.limits.hard_memory(old, flags.force).is_none());
+    let remedy = if needs_force {
+        "; a lower hard limit can kill the job, so only --force lowers it"
+    } else {
+        ""
+    };
+    ensure!(
+        differences.is_empty(),
+        "{}: {}{remedy}",
+        target.describe(),
+        differences.join(", and ")
+    );
+    Ok(())
 }
 
-fn rows(values: &Values) -> [(String, Option<String>); 4] {
-    let spell = |bound: Bound, spell: &dyn Fn(u64) -> String| match bound {
-        Bound::At(number) => spell(number),
-        Bound::Unlimited => "none".to_owned(),
-    };
+/// Each limit's title and value.
+fn rows(values: &Values) -> [(&'static str, Option<String>); 5] {
     let memory = |bound: Option<Bound>| {
-        Some(spell(bound?, &|bytes| format!("{bytes} ({})", spell_size(bytes))))
+        Some(bound?.spell("none", |bytes| format!("{bytes} ({})", spell_size(bytes))))
     };
-    let quota = values.quota.map(|(quota, period)| {
-        spell(quota, &|micros| {
+    let quota = values.quota.map(|quota| {
+        let period = quota.period_micros;
+        quota.micros.spell("none", |micros| {
             format!("{micros}/{period} us ({} CPUs)", micros as f64 / period as f64)
         })
     });
     [
-        (
-            format!("CPU {}", values.weight.map_or("", |(name, _)| name)),
-            values.weight.map(|(_, weight)| weight.to_string()),
-        ),
-        ("CPU quota".to_owned(), quota),
-        ("soft memory limit".to_owned(), memory(values.soft_memory)),
-        ("hard memory limit".to_owned(), memory(values.hard_memory)),
+        match values.weight {
+            Some(Weight::Shares(shares)) => ("CPU shares", Some(shares.to_string())),
+            Some(Weight::V2(weight)) => ("CPU weight", Some(weight.to_string())),
+            None => ("CPU weight", None),
+        },
+        ("CPU quota", quota),
+        ("soft memory limit", memory(values.soft_memory)),
+        ("hard memory limit", memory(values.hard_memory)),
+        ("swap limit", memory(values.swap)),
     ]
 }

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
+use rustix::fs::{Access, access};
+use tempfile::NamedTempFile;
 
 use super::fail;
 use crate::config::{CollectFlags, PushFlags};
@@ -20,6 +22,7 @@ use crate::outputs::push::{Pusher, Sender};
 use crate::outputs::summary::{self, Summary};
 use crate::outputs::text;
 use crate::sources::cgroup::layout::Layout;
+use crate::sources::watch::EngineClient;
 use crate::wrapper::{self, Event, OWN_FAILURE, Outcome, Plan, Sampling, Signals, Target};
 
 const DEFAULT_PLUGIN: &str = "crunchstat";
@@ -73,7 +76,8 @@ pub fn run(flags: Flags) -> ExitCode {
     try_run(flags).unwrap_or_else(|error| fail(&format!("{error:#}"), OWN_FAILURE))
 }
 
-fn try_run(flags: Flags) -> Result<ExitCode> {
+fn try_run(mut flags: Flags) -> Result<ExitCode> {
+    let own_cidfile = follow_container(&mut flags)?;
     let config = flags.collect.clone().resolve_for_one(DEFAULT_PLUGIN, Some(summary::PLUGIN))?;
     let pushing = flags.push.clone().resolve(&config.push.without_textfiles())?;
     let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Job)).transpose()?;
@@ -98,7 +102,14 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
         .temp_dir
         .clone()
         .or_else(|| Some(std::env::temp_dir()).filter(|usual| has_our_files && usual.is_dir()));
-    let (sink, cidfile) = (writer.clone(), flags.cidfile.clone());
+    let sink = writer.clone();
+    let never_found = match &flags.cidfile {
+        Some(_) if own_cidfile.is_some() => {
+            "the command's container was never seen running on this machine".to_owned()
+        }
+        Some(file) => format!("{} never named a running container", file.display()),
+        None => "the target had ended".to_owned(),
+    };
     let sampling = Sampling {
         interval: config.sources.interval.unwrap_or(DEFAULT_INTERVAL),
         config,
@@ -106,21 +117,15 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
         pusher: pusher.clone(),
         lines: Arc::new(move |plugin, lines| sink.write(plugin, lines)),
         listener: Arc::new(move |event| {
-            match (event, &cidfile) {
-                (Event::NeverFound, Some(file)) => tracing::warn!(
-                    "nothing was measured: {} never named a running container",
-                    file.display()
-                ),
-                (Event::NeverFound, None) => {
-                    tracing::warn!("nothing was measured: the target had ended")
-                }
-                _ => {}
+            if let Event::NeverFound = event {
+                tracing::warn!("nothing was measured: {never_found}");
             }
             Ok(())
         }),
     };
     let outcome =
         wrapper::run(Plan { command: flags.command.clone(), target, job, sampling }, &signals)?;
+    drop(own_cidfile);
     let exit_status = outcome.status.map(shell_status);
     let code = match &outcome.complaint {
         Some(complaint) => fail(complaint, exit_status.unwrap_or(OWN_FAILURE)),
@@ -133,7 +138,46 @@ fn try_run(flags: Flags) -> Result<ExitCode> {
         let sets = outcome.measured.map(|(_, report)| report.sets).unwrap_or_default();
         pusher.end_job(sets, flags.name.as_deref(), outcome.wall, exit_status);
     }
+    if let Some(signal) = outcome.status.and_then(|status| status.signal()) {
+        signals.die_of(signal);
+    }
     Ok(code)
+}
+
+/// Makes the job of a `docker run` its container, since the client only waits for that. Returns the
+/// cid file that was added to the command, which is removed when dropped.
+fn follow_container(flags: &mut Flags) -> Result<Option<NamedTempFile<()>>> {
+    let is_watching = flags.cgroup.is_some() || flags.pid.is_some() || flags.cidfile.is_some();
+    let Some(client) = EngineClient::parse(&flags.command).filter(|_| !is_watching) else {
+        return Ok(None);
+    };
+    ensure!(
+        flags.limits.is_empty() && flags.cgroup_parent.is_none(),
+        "--cpus, --memory and --cgroup-parent would hold only the client of `{}`, so the command was not started; \
+         give them to the container, as in `gaugelet run -- docker run --memory 1g IMAGE`",
+        client.name()
+    );
+    if !client.takes_cidfile() {
+        return Ok(None);
+    }
+    if let Some(given) = client.cidfile() {
+        flags.cidfile = Some(given);
+        return Ok(None);
+    }
+    // A confined client, such as a snap's, can write only to /tmp. Docker refuses a file that exists.
+    let directory = [PathBuf::from("/tmp"), std::env::temp_dir()]
+        .into_iter()
+        .find(|directory| access(directory, Access::WRITE_OK).is_ok())
+        .context(
+            "there is no temporary directory for the container's id; name a file with --cidfile",
+        )?;
+    let cidfile = tempfile::Builder::new()
+        .prefix("gaugelet-cid-")
+        .rand_bytes(16)
+        .make_in(directory, |_| Ok(()))?;
+    flags.command = client.with_cidfile(cidfile.path());
+    flags.cidfile = Some(cidfile.path().to_owned());
+    Ok(Some(cidfile))
 }
 
 /// With the name of the method.
@@ -158,7 +202,7 @@ fn choose_target(flags: &Flags, layout: Layout) -> Result<(Target, Option<Job>, 
     ) {
         Ok(job) => Some(job),
         Err(error) if flags.cgroup_parent.is_some() => return Err(error),
-        Err(error) if flags.limits.controllers().next().is_some() => {
+        Err(error) if !flags.limits.is_empty() => {
             let remedy = "they need root, a delegated cgroup (see --cgroup-parent) or a systemd user session";
             anyhow::bail!(
                 "the limits cannot be set, so the command was not started: {error:#}; {remedy}"
@@ -199,6 +243,21 @@ fn report(
         .first()
         .and_then(|program| Path::new(program).file_name())
         .map(|name| name.to_string_lossy());
+    let engine_client = EngineClient::parse(&flags.command)
+        .filter(|_| !method.starts_with("watched"))
+        .map(|client| client.name())
+        .or_else(|| outcome.engine_client.clone());
+    if let Some(client) = &engine_client {
+        tracing::warn!(
+            "the job's figures and limits leave out the containers of `{client}`; --cidfile measures a container"
+        );
+    }
+    if flags.quiet && outcome.leftovers_killed > 0 {
+        tracing::warn!(
+            "killed what the command left running: {} of its processes",
+            outcome.leftovers_killed
+        );
+    }
     let summary = Summary {
         name: flags.name.as_deref().or(program.as_deref()).unwrap_or(cgroup),
         method,
@@ -208,6 +267,7 @@ fn report(
         exit_status: outcome.status.map(shell_status),
         signal: outcome.status.and_then(|status| status.signal()),
         leftovers_killed: outcome.leftovers_killed,
+        engine_client: engine_client.as_deref(),
         set: sets.iter().find(|(plugin, _)| plugin == summary::PLUGIN).map(|(_, set)| set.as_ref()),
     };
     if !flags.quiet {

@@ -1,14 +1,16 @@
 //! A command's own cgroups, from their making to their removal.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::limits::{self, Request};
 use super::owned::Owned;
 use super::placement::{self, Placement};
-use super::{names, write};
+use super::request::Request;
+use super::{limits, names, oom_alarm, write};
 use crate::sources::cgroup::layout::{Cgroup, Layout};
+use crate::sources::watch::NestedKills;
 
 /// Dropping it removes them.
 pub struct Job {
@@ -62,6 +64,14 @@ impl Job {
         self.cgroup.0.iter().try_for_each(|node| {
             write(node, if node.hierarchy.is_v2() { "cgroup.procs" } else { "tasks" }, "0")
         })
+    }
+
+    /// Keeps `kills` up to date between samples, where the kernel does not count for a whole subtree.
+    pub fn follow_oom_kills(&self, kills: Arc<NestedKills>) {
+        let node = self.cgroup.with("memory").filter(|node| !node.hierarchy.is_v2());
+        if let Some(Err(error)) = node.map(|node| oom_alarm::start(node.clone(), kills)) {
+            tracing::debug!("nested OOM kills are looked for only at each sample: {error}");
+        }
     }
 
     /// Has the kernel kill every member, or at least stop them from forking, where it can.

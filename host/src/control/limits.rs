@@ -1,263 +1,209 @@
-//! CPU and memory limits, worked out as Mesos does, and written to cgroup files.
+//! Reading and writing a cgroup's CPU and memory limits.
 
-use anyhow::{Context, Result};
-use clap::Args;
+use anyhow::{Context, Result, bail, ensure};
 use rustix::io::Errno;
 
-use super::write;
+use super::request::{Bound, PERIOD_MICROS, Request};
+use super::values::{Quota, Values, Weight, spell_cpus};
+use super::{errno_of, write};
 use crate::sources::cgroup::layout::{Cgroup, Node};
-use gaugelet_manifest::units;
 
-pub const PERIOD_MICROS: u64 = 100_000;
-const LEAST_QUOTA_MICROS: u64 = 1000;
-const LEAST_MEMORY: u64 = 32 << 20;
-/// v1 writes "no limit" as a number near 2^63.
-const UNLIMITED_FROM: u64 = 1 << 62;
+const V1_QUOTA: &str = "cpu.cfs_quota_us";
+const V1_PERIOD: &str = "cpu.cfs_period_us";
+const V1_SOFT_LIMIT: &str = "memory.soft_limit_in_bytes";
+const V1_HARD_LIMIT: &str = "memory.limit_in_bytes";
+/// Bounds memory and swap together, and may never be below the hard limit.
+const V1_LIMIT_WITH_SWAP: &str = "memory.memsw.limit_in_bytes";
+const V2_SWAP_LIMIT: &str = "memory.swap.max";
 
-#[derive(Args, Clone, Default)]
-pub struct Request {
-    /// CPUs, such as 0.5: a weight against other work, and a quota
-    #[arg(long, value_name = "N", value_parser = parse_cpus, allow_negative_numbers = true)]
-    pub cpus: Option<f64>,
-    /// Set only the weight, so that idle CPUs may be used
-    #[arg(long, requires = "cpus")]
-    pub no_cpu_quota: bool,
-    /// Memory, such as 512M or 2G: the soft and the hard limit; at least 32M is set
-    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
-    memory: Option<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Bound {
-    At(u64),
-    Unlimited,
-}
-
-/// The limits in force. `None` where there is no controller for one.
-#[derive(Default)]
-pub struct Values {
-    /// With what it is called: shares or weight.
-    pub weight: Option<(&'static str, u64)>,
-    /// With its period, in microseconds.
-    pub quota: Option<(Bound, u64)>,
-    pub soft_memory: Option<Bound>,
-    pub hard_memory: Option<Bound>,
-}
-
-fn parse_cpus(text: &str) -> Result<f64, String> {
-    let cpus = text.parse().ok().filter(|cpus| *cpus > 0.0 && *cpus <= 1e6);
-    cpus.ok_or_else(|| "expected a number of CPUs above zero, such as `0.5` or `4`".to_owned())
-}
-
-fn parse_memory(text: &str) -> Result<u64, String> {
-    let bytes = units::parse_size(text)? as u64;
-    Some(bytes)
-        .filter(|bytes| (1..UNLIMITED_FROM).contains(bytes))
-        .ok_or_else(|| "expected a size above zero and below 4 EiB".to_owned())
-}
-
-impl Request {
-    pub fn controllers(&self) -> impl Iterator<Item = &'static str> {
-        self.cpus.map(|_| "cpu").into_iter().chain(self.memory.map(|_| "memory"))
-    }
-
-    pub fn shares(&self) -> Option<u64> {
-        Some(((1024.0 * self.cpus?) as u64).clamp(2, 262_144))
-    }
-
-    fn weight(&self) -> Option<u64> {
-        Some(((100.0 * self.cpus?) as u64).clamp(1, 10_000))
-    }
-
-    pub fn quota(&self) -> Option<Bound> {
-        let micros = ((PERIOD_MICROS as f64 * self.cpus?).round() as u64).max(LEAST_QUOTA_MICROS);
-        Some(if self.no_cpu_quota { Bound::Unlimited } else { Bound::At(micros) })
-    }
-
-    pub fn memory(&self) -> Option<u64> {
-        Some(self.memory?.max(LEAST_MEMORY))
-    }
-
-    /// Says so if the memory asked for is raised, since `--memory 512` was probably meant to have a unit.
-    pub fn warn_of_minimum(&self) {
-        if let Some(bytes) = self.memory.filter(|bytes| *bytes < LEAST_MEMORY) {
-            tracing::warn!("--memory is {bytes} bytes; the least that is set is 32 MiB");
-        }
-    }
-
-    /// The hard limit to set. Lowering one can kill the job.
-    pub fn hard_memory(&self, old: Bound, may_lower: bool) -> Option<u64> {
-        self.memory().filter(|bytes| may_lower || Bound::At(*bytes) >= old)
-    }
-}
-
-impl Bound {
-    fn parse(text: &str) -> Bound {
-        text.parse()
-            .ok()
-            .filter(|number| *number < UNLIMITED_FROM)
-            .map_or(Bound::Unlimited, Bound::At)
-    }
-
-    fn spell(self, unlimited: &str) -> String {
-        match self {
-            Bound::At(number) => number.to_string(),
-            Bound::Unlimited => unlimited.to_owned(),
-        }
-    }
-}
-
-/// The soft limit's file, and the hard limit's.
-fn memory_files(node: &Node) -> [&'static str; 2] {
-    if node.hierarchy.is_v2() {
-        ["memory.low", "memory.max"]
-    } else {
-        ["memory.soft_limit_in_bytes", "memory.limit_in_bytes"]
-    }
-}
-
-fn read_quota(node: &Node) -> Option<(Bound, u64)> {
-    let both = node.read("cpu.max").or_else(|| {
-        Some(format!("{} {}", node.read("cpu.cfs_quota_us")?, node.read("cpu.cfs_period_us")?))
-    })?;
-    let (quota, period) = both.split_once(' ')?;
-    Some((Bound::parse(quota), period.parse().ok()?))
-}
+/// A file, and what to write to it.
+type Setting = (&'static str, String);
 
 pub fn read(cgroup: &Cgroup) -> Values {
-    let (cpu, memory) = (cgroup.with("cpu"), cgroup.with("memory"));
-    let [soft_memory, hard_memory] =
-        [0, 1].map(|index| Some(Bound::parse(&memory?.read(memory_files(memory?)[index])?)));
-    let weight = ["weight", "shares"]
-        .into_iter()
-        .find_map(|name| Some((name, cpu?.read(&format!("cpu.{name}"))?.parse().ok()?)));
-    Values { weight, quota: cpu.and_then(read_quota), soft_memory, hard_memory }
+    let cpu = cgroup.with("cpu");
+    let number = |file| cpu?.read(file)?.parse().ok();
+    Values {
+        weight: number("cpu.weight").map(Weight::V2).or(number("cpu.shares").map(Weight::Shares)),
+        quota: cpu.and_then(read_quota),
+        ..cgroup.with("memory").map(read_memory).unwrap_or_default()
+    }
+}
+
+fn read_quota(node: &Node) -> Option<Quota> {
+    let both = node
+        .read("cpu.max")
+        .or_else(|| Some(format!("{} {}", node.read(V1_QUOTA)?, node.read(V1_PERIOD)?)))?;
+    let (quota, period) = both.split_once(' ')?;
+    Some(Quota { micros: Bound::parse(quota), period_micros: period.parse().ok()? })
+}
+
+fn read_memory(node: &Node) -> Values {
+    let bound = |file| Some(Bound::parse(&node.read(file)?));
+    if node.hierarchy.is_v2() {
+        return Values {
+            soft_memory: bound("memory.low"),
+            hard_memory: bound("memory.max"),
+            swap: bound(V2_SWAP_LIMIT),
+            ..Values::default()
+        };
+    }
+    let hard_memory = bound(V1_HARD_LIMIT);
+    let swap = bound(V1_LIMIT_WITH_SWAP).map(|both| match (both, hard_memory) {
+        (Bound::At(both), Some(Bound::At(hard))) => Bound::At(both.saturating_sub(hard)),
+        _ => Bound::Unlimited,
+    });
+    Values { soft_memory: bound(V1_SOFT_LIMIT), hard_memory, swap, ..Values::default() }
 }
 
 /// Sets all that is asked for, or puts back what it changed.
 pub fn apply(cgroup: &Cgroup, request: &Request, may_lower: bool) -> Result<()> {
-    let node_of = |controller| {
-        cgroup
-            .with(controller)
-            .with_context(|| format!("cgroup {} has no {controller} controller", cgroup.path()))
-    };
     let mut writes = Vec::new();
-    if request.cpus.is_some() {
-        let node = node_of("cpu")?;
-        writes.extend(
-            cpu_writes(node, request)
-                .into_iter()
-                .filter_map(|(file, value)| Some((node, file, value?))),
-        );
+    for controller in request.controllers() {
+        let node = cgroup
+            .with(controller)
+            .with_context(|| format!("cgroup {} has no {controller} controller", cgroup.path()))?;
+        let settings = match controller {
+            "cpu" => cpu_settings(node, request),
+            _ => memory_settings(node, request, may_lower)?,
+        };
+        writes.extend(settings.into_iter().map(|setting| (node, setting)));
     }
-    if request.memory.is_some() {
-        let node = node_of("memory")?;
-        writes.extend(
-            memory_writes(node, request, may_lower)
-                .into_iter()
-                .filter_map(|(file, bytes)| Some((node, file, bytes?.to_string()))),
-        );
-    }
-    let mut done: Vec<(&Node, &str, String)> = Vec::new();
-    for (node, file, value) in writes {
+    let mut done: Vec<(&Node, Setting)> = Vec::new();
+    for (node, (file, value)) in writes {
         let old = node.read(file);
         if let Err(error) = write(node, file, &value) {
             done.iter()
                 .rev()
-                .try_for_each(|(node, file, old)| write(node, file, old))
+                .try_for_each(|(node, (file, old))| write(node, file, old))
                 .with_context(|| format!("{error:#}; then"))?;
-            let is_over = file == "memory.limit_in_bytes"
-                && error.downcast_ref().and_then(Errno::from_io_error) == Some(Errno::BUSY);
-            return Err(if is_over {
-                error.context(
-                    "it uses more memory than that, and cgroup v1 will not kill for a new limit",
-                )
-            } else {
-                error
+            return Err(match cause_of_refusal(node, file, errno_of(&error), request) {
+                Some(cause) => error.context(cause),
+                None => error,
             });
         }
-        done.extend(old.map(|old| (node, file, old)));
+        done.extend(old.map(|old| (node, (file, old))));
     }
     Ok(())
 }
 
-fn cpu_writes(node: &Node, request: &Request) -> Vec<(&'static str, Option<String>)> {
-    // A kernel may be built without quotas, and then there is none to remove.
-    let old = read_quota(node);
-    let quota = request.quota().filter(|_| old.is_some() || !request.no_cpu_quota);
-    if node.hierarchy.is_v2() {
-        let most = quota.map(|quota| format!("{} {PERIOD_MICROS}", quota.spell("max")));
-        return vec![
-            ("cpu.weight", request.weight().map(|weight| weight.to_string())),
-            ("cpu.max", most),
-        ];
-    }
-    // v1 refuses a quota above an ancestor's, which binds in any case. That goes for each step on the way.
-    let ceilings =
-        node.and_ancestors().skip(1).filter_map(|ancestor| match read_quota(&ancestor)? {
-            (Bound::At(quota), period) => {
-                Some(Bound::At(quota.saturating_mul(PERIOD_MICROS) / period.max(1)))
-            }
-            (Bound::Unlimited, _) => None,
-        });
-    let quota =
-        quota.map(
-            |quota| {
-                if quota == Bound::Unlimited { quota } else { ceilings.fold(quota, Bound::min) }
-            },
-        );
-    let has_other_period = old.is_some_and(|(_, period)| period != PERIOD_MICROS);
-    vec![
-        ("cpu.shares", request.shares().map(|shares| shares.to_string())),
-        ("cpu.cfs_quota_us", has_other_period.then(|| "-1".to_owned())),
-        ("cpu.cfs_period_us", has_other_period.then(|| PERIOD_MICROS.to_string())),
-        ("cpu.cfs_quota_us", quota.map(|quota| quota.spell("-1"))),
-    ]
-}
-
-fn memory_writes(
+/// v1 gives only an errno.
+fn cause_of_refusal(
     node: &Node,
+    file: &str,
+    errno: Option<Errno>,
     request: &Request,
-    may_lower: bool,
-) -> Vec<(&'static str, Option<u64>)> {
-    const WITH_SWAP: &str = "memory.memsw.limit_in_bytes";
-    let [soft_file, hard_file] = memory_files(node);
-    let bound = |file| node.read(file).map_or(Bound::Unlimited, |text| Bound::parse(&text));
-    let old = bound(hard_file);
-    let hard = request.hard_memory(old, may_lower);
-    // v1's limit on memory plus swap may never be the lower, so it moves along, and keeps its allowance of swap.
-    let with_swap = match (bound(WITH_SWAP), old) {
-        (Bound::At(both), Bound::At(old)) => hard.map(|hard| hard + both.saturating_sub(old)),
+) -> Option<String> {
+    match (file, errno?) {
+        (V1_HARD_LIMIT | V1_LIMIT_WITH_SWAP, Errno::BUSY) => Some(
+            "it uses more memory than that, and cgroup v1 will not kill for a new limit".to_owned(),
+        ),
+        (V1_QUOTA, Errno::INVAL) => {
+            let nested = node.subtree().into_iter().skip(1).filter_map(|directory| {
+                Some(node.child(directory.strip_prefix(&node.directory).ok()?.to_str()?))
+            });
+            let (quota, path) = quotas_of(nested).max()?;
+            (quota > request.quota()?).then(|| {
+                format!(
+                    "{path} beneath it has a quota of {}, and cgroup v1 takes none below that; lower that one first",
+                    spell_cpus(quota)
+                )
+            })
+        }
         _ => None,
-    };
-    let mut writes = vec![(soft_file, request.memory()), (hard_file, hard), (WITH_SWAP, with_swap)];
-    if hard.map(Bound::At) > Some(old) {
-        writes.swap(1, 2);
     }
-    writes
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The quota of each that has one, with its path.
+fn quotas_of(nodes: impl Iterator<Item = Node>) -> impl Iterator<Item = (Bound, String)> {
+    nodes
+        .filter_map(|node| Some((read_quota(&node)?.in_usual_period(), node.path)))
+        .filter(|(quota, _)| *quota != Bound::Unlimited)
+}
 
-    #[test]
-    fn fractional_cpus_have_mesos_minimums_and_the_kernels_maximums() {
-        for (cpus, expected) in [
-            (0.5, [512, 50, 50_000]),
-            (0.0001, [2, 1, 1000]),
-            (1.337, [1369, 133, 133_700]),
-            (300.0, [262_144, 10_000, 30_000_000]),
-        ] {
-            let request = Request { cpus: Some(cpus), ..Request::default() };
-            assert_eq!(
-                [request.shares(), request.weight()],
-                [Some(expected[0]), Some(expected[1])]
-            );
-            assert!(request.quota() == Some(Bound::At(expected[2])), "{cpus}");
-        }
-        for text in ["0", "-1", "nan", "inf", "1,5", ""] {
-            assert!(parse_cpus(text).is_err(), "{text}");
-        }
+/// v1 refuses a quota above an ancestor's. Gives that ancestor's, with its path, if `asked` is above it.
+fn v1_ceiling(node: &Node, asked: Bound) -> Option<(Bound, String)> {
+    if node.hierarchy.is_v2() || asked == Bound::Unlimited {
+        return None;
     }
+    quotas_of(node.and_ancestors().skip(1)).min().filter(|(ceiling, _)| *ceiling < asked)
+}
+
+/// Fails where [`apply`] would set a lower quota than the one asked for.
+pub fn ensure_quota_fits(cgroup: &Cgroup, request: &Request) -> Result<()> {
+    match cgroup.with("cpu").zip(request.quota()).and_then(|(node, asked)| v1_ceiling(node, asked))
+    {
+        Some((ceiling, path)) => bail!(
+            "{path} around it has a quota of {}, and cgroup v1 takes none above that",
+            spell_cpus(ceiling)
+        ),
+        None => Ok(()),
+    }
+}
+
+fn cpu_settings(node: &Node, request: &Request) -> Vec<Setting> {
+    let is_v2 = node.hierarchy.is_v2();
+    let weight_file = if is_v2 { "cpu.weight" } else { "cpu.shares" };
+    let weight = if is_v2 { request.weight() } else { request.shares() };
+    let mut settings = Vec::from_iter(weight.map(|weight| (weight_file, weight.to_string())));
+    let old = read_quota(node);
+    // An ancestor's quota binds in any case.
+    let quota =
+        request.quota().map(|asked| v1_ceiling(node, asked).map_or(asked, |(ceiling, _)| ceiling));
+    match quota {
+        Some(Bound::At(micros)) if is_v2 => {
+            settings.push(("cpu.max", format!("{micros} {PERIOD_MICROS}")))
+        }
+        Some(Bound::At(micros)) => {
+            // Each step on the way must fit under the ancestors too, and having no quota always does.
+            if old.is_some_and(|old| old.period_micros != PERIOD_MICROS) {
+                settings.push((V1_QUOTA, "-1".to_owned()));
+                settings.push((V1_PERIOD, PERIOD_MICROS.to_string()));
+            }
+            settings.push((V1_QUOTA, micros.to_string()));
+        }
+        // A kernel may be built without quotas, and then there is none to remove.
+        _ if old.is_none() => {}
+        _ if is_v2 => settings.push(("cpu.max", "max".to_owned())),
+        _ => settings.push((V1_QUOTA, "-1".to_owned())),
+    }
+    settings
+}
+
+fn memory_settings(node: &Node, request: &Request, may_lower: bool) -> Result<Vec<Setting>> {
+    let is_v2 = node.hierarchy.is_v2();
+    let soft_file = if is_v2 { "memory.low" } else { V1_SOFT_LIMIT };
+    let mut settings = Vec::from_iter(request.memory().map(|bytes| (soft_file, bytes.to_string())));
+    let old = read_memory(node);
+    let old_hard = old.hard_memory.unwrap_or(Bound::Unlimited);
+    let Some(hard) = request.hard_memory(old_hard, may_lower) else { return Ok(settings) };
+
+    let swap_setting = match (old.swap_with_new_limit(), old.swap) {
+        (Bound::Unlimited, _) => None,
+        (Bound::At(swap), Some(_)) if is_v2 => Some((V2_SWAP_LIMIT, swap.to_string())),
+        (Bound::At(swap), Some(_)) => Some((V1_LIMIT_WITH_SWAP, (hard + swap).to_string())),
+        // The kernel does not account for swap. v1 can still be told not to swap at the limit.
+        (Bound::At(_), None) if !is_v2 => Some(("memory.swappiness", "0".to_owned())),
+        (Bound::At(_), None) => {
+            ensure!(
+                !machine_has_swap(),
+                "the job could swap past its limit, for this kernel has no {V2_SWAP_LIMIT}; boot it with swapaccount=1"
+            );
+            None
+        }
+    };
+    let hard_setting = (if is_v2 { "memory.max" } else { V1_HARD_LIMIT }, hard.to_string());
+    // Swap is closed first, except where v1's limit with swap has to follow the hard one down.
+    if old.swap.is_some() && !is_v2 && Bound::At(hard) < old_hard {
+        settings.push(hard_setting);
+        settings.extend(swap_setting);
+    } else {
+        settings.extend(swap_setting);
+        settings.push(hard_setting);
+    }
+    Ok(settings)
+}
+
+pub fn machine_has_swap() -> bool {
+    // The first line is a heading.
+    std::fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
 }

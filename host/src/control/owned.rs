@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::names;
 use crate::lock;
 use crate::sources::cgroup::layout::Node;
+use crate::sources::watch::NestedKills;
 
 const TURN_PATIENCE: Duration = Duration::from_secs(2);
 /// A process that has ended can hold its cgroup for a moment longer.
@@ -46,6 +47,9 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        if is_kept_for_outer_job(&self.node) {
+            return;
+        }
         for tries_left in (0..REMOVAL_TRIES).rev() {
             match remove(&self.node) {
                 Err(error)
@@ -67,6 +71,14 @@ impl Drop for Owned {
     }
 }
 
+/// v1 counts an OOM kill only in the victim's own cgroup, so that has to last until each job around it
+/// has read it. The outermost job removes it with its own.
+fn is_kept_for_outer_job(node: &Node) -> bool {
+    node.hierarchy.holds("memory")
+        && node.and_ancestors().skip(1).any(|outer| names::is_job(outer.name()))
+        && NestedKills::default().count(&node.directory) > 0
+}
+
 fn remove(node: &Node) -> io::Result<()> {
     fs::remove_dir(&node.directory)
         .or_else(|_| node.subtree().iter().rev().try_for_each(fs::remove_dir))
@@ -84,6 +96,7 @@ fn remove_orphans(parent: &Node) {
         if is_free(&node.directory)
             && node.pids().is_empty()
             && node.subtree().iter().all(is_free)
+            && !is_kept_for_outer_job(&node)
             && let Err(error) = remove(&node)
         {
             tracing::debug!("cannot remove the orphan {}: {error}", node.directory.display());

@@ -9,10 +9,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
 
-use super::limits::Request;
 use super::owned::Owned;
-use super::{names, systemd, write};
+use super::request::Request;
+use super::systemd::{self, Unit};
+use super::{errno_of, names, write};
 use crate::sources::cgroup::layout::{Cgroup, Layout, Node};
 
 const V1_CONTROLLERS: [&str; 5] = ["cpu", "cpuacct", "memory", "blkio", "pids"];
@@ -84,19 +86,7 @@ fn accounts(node: &Node) -> bool {
 fn in_v2(layout: &Layout, own: &Node, needed: &[&str]) -> Result<Placement> {
     let has_memory = own.and_ancestors().last().is_some_and(|top| top.has("memory"));
     let wanted: Vec<&str> = needed.iter().copied().chain(has_memory.then_some("memory")).collect();
-    let with_controllers = inside(own, &wanted).or_else(|first_cause| {
-        let in_scope = systemd::enter_scope(layout, own, &wanted)
-            .inspect_err(|cause| tracing::debug!("no systemd scope: {cause:#}"));
-        match in_scope {
-            Ok((scope, pids_left)) => {
-                Ok(Placement { pids_left, is_in_systemd_scope: true, ..inside(&scope, &wanted)? })
-            }
-            Err(_) => {
-                beside(own, &wanted).map_err(|cause| anyhow!("{first_cause:#}, and {cause:#}"))
-            }
-        }
-    });
-    with_controllers.or_else(|cause| {
+    with_controllers(layout, own, &wanted, !needed.is_empty()).or_else(|cause| {
         ensure!(needed.is_empty(), cause);
         tracing::debug!("no controllers: {cause:#}");
         // Even with no controller, a cgroup counts CPU time and holds on to every process.
@@ -104,6 +94,50 @@ fn in_v2(layout: &Layout, own: &Node, needed: &[&str]) -> Result<Placement> {
             layout.of_process("self")?.v2().filter(|own| ensure_writable(own).is_ok()).cloned();
         Ok(Placement { parents: own.into_iter().collect(), ..Placement::default() })
     })
+}
+
+/// systemd takes back the controllers of any cgroup that it has not delegated, so one of those comes last.
+fn with_controllers(
+    layout: &Layout,
+    own: &Node,
+    wanted: &[&str],
+    has_limits: bool,
+) -> Result<Placement> {
+    if wanted.is_empty() {
+        return inside(own, wanted);
+    }
+    let unit = Unit::around(own);
+    if unit.as_ref().is_none_or(|unit| unit.is_delegated) {
+        let nearby = inside(own, wanted).or_else(|cause| match &unit {
+            Some(unit) => beside(own, wanted, Some(&unit.node)),
+            None => Err(cause),
+        });
+        match nearby {
+            Ok(placement) => return Ok(placement),
+            Err(cause) => tracing::debug!("no place near the caller: {cause:#}"),
+        }
+    }
+    let no_scope = match systemd::enter_scope(layout, own, unit.as_ref(), wanted) {
+        Ok(scope) => {
+            let placement = inside(&scope.node, wanted)?;
+            return Ok(Placement {
+                pids_left: scope.pids_left,
+                is_in_systemd_scope: true,
+                ..placement
+            });
+        }
+        Err(cause) => cause,
+    };
+    tracing::debug!("no systemd scope: {no_scope:#}");
+    let placement = inside(own, wanted).or_else(|first_cause| {
+        beside(own, wanted, None).map_err(|cause| anyhow!("{first_cause:#}, and {cause:#}"))
+    })?;
+    if unit.is_some() && has_limits {
+        tracing::warn!(
+            "systemd may drop the job's limits when it reloads, for the job has no scope of its own: {no_scope:#}"
+        );
+    }
+    Ok(placement)
 }
 
 fn inside(own: &Node, wanted: &[&str]) -> Result<Placement> {
@@ -116,9 +150,11 @@ fn inside(own: &Node, wanted: &[&str]) -> Result<Placement> {
     Ok(Placement { parents: vec![own.clone()], _aside: aside, ..Placement::default() })
 }
 
-fn beside(own: &Node, wanted: &[&str]) -> Result<Placement> {
+/// Beneath the nearest ancestor that will do, and no higher than `top`.
+fn beside(own: &Node, wanted: &[&str], top: Option<&Node>) -> Result<Placement> {
     let mut cause = anyhow!("no cgroup lies around it");
-    for parent in own.and_ancestors().skip(1) {
+    let is_allowed = |node: &Node| top.is_none_or(|top| node.directory.starts_with(&top.directory));
+    for parent in own.and_ancestors().skip(1).take_while(is_allowed) {
         let pids_left = check_leaving(own, &parent)?;
         ensure_writable(&parent)?;
         match hand_down(&parent, wanted) {
@@ -236,11 +272,14 @@ impl Aside {
         {
             write(&self.home, "cgroup.subtree_control", &format!("-{controller}"))?;
         }
-        self.leaf
-            .node
-            .pids()
-            .iter()
-            .try_for_each(|pid| write(&self.home, "cgroup.procs", &pid.to_string()))
+        for pid in self.leaf.node.pids() {
+            match write(&self.home, "cgroup.procs", &pid.to_string()) {
+                // One of our helpers has ended meanwhile.
+                Err(error) if errno_of(&error) == Some(Errno::SRCH) => {}
+                other => other?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
-//! Asking the user's systemd for a cgroup of our own.
+//! Asking systemd for a cgroup of our own: the system's manager for root, and the user's for anyone else.
 //! <https://systemd.io/CGROUP_DELEGATION/>
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -10,16 +11,110 @@ use super::names;
 use super::placement::check_leaving;
 use crate::sources::cgroup::layout::{Layout, Node};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// It exists if systemd has booted the machine, as `sd_booted(3)` has it.
+const BOOT_MARK: &str = "/run/systemd/system";
+const START_UNIT: [&str; 6] = [
+    "call",
+    "org.freedesktop.systemd1",
+    "/org/freedesktop/systemd1",
+    "org.freedesktop.systemd1.Manager",
+    "StartTransientUnit",
+    "ssa(sv)a(sa(sv))",
+];
 
-/// Moves this process into a new scope. Returns that, and what remains of any limit on processes that it left.
+/// The innermost service or scope around the caller.
+pub struct Unit {
+    pub node: Node,
+    /// Whether systemd leaves the cgroups beneath it alone.
+    pub is_delegated: bool,
+}
+
+/// A scope that this process has moved into.
+pub struct Scope {
+    pub node: Node,
+    /// What remains of any limit on processes that it left.
+    pub pids_left: Option<u64>,
+}
+
+/// Whom to ask for a scope, and for what.
+struct Order {
+    /// busctl's flag for the manager's bus.
+    bus: &'static str,
+    /// Each is a name, a D-Bus type and a value, as busctl takes them.
+    properties: Vec<String>,
+    pids_left: Option<u64>,
+}
+
+impl Unit {
+    pub fn around(own: &Node) -> Option<Unit> {
+        let is_unit =
+            |node: &Node| [".service", ".scope"].iter().any(|end| node.name().ends_with(end));
+        let node = own.and_ancestors().find(is_unit).filter(|_| Path::new(BOOT_MARK).is_dir())?;
+        let is_marked = |name| rustix::fs::getxattr(&node.directory, name, &mut [0_u8; 8]).is_ok();
+        // Older versions leave no mark, but only a delegated unit has cgroups beneath it.
+        let is_delegated =
+            node.path != own.path || is_marked("user.delegate") || is_marked("trusted.delegate");
+        Some(Unit { node, is_delegated })
+    }
+}
+
 pub fn enter_scope(
     layout: &Layout,
     own: &Node,
+    unit: Option<&Unit>,
     controllers: &[&str],
-) -> Result<(Node, Option<u64>)> {
-    let user = rustix::process::geteuid().as_raw();
-    ensure!(user != 0 && !controllers.is_empty(), "none is needed");
+) -> Result<Scope> {
+    let mut order = match rustix::process::geteuid().as_raw() {
+        0 => order_for_root(own, unit.context("systemd does not manage this cgroup")?)?,
+        user => order_for_user(own, user, controllers)?,
+    };
+    order.properties.extend([
+        format!("PIDs au 1 {}", std::process::id()),
+        "Delegate b true".to_owned(),
+        "CollectMode s inactive-or-failed".to_owned(),
+    ]);
+    let name = format!("{}.scope", names::for_wrapper());
+    let output = Command::new("busctl")
+        .args([order.bus, &format!("--timeout={}", TIMEOUT.as_secs()), "--"])
+        .args(START_UNIT)
+        .args([&name, "fail", &order.properties.len().to_string()])
+        // No unit's name has a space in it.
+        .args(order.properties.iter().flat_map(|property| property.split(' ')))
+        .arg("0")
+        .stdin(Stdio::null())
+        .output()
+        .context("cannot run busctl")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+
+    // The call only queues the move.
+    let asked = Instant::now();
+    loop {
+        if let Some(node) = layout.of_process("self")?.v2().filter(|now| now.name() == name) {
+            return Ok(Scope { node: node.clone(), pids_left: order.pids_left });
+        }
+        ensure!(asked.elapsed() < TIMEOUT, "systemd did not move us to {name}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// The scope goes in the caller's own slice, so that the slice's limits still bind.
+fn order_for_root(own: &Node, unit: &Unit) -> Result<Order> {
+    // After `sudo` in a desktop's terminal, the unit is one that only the user's manager knows.
+    let user_manager = own.and_ancestors().find(|node| node.name().starts_with("user@"));
+    let system_unit = user_manager.as_ref().unwrap_or(&unit.node);
+    let slice = system_unit.and_ancestors().nth(1).context("its unit is in no slice")?;
+    let slice_name =
+        Some(slice.name()).filter(|name| name.ends_with(".slice")).unwrap_or("-.slice");
+    let mut properties = vec![format!("Slice s {slice_name}")];
+    // Stopping a service must still stop what it started.
+    if user_manager.is_none() && system_unit.name().ends_with(".service") {
+        properties.push(format!("PartOf as 1 {}", system_unit.name()));
+    }
+    Ok(Order { bus: "--system", properties, pids_left: check_leaving(own, &slice)? })
+}
+
+fn order_for_user(own: &Node, user: u32, controllers: &[&str]) -> Result<Order> {
     // From anywhere else, such as a Slurm step or a service, a scope would escape whatever keeps track of us.
     let slice = own
         .and_ancestors()
@@ -31,32 +126,6 @@ pub fn enter_scope(
         "{} lacks a controller",
         manager.path
     );
-    let pids_left = check_leaving(
-        own,
-        if own.directory.starts_with(&manager.directory) { &manager } else { &slice },
-    )?;
-
-    let unit = format!("{}.scope", names::for_wrapper());
-    let call = format!(
-        "--user --timeout={} call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager StartTransientUnit \
-         ssa(sv)a(sa(sv)) {unit} fail 3 PIDs au 1 {} Delegate b true CollectMode s inactive-or-failed 0",
-        PATIENCE.as_secs(),
-        std::process::id()
-    );
-    let output = Command::new("busctl")
-        .args(call.split(' '))
-        .stdin(Stdio::null())
-        .output()
-        .context("cannot run busctl")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-
-    // The call only queues the move.
-    let asked = Instant::now();
-    loop {
-        if let Some(scope) = layout.of_process("self")?.v2().filter(|now| now.name() == unit) {
-            return Ok((scope.clone(), pids_left));
-        }
-        ensure!(asked.elapsed() < PATIENCE, "systemd did not move us to {unit}");
-        std::thread::sleep(Duration::from_millis(2));
-    }
+    let around = if own.directory.starts_with(&manager.directory) { &manager } else { &slice };
+    Ok(Order { bus: "--user", properties: Vec::new(), pids_left: check_leaving(own, around)? })
 }

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::timeout;
 
 use super::docker::Container;
-use super::limits::{self, Request, Values};
-use super::names;
+use super::request::{Bound, Request};
+use super::values::Values;
+use super::{limits, names};
 use crate::lock;
 use crate::sources::cgroup::layout::{Cgroup, Layout};
 use crate::sources::container_id;
@@ -119,7 +120,40 @@ impl Target {
     pub async fn apply(&self, request: &Request, may_lower: bool) -> Result<()> {
         match &self.container {
             Some(container) => container.apply(request, may_lower).await,
-            None => limits::apply(&self.cgroup, request, may_lower),
+            None => {
+                limits::ensure_quota_fits(&self.cgroup, request)?;
+                limits::apply(&self.cgroup, request, may_lower)
+            }
+        }
+    }
+
+    /// A phrase for each way in which the change from `old` to `new` is not what was asked for.
+    pub fn differences(&self, request: &Request, old: &Values, new: &Values) -> Vec<String> {
+        let mut differences = new.differences(request);
+        if differences.is_empty() && self.container.is_some() {
+            let in_kernel = self.read_container_cgroup().differences(request);
+            differences.extend(in_kernel.iter().map(|phrase| format!("in the kernel, {phrase}")));
+        }
+        if differences.is_empty()
+            && request.memory().is_some()
+            && old.swap_with_new_limit() != Bound::Unlimited
+            && new.swap == Some(Bound::Unlimited)
+            && limits::machine_has_swap()
+        {
+            differences.push("it can swap past its memory limit".to_owned());
+        }
+        differences
+    }
+
+    /// The hard limits that bind a container, whatever its engine says.
+    fn read_container_cgroup(&self) -> Values {
+        // crun keeps the processes, and may keep their limits, one cgroup further down.
+        let inner = Cgroup(self.cgroup.0.iter().map(|node| node.child("container")).collect());
+        let both = [&self.cgroup, &inner].map(limits::read);
+        Values {
+            quota: both.iter().filter_map(|one| one.quota).min_by_key(|one| one.in_usual_period()),
+            hard_memory: both.iter().filter_map(|one| one.hard_memory).min(),
+            ..Values::default()
         }
     }
 }

@@ -42,6 +42,8 @@ pub struct Summary<'a> {
     pub exit_status: Option<u8>,
     pub signal: Option<i32>,
     pub leftovers_killed: usize,
+    /// A command that the job ran, such as `docker run`, whose containers are not in the figures.
+    pub engine_client: Option<&'a str>,
     pub set: Option<&'a MetricSet>,
 }
 
@@ -92,6 +94,7 @@ impl Summary<'_> {
         let rows = [
             ("name", Some(self.name.to_owned())),
             ("method", Some(format!("{} {}", self.method, self.cgroup.unwrap_or_default()))),
+            ("left out", self.engine_client.map(|client| format!("the containers of `{client}`"))),
             ("exit status", status),
             ("wall time", Some(format!("{:.3} s", self.wall.as_secs_f64()))),
             ("CPU", Some(joined(&cpu))),
@@ -136,6 +139,7 @@ impl Summary<'_> {
             "exit_status": self.exit_status,
             "signal": self.signal,
             "leftovers_killed": self.leftovers_killed,
+            "engine_client": self.engine_client,
         });
         for key in FIGURES {
             let is_count = !key.ends_with("_seconds") && !key.ends_with("_cpus");

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
@@ -19,16 +20,34 @@ const NOT_FOUND: u8 = 127;
 
 pub struct Child {
     pub pid: u32,
-    complaints: PipeReader,
+    complaint: Arc<Complaint>,
 }
 
 /// Dropping it unopened ends the child.
-pub struct Gate(PipeWriter);
+pub struct Gate {
+    pipe: PipeWriter,
+    complaint: Arc<Complaint>,
+}
+
+/// Why the command did not start. The child closes the pipe when it execs or ends.
+struct Complaint {
+    pipe: PipeReader,
+    text: OnceLock<String>,
+}
 
 impl Gate {
-    pub fn open(mut self) {
+    /// Waits for the child's `exec`, and says whether the command has started.
+    pub fn open(mut self) -> bool {
         // If the child has been killed meanwhile, its status says so.
-        drop(self.0.write_all(b"."));
+        drop(self.pipe.write_all(b"."));
+        self.complaint.wait().is_none()
+    }
+}
+
+impl Complaint {
+    fn wait(&self) -> Option<&str> {
+        let text = self.text.get_or_init(|| io::read_to_string(&self.pipe).unwrap_or_default());
+        Some(text.as_str()).filter(|text| !text.is_empty())
     }
 }
 
@@ -41,7 +60,11 @@ impl Child {
     ) -> Result<(Child, Gate)> {
         let ((mut waiting, gate), (complaints, mut complaining)) = (io::pipe()?, io::pipe()?);
         if let Some(pid) = system::fork().context("cannot start a process")? {
-            return Ok((Child { pid, complaints }, Gate(gate)));
+            let complaint = Arc::new(Complaint { pipe: complaints, text: OnceLock::new() });
+            return Ok((
+                Child { pid, complaint: complaint.clone() },
+                Gate { pipe: gate, complaint },
+            ));
         }
         drop(gate);
         signals.restore();
@@ -70,8 +93,7 @@ impl Child {
     }
 
     /// Why the command did not start, if it did not. The child must have ended.
-    pub fn complaint(mut self) -> Option<String> {
-        let mut text = String::new();
-        self.complaints.read_to_string(&mut text).is_ok_and(|length| length > 0).then_some(text)
+    pub fn complaint(self) -> Option<String> {
+        self.complaint.wait().map(str::to_owned)
     }
 }

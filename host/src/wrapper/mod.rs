@@ -66,6 +66,8 @@ pub struct Outcome {
     pub started_at: SystemTime,
     pub wall: Duration,
     pub leftovers_killed: usize,
+    /// A command such as `docker run` that was seen among the job's processes.
+    pub engine_client: Option<String>,
     /// The target's cgroup, and the plugins' sets at its last sample. `None` if it never appeared.
     pub measured: Option<(String, Report)>,
 }
@@ -82,6 +84,10 @@ pub fn run(plan: Plan, signals: &Signals) -> Result<Outcome> {
     let (child, gate) = forked.transpose()?.unzip();
     let pid = child.as_ref().map(|child| child.pid);
     pid.inspect(|pid| target.learn_child(*pid));
+    system::spare_address_space();
+    if let Some((job, kills)) = job.as_ref().zip(target.nested_kills()) {
+        job.follow_oom_kills(kills);
+    }
 
     let (listener, stop, is_done) =
         (sampling.listener.clone(), watch::Sender::new(false), Arc::new(AtomicBool::new(false)));
@@ -105,7 +111,7 @@ pub fn run(plan: Plan, signals: &Signals) -> Result<Outcome> {
         }
     }
     let ended = Instant::now();
-    let leftovers_killed = tree.map_or(0, |tree| kill_leftovers(job.as_ref(), &tree));
+    let leftovers_killed = tree.as_ref().map_or(0, |tree| kill_leftovers(job.as_ref(), tree));
     stop.send_replace(true);
     let sampled = match sampler.join() {
         Ok(sampled) => sampled?,
@@ -120,6 +126,7 @@ pub fn run(plan: Plan, signals: &Signals) -> Result<Outcome> {
         started_at: SystemTime::now() - started.elapsed(),
         wall: ended.saturating_duration_since(started),
         leftovers_killed,
+        engine_client: tree.and_then(|tree| tree.engine_client()),
         measured,
     })
 }

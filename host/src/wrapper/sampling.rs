@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -60,6 +60,14 @@ impl Sampling {
         mut stop: watch::Receiver<bool>,
     ) -> Result<Option<Sampled>> {
         let Sampling { config, interval, count, lines, listener, pusher } = self;
+        // The first sample is taken before the command starts, and its lines wait to see that it has.
+        let has_started = Arc::new(OnceLock::new());
+        let verdict = has_started.clone();
+        let lines: LineSink = Arc::new(move |plugin, written| {
+            if *verdict.wait() {
+                lines(plugin, written);
+            }
+        });
         let watch = Watch::default();
         let collector = tokio::select! {
             started = startup::start(config, interval, Input::Watched(watch.clone()), lines) => started?.0,
@@ -71,7 +79,9 @@ impl Sampling {
             (sampler.listener)(Event::Starting(*pid))?;
         }
         let started = Instant::now();
-        command.into_iter().for_each(|(_, gate)| gate.open());
+        if !has_started.get_or_init(|| command.is_none_or(|(_, gate)| gate.open())) {
+            return Ok(Some(Sampled { started, measured: None }));
+        }
 
         is_found = is_found || sampler.wait_for_target(started).await;
         if !is_found {

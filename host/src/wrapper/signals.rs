@@ -5,7 +5,9 @@ use libc::{
     SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTSTP,
     SIGWINCH,
 };
-use rustix::process::{Pid, getpgid, getpgrp, getpid, getsid};
+use rustix::process::{
+    DumpableBehavior, Pid, getpgid, getpgrp, getpid, getsid, set_dumpable_behavior,
+};
 
 use super::system::{self, Received, SignalSet};
 
@@ -59,6 +61,17 @@ impl Signals {
                 stop_ourselves();
             }
             return received.signal;
+        }
+    }
+
+    /// Ends this process as the command ended, since a shell stops its script only for a child that
+    /// died of Ctrl-C. It returns in a container's first process, which cannot signal itself so.
+    pub fn die_of(&self, signal: i32) {
+        // A core of ours could overwrite the command's. A limit of zero would not stop one that is piped.
+        if set_dumpable_behavior(DumpableBehavior::NotDumpable).is_ok() {
+            system::set_ignored(signal, false);
+            SignalSet::of([signal]).mask(SIG_UNBLOCK);
+            system::send(std::process::id(), signal);
         }
     }
 

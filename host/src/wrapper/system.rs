@@ -68,6 +68,15 @@ pub fn send(pid: u32, signal: i32) {
     }
 }
 
+/// glibc reserves 64 MiB of addresses for each thread's heap. Under `ulimit -v`, all threads share one.
+pub fn spare_address_space() {
+    #[cfg(target_env = "gnu")]
+    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
+        // SAFETY: it takes two numbers.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
 /// The child's pid in the parent, and `None` in the child.
 pub fn fork() -> io::Result<Option<u32>> {
     if std::fs::read_dir("/proc/self/task")?.count() != 1 {

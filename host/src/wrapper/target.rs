@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::control::{self, Job};
 use crate::sources::cgroup::layout::{Cgroup, Layout};
 use crate::sources::container_id;
-use crate::sources::watch::{Origin, ProcessTree, Subject};
+use crate::sources::watch::{NestedKills, Origin, ProcessTree, Subject};
 
 pub struct Target {
     layout: Layout,
@@ -112,6 +112,10 @@ impl Target {
     pub(super) fn follow_own_processes(&mut self) -> Option<Arc<ProcessTree>> {
         let subject = self.subject.as_mut().filter(|subject| subject.origin == Origin::Started)?;
         Some(subject.tree.insert(Arc::new(ProcessTree::new())).clone())
+    }
+
+    pub(super) fn nested_kills(&self) -> Option<Arc<NestedKills>> {
+        Some(self.subject.as_ref()?.nested_kills.clone())
     }
 
     pub(super) fn learn_child(&mut self, pid: u32) {

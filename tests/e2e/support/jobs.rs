@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -20,7 +21,44 @@ pub fn detached_burner(seconds: u32) -> String {
     format!("(setsid sh -c 'ulimit -t {seconds}; {BURN}' &) | cat")
 }
 
+/// A script that leaves a detached sleeper behind, and has a detached grandchild burn about two seconds.
+/// It prints what [`KernelAccount`] reads.
+pub fn accounted_burner_and_sleeper() -> String {
+    let account = |pid: &str| format!("read -r line </proc/{pid}/stat; echo $line");
+    format!(
+        "setsid sleep 600 >/dev/null 2>&1 &
+        (setsid sh -c 'sh -c \"ulimit -t 2; {BURN}\"; {shell}' &) | cat
+        {shell}; {sleeper}",
+        shell = account("$$"),
+        sleeper = account("$!"),
+    )
+}
+
+/// What the kernel has charged the processes of [`accounted_burner_and_sleeper`]. `ulimit -t` cannot
+/// tell: it counts timer ticks, which an emulator loses, and leaves out the cost of starting each program.
+pub struct KernelAccount {
+    pub cpu_seconds: f64,
+    pub sleeper: u32,
+}
+
+impl KernelAccount {
+    pub fn parse(stdout: &str) -> KernelAccount {
+        let lines: Vec<&str> = stdout.lines().collect();
+        assert_eq!(lines.len(), 3, "{stdout}");
+        let cpu_seconds = lines.iter().copied().map(cpu_seconds_in).sum();
+        assert!(cpu_seconds > 1.0, "{stdout}");
+        KernelAccount { cpu_seconds, sleeper: lines[2].split(' ').next().unwrap().parse().unwrap() }
+    }
+}
+
+/// From a `/proc/PID/stat`: utime, stime, cutime and cstime.
+pub fn cpu_seconds_in(stat: &str) -> f64 {
+    let ticks = stat.split(' ').skip(13).take(4).map(|field| field.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
+}
+
 pub struct Ran {
+    /// As a shell gives it: 128 + N after signal N.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -29,7 +67,8 @@ pub struct Ran {
 pub fn ran(command: &mut Command) -> Ran {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { status: status.code(), stdout: text(stdout), stderr: text(stderr) }
+    let status = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ran { status, stdout: text(stdout), stderr: text(stderr) }
 }
 
 impl Ran {

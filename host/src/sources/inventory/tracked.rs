@@ -184,7 +184,11 @@ impl Tracked {
             ("container.id", self.container_id.clone()),
             ("job.user", self.user.clone()),
             ("network.owner", self.network.owner.map(|id| id.to_string())),
-            ("network.host", self.network.owner.map(|_| self.network.is_hosts.to_string())),
+            (
+                "network.host",
+                (self.network.owner.is_some() || self.network.is_hosts)
+                    .then(|| self.network.is_hosts.to_string()),
+            ),
         ];
         let mut attributes: Vec<_> =
             own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();

@@ -40,7 +40,7 @@ pub fn describe(tracked: &mut Tracked, subject: &Subject, earlier: Option<u64>, 
     tracked.members.pids = subject.pid.into_iter().collect();
     let network = match &tracked.members.namespace {
         Some(own) => NetworkRole {
-            owner: Some(tracked.id),
+            owner: subject.owns_network(own.id, proc).then_some(tracked.id),
             is_hosts: Namespace::of_host(proc).is_some_and(|hosts| hosts.id == own.id),
         },
         None => tracked.network,

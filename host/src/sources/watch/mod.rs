@@ -1,5 +1,7 @@
 //! Reading one workload in place of the whole machine.
 
+mod engine_client;
+mod nested_kills;
 mod process_tree;
 mod subject;
 
@@ -9,6 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use self::engine_client::EngineClient;
+pub use self::nested_kills::{NestedKills, nested_cgroups};
 pub use self::process_tree::{ProcessTree, Usage};
 pub use self::subject::{Origin, Subject};
 use super::cgroup::parse::Parser;
@@ -66,8 +70,18 @@ impl Watch {
                             Cell::text(inside.to_string_lossy()),
                         );
                     }
-                    let found =
-                        |row: &str, column, cell| table.set(workload, row, marks, column, cell);
+                    let kills_column = table
+                        .column(nested_kills::KEY)
+                        .filter(|_| file == nested_kills::FILE && !shared);
+                    let found = |row: &str, column, cell| {
+                        let cell = match cell {
+                            Cell::Unsigned(_) if Some(column) == kills_column => {
+                                Cell::Unsigned(subject.nested_kills.count(directory))
+                            }
+                            other => other,
+                        };
+                        table.set(workload, row, marks, column, cell)
+                    };
                     if let Some(line) = Parser::new(file, columns).parse(&text, found) {
                         health.error(format_args!(
                             "{}: malformed line `{}`",

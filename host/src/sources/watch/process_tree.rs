@@ -2,7 +2,9 @@
 //! in the tree, and each one's use ends up either in its parent's figures or in our own `wait4`.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use parking_lot::Mutex;
@@ -10,6 +12,7 @@ use procfs_core::FromRead;
 use procfs_core::process::{Io, Stat, StatM};
 use rustix::param::{clock_ticks_per_second, page_size};
 
+use super::engine_client::{EngineClient, is_engine};
 use crate::snapshot::{Cell, Table, WorkloadId};
 use crate::sources::files::read_text;
 use crate::sources::processes::parse_stat;
@@ -26,18 +29,20 @@ pub struct Usage {
 
 pub struct ProcessTree(Mutex<Known>);
 
+#[derive(Default)]
 struct Known {
     /// Children from before the command, as a shell leaves us when it execs with a job in the background.
     strangers: BTreeSet<u32>,
     reaped: Usage,
     reported: [u64; 5],
+    engine_client: Option<String>,
 }
 
 impl ProcessTree {
     /// To be made before the command's process.
     pub fn new() -> ProcessTree {
         let strangers = own_children().into_iter().collect();
-        ProcessTree(Mutex::new(Known { strangers, reaped: Usage::default(), reported: [0; 5] }))
+        ProcessTree(Mutex::new(Known { strangers, ..Known::default() }))
     }
 
     pub fn add_reaped(&self, pid: u32, usage: Usage) {
@@ -45,6 +50,20 @@ impl ProcessTree {
         if !strangers.remove(&pid) {
             add(&mut reaped.counters, usage.counters);
             reaped.largest_rss_bytes = reaped.largest_rss_bytes.max(usage.largest_rss_bytes);
+        }
+    }
+
+    /// The first command such as `docker run` that a sample has found among them.
+    pub fn engine_client(&self) -> Option<String> {
+        self.0.lock().engine_client.clone()
+    }
+
+    fn note_engine_client(&self, pid: u32) {
+        let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let words: Vec<OsString> =
+            line.split(|byte| *byte == 0).map(|word| OsStr::from_bytes(word).to_owned()).collect();
+        if let Some(client) = EngineClient::parse(&words) {
+            self.0.lock().engine_client.get_or_insert(client.name());
         }
     }
 
@@ -79,6 +98,9 @@ impl ProcessTree {
         for pid in self.pids() {
             let file = |name: &str| read_text(format!("/proc/{pid}/{name}")).ok();
             let Some(stat) = file("stat").and_then(|text| parse_stat(&text)) else { continue };
+            if is_engine(&stat.comm) {
+                self.note_engine_client(pid);
+            }
             add(
                 &mut counters,
                 counters_of(&stat, file("io").and_then(|text| Io::from_read(text.as_bytes()).ok())),

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::ProcessTree;
+use super::{NestedKills, ProcessTree};
 use crate::snapshot::HierarchyName;
 use crate::sources::cgroup::layout::{Cgroup, Node};
 use crate::sources::cgroup::mounts::v1_names;
 use crate::sources::files::is_within;
 use crate::sources::inventory::{container_id, pids_in};
+use crate::sources::network::Namespace;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Origin {
@@ -33,6 +34,7 @@ pub struct Subject {
     pub pid: Option<u32>,
     pub temp_dir: Option<PathBuf>,
     pub tree: Option<Arc<ProcessTree>>,
+    pub nested_kills: Arc<NestedKills>,
     hierarchies: Vec<(Vec<HierarchyName>, Directories)>,
 }
 
@@ -95,6 +97,19 @@ impl Subject {
             .map(|directory| pids_in(directory, true))
             .find(|pids| !pids.is_empty())
             .unwrap_or_default()
+    }
+
+    /// Whether the counters of its network namespace are its own, and not the host's or its caller's.
+    pub fn owns_network(&self, namespace: u64, proc: &Path) -> bool {
+        let namespace_of = |process| Some(Namespace::of(proc, process)?.id);
+        // In a captured tree, `self` is whichever process made the capture.
+        let ours = || namespace_of("self").filter(|_| proc == Path::new("/proc"));
+        if self.origin == Origin::Started {
+            return ![namespace_of("1"), ours()].contains(&Some(namespace));
+        }
+        // Our own stands in where `hidepid` keeps pid 1 from view.
+        let is_hosts = namespace_of("1").or_else(ours) == Some(namespace);
+        !is_hosts || self.path == "/" || self.pids().contains(&1)
     }
 
     fn own_directories(&self) -> impl Iterator<Item = &Path> {

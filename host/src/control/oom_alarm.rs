@@ -1,0 +1,74 @@
+//! Reading a v1 job's nested OOM kills as they happen, since a count goes with its cgroup.
+//! <https://docs.kernel.org/admin-guide/cgroup-v1/memory.html#oom-control>
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+use crate::sources::cgroup::layout::Node;
+use crate::sources::watch::{NestedKills, nested_cgroups};
+
+/// How often new cgroups are looked for. inotify would tell at once, but closing it delays our exit.
+const SEARCH_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// The alarm comes before the kill, so the counts are read again and again for this long.
+const READ_FOR: Duration = Duration::from_millis(250);
+const MIN_READ_GAP: Duration = Duration::from_millis(1);
+
+/// The thread ends when the cgroup is removed.
+pub fn start(job: Node, kills: Arc<NestedKills>) -> io::Result<()> {
+    let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+    thread::Builder::new().name("oom-alarm".to_owned()).spawn(move || {
+        let mut armed = BTreeSet::new();
+        while job.directory.exists() {
+            armed = arm_new_cgroups(&job.directory, &armed, &alarm);
+            if has_rung(&alarm) {
+                read_for_a_while(&job.directory, &kills);
+            }
+        }
+    })?;
+    Ok(())
+}
+
+/// Returns the inodes of those that are armed now.
+fn arm_new_cgroups(top: &Path, armed: &BTreeSet<u64>, alarm: &OwnedFd) -> BTreeSet<u64> {
+    let inodes = nested_cgroups(top).into_iter().filter_map(|directory| {
+        let inode = fs::metadata(&directory).ok()?.ino();
+        if !armed.contains(&inode)
+            && let Err(error) = arm(&directory, alarm)
+        {
+            tracing::debug!("no OOM alarm for {}: {error}", directory.display());
+        }
+        Some(inode)
+    });
+    inodes.collect()
+}
+
+fn arm(cgroup: &Path, alarm: &OwnedFd) -> io::Result<()> {
+    let control = File::open(cgroup.join("memory.oom_control"))?;
+    let request = format!("{} {}", alarm.as_raw_fd(), control.as_raw_fd());
+    fs::write(cgroup.join("cgroup.event_control"), request)
+}
+
+/// It also rings when an armed cgroup is removed.
+fn has_rung(alarm: &OwnedFd) -> bool {
+    _ = poll(&mut [PollFd::new(alarm, PollFlags::IN)], Some(&SEARCH_PERIOD));
+    rustix::io::read(alarm, &mut [0_u8; 8]).is_ok()
+}
+
+fn read_for_a_while(top: &Path, kills: &NestedKills) {
+    let started = Instant::now();
+    while started.elapsed() < READ_FOR {
+        let read_at = Instant::now();
+        kills.count(top);
+        // A job with many cgroups must not keep a CPU busy.
+        thread::sleep(MIN_READ_GAP.max(10 * read_at.elapsed()));
+    }
+}

@@ -1,0 +1,132 @@
+//! Recognising the command line of a container engine's client. The engine starts the containers in
+//! cgroups of its own choosing, so they are no part of the client's job.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
+/// Programs that run the rest of their command line, on this machine.
+const LAUNCHERS: [&str; 10] =
+    ["sudo", "doas", "env", "nice", "ionice", "nohup", "setsid", "stdbuf", "time", "timeout"];
+/// The verbs whose work is done in containers.
+const VERBS: [&str; 6] = ["run", "exec", "start", "build", "buildx", "compose"];
+/// The options before the verb that take no value.
+const SWITCHES: [&str; 10] = [
+    "-D",
+    "--debug",
+    "--debug-full",
+    "--tls",
+    "--tlsverify",
+    "-r",
+    "--remote",
+    "--noout",
+    "--syslog",
+    "--transient-store",
+];
+
+pub struct EngineClient<'a> {
+    words: &'a [OsString],
+    engine: &'static str,
+    verb: &'static str,
+    /// Where the verb's own arguments begin in `words`.
+    arguments_at: usize,
+}
+
+pub(super) fn is_engine(program: &str) -> bool {
+    ENGINES.contains(&program)
+}
+
+fn program_among(names: &[&'static str], word: &OsStr) -> Option<&'static str> {
+    let program = Path::new(word).file_name()?;
+    names.iter().copied().find(|name| program == *name)
+}
+
+impl<'a> EngineClient<'a> {
+    pub fn parse(words: &'a [OsString]) -> Option<EngineClient<'a>> {
+        let (engine, engine_at) = find_engine(words)?;
+        let mut rest = words.iter().enumerate().skip(engine_at + 1);
+        loop {
+            let (at, word) = rest.next()?;
+            let word = word.to_string_lossy();
+            if !word.starts_with('-') && word != "container" {
+                let verb = VERBS.into_iter().find(|verb| word == *verb)?;
+                return Some(EngineClient { words, engine, verb, arguments_at: at + 1 });
+            }
+            let has_attached_value =
+                word.contains('=') || (!word.starts_with("--") && word.len() > 2);
+            if word.starts_with('-') && !has_attached_value && !SWITCHES.contains(&word.as_ref()) {
+                rest.next();
+            }
+        }
+    }
+
+    /// Such as `docker run`.
+    pub fn name(&self) -> String {
+        format!("{} {}", self.engine, self.verb)
+    }
+
+    /// Whether it runs one new container, whose id it can write to a file.
+    pub fn takes_cidfile(&self) -> bool {
+        self.verb == "run"
+    }
+
+    pub fn cidfile(&self) -> Option<PathBuf> {
+        let arguments = &self.words[self.arguments_at..];
+        arguments.iter().enumerate().find_map(|(at, word)| match word.to_str()? {
+            "--cidfile" => arguments.get(at + 1).map(PathBuf::from),
+            other => other.strip_prefix("--cidfile=").map(PathBuf::from),
+        })
+    }
+
+    pub fn with_cidfile(&self, cidfile: &Path) -> Vec<OsString> {
+        let (start, arguments) = self.words.split_at(self.arguments_at);
+        [start, &["--cidfile".into(), cidfile.into()], arguments].concat()
+    }
+}
+
+/// The engine's name and place, if nothing but launchers and their options come before it.
+fn find_engine(words: &[OsString]) -> Option<(&'static str, usize)> {
+    let mut follows_option = false;
+    for (at, word) in words.iter().enumerate() {
+        if let Some(engine) = program_among(&ENGINES, word) {
+            return Some((engine, at));
+        }
+        let text = word.to_string_lossy();
+        // Such as `-n`, `HOME=/` and `10m`.
+        let is_argument = follows_option
+            || text.contains('=')
+            || text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        if program_among(&LAUNCHERS, word).is_none() && (at == 0 || !is_argument) {
+            return None;
+        }
+        follows_option = text.starts_with('-') && text != "--" && !text.contains('=');
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(OsString::from).collect()
+    }
+
+    #[test]
+    fn a_client_is_found_behind_launchers_and_options_and_nowhere_else() {
+        for (line, expected) in [
+            ("docker run --rm image", Some("docker run")),
+            ("/usr/bin/podman --root /r --syslog container run image", Some("podman run")),
+            ("sudo -u ci env A=1 timeout 10m docker -Hunix:///s run image", Some("docker run")),
+            ("docker -D compose run web", Some("docker compose")),
+            ("docker --context run ps", None),
+            ("docker images run", None),
+            ("echo docker run image", None),
+            ("sudo ssh node docker run image", None),
+            ("docker", None),
+        ] {
+            let name = EngineClient::parse(&words(line)).map(|client| client.name());
+            assert_eq!(name.as_deref(), expected, "{line}");
+        }
+    }
+}
