@@ -63,6 +63,30 @@ fn on_v2_an_oom_kill_is_counted_though_its_cgroup_goes_before_the_next_scrape() 
 }
 
 #[test]
+fn on_v2_the_kill_of_a_whole_cgroup_is_one_event_there_and_above() {
+    if !needs::root() || !needs::optional(is_pure_v2(), "cgroup v2's memory controller") {
+        return;
+    }
+    let parent = Cgroup::new();
+    let unit = parent.child("group.service");
+    unit.write("memory.max", "16M");
+    unit.write("memory.oom.group", "1");
+    unit.forbid_swap();
+    let events = |scrape: &Scrape| {
+        [&unit.path, &parent.path, "/"]
+            .map(|path| scrape.value(&format!("container_oom_events_total{{id=\"{path}\"}}")))
+    };
+    let daemon = Daemon::start(&["--plugin", "containers"]);
+    let [_, _, of_machine] = events(&daemon.fresh_scrape());
+    let script = "sleep 600 & sleep 600 & sleep 600 & dd if=/dev/zero of=/dev/null bs=100M";
+    assert_eq!(ran(&mut unit.command(&["sh", "-c", script])).status, None);
+    let [own, above, of_machine_after] = events(&daemon.fresh_scrape());
+    assert_eq!([own, above], [1.0, 1.0]);
+    // Other tests have kills too.
+    assert!(of_machine_after > of_machine);
+}
+
+#[test]
 fn from_a_private_cgroup_namespace_a_neighbours_process_is_joined_to_its_cgroup() {
     // The guest has no compiler for the probe.
     if !needs::root() || needs::is_in_guest() {

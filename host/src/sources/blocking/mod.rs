@@ -78,14 +78,14 @@ pub fn read_each<I: Send + 'static, T: Send + 'static>(
     let mut inputs = VecDeque::from(inputs);
     while !inputs.is_empty() {
         let next = results.len();
-        let refusal = stuck::first_refusal((next..next + inputs.len()).map(&path_of));
+        let refusal = stuck::first_refusal((next..next + inputs.len()).map(&path_of), health);
         let allowed = refusal.as_ref().map_or(inputs.len(), |refusal| refusal.position);
         let outcome = helper::run(&mut inputs, allowed, read, stuck::timeout());
         results.extend(outcome.done.into_iter().map(Ok));
         if let Some(stall) = outcome.stall {
             let path = path_of(results.len());
             health.error(stuck::Reason::Blocked(path.clone()));
-            stuck::add(path, stall.thread);
+            stuck::add(path, health.clone(), stall.thread);
             results.push(Err(Blocked { late: Some(stall.late) }));
         } else if let Some(refusal) = refusal {
             health.error(refusal.reason);
@@ -114,7 +114,7 @@ pub(super) fn read_one(
             read_each(inputs, |_| path.to_owned(), |(path, read), _| read(&path, 0), &health);
         return results.remove(0).unwrap_or_else(|_| Err(error()));
     }
-    match stuck::first_refusal([path]) {
+    match stuck::first_refusal([path], &health) {
         Some(refusal) => {
             health.error(refusal.reason);
             Err(error())

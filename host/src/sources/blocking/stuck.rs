@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
+use crate::sources::health::Health;
+
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 /// Each read that got stuck this recently halves the timeout, so that many together delay a collection little.
 const RECENT: Duration = Duration::from_secs(5);
-/// When this many files of one name block, the rest of that name most likely wait for the same lock.
+/// When this many of a source's files of one name block, the rest most likely wait for the same lock.
 const MAX_PER_NAME: usize = 4;
 const MAX_THREADS: usize = 128;
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -21,6 +23,7 @@ static STUCK: Mutex<Vec<StuckRead>> = Mutex::new(Vec::new());
 
 struct StuckRead {
     path: PathBuf,
+    source: Health,
     inode: Option<u64>,
     thread: JoinHandle<()>,
     since: Instant,
@@ -45,10 +48,11 @@ pub struct Refusal {
     pub reason: Reason,
 }
 
-pub fn add(path: PathBuf, thread: JoinHandle<()>) {
+pub fn add(path: PathBuf, source: Health, thread: JoinHandle<()>) {
     let inode = inode_of(&path);
     let now = Instant::now();
-    let read = StuckRead { path, inode, thread, since: now, checked_at: now, is_replaced: false };
+    let read =
+        StuckRead { path, source, inode, thread, since: now, checked_at: now, is_replaced: false };
     STUCK.lock().push(read);
 }
 
@@ -59,7 +63,10 @@ pub fn timeout() -> Duration {
 }
 
 /// The first of `paths` that must not be read now. While nothing is stuck, none is looked at.
-pub fn first_refusal(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Option<Refusal> {
+pub fn first_refusal(
+    paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    source: &Health,
+) -> Option<Refusal> {
     let mut stuck = STUCK.lock();
     stuck.retain(|read| !read.thread.is_finished());
     if stuck.is_empty() {
@@ -70,17 +77,17 @@ pub fn first_refusal(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Optio
         read.checked_at = Instant::now();
     }
     paths.into_iter().enumerate().find_map(|(position, path)| {
-        Some(Refusal { position, reason: reason_against(path.as_ref(), &stuck)? })
+        Some(Refusal { position, reason: reason_against(path.as_ref(), source, &stuck)? })
     })
 }
 
-fn reason_against(path: &Path, stuck: &[StuckRead]) -> Option<Reason> {
+fn reason_against(path: &Path, source: &Health, stuck: &[StuckRead]) -> Option<Reason> {
     let name = path.file_name()?;
     let namesakes =
         stuck.iter().filter(|read| !read.is_replaced && read.path.file_name() == Some(name));
     if namesakes.clone().any(|read| read.path == path) {
         Some(Reason::Blocked(path.to_owned()))
-    } else if namesakes.count() >= MAX_PER_NAME {
+    } else if namesakes.filter(|read| read.source == *source).count() >= MAX_PER_NAME {
         Some(Reason::TooManyOfName(name.to_owned()))
     } else {
         (stuck.len() >= MAX_THREADS).then_some(Reason::TooMany)
