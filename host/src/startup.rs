@@ -1,5 +1,6 @@
 //! From a config to a running collector.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,7 +17,9 @@ use crate::sources::watch::Watch;
 use crate::sources::{Selection, Sources};
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
-const LONGEST_GPU_PERIOD: Duration = Duration::from_secs(10);
+const MAX_GPU_PERIOD: Duration = Duration::from_secs(10);
+/// In less, the driver may have no new sample of a busy process.
+const MIN_GPU_PERIOD: Duration = Duration::from_secs(1);
 
 /// What the plugins are shown.
 pub enum Input {
@@ -56,7 +59,13 @@ pub async fn start(
         Input::Watched(watch) => Some(watch),
         Input::Machine => None,
     };
-    let sources = open_sources(&config.sources, interval, &roster.demand(), watch, deadline).await;
+    let mut gpus = gpu_settings(&config.sources, interval, watch.clone());
+    if let Some(settings) = &mut gpus {
+        let roster = Arc::downgrade(&roster);
+        let demand = move || roster.upgrade().map(|roster| roster.demand()).unwrap_or_default();
+        settings.current_demand = Some(Box::new(demand));
+    }
+    let sources = open(&config.sources, Gpus::new(gpus), &roster.demand(), watch, deadline).await;
     Ok((Collector::live(roster, sources, deadline)?, loader))
 }
 
@@ -68,13 +77,35 @@ pub async fn open_sources(
     watch: Option<Watch>,
     patience: Duration,
 ) -> Sources {
-    let period = interval.min(LONGEST_GPU_PERIOD);
-    let nvml = config.nvml.clone().map(|library| gpu::Settings {
-        library,
-        period,
+    let gpus = Gpus::new(gpu_settings(config, interval, watch.clone()));
+    open(config, gpus, demand, watch, patience).await
+}
+
+fn gpu_settings(
+    config: &SourceConfig,
+    interval: Duration,
+    watch: Option<Watch>,
+) -> Option<gpu::Settings> {
+    // A watched job's peak may fall between two ticks.
+    let period = if watch.is_some() { MIN_GPU_PERIOD } else { interval };
+    Some(gpu::Settings {
+        library: config.nvml.clone()?,
+        root: config.root.clone(),
+        period: period.clamp(MIN_GPU_PERIOD, MAX_GPU_PERIOD),
         deadline: config.nvml_deadline,
-    });
-    let gpus = Gpus::new(nvml, config.root.join("proc"));
+        job_mapping_dir: config.hpc_job_mapping_dir.clone(),
+        watch,
+        current_demand: None,
+    })
+}
+
+async fn open(
+    config: &SourceConfig,
+    gpus: Gpus,
+    demand: &Demand,
+    watch: Option<Watch>,
+    patience: Duration,
+) -> Sources {
     gpus.want(demand);
     let (runtimes, sampled) = tokio::join!(
         Runtimes::follow(&config.docker_urls, &config.cri, config.kubelet.as_ref()),

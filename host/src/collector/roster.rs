@@ -66,7 +66,7 @@ impl Roster {
     /// All that the running plugins subscribe to.
     pub fn demand(&self) -> Demand {
         let demands: Vec<_> =
-            self.plugins().iter().filter_map(|plugin| plugin.status().demand).collect();
+            self.readers().iter().filter_map(|plugin| plugin.status().demand).collect();
         Demand::of(&demands, &demands)
     }
 

@@ -36,6 +36,7 @@ pub struct ConfigFile {
     pub nvml: Option<PathBuf>,
     #[serde(deserialize_with = "some_duration")]
     pub nvml_deadline: Option<Duration>,
+    pub hpc_job_mapping_dir: Option<PathBuf>,
     pub cache_dir: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
     pub plugin_dir: Option<PathBuf>,
@@ -96,6 +97,7 @@ impl ConfigFile {
         for path in files
             .chain([
                 &mut config.root,
+                &mut config.hpc_job_mapping_dir,
                 &mut config.cache_dir,
                 &mut config.state_dir,
                 &mut config.plugin_dir,

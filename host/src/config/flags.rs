@@ -43,6 +43,9 @@ pub struct SourceFlags {
     /// NVIDIA's management library [default: libnvidia-ml.so.1]
     #[arg(long, value_name = "FILE|none")]
     pub nvml: Option<PathBuf>,
+    /// dcgm-exporter's directory of files that say which job has which GPU
+    #[arg(long, value_name = "DIR")]
+    pub hpc_job_mapping_dir: Option<PathBuf>,
     /// The timer's period [default: 1s; for `serve`, 10s]
     #[arg(long, value_name = "DURATION", value_parser = units::parse_nonzero_duration)]
     pub interval: Option<Duration>,

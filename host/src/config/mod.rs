@@ -58,6 +58,7 @@ pub struct SourceConfig {
     pub max_workloads: usize,
     pub nvml: Option<PathBuf>,
     pub nvml_deadline: Duration,
+    pub hpc_job_mapping_dir: Option<PathBuf>,
     pub interval: Option<Duration>,
 }
 
@@ -166,6 +167,9 @@ impl SourceFlags {
             root,
             nvml: unless_none(Some(nvml)),
             nvml_deadline: file.nvml_deadline.unwrap_or(DEFAULT_NVML_DEADLINE),
+            hpc_job_mapping_dir: unless_none(
+                self.hpc_job_mapping_dir.or(file.hpc_job_mapping_dir.clone()),
+            ),
             interval: self.interval.or(file.interval),
         })
     }

@@ -32,9 +32,10 @@ pub enum GpuTable {
     Xids,
     Processes,
     Allocations,
+    Usage,
 }
 
-const FIXED: [(&str, TableName); 22] = [
+const FIXED: [(&str, TableName); 23] = [
     ("network:interfaces", TableName::NetworkInterfaces),
     ("network:traffic", TableName::NetworkTraffic),
     ("network:infiniband", TableName::Infiniband),
@@ -56,6 +57,7 @@ const FIXED: [(&str, TableName); 22] = [
     ("gpu:xids", TableName::Gpu(GpuTable::Xids)),
     ("gpu:processes", TableName::Gpu(GpuTable::Processes)),
     ("gpu:allocations", TableName::Gpu(GpuTable::Allocations)),
+    ("gpu:usage", TableName::Gpu(GpuTable::Usage)),
     ("gaugelet:sources", TableName::Sources),
 ];
 

@@ -118,7 +118,7 @@ impl Feed for Sources {
         }
         self.monitor.gpus.want(&demand);
         if self.monitor.gpus.has_cards() {
-            demand.attributes.insert(gpu::VISIBLE_DEVICES.to_owned());
+            demand.attributes.extend(gpu::ATTRIBUTES.map(str::to_owned));
         }
         let subject = self.watch.as_ref().and_then(Watch::subject);
         let ended = match self.watch {

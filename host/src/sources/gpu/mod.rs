@@ -1,11 +1,24 @@
 //! NVIDIA GPUs. A child process samples them on a timer, and a collection takes its latest sample.
 
 mod allocations;
+mod bus;
 pub mod child;
+mod connection;
+mod holdings;
+mod interval;
+mod job_mapping;
+mod kernel_log;
+mod owners;
 mod protocol;
+mod reporter;
+mod selector;
+mod slurm;
 mod state;
 mod supervisor;
 mod tables;
+mod usage;
+mod wanted;
+mod xids;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -16,23 +29,41 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-pub use self::allocations::{Allocation, VISIBLE_DEVICES};
+pub use self::allocations::Allocation;
 use self::state::State;
+use self::tables::Tables;
+use self::wanted::Wanted;
 use super::health::{Health, SourceReport};
 use super::inventory::Inventory;
 use super::kubernetes::Kubelet;
-use crate::snapshot::{Demand, GpuTable, Table, TableName};
+use super::watch::Watch;
+use crate::snapshot::{Demand, GpuTable, Table};
 
 /// The hidden subcommand that runs [`child::run`].
 pub const CHILD_COMMAND: &str = "nvml-child";
 pub const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
+/// The attributes that tell which GPUs a workload was given.
+pub const ATTRIBUTES: [&str; 5] = [
+    allocations::VISIBLE_DEVICES,
+    slurm::JOB_ID,
+    slurm::JOB_GPUS,
+    slurm::STEP_GPUS,
+    slurm::CUDA_DEVICES,
+];
+
 pub struct Settings {
     pub library: PathBuf,
+    pub root: PathBuf,
     /// Between samples.
     pub period: Duration,
     /// How long a sample may take before the driver counts as hung.
     pub deadline: Duration,
+    pub job_mapping_dir: Option<PathBuf>,
+    /// The one workload of a `gaugelet run`.
+    pub watch: Option<Watch>,
+    /// All that the loaded plugins subscribe to now. Without it, what was once wanted stays so.
+    pub current_demand: Option<Box<dyn Fn() -> Demand + Send + Sync>>,
 }
 
 impl Settings {
@@ -47,8 +78,9 @@ pub struct Gpus(Option<Arc<Shared>>);
 
 struct Shared {
     settings: Settings,
-    proc: PathBuf,
+    wanted: Mutex<Wanted>,
     state: Mutex<State>,
+    tables: Mutex<Tables>,
     /// Becomes true when the first attempt at a sample ends, however it ends.
     tried: watch::Sender<bool>,
     runtime: Handle,
@@ -56,52 +88,42 @@ struct Shared {
 }
 
 impl Gpus {
-    pub fn new(settings: Option<Settings>, proc: PathBuf) -> Gpus {
+    pub fn new(settings: Option<Settings>) -> Gpus {
         Gpus(settings.map(|settings| {
-            let (tried, health) = (watch::Sender::new(false), Health::new("nvml"));
             Arc::new(Shared {
                 settings,
-                proc,
+                wanted: Mutex::default(),
                 state: Mutex::default(),
-                tried,
+                tables: Mutex::default(),
+                tried: watch::Sender::new(false),
                 runtime: Handle::current(),
-                health,
+                health: Health::new("nvml"),
             })
         }))
     }
 
-    /// Adds to what is sampled. The first demand for a `gpu:` table starts the child.
+    /// Begins a collection, and adds to what is sampled. A demand for a `gpu:` table starts the child.
     pub fn want(&self, demand: &Demand) {
         let Some(shared) = &self.0 else { return };
-        let wanted = &mut shared.state.lock().wanted;
-        let was_idle = wanted.is_empty();
-        for (name, keys) in &demand.tables {
-            match name {
-                TableName::Gpu(GpuTable::Devices | GpuTable::Instances) => {
-                    wanted.extend(keys.iter().cloned())
-                }
-                TableName::Gpu(GpuTable::Processes) => {
-                    wanted.extend([protocol::PROCESSES.to_owned()])
-                }
-                TableName::Gpu(_) => wanted.extend(["up".to_owned()]),
-                _ => {}
+        shared.tables.lock().begin_collection();
+        let mut wanted = shared.wanted.lock();
+        wanted.add(demand);
+        if !wanted.is_empty() && !wanted.is_supervised {
+            match supervisor::start(shared.clone()) {
+                Ok(()) => wanted.is_supervised = true,
+                Err(error) => shared.health.error(format_args!("cannot start a thread: {error}")),
             }
-        }
-        if was_idle && !wanted.is_empty() {
-            shared.runtime.spawn(supervisor::supervise(shared.clone()));
         }
     }
 
     /// Returns when the first sample is in or has failed, or at once if none is wanted.
     pub async fn first_sample(&self) {
-        if let Some(shared) =
-            self.0.as_ref().filter(|shared| !shared.state.lock().wanted.is_empty())
-        {
+        if let Some(shared) = self.0.as_ref().filter(|shared| shared.wanted.lock().is_supervised) {
             drop(shared.tried.subscribe().wait_for(|tried| *tried).await);
         }
     }
 
-    /// Whether there is a card that a container could have been given.
+    /// Whether there is a card that a workload could have been given.
     pub fn has_cards(&self) -> bool {
         self.0.as_ref().is_some_and(|shared| !shared.state.lock().cards.is_empty())
     }
@@ -115,7 +137,9 @@ impl Gpus {
     ) -> Table {
         let mut table = Table::new(columns);
         if let Some(shared) = &self.0 {
-            tables::fill(&mut table, name, &shared.state.lock(), inventory, kubelet);
+            let mut tables = shared.tables.lock();
+            tables.update(shared, inventory, kubelet);
+            tables.fill(&mut table, name);
         }
         table
     }

@@ -1,176 +1,133 @@
-//! Keeping one NVML child running, and sampling through it.
+//! Keeping one NVML child running for as long as a plugin wants it, and sampling through it.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::protocol::{Fault, Reply, Request, Sample};
-use super::{CHILD_COMMAND, Shared};
+use super::Shared;
+use super::connection::Connection;
+use super::protocol::{Fault, Request};
+use super::reporter::Reporter;
 use crate::backoff::Backoff;
-use crate::sources::files::read_text;
-use crate::sources::inventory::has_hosts_pids;
 
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(60);
+/// Between the new children that look for a card that is down. No event is heard while one starts.
+const MAX_SEARCH_DELAY: Duration = Duration::from_secs(300);
 /// Without persistence mode, starting NVML wakes each card in turn.
 const START_DEADLINES: u32 = 6;
+/// For the child to say which cards are hung, before it counts as hung itself.
+const REPLY_MARGIN: Duration = Duration::from_secs(1);
+/// Even after a slow sample, the driver needs time to take its own, which it does about six times a second.
+const MIN_PAUSE: Duration = Duration::from_millis(250);
+/// A plugin wants nothing while it restarts.
+const RELEASE_DELAY: Duration = Duration::from_secs(2);
 
-pub async fn supervise(shared: Arc<Shared>) {
-    let mut backoff = Backoff::up_to(LONGEST_RETRY);
-    let mut told = Vec::new();
-    loop {
-        match spawn(&shared) {
-            Ok(mut child) => {
-                let fault =
-                    sample_until_trouble(&shared, &mut child, &mut backoff, &mut told).await;
-                if let Some(fault) = &fault {
-                    report_fault(&shared, fault, &mut told);
-                }
-                // This waits for as long as the child is stuck in the kernel, so none piles up beside it.
-                if let Err(error) = child.kill().await {
-                    shared.health.error(format_args!("cannot end the NVML process: {error}"));
-                }
-                if fault.is_none() {
-                    continue;
-                }
-            }
-            Err(error) => report_fault(
-                &shared,
-                &Fault::new("error", format!("cannot start a process: {error}")),
-                &mut told,
-            ),
-        }
-        sleep(backoff.fail(Instant::now())).await;
-    }
-}
-
-fn spawn(shared: &Shared) -> std::io::Result<Child> {
-    // This very binary, even if its file has been replaced since it started.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("gaugelet").arg(CHILD_COMMAND).arg("--").arg(&shared.settings.library);
-    // In a group of its own, so that Ctrl-C reaches only the daemon.
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .process_group(0)
-        .spawn()
-}
-
-/// `None` if the child should be replaced at once: only a fresh process finds a card that came back.
-async fn sample_until_trouble(
-    shared: &Shared,
-    child: &mut Child,
-    backoff: &mut Backoff,
-    told: &mut Vec<String>,
-) -> Option<Fault> {
-    let mut deadline = shared.settings.deadline * START_DEADLINES;
-    let mut replace_at = None;
-    loop {
-        let (started, wanted) = (Instant::now(), shared.state.lock().wanted.clone());
-        let hung =
-            || Err(Fault::new("hung", format!("a driver call has not returned in {deadline:?}")));
-        let sample = match timeout(deadline, ask(child, &wanted)).await.unwrap_or_else(|_| hung()) {
-            Ok(sample) => sample,
-            Err(fault) => return Some(fault),
-        };
-        deadline = shared.settings.deadline;
-        let all_up = report_sample(shared, sample, started.elapsed(), told);
-        if all_up {
-            replace_at = None;
-        } else if started
-            >= *replace_at.get_or_insert_with(|| Instant::now() + backoff.fail(Instant::now()))
-        {
-            return None;
-        }
-        sleep(shared.settings.period.saturating_sub(started.elapsed())).await;
-    }
-}
-
-async fn ask(child: &mut Child, wanted: &Request) -> Reply {
-    let exchange = async {
-        child
-            .stdin
-            .as_mut()?
-            .write_all(format!("{}\n", serde_json::to_string(wanted).ok()?).as_bytes())
-            .await
-            .ok()?;
-        let mut lines = BufReader::new(child.stdout.as_mut()?).split(b'\n');
-        loop {
-            if let Ok(reply) = serde_json::from_slice(&lines.next_segment().await.ok()??) {
-                return Some(reply);
-            }
-        }
+/// On a thread of its own, because a child dies with the thread that started it, and Tokio ends idle ones.
+pub fn start(shared: Arc<Shared>) -> io::Result<()> {
+    let runtime = shared.runtime.clone();
+    let supervisor = Supervisor {
+        reporter: Reporter::new(shared.clone()),
+        restarts: Backoff::up_to(MAX_RESTART_DELAY),
+        searches: Backoff::up_to(MAX_SEARCH_DELAY),
+        shared,
     };
-    match exchange.await {
-        Some(reply) => reply,
-        None => {
-            let status = child
-                .wait()
-                .await
-                .map_or_else(|error| error.to_string(), |status| status.to_string());
-            Err(Fault::new("crashed", format!("the NVML process ended with {status}")))
-        }
-    }
+    let thread = thread::Builder::new().name("nvml".to_owned());
+    thread.spawn(move || runtime.block_on(supervisor.run())).map(drop)
 }
 
-/// Returns whether every card is up.
-fn report_sample(
-    shared: &Shared,
-    mut sample: Sample,
-    took: Duration,
-    told: &mut Vec<String>,
-) -> bool {
-    let has_hosts_pids = has_hosts_pids(&shared.proc);
-    for process in
-        sample.cards.iter_mut().flat_map(|card| &mut card.processes).filter(|_| has_hosts_pids)
-    {
-        process.memberships = read_text(shared.proc.join(format!("{}/cgroup", process.pid))).ok();
-    }
-    let mut state = shared.state.lock();
-    state.record_sample(sample, has_hosts_pids);
-    let faults = state.cards.iter().filter_map(|card| {
-        Some(format!("GPU {} is down: {}", card.key(), card.fault.as_ref()?.message))
-    });
-    tell(shared, faults.collect(), told);
-    shared.health.set_up(true);
-    shared.health.record_read(took, state.cards.len());
-    shared.tried.send_replace(true);
-    told.is_empty()
+struct Supervisor {
+    shared: Arc<Shared>,
+    reporter: Reporter,
+    restarts: Backoff,
+    searches: Backoff,
 }
 
-fn report_fault(shared: &Shared, fault: &Fault, told: &mut Vec<String>) {
-    let mut state = shared.state.lock();
-    state.record_fault(fault);
-    if state.driver.is_some() {
-        shared.health.set_up(false);
-        tell(shared, vec![format!("every GPU is down: {}", fault.message)], told);
-    } else if !*shared.tried.borrow() {
-        // Worth saying only to someone who named a library.
-        match shared.settings.is_default_library() {
-            true => tracing::debug!("no NVIDIA driver ({})", fault.message),
-            false => tracing::info!(
-                "no NVIDIA driver ({}); GPUs are read once there is one",
-                fault.message
-            ),
+impl Supervisor {
+    async fn run(mut self) {
+        loop {
+            self.reporter.scan_bus();
+            if !self.run_one_child().await {
+                sleep(self.restarts.fail(Instant::now())).await;
+            }
+            self.refresh_wanted();
+            let mut wanted = self.shared.wanted.lock();
+            if wanted.is_empty() {
+                wanted.is_supervised = false;
+                self.shared.state.lock().forget_cards();
+                return;
+            }
         }
     }
-    shared.tried.send_replace(true);
-}
 
-/// Counts the faults that stand now, and logs what has changed since the last ones.
-fn tell(shared: &Shared, faults: Vec<String>, told: &mut Vec<String>) {
-    for fault in &faults {
-        shared.health.count_error(fault);
-        if !told.contains(fault) {
-            tracing::warn!("nvml: {fault}");
+    /// False if it ended in a fault.
+    async fn run_one_child(&mut self) -> bool {
+        let mut connection = match Connection::open(&self.shared) {
+            Ok(connection) => connection,
+            Err(error) => {
+                let message = format!("cannot start a process: {error}");
+                self.reporter.fault(Fault::new("error", message));
+                return false;
+            }
+        };
+        let outcome = self.keep_sampling(&mut connection).await;
+        let is_ok = outcome.map_err(|fault| self.reporter.fault(fault)).is_ok();
+        if let Err(error) = connection.close().await {
+            self.shared.health.error(format_args!("cannot end the NVML process: {error}"));
+        }
+        is_ok
+    }
+
+    /// Returns when nothing is wanted, or when it is time for a new child: only that finds a card that came back.
+    async fn keep_sampling(&mut self, connection: &mut Connection) -> Result<(), Fault> {
+        let card_timeout = self.shared.settings.deadline;
+        let mut sample_timeout = card_timeout * START_DEADLINES;
+        let mut search_at = None;
+        loop {
+            let started = Instant::now();
+            let keys = self.shared.wanted.lock().keys.clone();
+            let request = Request { keys, card_timeout, timeout: sample_timeout };
+            let reply = timeout(sample_timeout + REPLY_MARGIN, connection.ask(&request)).await;
+            let sample = reply.map_err(|_| Fault::hung(sample_timeout))??;
+            self.reporter.sample(sample, started.elapsed());
+            sample_timeout = card_timeout;
+
+            if !self.needs_search() {
+                search_at = None;
+            } else if started >= *search_at.get_or_insert_with(|| self.next_search()) {
+                return Ok(());
+            }
+            let pause = self.shared.settings.period.saturating_sub(started.elapsed());
+            sleep(pause.max(MIN_PAUSE)).await;
+            if !self.refresh_wanted() {
+                sleep(RELEASE_DELAY).await;
+                if !self.refresh_wanted() {
+                    return Ok(());
+                }
+            }
         }
     }
-    if faults.is_empty() && !told.is_empty() {
-        tracing::info!("nvml: every GPU is up again");
+
+    /// A child with a hung call may be beyond any kill, and the other cards would go down with it.
+    fn needs_search(&self) -> bool {
+        let cards = &self.shared.state.lock().cards;
+        cards.iter().any(|card| card.fault.is_some())
+            && !cards.iter().any(|card| card.is_down_as(Fault::HUNG))
     }
-    *told = faults;
+
+    fn next_search(&mut self) -> Instant {
+        let now = Instant::now();
+        now + self.searches.fail(now)
+    }
+
+    /// Drops what no plugin wants any more, and says whether anything is left.
+    fn refresh_wanted(&self) -> bool {
+        let demand = self.shared.settings.current_demand.as_ref().map(|current| current());
+        let mut wanted = self.shared.wanted.lock();
+        if let Some(demand) = demand {
+            wanted.replace(&demand);
+        }
+        !wanted.is_empty()
+    }
 }

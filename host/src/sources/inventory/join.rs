@@ -43,10 +43,6 @@ impl<'a> Join<'a> {
         }
     }
 
-    pub fn workload_of(&self, memberships: &str) -> Option<WorkloadId> {
-        self.owner_of(memberships).filter(|id| *id != MACHINE)
-    }
-
     /// The innermost container around the process, or else its own cgroup in the hierarchy where that is deepest.
     fn find(&self, memberships: &str) -> Option<&'a Tracked> {
         let Inventory { hierarchies, walked, .. } = self.inventory;

@@ -1,6 +1,8 @@
 //! Which GPUs the kubelet gave to which container.
 //! <https://kubernetes.io/docs/concepts/extend-kubernetes/compute-storage-net/device-plugins/#monitoring-device-plugin-resources>
 
+mod messages;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
@@ -11,23 +13,25 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use self::messages::{ContainerResources, PodResourcesList};
 use super::grpc::Channel;
-use super::messages::PodResourcesList;
 use super::{Outage, Socket};
 use crate::snapshot::Workload;
-use crate::sources::gpu::Allocation;
 use crate::sources::health::{Health, SourceReport};
 
 const LIST_EVERY: Duration = Duration::from_secs(10);
-const LEAST_GAP: Duration = Duration::from_secs(1);
+const MIN_GAP: Duration = Duration::from_secs(1);
+
+/// Each container's device ids, by its name.
+type Pod = HashMap<String, Vec<String>>;
 
 #[derive(Clone)]
 pub struct Kubelet(Arc<Shared>);
 
 struct Shared {
     socket: Socket,
-    /// By namespace, pod and container. They are kept while the kubelet is down, as its containers keep their GPUs.
-    allocations: Mutex<HashMap<[String; 3], Allocation>>,
+    /// By namespace and name. They are kept while the kubelet is down, as its containers keep their GPUs.
+    pods: Mutex<HashMap<[String; 2], Pod>>,
     started: Once,
     tried: watch::Sender<bool>,
     wanted: Notify,
@@ -40,7 +44,7 @@ impl Kubelet {
         let (tried, health) = (watch::Sender::new(false), Health::new("kubelet"));
         Kubelet(Arc::new(Shared {
             socket,
-            allocations: Mutex::default(),
+            pods: Mutex::default(),
             started: Once::new(),
             tried,
             wanted: Notify::new(),
@@ -59,15 +63,18 @@ impl Kubelet {
         drop(self.0.tried.subscribe().wait_for(|tried| *tried).await);
     }
 
-    /// `None` for a container that the kubelet has not listed.
-    pub fn allocation_of(&self, workload: &Workload) -> Option<Allocation> {
-        let [namespace, pod, container] = ["pod.namespace", "pod.name", "pod.container"]
-            .map(|name| workload.attribute(name).map(str::to_owned));
-        let found = self.0.allocations.lock().get(&[namespace?, pod?, container?]).cloned();
-        if found.is_none() && workload.attribute("pod.container") != Some("POD") {
+    /// The ids of a container's NVIDIA devices. `None` if the kubelet has not listed its pod.
+    pub fn devices_of(&self, workload: &Workload) -> Option<Vec<String>> {
+        let [namespace, pod] =
+            ["pod.namespace", "pod.name"].map(|name| workload.attribute(name).map(str::to_owned));
+        let container = workload.attribute("pod.container")?;
+        let pods = self.0.pods.lock();
+        let pod = pods.get(&[namespace?, pod?]);
+        if pod.is_none() && container != "POD" {
             self.0.wanted.notify_one();
         }
-        found
+        // An init container is not listed.
+        Some(pod?.get(container).cloned().unwrap_or_default())
     }
 
     pub fn report(&self) -> Option<SourceReport> {
@@ -84,32 +91,37 @@ impl Kubelet {
                 "new pods' GPUs are known only from their environment",
             );
             self.0.tried.send_replace(true);
-            sleep(LEAST_GAP).await;
+            sleep(MIN_GAP).await;
             drop(timeout(LIST_EVERY, self.0.wanted.notified()).await);
         }
     }
 
     async fn list(&self) -> Result<()> {
-        let (started, channel) = (Instant::now(), Channel::open(&self.0.socket.path).await?);
-        let mut allocations = HashMap::new();
-        for pod in channel.call::<PodResourcesList>("v1.PodResourcesLister/List", ()).await?.pods {
-            for container in &pod.containers {
-                let gpus = container
-                    .devices
-                    .iter()
-                    .filter(|devices| devices.resource_name.starts_with("nvidia.com/"));
-                // A shared card is listed once for each share, as `UUID::N`.
-                let names = gpus
-                    .flat_map(|devices| &devices.device_ids)
-                    .filter_map(|id| id.split("::").next());
-                allocations.insert(
-                    [&pod.namespace, &pod.name, &container.name].map(String::clone),
-                    Allocation::of_kubelet(names),
-                );
-            }
+        let started = Instant::now();
+        let channel = Channel::open(&self.0.socket.path).await?;
+        let listed = channel.call::<PodResourcesList>("v1.PodResourcesLister/List", ()).await?;
+        let mut pods = HashMap::new();
+        for pod in listed.pods {
+            let containers = pod.containers.iter().map(|one| (one.name.clone(), gpu_ids(one)));
+            pods.insert([pod.namespace, pod.name], containers.collect::<Pod>());
         }
-        self.0.health.record_read(started.elapsed(), allocations.len());
-        *self.0.allocations.lock() = allocations;
+        self.0.health.record_read(started.elapsed(), pods.values().map(Pod::len).sum());
+        *self.0.pods.lock() = pods;
         Ok(())
     }
+}
+
+fn gpu_ids(container: &ContainerResources) -> Vec<String> {
+    let of_plugins = container
+        .devices
+        .iter()
+        .filter(|devices| devices.resource_name.starts_with("nvidia.com/"))
+        .flat_map(|devices| &devices.device_ids);
+    let of_claims = container
+        .dynamic_resources
+        .iter()
+        .flat_map(|claim| &claim.claim_resources)
+        .filter(|resource| resource.driver_name == "gpu.nvidia.com")
+        .map(|resource| &resource.device_name);
+    of_plugins.chain(of_claims).cloned().collect()
 }

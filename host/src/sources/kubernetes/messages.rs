@@ -123,35 +123,3 @@ pub struct Mount {
     #[prost(string, tag = "2")]
     pub host_path: String,
 }
-
-#[derive(Clone, PartialEq, Message)]
-pub struct PodResourcesList {
-    #[prost(message, repeated, tag = "1")]
-    pub pods: Vec<PodResources>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct PodResources {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(string, tag = "2")]
-    pub namespace: String,
-    #[prost(message, repeated, tag = "3")]
-    pub containers: Vec<ContainerResources>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct ContainerResources {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(message, repeated, tag = "2")]
-    pub devices: Vec<Devices>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Devices {
-    #[prost(string, tag = "1")]
-    pub resource_name: String,
-    #[prost(string, repeated, tag = "2")]
-    pub device_ids: Vec<String>,
-}

@@ -1,123 +1,67 @@
 //! Sampling one card, and what must be remembered between its samples.
 
-use std::collections::HashMap;
+use std::mem::take;
 
-use nvml_wrapper::bitmasks::event::EventTypes;
-use nvml_wrapper::enums::event::XidError;
-use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::gpm::gpm_metrics_get;
-use nvml_wrapper::{Device, EventSet, GpmSample, Nvml};
+use nvml_wrapper::{Device, Nvml};
 
-use super::fields::Gatherer;
-use super::{fault, processes, raw};
-use crate::sources::gpu::protocol::{Card, Fault, Instance, PROCESSES, Request};
+use super::events::Listeners;
+use super::gatherer::Gatherer;
+use super::profiling::{self, Profiler};
+use super::utilization::Utilization;
+use super::{fault, fields, processes, raw};
+use crate::sources::gpu::protocol::{Card, Fault, Instance, Keys, PROCESSES, UTILIZATION};
 
-const GPM: [(&str, GpmMetricId); 9] = [
-    ("gpm_graphics_percent", GpmMetricId::GraphicsUtil),
-    ("gpm_sm_percent", GpmMetricId::SmUtil),
-    ("gpm_sm_occupancy_percent", GpmMetricId::SmOccupancy),
-    ("gpm_tensor_percent", GpmMetricId::AnyTensorUtil),
-    ("gpm_dram_percent", GpmMetricId::DramBwUtil),
-    ("gpm_pcie_tx_mib_per_second", GpmMetricId::PcieTxPerSec),
-    ("gpm_pcie_rx_mib_per_second", GpmMetricId::PcieRxPerSec),
-    ("gpm_nvlink_tx_mib_per_second", GpmMetricId::NvlinkTotalTxPerSec),
-    ("gpm_nvlink_rx_mib_per_second", GpmMetricId::NvlinkTotalRxPerSec),
-];
-/// A failing card can raise events without end.
-const MOST_EVENTS: usize = 4096;
-/// What NVML reports for an XID that it cannot name.
-const UNKNOWN_XID: u64 = 999;
-
-#[derive(Default)]
-pub struct CardState<'a> {
-    /// A set for each card, since the wrapper frees the whole set when one registration fails.
-    events: Option<EventSet<'a>>,
-    utilization_seen_until: u64,
-    /// GPM figures are differences of two samples. By the UUID of the card or MIG device.
-    gpm_samples: HashMap<String, GpmSample<'a>>,
+pub struct Sampler {
+    nvml: &'static Nvml,
+    index: u32,
+    listeners: Listeners,
+    utilization: Utilization,
+    profiler: Profiler,
 }
 
-impl<'a> CardState<'a> {
-    pub fn sample(&mut self, nvml: &'a Nvml, index: u32, wanted: &Request) -> Card {
-        let mut card = Card { index, ..Card::default() };
-        if let Err(fault) = self.read(nvml, &mut card, wanted) {
-            card = Card {
-                index,
-                uuid: card.uuid,
-                identity: card.identity,
-                fault: Some(fault),
-                ..Card::default()
-            };
-        }
-        // Even from a lost card, whose last event says why.
-        card.xids = self.events.as_ref().map(|events| {
-            let waiting = std::iter::from_fn(|| events.wait(0).ok())
-                .take(MOST_EVENTS)
-                .filter_map(|event| event.event_data);
-            waiting
-                .map(|xid| if let XidError::Value(code) = xid { code } else { UNKNOWN_XID })
-                .collect()
-        });
-        card
+pub struct MigDevice {
+    slot: u32,
+    uuid: String,
+    pub gpu_instance: Option<u32>,
+    pub device: Device<'static>,
+}
+
+impl Sampler {
+    pub fn new(nvml: &'static Nvml, index: u32, listeners: Listeners) -> Sampler {
+        let utilization = Utilization::default();
+        Sampler { nvml, index, listeners, utilization, profiler: Profiler::default() }
     }
 
-    fn read(&mut self, nvml: &'a Nvml, card: &mut Card, wanted: &Request) -> Result<(), Fault> {
-        let device = nvml.device_by_index(card.index).map_err(|error| fault(&error))?;
+    pub fn sample(&mut self, wanted: &Keys) -> Card {
+        let mut card = Card { index: Some(self.index), ..Card::default() };
+        match self.read(&mut card, wanted) {
+            Ok(()) => card,
+            Err(fault) => card.down(fault),
+        }
+    }
+
+    fn read(&mut self, card: &mut Card, wanted: &Keys) -> Result<(), Fault> {
+        let device = self.nvml.device_by_index(self.index).map_err(|error| fault(&error))?;
         let uuid = card.uuid.insert(device.uuid().map_err(|error| fault(&error))?).clone();
         let mut found = Gatherer::new(wanted);
+        let listening = self.listeners.ensure(&device, &uuid);
+        found.note_refusal("XID events", &listening);
+        card.reports_xids = listening.is_ok();
         found.always("name", device.name());
         found.always("minor", device.minor_number());
         found.always("pci_bus_id", device.pci_info().map(|pci| pci.bus_id));
-        card.identity = std::mem::take(&mut found.fields);
+        card.identity = take(&mut found.fields);
 
-        if self.events.is_none() {
-            self.events = nvml
-                .create_event_set()
-                .ok()
-                .and_then(|set| device.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok());
-        }
-        found.card(&device);
+        fields::of_card(&mut found, &device);
+        let is_mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
+        let instances = if is_mig { mig_devices(&device) } else { Vec::new() };
         if found.wants_any(&[PROCESSES]) {
-            let listed = found
-                .check(&[PROCESSES], processes::read(&device, &mut self.utilization_seen_until));
-            found
-                .fields
-                .extend(listed.as_ref().map(|listed| (PROCESSES.to_owned(), listed.len().into())));
-            card.processes = listed.unwrap_or_default();
+            self.read_processes(card, &mut found, &device, is_mig.then_some(instances.as_slice()));
         }
-
-        let mut earlier = std::mem::take(&mut self.gpm_samples);
-        let has_gpm =
-            found.wants_any(&GPM.map(|(key, _)| key)) && device.gpm_support().unwrap_or(false);
-        let mut gpm =
-            |found: &mut Gatherer<'_>, uuid: &str, sample: Result<GpmSample<'a>, NvmlError>| {
-                let Some(sample) = found.check(&[], sample) else { return };
-                let figures = earlier.remove(uuid).and_then(|earlier| {
-                    gpm_metrics_get(nvml, &earlier, &sample, &GPM.map(|(_, id)| id)).ok()
-                });
-                for ((key, _), figure) in GPM.into_iter().zip(figures.into_iter().flatten()) {
-                    found.one(key, || figure.map(|figure| figure.value));
-                }
-                self.gpm_samples.insert(uuid.to_owned(), sample);
-            };
-        let instances = mig_devices(&device);
-        if has_gpm && instances.is_empty() {
-            gpm(&mut found, &uuid, device.gpm_sample());
-        }
-        for (slot, uuid, instance) in instances {
-            let mut own = Gatherer::new(wanted);
-            own.always("name", instance.name());
-            own.always("gpu_instance", raw::gpu_instance(&instance));
-            own.always("compute_instance", raw::compute_instance(&instance));
-            own.memory(&instance);
-            if let Some(id) =
-                own.fields.get("gpu_instance").and_then(|id| id.as_u64()).filter(|_| has_gpm)
-            {
-                gpm(&mut own, &uuid, device.gpm_mig_sample(id as u32));
-            }
-            own.fields.insert("index".to_owned(), slot.into());
-            card.instances.push(Instance { uuid, fields: own.fields });
+        card.instances = instances.iter().map(|one| describe(one, &device, wanted)).collect();
+        if found.wants_any(&profiling::keys()) {
+            self.profiler.read(&device, &uuid, &mut found, &mut card.instances);
         }
 
         if let Some(error) = found.fatal {
@@ -128,17 +72,57 @@ impl<'a> CardState<'a> {
             return Err(fault(&NvmlError::Unknown));
         }
         card.fields = found.fields;
+        card.refused = found.refused;
         Ok(())
+    }
+
+    /// `instances` is `None` unless the card is in MIG mode.
+    fn read_processes(
+        &mut self,
+        card: &mut Card,
+        found: &mut Gatherer<'_>,
+        device: &Device<'static>,
+        instances: Option<&[MigDevice]>,
+    ) {
+        // Samples come first, so that a process which has one and is not listed has left. MIG has none.
+        let samples = if instances.is_none() { self.utilization.read(device) } else { None };
+        let listed = match (processes::list(device), instances) {
+            (refusal @ Err(NvmlError::NoPermission), Some(instances)) => {
+                found.note_refusal("the XIDs of MIG instances", &refusal);
+                processes::list_each(instances)
+            }
+            (listed, _) => listed,
+        };
+        let card_percent = found.fields.get(UTILIZATION).and_then(|percent| percent.as_u64());
+        // No sample means idle only if the card was idle too. Some drivers keep none on some cards.
+        let samples = samples.filter(|samples| !samples.is_empty() || card_percent == Some(0));
+        let listed = found.check(&[PROCESSES], listed);
+        card.has_unknown_use = samples.is_none() || listed.is_none();
+        if let Some(listed) = listed {
+            found.fields.insert(PROCESSES.to_owned(), listed.len().into());
+            card.processes = processes::join(listed, samples);
+        }
     }
 }
 
-/// Each with its index and its UUID.
-fn mig_devices<'a>(device: &Device<'a>) -> Vec<(u32, String, Device<'a>)> {
-    let is_enabled = device.mig_mode().is_ok_and(|mode| mode.current == 1);
-    let slots = if is_enabled { device.mig_device_count().unwrap_or(0) } else { 0 };
-    let instances = (0..slots).filter_map(|slot| {
-        let instance = device.mig_device_by_index(slot).ok()?;
-        Some((slot, instance.uuid().ok()?, instance))
+fn describe(instance: &MigDevice, parent: &Device<'_>, wanted: &Keys) -> Instance {
+    let mut found = Gatherer::new(wanted);
+    found.always("name", instance.device.name());
+    found.always("compute_instance", raw::compute_instance(&instance.device));
+    fields::memory(&mut found, &instance.device);
+    found.fields.insert("index".to_owned(), instance.slot.into());
+    if let Some(id) = instance.gpu_instance {
+        found.fields.insert("gpu_instance".to_owned(), id.into());
+        found.always("placement_start", raw::placement_start(parent, id));
+    }
+    Instance { uuid: instance.uuid.clone(), fields: found.fields }
+}
+
+fn mig_devices(parent: &Device<'static>) -> Vec<MigDevice> {
+    let instances = (0..parent.mig_device_count().unwrap_or(0)).filter_map(|slot| {
+        let device = parent.mig_device_by_index(slot).ok()?;
+        let gpu_instance = raw::gpu_instance(&device).ok();
+        Some(MigDevice { slot, uuid: device.uuid().ok()?, gpu_instance, device })
     });
     instances.collect()
 }

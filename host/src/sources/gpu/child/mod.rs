@@ -2,64 +2,61 @@
 //! library cannot be loaded twice, so none of it happens in the daemon.
 
 mod card;
+mod events;
 mod fields;
+mod gatherer;
 mod processes;
+mod profiling;
 mod raw;
+mod utilization;
+mod workers;
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::mem::ManuallyDrop;
 
 use anyhow::Result;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use self::card::CardState;
-use super::protocol::{Fault, Reply, Request, Sample};
+use self::workers::Workers;
+use super::protocol::{Fault, Message};
 
 /// Answers each request on stdin, until that ends.
 pub fn run(library: &OsStr) -> Result<()> {
     // A hung child would never notice its stdin close.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // Never shut down: that call can hang too, and the wrapper panics where the symbol is missing.
-    let nvml = ManuallyDrop::new(Nvml::builder().lib_path(library).init());
-    let mut cards = ManuallyDrop::new(Vec::new());
+    let nvml = Nvml::builder().lib_path(library).init();
+    let mut workers = nvml.map(|nvml| Workers::new(Box::leak(Box::new(nvml))));
     for line in io::stdin().lines() {
-        let wanted: Request = serde_json::from_str(&line?)?;
-        let reply: Reply = match &*nvml {
-            Ok(nvml) => sample(nvml, &mut cards, &wanted).map_err(|error| fault(&error)),
+        let request = serde_json::from_str(&line?)?;
+        let reply = match &mut workers {
+            Ok(workers) => workers.sample(request),
             Err(error) => Err(fault(error)),
         };
-        // On a line of its own, whatever the library may have printed.
-        writeln!(io::stdout(), "\n{}", serde_json::to_string(&reply)?)?;
+        send(&Message::Reply(reply))?;
     }
     Ok(())
 }
 
-fn sample<'a>(
-    nvml: &'a Nvml,
-    cards: &mut Vec<CardState<'a>>,
-    wanted: &Request,
-) -> Result<Sample, NvmlError> {
-    cards.resize_with(nvml.device_count()? as usize, CardState::default);
-    let cards = cards.iter_mut().zip(0..).map(|(state, index)| state.sample(nvml, index, wanted));
-    Ok(Sample { cards: cards.collect(), driver_version: nvml.sys_driver_version().ok() })
+/// On a line of its own, whatever the library may have printed.
+fn send(message: &Message) -> Result<()> {
+    let line = format!("\n{}\n", serde_json::to_string(message)?);
+    Ok(io::stdout().write_all(line.as_bytes())?)
 }
 
 fn fault(error: &NvmlError) -> Fault {
     let reason = match error {
-        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded => {
-            Fault::NO_DRIVER
+        NvmlError::LibloadingError(cause) => {
+            return Fault { lacks_library: true, ..Fault::new(Fault::NO_DRIVER, cause) };
         }
+        NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded => Fault::NO_DRIVER,
         NvmlError::GpuLost => "lost",
         NvmlError::ResetRequired => "reset_required",
         NvmlError::LibRmVersionMismatch => "version_mismatch",
         NvmlError::NoPermission | NvmlError::OperatingSystem => "no_permission",
         _ => "error",
     };
-    match error {
-        NvmlError::LibloadingError(cause) => Fault::new(reason, cause),
-        _ => Fault::new(reason, error),
-    }
+    Fault::new(reason, error)
 }

@@ -3,84 +3,86 @@
 use std::collections::BTreeMap;
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::struct_wrappers::device::{ProcessInfo, ProcessUtilizationSample};
+use nvml_wrapper_sys::bindings::nvmlProcessInfo_t;
 
-use crate::sources::gpu::protocol::{Fields, Process};
+use super::card::MigDevice;
+use super::gatherer::{Outcome, is_missing_call};
+use super::raw::{self, ProcessKind};
+use super::utilization::{MAX_PID, Samples, mean};
+use crate::sources::gpu::protocol::Process;
 
-const LARGEST_PID: u32 = 1 << 22;
-const LARGEST_MEMORY: u64 = 1 << 44;
-const LARGEST_INSTANCE_ID: u32 = 1 << 10;
+const MAX_MEMORY: u64 = 1 << 44;
+const MAX_INSTANCE_ID: u32 = 1 << 10;
+const UNKNOWN_MEMORY: u64 = u64::MAX;
+const NO_INSTANCE: u32 = u32::MAX;
 
-type List = Result<Vec<ProcessInfo>, NvmlError>;
+pub struct Entry {
+    memory_bytes: Option<u64>,
+    /// The driver charges an MPS client's work to the MPS server.
+    is_mps_client: bool,
+}
 
-/// `seen_until` is the time of the last utilisation sample that has been used.
-pub fn read(device: &Device<'_>, seen_until: &mut u64) -> Result<Vec<Process>, NvmlError> {
-    let compute =
-        either(device.running_compute_processes(), || device.running_compute_processes_v2())?;
-    let graphics = match either(device.running_graphics_processes(), || {
-        device.running_graphics_processes_v2()
-    }) {
-        Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => Vec::new(),
-        other => other?,
-    };
-    let samples = match device.process_utilization_stats(*seen_until) {
-        Ok(samples) => Some(samples),
-        // Nothing ran since the last call.
-        Err(NvmlError::NotFound) => Some(Vec::new()),
-        Err(_) => None,
-    };
-    *seen_until =
-        samples.iter().flatten().map(|sample| sample.timestamp).fold(*seen_until, u64::max);
+/// By pid and GPU instance. A process can be in several of the driver's lists, with the same memory.
+pub type Listed = BTreeMap<(u32, Option<u32>), Entry>;
 
-    // A process that both computes and draws is in both lists, with the same memory.
-    let distinct: BTreeMap<_, _> = graphics
-        .into_iter()
-        .chain(compute)
-        .map(|info| ((info.pid, info.gpu_instance_id), info))
-        .collect();
-    let processes = distinct.into_values().map(|info| {
-        let mut fields =
-            samples.as_deref().map(|samples| utilization(samples, info.pid)).unwrap_or_default();
-        if let UsedGpuMemory::Used(bytes) = info.used_gpu_memory {
-            fields.insert("memory_bytes".to_owned(), bytes.into());
+pub fn list(device: &Device<'_>) -> Outcome<Listed> {
+    let mut listed = Listed::new();
+    for kind in [ProcessKind::Graphics, ProcessKind::Compute, ProcessKind::Mps] {
+        let infos = match raw::processes(device, kind) {
+            Err(error) if kind != ProcessKind::Compute && is_unsupported(&error) => continue,
+            infos => infos?,
+        };
+        if !infos.iter().all(is_sane) {
+            return Err(NvmlError::Unknown);
         }
-        Process { pid: info.pid, gpu_instance: info.gpu_instance_id, fields, memberships: None }
-    });
-    Ok(processes.collect())
-}
-
-/// Old drivers lack the newer call. One release of R535 has it with a larger struct, which reads as nonsense.
-fn either(newer: List, older: impl FnOnce() -> List) -> List {
-    let is_sane = |info: &ProcessInfo| {
-        info.pid <= LARGEST_PID
-            && info.gpu_instance_id < Some(LARGEST_INSTANCE_ID)
-            && !matches!(info.used_gpu_memory, UsedGpuMemory::Used(LARGEST_MEMORY..))
-    };
-    match newer {
-        Ok(list) if list.iter().all(|info| is_sane(info) && info.pid != 0) => Ok(list),
-        Ok(_) | Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => older()
-            .and_then(
-                |list| if list.iter().all(is_sane) { Ok(list) } else { Err(NvmlError::Unknown) },
-            ),
-        Err(error) => Err(error),
+        for info in infos {
+            let instance = Some(info.gpuInstanceId).filter(|id| *id != NO_INSTANCE);
+            let entry = Entry {
+                memory_bytes: Some(info.usedGpuMemory).filter(|bytes| *bytes != UNKNOWN_MEMORY),
+                is_mps_client: kind == ProcessKind::Mps,
+            };
+            listed.insert((info.pid, instance), entry);
+        }
     }
+    Ok(listed)
 }
 
-/// The mean of a process's samples. The driver keeps none for one that was idle.
-fn utilization(samples: &[ProcessUtilizationSample], pid: u32) -> Fields {
-    let own = samples
-        .iter()
-        .filter(|sample| sample.pid == pid)
-        .map(|sample| [sample.sm_util, sample.mem_util, sample.enc_util, sample.dec_util]);
-    let own: Vec<_> =
-        own.filter(|percents| percents.iter().all(|percent| *percent <= 100)).collect();
-    let mean = |index: usize| {
-        own.iter().fold(0.0, |sum, percents| sum + f64::from(percents[index]))
-            / own.len().max(1) as f64
-    };
-    let keys =
-        ["utilization_percent", "memory_utilization_percent", "encoder_percent", "decoder_percent"];
-    keys.into_iter().enumerate().map(|(index, key)| (key.to_owned(), mean(index).into())).collect()
+/// A MIG card's own list takes the `mig/monitor` capability, and those of its devices do not.
+pub fn list_each(instances: &[MigDevice]) -> Outcome<Listed> {
+    let mut listed = Listed::new();
+    for instance in instances {
+        let own = list(&instance.device)?.into_iter();
+        listed.extend(own.map(|((pid, _), entry)| ((pid, instance.gpu_instance), entry)));
+    }
+    Ok(listed)
+}
+
+/// The listed processes, and those that have left the card since they were sampled.
+pub fn join(listed: Listed, mut samples: Option<Samples>) -> Vec<Process> {
+    let mut processes = Vec::new();
+    for ((pid, gpu_instance), entry) in listed {
+        let own = samples.as_mut().map(|samples| samples.remove(&pid).unwrap_or_default());
+        let own = own.filter(|own| !entry.is_mps_client || !own.is_empty());
+        let mut fields = own.as_deref().map(mean).unwrap_or_default();
+        fields.extend(entry.memory_bytes.map(|bytes| ("memory_bytes".to_owned(), bytes.into())));
+        processes.push(Process { pid, gpu_instance, fields, ..Process::default() });
+    }
+    for (pid, own) in samples.into_iter().flatten() {
+        let mut fields = mean(&own);
+        fields.insert("memory_bytes".to_owned(), 0.into());
+        processes.push(Process { pid, has_ended: true, fields, ..Process::default() });
+    }
+    processes
+}
+
+fn is_unsupported(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::NotSupported | NvmlError::InvalidArg) || is_missing_call(error)
+}
+
+/// Entries of another size read as nonsense.
+fn is_sane(info: &nvmlProcessInfo_t) -> bool {
+    info.pid <= MAX_PID
+        && (info.gpuInstanceId < MAX_INSTANCE_ID || info.gpuInstanceId == NO_INSTANCE)
+        && (info.usedGpuMemory < MAX_MEMORY || info.usedGpuMemory == UNKNOWN_MEMORY)
 }
