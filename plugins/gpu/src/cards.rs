@@ -10,6 +10,7 @@ use gaugelet_sdk::{
 
 use crate::Settings;
 use crate::fields::{self, Scope};
+use crate::holders::{HolderMap, Holders};
 
 const NVLINK_KIB: Quantity = Quantity::sum(&[card("nvlink_tx_kib"), card("nvlink_rx_kib")]);
 
@@ -18,6 +19,8 @@ pub struct Card<'a> {
     pub row: Row<'a>,
     pub index: &'a str,
     pub labels: Labels,
+    /// The label sets of its `DCGM_` series, which name its pod or its jobs too.
+    pub held: Vec<Labels>,
 }
 
 /// By UUID.
@@ -34,7 +37,7 @@ pub struct Cards {
     name: Reading<str>,
     pci_bus_id: Reading<str>,
     minor: (Family, Reading<str>),
-    allocated: Reading<str>,
+    holders: Holders,
     instance_card: Reading<str>,
     instance_id: Reading<str>,
     instance_name: Reading<str>,
@@ -100,13 +103,13 @@ impl Cards {
             of_instances: declare(setup, &fields::chosen(Scope::Instance, &settings.fields)?)?,
             nvlink: (
                 setup.gauge(
-                    "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL",
+                    fields::NVLINK_BANDWIDTH,
                     "NVLink data in both directions, in 1000 KiB a second.",
                 )?,
                 setup.measure(&NVLINK_KIB)?,
             ),
             nvlink_rates: BTreeMap::new(),
-            allocated: setup.reading("gpu:allocations", "gpu")?,
+            holders: Holders::new(setup)?,
             settings,
         })
     }
@@ -118,90 +121,79 @@ impl Cards {
         let on_host = self.no_labels.with(&[(&self.settings.hostname_label, hostname)]);
         self.driver.report(machine.row(""), &on_host, output);
 
-        let holders = self.holders(snapshot);
+        let holders = self.holders.find(snapshot);
         let mut cards = CardMap::new();
         for row in machine.rows(&self.index) {
             let text = |reading| row.get(reading).unwrap_or_default();
             let index = text(&self.index);
+            // dcgm-exporter puts the index here, though it looks like a device file.
+            let device = row.get(&self.index).map(|index| format!("nvidia{index}"));
             let labels = on_host.with(&[
                 ("gpu", index),
                 ("UUID", row.key()),
                 ("pci_bus_id", text(&self.pci_bus_id)),
-                // dcgm-exporter puts the index here, though it looks like a device file.
-                ("device", &format!("nvidia{index}")),
+                ("device", &device.unwrap_or_default()),
                 ("modelName", text(&self.name)),
                 ("DCGM_FI_DRIVER_VERSION", machine.get(&self.driver_version).unwrap_or_default()),
             ]);
             self.health.report(row, &labels, output);
             output.set(self.minor.0, &labels.with(&[("minor_number", text(&self.minor.1))]), 1.0);
-            let held = |device: &str, labels: &Labels| {
-                holders
-                    .get(device)
-                    .and_then(Option::as_ref)
-                    .map_or(labels.clone(), |holder| labels.with(holder))
-            };
-            set_all(&self.of_cards, row, &held(row.key(), &labels), output);
-            self.report_instances(snapshot, row, &labels, &held, output);
+            let held = holders.labels_of(&[row.key()], &labels);
+            set_all(&self.of_cards, row, &held, output);
 
             let rate = self.nvlink_rates.entry(row.key().to_owned()).or_default();
             let kib_per_second =
                 rate.update(snapshot.read_time(&self.index), row.get(&self.nvlink.1));
-            output.set(self.nvlink.0, &labels, kib_per_second.map(|rate| rate / 1e3));
-            cards.insert(row.key(), Card { row, index, labels });
+            for labels in &held {
+                output.set(self.nvlink.0, labels, kib_per_second.map(|rate| rate / 1e3));
+            }
+            let card = Card { row, index, labels, held };
+            self.report_instances(snapshot, &card, &holders, output);
+            cards.insert(row.key(), card);
         }
         cards
-    }
-
-    /// The pod of each card or MIG device, as dcgm-exporter has it. One that several share has none.
-    fn holders<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-    ) -> BTreeMap<&'a str, Option<Vec<(&'static str, &'a str)>>> {
-        let mut holders = BTreeMap::new();
-        for container in snapshot.containers() {
-            for device in container.rows(&self.allocated) {
-                let own = Some(container.scheduler_pairs().collect());
-                holders
-                    .entry(device.key())
-                    .and_modify(|other| *other = own.clone().filter(|_| *other == own))
-                    .or_insert(own);
-            }
-        }
-        holders
     }
 
     /// Memory and profiling: of each MIG instance if there are any, so that sums stay right.
     fn report_instances(
         &self,
         snapshot: &Snapshot,
-        card: Row<'_>,
-        labels: &Labels,
-        held: &dyn Fn(&str, &Labels) -> Labels,
+        card: &Card<'_>,
+        holders: &HolderMap<'_>,
         output: &mut Output,
     ) {
-        let own = snapshot
-            .machine()
-            .rows(&self.instance_card)
-            .filter(|row| row.get(&self.instance_card) == Some(card.key()));
-        // Compute instances share their GPU instance's memory, so one of them stands for it.
-        let instances: BTreeMap<&str, Row<'_>> =
-            own.filter_map(|row| Some((row.get(&self.instance_id)?, row))).collect();
-        if instances.is_empty() {
-            set_all(&self.of_instances, card, &held(card.key(), labels), output);
+        // The compute instances of one GPU instance share its memory and its figures.
+        let mut instances = BTreeMap::<&str, Vec<Row<'_>>>::new();
+        for row in snapshot.machine().rows(&self.instance_card) {
+            if row.get(&self.instance_card) == Some(card.row.key())
+                && let Some(id) = row.get(&self.instance_id)
+            {
+                instances.entry(id).or_default().push(row);
+            }
         }
-        for (id, row) in instances {
-            let labels = labels.with(&[
-                ("GPU_I_ID", id),
-                ("GPU_I_PROFILE", profile(row.get(&self.instance_name).unwrap_or_default())),
-            ]);
-            set_all(&self.of_instances, row, &held(row.key(), &labels), output);
+        if instances.is_empty() {
+            set_all(&self.of_instances, card.row, &card.held, output);
+        }
+        for (id, rows) in instances {
+            let name = rows[0].get(&self.instance_name).unwrap_or_default();
+            let labels = card.labels.with(&[("GPU_I_ID", id), ("GPU_I_PROFILE", profile(name))]);
+            let devices: Vec<_> = rows.iter().map(|row| row.key()).collect();
+            set_all(&self.of_instances, rows[0], &holders.labels_of(&devices, &labels), output);
         }
     }
 }
 
-fn set_all(families: &Declared, row: Row<'_>, labels: &Labels, output: &mut Output) {
-    for (family, measure) in families {
-        output.set(*family, labels, row.get(measure));
+/// A workload's or the machine's labels, with those that say which card and MIG instance is meant.
+pub fn place_labels(cards: &CardMap<'_>, labels: &Labels, uuid: &str, instance: &str) -> Labels {
+    let index = cards.get(uuid).map_or("", |card| card.index);
+    labels.with(&[("gpu", index), ("UUID", uuid), ("GPU_I_ID", instance)])
+}
+
+fn set_all(families: &Declared, row: Row<'_>, label_sets: &[Labels], output: &mut Output) {
+    for labels in label_sets {
+        for (family, measure) in families {
+            output.set(*family, labels, row.get(measure));
+        }
     }
 }
 

@@ -6,6 +6,10 @@ use gaugelet_sdk::{Quantity, Result};
 
 const MIB: f64 = 1_048_576.0;
 
+/// Default fields that are more than one reading, and so are not in [`GROUPS`].
+pub const XID_ERRORS: &str = "DCGM_FI_DEV_XID_ERRORS";
+pub const NVLINK_BANDWIDTH: &str = "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL";
+
 /// Of a card or of a MIG instance, whichever the row is.
 macro_rules! either {
     ($key:literal) => {
@@ -201,7 +205,7 @@ const GROUPS: &[Group] = &[
                 "Pages retired for uncorrected errors.",
                 card("retired_pages_uncorrected"),
             ),
-            gauge(
+            counter(
                 "DCGM_FI_DEV_RETIRED_PENDING",
                 "1 if a page waits to be retired.",
                 card("retired_pages_pending"),
@@ -249,6 +253,11 @@ const GROUPS: &[Group] = &[
                 card("throttle_reasons"),
             ),
             gauge(
+                "DCGM_FI_DEV_CLOCKS_EVENT_REASONS",
+                "Why clocks are held down, as NVML's bits.",
+                card("throttle_reasons"),
+            ),
+            gauge(
                 "DCGM_FI_DEV_ENFORCED_POWER_LIMIT",
                 "Power limit in watts.",
                 card("power_limit_milliwatts").per(1e3),
@@ -277,6 +286,21 @@ const GROUPS: &[Group] = &[
                 either!("gpm_sm_occupancy_percent").per(100.0),
             ),
             gauge(
+                "DCGM_FI_PROF_PIPE_FP16_ACTIVE",
+                "Share of cycles that the FP16 pipes were active.",
+                either!("gpm_fp16_percent").per(100.0),
+            ),
+            gauge(
+                "DCGM_FI_PROF_PIPE_FP32_ACTIVE",
+                "Share of cycles that the FP32 pipes were active.",
+                either!("gpm_fp32_percent").per(100.0),
+            ),
+            gauge(
+                "DCGM_FI_PROF_PIPE_FP64_ACTIVE",
+                "Share of cycles that the FP64 pipes were active.",
+                either!("gpm_fp64_percent").per(100.0),
+            ),
+            gauge(
                 "DCGM_FI_PROF_NVLINK_TX_BYTES",
                 "NVLink bytes sent a second.",
                 either!("gpm_nvlink_tx_mib_per_second").per(1.0 / MIB),
@@ -300,9 +324,11 @@ pub fn chosen(scope: Scope, further: &[String]) -> Result<Vec<Definition>> {
     let is_named = |name: &str, group: Option<&str>, field: &Definition| {
         group == Some(name) || field.name() == name
     };
-    if let Some(unknown) =
-        further.iter().find(|name| !all().any(|(group, _, field)| is_named(name, group, field)))
-    {
+    let is_known = |name: &str| {
+        [XID_ERRORS, NVLINK_BANDWIDTH].contains(&name)
+            || all().any(|(group, _, field)| is_named(name, group, field))
+    };
+    if let Some(unknown) = further.iter().find(|name| !is_known(name)) {
         let mut groups: Vec<_> = GROUPS.iter().filter_map(|(group, ..)| *group).collect();
         groups.dedup();
         return Err(format!(

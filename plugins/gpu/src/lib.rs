@@ -2,13 +2,17 @@
 
 mod cards;
 mod fields;
+mod holders;
+mod totals;
 mod workloads;
+mod xid_messages;
 mod xids;
 
 use gaugelet_sdk::{Output, Plugin, Result, Setup, Snapshot};
 use serde::Deserialize;
 
 use crate::cards::Cards;
+use crate::totals::Totals;
 use crate::workloads::Workloads;
 use crate::xids::Xids;
 
@@ -23,6 +27,7 @@ struct Gpu {
     cards: Cards,
     xids: Xids,
     workloads: Workloads,
+    totals: Totals,
 }
 
 impl Plugin for Gpu {
@@ -33,13 +38,17 @@ impl Plugin for Gpu {
             cards: Cards::new(setup, settings)?,
             xids: Xids::new(setup)?,
             workloads: Workloads::new(setup)?,
+            totals: Totals::new(setup)?,
         })
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
         let cards = self.cards.report(snapshot, output);
-        self.xids.report(snapshot, &cards, output);
-        self.workloads.report(snapshot, &cards, output);
+        if !cards.is_empty() {
+            self.xids.report(snapshot, &cards, output);
+            self.workloads.report(snapshot, &cards, output);
+            self.totals.report(snapshot, &cards, output);
+        }
         Ok(())
     }
 }

@@ -1,45 +1,52 @@
-//! Which workload was given which GPU, and what each one uses.
+//! Which workload was given which GPU, and what each one uses now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Row, Setup, Snapshot, Workload};
 
-use crate::cards::CardMap;
+use crate::cards::{CardMap, place_labels};
 
 pub struct Workloads {
     no_labels: Labels,
-    processes: Place,
+    processes: PlaceReadings,
     memory: Reading<f64>,
     utilization: Reading<f64>,
-    allocations: Place,
-    /// Present only if the card's processes could be listed.
+    has_ended: Reading<u64>,
+    allocations: PlaceReadings,
+    /// Present only if all the card's processes could be listed.
     process_count: Reading<u64>,
     card_utilization: Reading<f64>,
+    has_unknown_use: Reading<u64>,
     allocated: Family,
     attributed: UseFamilies,
     unattributed: UseFamilies,
 }
 
-/// The readings that say which card, and which MIG instance of it, a row is about.
-struct Place {
+/// A card, and one MIG instance of it or the empty string.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place<'a> {
+    card: &'a str,
+    instance: &'a str,
+}
+
+struct PlaceReadings {
     card: Reading<str>,
     instance: Reading<str>,
 }
 
-impl Place {
-    fn new(setup: &mut Setup, table: &str) -> Result<Place> {
-        Ok(Place {
+impl PlaceReadings {
+    fn new(setup: &mut Setup, table: &str) -> Result<PlaceReadings> {
+        Ok(PlaceReadings {
             card: setup.reading(table, "gpu")?,
             instance: setup.reading(table, "gpu_instance")?,
         })
     }
 
-    fn rows<'a>(
-        &self,
-        workload: Workload<'a>,
-    ) -> impl Iterator<Item = ((&'a str, &'a str), Row<'a>)> {
+    fn rows<'a>(&self, workload: Workload<'a>) -> impl Iterator<Item = (Place<'a>, Row<'a>)> {
         workload.rows(&self.card).filter_map(|row| {
-            Some(((row.get(&self.card)?, row.get(&self.instance).unwrap_or_default()), row))
+            let instance = row.get(&self.instance).unwrap_or_default();
+            Some((Place { card: row.get(&self.card)?, instance }, row))
         })
     }
 }
@@ -67,6 +74,16 @@ impl UseFamilies {
             )?,
         })
     }
+
+    fn report(&self, labels: &Labels, uses: &Uses<'_>, cards: &CardMap<'_>, output: &mut Output) {
+        for (place, used) in uses {
+            let labels = place_labels(cards, labels, place.card, place.instance);
+            let ratio = used.percent.map(|percent| (percent / 100.0).min(1.0));
+            output.set(self.memory, &labels, used.memory);
+            output.set(self.utilization, &labels, ratio);
+            output.set(self.processes, &labels, used.processes);
+        }
+    }
 }
 
 /// A sum is unknown if any of its parts is.
@@ -79,19 +96,20 @@ struct Use {
 
 const IDLE: Use = Use { memory: Some(0.0), percent: Some(0.0), processes: 0.0 };
 
-/// By card and MIG instance.
-type Uses<'a> = BTreeMap<(&'a str, &'a str), Use>;
+type Uses<'a> = BTreeMap<Place<'a>, Use>;
 
 impl Workloads {
     pub fn new(setup: &mut Setup) -> Result<Workloads> {
         Ok(Workloads {
             no_labels: Labels::none(),
-            processes: Place::new(setup, "gpu:processes")?,
+            processes: PlaceReadings::new(setup, "gpu:processes")?,
             memory: setup.reading("gpu:processes", "memory_bytes")?,
             utilization: setup.reading("gpu:processes", "utilization_percent")?,
-            allocations: Place::new(setup, "gpu:allocations")?,
+            has_ended: setup.reading("gpu:processes", "has_ended")?,
+            allocations: PlaceReadings::new(setup, "gpu:allocations")?,
             process_count: setup.reading("gpu:devices", "processes")?,
             card_utilization: setup.reading("gpu:devices", "utilization_percent")?,
+            has_unknown_use: setup.reading("gpu:devices", "has_unknown_use")?,
             allocated: setup
                 .gauge("container_gpu_allocated", "1 for each GPU that the container was given.")?,
             attributed: UseFamilies::new(setup, "container_gpu", "the workload's processes")?,
@@ -104,55 +122,46 @@ impl Workloads {
     }
 
     pub fn report(&self, snapshot: &Snapshot, cards: &CardMap<'_>, output: &mut Output) {
-        if cards.is_empty() {
-            return;
-        }
-        let labels_of = |labels: &Labels, (uuid, instance): (&str, &str)| {
-            labels.with(&[
-                ("gpu", cards.get(uuid).map_or("", |card| card.index)),
-                ("UUID", uuid),
-                ("GPU_I_ID", instance),
-            ])
-        };
-        let report_uses =
-            |families: &UseFamilies, labels: &Labels, uses: &Uses<'_>, output: &mut Output| {
-                for (place, used) in uses {
-                    let labels = labels_of(labels, *place);
-                    output.set(families.memory, &labels, used.memory);
-                    output.set(
-                        families.utilization,
-                        &labels,
-                        used.percent.map(|percent| (percent / 100.0).min(1.0)),
-                    );
-                    output.set(families.processes, &labels, used.processes);
-                }
-            };
         let unattributed = self.uses(snapshot.machine());
-        report_uses(&self.unattributed, &self.no_labels, &unattributed, output);
+        self.unattributed.report(&self.no_labels, &unattributed, cards, output);
+        let users: Vec<_> = snapshot
+            .workloads()
+            .flat_map(|user| self.processes.rows(user).map(move |(place, _)| (user, place)))
+            .collect();
 
         for workload in snapshot.workloads() {
             let mut uses = self.uses(workload);
-            let given: BTreeMap<_, _> = self.allocations.rows(workload).collect();
-            for (uuid, instance) in given.into_keys() {
-                output.set(self.allocated, &labels_of(workload.labels(), (uuid, instance)), 1.0);
+            let given: BTreeSet<_> =
+                self.allocations.rows(workload).map(|(place, _)| place).collect();
+            for place in given {
+                let labels = place_labels(cards, workload.labels(), place.card, place.instance);
+                output.set(self.allocated, &labels, 1.0);
                 // It is idle there only if every process on the card is known to be another's.
-                let card = cards
-                    .get(uuid)
-                    .map(|card| card.row)
-                    .filter(|card| card.get(&self.process_count).is_some());
-                if let Some(card) =
-                    card.filter(|_| !unattributed.keys().any(|(other, _)| *other == uuid))
+                let has_strangers = unattributed
+                    .iter()
+                    .any(|(other, used)| other.card == place.card && used.processes > 0.0);
+                let may_be_its_own = users
+                    .iter()
+                    .any(|(user, other)| overlap(place, *other) && may_act_for(*user, workload));
+                if !has_strangers
+                    && !may_be_its_own
+                    && let Some(idle) = cards.get(place.card).and_then(|card| self.idle(card.row))
                 {
-                    uses.entry((uuid, instance)).or_insert(Use {
-                        percent: card.get(&self.card_utilization).and(IDLE.percent),
-                        ..IDLE
-                    });
+                    uses.entry(place).or_insert(idle);
                 }
             }
             if !uses.is_empty() {
-                report_uses(&self.attributed, workload.labels(), &uses, output);
+                self.attributed.report(workload.labels(), &uses, cards, output);
             }
         }
+    }
+
+    /// The figures of a holder with no process on a card, as far as the driver could have shown otherwise.
+    fn idle(&self, card: Row<'_>) -> Option<Use> {
+        card.get(&self.process_count)?;
+        let is_use_known = card.get(&self.card_utilization).is_some()
+            && card.get(&self.has_unknown_use) != Some(1);
+        Some(Use { percent: is_use_known.then_some(0.0), ..IDLE })
     }
 
     fn uses<'a>(&self, workload: Workload<'a>) -> Uses<'a> {
@@ -162,8 +171,21 @@ impl Workloads {
             let used = uses.entry(place).or_insert(IDLE);
             used.memory = add(used.memory, row.get(&self.memory));
             used.percent = add(used.percent, row.get(&self.utilization));
-            used.processes += 1.0;
+            used.processes += f64::from(row.get(&self.has_ended) != Some(1));
         }
         uses
     }
+}
+
+fn overlap(held: Place<'_>, used: Place<'_>) -> bool {
+    held.card == used.card && (held.instance.is_empty() || held.instance == used.instance)
+}
+
+/// Whether a process that is charged to `user` may be the `holder`'s as well: one lies inside the other,
+/// and the outer one is the holder, or a job, which is charged for all beneath it.
+fn may_act_for(user: Workload<'_>, holder: Workload<'_>) -> bool {
+    let is_inside = |inner: Workload<'_>, outer: Workload<'_>| {
+        successors(Some(inner), |workload| workload.parent()).any(|one| one.id() == outer.id())
+    };
+    is_inside(user, holder) || (user.attribute("kind") == Some("job") && is_inside(holder, user))
 }

@@ -1,77 +1,58 @@
-//! XID errors: dcgm-exporter's gauge of the last one, and a counter for each code, on which an alert can clear.
+//! XID errors: dcgm-exporter's gauge of the last one, and counters, on which an alert can clear.
 
 use gaugelet_sdk::{Family, Output, Reading, Result, Setup, Snapshot};
 
 use crate::cards::CardMap;
-
-/// The codes that operators meet most: <https://docs.nvidia.com/deploy/xid-errors/>
-const MESSAGES: [(u64, &str); 14] = [
-    (0, "No Error"),
-    (13, "Graphics Engine Exception"),
-    (31, "GPU memory page fault"),
-    (43, "GPU stopped processing"),
-    (45, "Preemptive cleanup"),
-    (48, "Double Bit ECC Error"),
-    (62, "Internal micro-controller halt"),
-    (63, "ECC page retirement or row remapping"),
-    (64, "ECC page retirement or row remapping failure"),
-    (74, "NVLINK Error"),
-    (79, "GPU has fallen off the bus"),
-    (94, "Contained ECC error"),
-    (95, "Uncontained ECC error"),
-    (119, "GSP RPC Timeout"),
-];
+use crate::fields;
+use crate::xid_messages::message;
 
 pub struct Xids {
-    last: (Family, Reading<u64>),
+    last_code: Reading<u64>,
     card: Reading<str>,
     code: Reading<str>,
-    by_code: [(Family, Reading<f64>); 2],
+    count: Reading<f64>,
+    time: Reading<f64>,
+    last: Family,
+    of_card: Family,
+    of_code: Family,
+    timestamp: Family,
 }
 
 impl Xids {
     pub fn new(setup: &mut Setup) -> Result<Xids> {
         Ok(Xids {
-            last: (
-                setup.gauge("DCGM_FI_DEV_XID_ERRORS", "The last XID code, or 0.")?,
-                setup.reading("gpu:devices", "last_xid")?,
-            ),
+            last_code: setup.reading("gpu:devices", "last_xid")?,
             card: setup.reading("gpu:xids", "gpu")?,
             code: setup.reading("gpu:xids", "code")?,
-            by_code: [
-                (
-                    setup.counter("gpu_xid_errors_total", "XID errors since Gaugelet started.")?,
-                    setup.reading("gpu:xids", "count")?,
-                ),
-                (
-                    setup.gauge(
-                        "gpu_xid_last_timestamp_seconds",
-                        "When that XID was last seen, in Unix time.",
-                    )?,
-                    setup.reading("gpu:xids", "last_unix_seconds")?,
-                ),
-            ],
+            count: setup.reading("gpu:xids", "count")?,
+            time: setup.reading("gpu:xids", "last_unix_seconds")?,
+            last: setup.gauge(fields::XID_ERRORS, "The last XID code, or 0.")?,
+            of_card: setup
+                .counter("gpu_xids_total", "XID errors of any code. It is 0 before the first.")?,
+            of_code: setup.counter("gpu_xid_errors_total", "XID errors since Gaugelet started.")?,
+            timestamp: setup.gauge(
+                "gpu_xid_last_timestamp_seconds",
+                "When that XID was last seen, in Unix time.",
+            )?,
         })
     }
 
     pub fn report(&self, snapshot: &Snapshot, cards: &CardMap<'_>, output: &mut Output) {
-        for card in cards.values() {
-            let Some(code) = card.row.get(&self.last.1) else { continue };
-            let message = MESSAGES
-                .iter()
-                .find(|(known, _)| *known == code)
-                .map_or("Unknown Error", |(_, message)| message);
-            output.set(
-                self.last.0,
-                &card.labels.with(&[("err_code", &code.to_string()), ("err_msg", message)]),
-                code as f64,
-            );
-        }
-        for row in snapshot.machine().rows(&self.card) {
-            let Some(card) = row.get(&self.card).and_then(|uuid| cards.get(uuid)) else { continue };
-            let labels = card.labels.with(&[("xid", row.get(&self.code).unwrap_or_default())]);
-            for (family, reading) in &self.by_code {
-                output.set(*family, &labels, row.get(reading));
+        for (uuid, card) in cards {
+            let mut total = 0.0;
+            let rows = snapshot.machine().rows(&self.card);
+            for row in rows.filter(|row| row.get(&self.card) == Some(*uuid)) {
+                let labels = card.labels.with(&[("xid", row.get(&self.code).unwrap_or_default())]);
+                output.set(self.of_code, &labels, row.get(&self.count));
+                output.set(self.timestamp, &labels, row.get(&self.time));
+                total += row.get(&self.count).unwrap_or(0.0);
+            }
+            // Without it, the card has no way to report an XID.
+            let Some(code) = card.row.get(&self.last_code) else { continue };
+            output.set(self.of_card, &card.labels, total);
+            let about = [("err_code", &*code.to_string()), ("err_msg", message(code))];
+            for labels in &card.held {
+                output.set(self.last, &labels.with(&about), code as f64);
             }
         }
     }

@@ -12,6 +12,7 @@ pub struct Misuse {
     memory_used: Reading<f64>,
     process_card: Reading<str>,
     pid: Reading<str>,
+    has_ended: Reading<u64>,
     has_hosts_pids: Reading<u64>,
     leaked: Family,
     external: Family,
@@ -26,6 +27,7 @@ impl Misuse {
             memory_used: setup.reading("gpu:devices", "memory_used_bytes")?,
             process_card: setup.reading("gpu:processes", "gpu")?,
             pid: setup.reading("gpu:processes", "pid")?,
+            has_ended: setup.reading("gpu:processes", "has_ended")?,
             has_hosts_pids: setup.reading("gpu:driver", "has_hosts_pids")?,
             leaked: setup.gauge(
                 "nvidiasmi_memory_leak_count",
@@ -50,11 +52,12 @@ impl Misuse {
         no_labels: &Labels,
         output: &mut Output,
     ) {
-        // From another pid namespace no process can be placed, and a driver may hide the host's.
+        // From another pid namespace the driver hides the host's processes.
         if snapshot.machine().get(&self.has_hosts_pids) != Some(1) {
             return;
         }
-        for card in cards {
+        // Upstream leaves out a card with no utilisation. Under MIG, that has memory in use when idle.
+        for card in cards.iter().filter(|card| card.is_complete) {
             if card.row.get(&self.process_count) == Some(0)
                 && card.row.get(&self.memory_used) > Some(self.leak_threshold)
             {
@@ -63,7 +66,8 @@ impl Misuse {
         }
         let mut found = BTreeSet::new();
         for workload in snapshot.workloads().chain([snapshot.machine()]) {
-            for process in workload.rows(&self.process_card) {
+            let processes = workload.rows(&self.process_card);
+            for process in processes.filter(|row| row.get(&self.has_ended) != Some(1)) {
                 let Some(card) = cards
                     .iter()
                     .find(|card| Some(card.row.key()) == process.get(&self.process_card))
