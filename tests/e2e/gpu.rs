@@ -97,7 +97,8 @@ fn two_real_containers_on_one_card_are_each_charged_their_own_use() {
         return;
     }
     let image = Image::new();
-    let [first, second, idle] = ["0", "GPU-a", "1"].map(|given| {
+    // Under runc that variable gives a container nothing.
+    let [first, second] = ["0", "GPU-a"].map(|given| {
         image.run(&["-e", &format!("NVIDIA_VISIBLE_DEVICES={given}")], "sleep 600 & exec sleep 600")
     });
     let pids = |id: &str| -> Vec<u32> {
@@ -123,15 +124,13 @@ fn two_real_containers_on_one_card_are_each_charged_their_own_use() {
         card("GPU-b", 0, json!({})),
     ]);
     let scrape = driver.once(&["--docker", &engine_url(), "--plugin", "gpu"]);
-    for (container, uuid, mib, ratio, processes) in [
-        (&first, "GPU-a", 300, 0.6, 2.0),
-        (&second, "GPU-a", 50, 0.0, 1.0),
-        (&idle, "GPU-b", 0, 0.0, 0.0),
-    ] {
+    for (container, uuid, mib, ratio, processes) in
+        [(&first, "GPU-a", 300, 0.6, 2.0), (&second, "GPU-a", 50, 0.0, 1.0)]
+    {
         scrape.expect(
             &format!("{},UUID=\"{uuid}\"", container.label()),
             &[
-                ("container_gpu_allocated", Some(1.0)),
+                ("container_gpu_allocated", None),
                 ("container_gpu_memory_used_bytes", Some((mib * MIB) as f64)),
                 ("container_gpu_utilization_ratio", Some(ratio)),
                 ("container_gpu_processes", Some(processes)),
@@ -178,6 +177,15 @@ fn a_container_owns_the_cards_that_it_was_given_by_index_uuid_or_device_file() {
         ("image-default", json!({"Runtime": "runc"}), "all", ""),
         ("runtime", json!({"Runtime": "nvidia"}), "all", "GPU-aaaa GPU-bbbb"),
         ("void", json!({"Runtime": "nvidia"}), "void", ""),
+        ("inert", json!({"Runtime": "runc"}), "0", ""),
+        ("cdi-in-variable", json!({"Runtime": "nvidia"}), "nvidia.com/gpu=0", "GPU-aaaa"),
+        (
+            "cdi-by-type",
+            request(json!({"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=gpu1"]})),
+            "",
+            "GPU-bbbb",
+        ),
+        ("monitor", request(json!({"Capabilities": [["utility", "gpu"]], "Count": -1})), "", ""),
     ];
     let replies = cases.iter().map(|(name, host, visible, _)| json!({"Name": name, "HostConfig": host, "Config": {"Env": [format!("NVIDIA_VISIBLE_DEVICES={visible}")]}}));
     let machine = Machine::with_containers(replies.collect());
@@ -227,6 +235,7 @@ fn a_process_is_joined_on_every_layout_and_only_from_the_hosts_pid_namespace() {
         );
     }
 
+    // A driver before 535.113 lists the host's pids in any namespace.
     tree.write("proc/self/ns/net", "");
     std::os::unix::fs::symlink("pid:[4026532999]", tree.path("proc/self/ns/pid")).unwrap();
     let nested = driver.once(&["--root", tree.root(), "--plugin", "gpu"]);
@@ -258,7 +267,7 @@ fn under_mig_each_instance_has_its_memory_and_the_card_has_the_rest_once() {
     )]);
     let given = |name: &str, visible: &str| json!({"Name": name, "Config": {"Env": [format!("NVIDIA_VISIBLE_DEVICES={visible}")]}});
     let machine =
-        Machine::with_containers(vec![given("busy", "MIG-y,MIG-z"), given("idle", "0:0")]);
+        Machine::with_containers(vec![given("busy", "MIG-y,MIG-z"), given("idle", "mig0:0,0:0")]);
     let scrape =
         driver.serve(&machine.arguments(&GPU)).scrape_until("it has two GPM samples", |scrape| {
             scrape.get("DCGM_FI_PROF_GR_ENGINE_ACTIVE").is_some()
@@ -313,10 +322,11 @@ fn old_and_odd_drivers_give_what_they_can() {
     );
 
     // A symbol whose name is changed is one that the loader cannot find.
+    driver.set_cards(&cards);
     driver.library = LIBRARY.clone();
     for (name, gone) in [
         ("GetMemoryInfo_v2", "GetMemoryInfo_vX"),
-        ("Processes_v3", "Processes_vX"),
+        ("Processes_v2", "Processes_vX"),
         ("GetTotalEnergy", "GetTotalXnergy"),
     ] {
         driver.library = machine.tree.write("old.so", patched(&driver.library, name, gone));

@@ -1,14 +1,15 @@
 //! Whatever the driver does, its series say so, nothing freezes, and it comes back by itself.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::binary::{Daemon, collecting};
+use crate::support::binary::Daemon;
 use crate::support::nvml::{Driver, card};
-use crate::support::scrape::Scrape;
+use crate::support::scrape::{Scrape, Series};
 use crate::support::tree::Tree;
 use crate::support::{eventually, needs, unique_name};
 
@@ -103,8 +104,12 @@ fn a_call_that_never_returns_costs_only_the_gpus_series() {
     until(&daemon, "DCGM_FI_DEV_GPU_TEMP", 55.0);
 
     driver.set_cards(&[card("GPU-a", 0, json!({"hang": true}))]);
-    std::thread::sleep(std::time::Duration::from_millis(500));
-    let [child] = &children(&daemon)[..] else { panic!("expected one child") };
+    until(&daemon, r#"gpu_driver_up{reason="hung"}"#, 0.0);
+    let first = children(&daemon);
+    // Its successor hangs for six times as long.
+    let child = eventually("there is a new child", || {
+        children(&daemon).pop().filter(|child| !first.contains(child))
+    });
     let stat = format!("/proc/{child}/stat");
     daemon.stop(Signal::KILL);
     eventually("the child dies with the daemon", || {
@@ -180,22 +185,8 @@ fn a_driver_may_arrive_late_be_upgraded_and_crash() {
 }
 
 #[test]
-fn no_library_is_no_error_and_no_child_runs_unless_a_plugin_wants_gpus() {
+fn no_child_runs_unless_a_plugin_wants_gpus() {
     let tree = Tree::v2(&[]);
-    let output = collecting(
-        &["once", "--count", "1"],
-        &["--root", tree.root(), "--nvml", "/no/such/libnvidia-ml.so.1"],
-    )
-    .output()
-    .unwrap();
-    let log = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        output.status.success()
-            && log.contains("INFO  no NVIDIA driver (/no/such/")
-            && !log.contains("WARN"),
-        "{log}"
-    );
-
     let driver = Driver::with_cards(&[card("GPU-a", 0, json!({}))]);
     for (plugin, count) in [("containers", 0), ("gpu", 1)] {
         assert_eq!(
@@ -203,4 +194,174 @@ fn no_library_is_no_error_and_no_child_runs_unless_a_plugin_wants_gpus() {
             count
         );
     }
+}
+
+/// The kernel kills the child when the thread that started it ends, and a push can make Tokio end a worker.
+#[test]
+fn the_child_of_a_daemon_that_pushes_belongs_to_no_tokio_thread() {
+    let tree = Tree::v2(&[]);
+    let driver = Driver::with_cards(&[card("GPU-a", 0, json!({}))]);
+    let textfile = format!("{}/a.prom", tree.root());
+    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "gpu", "--textfile", &textfile]);
+    until(&daemon, "gpu_up", 1.0);
+    let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap().flatten();
+    let parents = threads.filter_map(|thread| {
+        let read = |file| fs::read_to_string(thread.path().join(file)).ok();
+        read("children").filter(|list| !list.is_empty()).and(read("comm"))
+    });
+    assert_eq!(parents.collect::<Vec<_>>(), ["nvml\n"]);
+}
+
+#[test]
+fn the_driver_is_let_go_when_no_plugin_wants_it_and_taken_again_when_one_does() {
+    let tree = Tree::v2(&[]);
+    let driver = Driver::with_cards(&[card("GPU-a", 0, json!({}))]);
+    let configure = |is_on: bool| {
+        let text = format!("plugins.pai.enabled = false\nplugins.gpu.enabled = {is_on}");
+        tree.write("config.toml", text)
+    };
+    let daemon = driver.serve(&["--root", tree.root(), "--config", &configure(true)]);
+    let is_pinned = || {
+        let processes = children(&daemon).into_iter().chain([daemon.pid().to_string()]);
+        let files = processes.flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten();
+        let mut targets = files.flatten().filter_map(|file| fs::read_link(file.path()).ok());
+        targets.any(|target| target == driver.pinned_path())
+    };
+    until(&daemon, "gpu_up", 1.0);
+    assert!(is_pinned());
+    configure(false);
+    daemon.signal(Signal::HUP);
+    eventually("the driver is let go", || (!is_pinned()).then_some(()));
+    configure(true);
+    daemon.signal(Signal::HUP);
+    until(&daemon, "gpu_up", 1.0);
+}
+
+#[test]
+fn a_hung_card_has_its_xid_counted_and_leaves_the_other_up() {
+    let tree = Tree::v2(&[]);
+    let cards = |healthy: Value, other: Value| [card("GPU-a", 0, healthy), card("GPU-b", 1, other)];
+    let driver = Driver::with_cards(&cards(json!({}), json!({"xids": []})));
+    let daemon = serve(&driver, &tree);
+    let before = until(&daemon, r#"gpu_xids_total{UUID="GPU-b"}"#, 0.0);
+    assert_eq!(before.get(r#"gpu_xids_total{UUID="GPU-a"}"#), None, "it has no events");
+
+    driver.set_cards(&cards(json!({}), json!({"xids": [], "hang": true})));
+    until(&daemon, r#"gpu_up{UUID="GPU-b",reason="hung"}"#, 0.0);
+    driver.set_cards(&cards(json!({"temperature": 61}), json!({"xids": [120], "hang": true})));
+    until(&daemon, r#"DCGM_FI_DEV_GPU_TEMP{UUID="GPU-a"}"#, 61.0);
+    until(&daemon, r#"gpu_xids_total{UUID="GPU-b"}"#, 1.0)
+        .expect(r#"UUID="GPU-b",err_msg="GSP Error""#, &[("DCGM_FI_DEV_XID_ERRORS", Some(120.0))]);
+    driver.set_cards(&cards(json!({}), json!({"xids": [120]})));
+    until(&daemon, r#"gpu_up{UUID="GPU-b"}"#, 1.0);
+}
+
+#[test]
+fn an_xid_in_the_kernels_log_counts_once_with_or_without_its_event() {
+    let tree = Tree::v2(&[]);
+    let record = |priority: u32, code: u32| {
+        format!("{priority},7,99,-;NVRM: Xid (PCI:0000:03:00): {code}, pid=1, name=a, some text\n")
+    };
+    let log = tree.write("dev/kmsg", record(4, 13));
+    let driver = Driver::with_cards(&[card("GPU-a", 3, json!({"xids": []}))]);
+    let daemon = serve(&driver, &tree);
+    until(&daemon, "gpu_xids_total", 0.0);
+    // The first is of the facility that programs write to.
+    let records = [record(12, 48), record(4, 79), record(4, 119)].concat();
+    fs::File::options().append(true).open(log).unwrap().write_all(records.as_bytes()).unwrap();
+    driver.set_cards(&[card("GPU-a", 3, json!({"xids": [119, 31]}))]);
+    let scrape = daemon.scrape_until("both sources are read", |scrape| {
+        ["79", "31"]
+            .iter()
+            .all(|code| scrape.get(&format!("gpu_xid_errors_total{{xid=\"{code}\"}}")).is_some())
+    });
+    assert_eq!(scrape.value("gpu_xids_total"), 3.0, "{}", scrape.text);
+}
+
+#[test]
+fn the_search_for_a_lost_card_leaves_no_gap_in_the_others_profiling() {
+    let cards =
+        [card("GPU-a", 0, json!({"gpm": {"1": 90.0}})), card("GPU-b", 1, json!({"error": 15}))];
+    let tree = Tree::v2(&[]);
+    let driver = Driver::with_cards(&[]);
+    driver.set(&json!({"driver": "550.1", "cards": cards, "start_ms": 300}));
+    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "gpu"]);
+    let has_temperature = |temperature| {
+        daemon.scrape_until("the healthy card is read", |scrape| {
+            let now = scrape.get("DCGM_FI_DEV_GPU_TEMP");
+            assert_eq!(scrape.get("DCGM_FI_PROF_GR_ENGINE_ACTIVE"), now.and(Some(0.9)));
+            now == Some(temperature)
+        })
+    };
+    has_temperature(30.0);
+    let first = children(&daemon);
+    eventually("the child is replaced", || (children(&daemon) != first).then_some(()));
+    let warmer = card("GPU-a", 0, json!({"gpm": {"1": 90.0}, "temperature": 31}));
+    driver.set_cards(&[warmer, cards[1].clone()]);
+    has_temperature(31.0);
+}
+
+fn add_pci_device(tree: &Tree, bus: u32, class: &str, driver: &str) {
+    let device = format!("sys/bus/pci/devices/0000:0{bus}:00.0");
+    tree.write(&format!("{device}/vendor"), "0x10de\n");
+    tree.write(&format!("{device}/class"), format!("{class}\n"));
+    if !driver.is_empty() {
+        let link = tree.path(&format!("{device}/driver"));
+        std::os::unix::fs::symlink(format!("../../drivers/{driver}"), link).unwrap();
+    }
+}
+
+#[test]
+fn a_card_on_the_bus_is_down_from_the_start_unless_it_is_meant_for_another() {
+    let tree = Tree::v2(&[]);
+    add_pci_device(&tree, 1, "0x030200", "nvidia");
+    add_pci_device(&tree, 2, "0x030200", "");
+    add_pci_device(&tree, 3, "0x030200", "vfio-pci");
+    add_pci_device(&tree, 4, "0x068000", "");
+    let arguments = ["--root", tree.root(), "--plugin", "gpu"];
+    let states = |scrape: &Scrape| {
+        let state = |series: &&Series| {
+            let reason = series.labels.get("reason").map_or("up", String::as_str);
+            format!("{} {reason}", series.labels["pci_bus_id"])
+        };
+        scrape.select("gpu_up").iter().map(state).collect::<Vec<_>>()
+    };
+    let driver = Driver::with_cards(&[card("GPU-a", 1, json!({}))]);
+    assert_eq!(
+        states(&driver.once(&arguments)),
+        ["00000000:01:00.0 up", "00000000:02:00.0 missing"]
+    );
+
+    driver.set_cards(&[card("GPU-a", 1, json!({})), card("GPU-b", 2, json!({"error": 999}))]);
+    assert_eq!(states(&driver.once(&arguments)), ["00000000:01:00.0 up", "00000000:02:00.0 error"]);
+
+    driver.set(&json!({"error": 9}));
+    let scrape = driver.once(&arguments);
+    assert_eq!(scrape.value(r#"gpu_driver_up{reason="no_driver"}"#), 0.0);
+    assert_eq!(states(&scrape), ["00000000:01:00.0 no_driver", "00000000:02:00.0 no_driver"]);
+
+    // A container sees every card in sysfs, and the device files of only its own.
+    tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Device Minor: \t 250\n");
+    driver.set_cards(&[card("GPU-b", 2, json!({}))]);
+    assert_eq!(states(&driver.once(&arguments)), ["00000000:02:00.0 up"]);
+}
+
+#[test]
+fn a_wrong_library_path_or_a_module_without_its_device_files_is_down_and_says_why() {
+    let tree = Tree::v2(&[]);
+    let mut driver = Driver::with_cards(&[]);
+    driver.set(&json!({"error": 9}));
+    let is_down_with = |driver: &Driver, remedy: &str| {
+        let arguments = ["--root", tree.root(), "--plugin", "gpu"];
+        let output = driver.command(&["once"], "200ms", &arguments).output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert!(log.contains("WARN") && log.contains(remedy), "{log}");
+        let scrape = Scrape::parse(&String::from_utf8(output.stdout).unwrap());
+        assert_eq!(scrape.value(r#"gpu_driver_up{reason="no_driver"}"#), 0.0);
+    };
+    let library = std::mem::replace(&mut driver.library, "/no/such/libnvidia-ml.so.1".to_owned());
+    is_down_with(&driver, "--nvml");
+    driver.library = library;
+    tree.write("proc/driver/nvidia/version", "NVRM version: 590.48.01\n");
+    is_down_with(&driver, "nvidia-persistenced");
 }

@@ -36,6 +36,12 @@ pub fn card(uuid: &str, minor: u32, more: Value) -> Value {
     card
 }
 
+/// The inspect reply of a container that was started with `--gpus device=...`.
+pub fn holder(name: &str, devices: &[&str]) -> Value {
+    let request = json!({"Capabilities": [["gpu"]], "DeviceIDs": devices});
+    json!({"Name": name, "HostConfig": {"DeviceRequests": [request]}})
+}
+
 pub struct Driver {
     directory: Tree,
     pub library: String,
@@ -52,8 +58,18 @@ impl Driver {
         self.set(&json!({"driver": "550.54.15", "cards": cards}));
     }
 
+    /// The processes are in this test's pid namespace, unless the scenario names another.
     pub fn set(&self, scenario: &Value) {
+        let mut scenario = scenario.clone();
+        if scenario["pid_namespace"].is_null() {
+            scenario["pid_namespace"] = json!(std::fs::read_link("/proc/self/ns/pid").unwrap());
+        }
         self.directory.write("scenario.json", scenario.to_string());
+    }
+
+    /// What the library holds open, as the real one does its device files.
+    pub fn pinned_path(&self) -> std::path::PathBuf {
+        self.directory.path("").canonicalize().unwrap()
     }
 
     pub fn command(&self, verb: &[&str], interval: &str, arguments: &[&str]) -> Command {
