@@ -36,6 +36,28 @@ pub struct Credentials {
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub proxy: Option<Proxy>,
+}
+
+/// An HTTP proxy, which is asked for a tunnel with `CONNECT`.
+#[derive(Clone, PartialEq)]
+pub struct Proxy {
+    pub url: Uri,
+    pub username: Option<String>,
+    pub password_file: Option<PathBuf>,
+}
+
+impl Proxy {
+    fn load(&self) -> Result<ureq::Proxy> {
+        let mut proxy = ureq::Proxy::builder(ureq::ProxyProtocol::Http)
+            .host(self.url.host().unwrap_or_default())
+            .port(self.url.port_u16().unwrap_or(80));
+        if let (Some(user), Some(file)) = (&self.username, &self.password_file) {
+            let text = secrets::read("proxy password file", file)?;
+            proxy = proxy.username(user).password(text.trim_end_matches(['\r', '\n']));
+        }
+        proxy.build().context("the proxy")
+    }
 }
 
 pub struct Client {
@@ -174,7 +196,7 @@ impl Client {
             .http_status_as_error(false)
             // A redirect or a proxy from the environment would take the credentials elsewhere.
             .max_redirects(0)
-            .proxy(None)
+            .proxy(self.credentials.proxy.as_ref().map(Proxy::load).transpose()?)
             .user_agent(USER_AGENT)
             .timeout_global(Some(self.timeout));
         if self.is_secure {

@@ -43,6 +43,7 @@ mod pai;
 mod pai_upstream;
 mod plugin_entries;
 mod push;
+mod push_delivery;
 mod push_faults;
 mod readings;
 mod reloading;

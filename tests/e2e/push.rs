@@ -124,10 +124,12 @@ fn three_daemons_lose_nothing_in_an_outage(
     // Its only pushes are at its start and its end.
     let last = Node::start(3, flag, &url, "1h");
     receiver.query(&format!("{MEMORY}{{id='/job',rack='r3'}} == 1000"));
+    receiver.query("up{rack='r3'} == 1");
     last.set_memory(6000);
     crate::support::binary::let_collection_age();
     assert!(last.daemon.stop(Signal::TERM).0.success());
-    receiver.query(&format!("{MEMORY}{{id='/job',rack='r3'}} == 6000"));
+    receiver.query(&format!("max_over_time({MEMORY}{{id='/job',rack='r3'}}[1h]) == 6000"));
+    eventually("all its series are stale", || receiver.ask("{rack='r3'}").is_empty().then_some(()));
     receiver
 }
 
@@ -136,7 +138,7 @@ fn remote_write_to_prometheus() {
     let Some(receiver) = Prometheus::with_config("") else { return };
     let receiver = three_daemons_lose_nothing_in_an_outage(receiver, "--remote-write", "");
     let labels = json!({"__name__": MEMORY, "id": "/job", "job": "gaugelet", "instance": "node3", "rack": "r3"});
-    assert_eq!(receiver.query(&format!("{MEMORY}{{id='/job',rack='r3'}}"))[0].0, labels);
+    assert_eq!(receiver.ask(&format!("{MEMORY}{{id='/job',rack='r3'}}[1h]"))[0]["metric"], labels);
 }
 
 #[test]
@@ -144,8 +146,9 @@ fn otlp_to_victoria_metrics() {
     let Some(receiver) = Prometheus::victoria_metrics() else { return };
     let receiver =
         three_daemons_lose_nothing_in_an_outage(receiver, "--otlp", "/opentelemetry/v1/metrics");
-    let labels = json!({"__name__": MEMORY, "id": "/job", "service.name": "gaugelet", "service.instance.id": "node3", "rack": "r3"});
-    assert_eq!(receiver.query(&format!("{MEMORY}{{id='/job',rack='r3'}}"))[0].0, labels);
+    let host = stdout_of(Command::new("uname").arg("-n"));
+    let labels = json!({"__name__": MEMORY, "id": "/job", "host.name": host.trim(), "service.name": "gaugelet", "service.instance.id": "node3", "rack": "r3"});
+    assert_eq!(receiver.ask(&format!("{MEMORY}{{id='/job',rack='r3'}}[1h]"))[0]["metric"], labels);
 }
 
 #[test]
@@ -191,7 +194,7 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
     assert_eq!(prometheus.query(series)[0].0["job"], "gaugelet-run");
     assert_eq!(prometheus.query("gaugelet_run_exit_status{exported_name='build'}")[0].1, 3.0);
     assert_eq!(prometheus.samples("gaugelet_run_wall_seconds"), [reports.figure("wall_seconds")]);
-    assert_eq!(prometheus.ask("{__name__=~'gaugelet_.*'}").len(), 2);
+    assert_eq!(prometheus.ask("{__name__=~'gaugelet_.*|up'}").len(), 2);
     victoria.query(&format!("abs({series} - {used}) < 1e-6"));
 }
 
@@ -295,7 +298,7 @@ fn node_exporter_serves_the_textfile_and_never_finds_it_half_written() {
     });
     assert_eq!(served.value("node_textfile_scrape_error"), 0.0);
     assert_eq!(served.value("container_spec_cpu_quota{rack=\"r1\"}"), 25_000.0);
-    assert!(!served.text.contains("job=\"gaugelet\""));
+    assert!(!served.text.contains("job=\"gaugelet\"") && served.select("up").is_empty());
     let mut versions = std::collections::HashSet::new();
     while versions.len() < 20 {
         let text = fs::read_to_string(&file).unwrap();

@@ -14,7 +14,7 @@ use crate::support::scrape::Scrape;
 use crate::support::tree::Tree;
 use crate::support::{eventually, needs, own_address, repository, stdout_of};
 
-fn pushing(tree: &Tree, entry: &str, more: &[&str]) -> Daemon {
+pub fn pushing(tree: &Tree, entry: &str, more: &[&str]) -> Daemon {
     let config = tree.write(
         "config.toml",
         format!("[push]\ninterval = '200ms'\nflush_deadline = '200ms'\n[push.to.it]\n{entry}"),
@@ -32,7 +32,7 @@ fn pushing(tree: &Tree, entry: &str, more: &[&str]) -> Daemon {
     Daemon::start(&[&flags, more].concat())
 }
 
-fn dropped(scrape: &Scrape, reason: &str) -> f64 {
+pub fn dropped(scrape: &Scrape, reason: &str) -> f64 {
     scrape.value(&format!("gaugelet_push_dropped_samples_total{{reason=\"{reason}\"}}"))
 }
 
@@ -98,7 +98,11 @@ fn otlp_is_as_its_own_definitions_say() {
     };
 
     let (first, second) = (next(), next());
-    assert_eq!(first["resource"], json!({"service.name": "gaugelet", "service.instance.id": "n1"}));
+    let host = stdout_of(Command::new("uname").arg("-n"));
+    assert_eq!(
+        first["resource"],
+        json!({"service.name": "gaugelet", "service.instance.id": "n1", "host.name": host.trim()})
+    );
     let sum = &first["container_cpu_usage_seconds_total"]["sum"];
     assert_eq!(
         [&sum["isMonotonic"], &sum["aggregationTemporality"]],
@@ -130,6 +134,15 @@ fn otlp_is_as_its_own_definitions_say() {
     receiver.next().answer("200", &std::fs::read(tree.path("answer")).unwrap());
     daemon.scrape_until("three are counted", |scrape| dropped(scrape, "rejected") == 3.0);
     daemon.wait_for_log("turned down 3 samples: too old", 1);
+
+    rig(&["reject", tree.path("answer").to_str().unwrap(), "0", "use the new port"]);
+    for _ in 0..2 {
+        receiver.next().answer("200", &std::fs::read(tree.path("answer")).unwrap());
+    }
+    let _unanswered = receiver.next();
+    assert_eq!(daemon.log().matches("warns: use the new port").count(), 1);
+    let scrape = daemon.scrape();
+    assert_eq!([dropped(&scrape, "rejected"), scrape.value("gaugelet_push_up")], [3.0, 1.0]);
 }
 
 #[test]
@@ -242,6 +255,13 @@ fn a_wrong_destination_is_refused_at_start() {
         ("otlp = 'http://127.0.0.1'\nusername = 'a'", &[], "need each other"),
         ("otlp = 'http://127.0.0.1'\nbearer_token_file = 'gone'", &[], "gone: No such file"),
         ("otlp = 'http://127.0.0.1'\nca_file = 'ca'", &[], "needs an https:// URL"),
+        ("otlp = 'http://127.0.0.1'\nbatch_bytes = '1K'", &[], "must be at least 4KiB"),
+        ("otlp = 'http://127.0.0.1'\nproxy = '127.0.0.1:1'", &[], "expected http://HOST:PORT"),
+        (
+            "otlp = 'http://127.0.0.1'\nproxy = 'http://me:hunter2@127.0.0.1:1'",
+            &[],
+            "give `proxy_username` and `proxy_password_file`",
+        ),
     ] {
         let config = tree.write(
             "config.toml",

@@ -11,15 +11,19 @@ use gaugelet_manifest::names::check_label_names;
 use gaugelet_manifest::units;
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
+use ureq::http::Uri;
 
 use super::file::some_duration;
-use crate::client::{Credentials, parse_url};
-use crate::outputs::push::{Endpoint, Protocol, Settings, Target};
+use crate::client::{Credentials, Proxy, parse_url};
+use crate::outputs::push::{BatchLimits, Endpoint, Protocol, Settings, Target};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 const DEFAULT_FLUSH_DEADLINE: Duration = Duration::from_secs(5);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_BATCH: usize = 2000;
+/// What nginx takes by default.
+const DEFAULT_BATCH_BYTES: usize = 1 << 20;
+const MIN_BATCH_BYTES: usize = 4 << 10;
 const DEFAULT_QUEUE: usize = 32 << 20;
 
 #[derive(Args, Clone, Default)]
@@ -61,6 +65,8 @@ struct Entry {
     textfile: Option<PathBuf>,
     batch: Option<NonZeroUsize>,
     #[serde(deserialize_with = "some_size")]
+    batch_bytes: Option<usize>,
+    #[serde(deserialize_with = "some_size")]
     queue: Option<usize>,
     #[serde(deserialize_with = "some_duration")]
     timeout: Option<Duration>,
@@ -71,6 +77,9 @@ struct Entry {
     ca_file: Option<PathBuf>,
     cert_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
+    proxy: Option<String>,
+    proxy_username: Option<String>,
+    proxy_password_file: Option<PathBuf>,
 }
 
 impl PushSection {
@@ -90,6 +99,7 @@ impl PushSection {
                 &mut entry.ca_file,
                 &mut entry.cert_file,
                 &mut entry.key_file,
+                &mut entry.proxy_password_file,
             ]
         })
     }
@@ -150,10 +160,13 @@ impl Entry {
             }
             _ => bail!("it needs exactly one of `remote_write`, `otlp` and `textfile`"),
         };
+        let bytes = self.batch_bytes.unwrap_or(DEFAULT_BATCH_BYTES);
+        ensure!(bytes >= MIN_BATCH_BYTES, "`batch_bytes` must be at least 4KiB");
+        let proxy = self.proxy()?;
         Ok(Target::Endpoint(Box::new(Endpoint {
             url: protocol.complete(parse_url(url)?)?,
             protocol,
-            batch: self.batch.map_or(DEFAULT_BATCH, Into::into),
+            limits: BatchLimits { series: self.batch.map_or(DEFAULT_BATCH, Into::into), bytes },
             queue_bytes: self.queue.unwrap_or(DEFAULT_QUEUE),
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             credentials: Credentials {
@@ -164,8 +177,33 @@ impl Entry {
                 ca_file: self.ca_file,
                 cert_file: self.cert_file,
                 key_file: self.key_file,
+                proxy,
             },
         })))
+    }
+
+    fn proxy(&self) -> Result<Option<Proxy>> {
+        ensure!(
+            self.proxy_username.is_some() == self.proxy_password_file.is_some(),
+            "`proxy_username` and `proxy_password_file` need each other"
+        );
+        let Some(text) = &self.proxy else {
+            ensure!(self.proxy_username.is_none(), "`proxy_username` needs `proxy`");
+            return Ok(None);
+        };
+        ensure!(
+            !text.contains('@'),
+            "`proxy` cannot hold a password; give `proxy_username` and `proxy_password_file`"
+        );
+        let is_bare = |url: &Uri| {
+            url.scheme_str() == Some("http") && url.path() == "/" && url.query().is_none()
+        };
+        let url = parse_url(text).ok().filter(is_bare);
+        Ok(Some(Proxy {
+            url: url.context("`proxy`: expected http://HOST:PORT")?,
+            username: self.proxy_username.clone(),
+            password_file: self.proxy_password_file.clone(),
+        }))
     }
 }
 

@@ -1,11 +1,13 @@
 //! A receiver of pushes that answers as it is told to, for the faults that a real one does not have on demand.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use prost::Message;
 
 pub struct ReceiverDouble {
     pub url: String,
@@ -19,6 +21,35 @@ pub struct Pushed {
     pub body: Vec<u8>,
     pub at: Instant,
     stream: TcpStream,
+}
+
+pub struct Sample {
+    pub labels: BTreeMap<String, String>,
+    pub value: f64,
+    pub unix_millis: i64,
+}
+
+#[derive(Message)]
+struct WriteRequest {
+    #[prost(message, repeated, tag = "1")]
+    timeseries: Vec<TimeSeries>,
+}
+
+#[derive(Message)]
+struct TimeSeries {
+    /// On the wire a list of labels is a map.
+    #[prost(btree_map = "string, string", tag = "1")]
+    labels: BTreeMap<String, String>,
+    #[prost(message, required, tag = "2")]
+    sample: TimedValue,
+}
+
+#[derive(Message)]
+struct TimedValue {
+    #[prost(double, tag = "1")]
+    value: f64,
+    #[prost(int64, tag = "2")]
+    unix_millis: i64,
 }
 
 impl ReceiverDouble {
@@ -41,6 +72,26 @@ impl ReceiverDouble {
 }
 
 impl Pushed {
+    pub fn decompressed(&self) -> Vec<u8> {
+        if self.headers["content-encoding"] == "snappy" {
+            return snap::raw::Decoder::new().decompress_vec(&self.body).unwrap();
+        }
+        let mut bytes = Vec::new();
+        flate2::read::GzDecoder::new(&self.body[..]).read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+
+    /// Of a remote write.
+    pub fn samples(&self) -> Vec<Sample> {
+        let all = WriteRequest::decode(&self.decompressed()[..]).unwrap().timeseries;
+        let flatten = |TimeSeries { labels, sample }| Sample {
+            labels,
+            value: sample.value,
+            unix_millis: sample.unix_millis,
+        };
+        all.into_iter().map(flatten).collect()
+    }
+
     /// `status` may go on with header lines.
     pub fn answer(mut self, status: &str, body: &[u8]) -> Pushed {
         let head = format!(

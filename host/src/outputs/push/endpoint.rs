@@ -3,10 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use ureq::http::{HeaderMap, Uri, header};
+use ureq::http::{HeaderMap, StatusCode, Uri, header};
 
+use super::batching::BatchLimits;
+use super::delivery::Delivery;
 use super::labels::ExtraLabels;
-use super::queue::{Batch, Delivery};
+use super::queue::Batch;
 use super::round::Point;
 use super::{otlp, remote_write};
 use crate::client::{Client, Credentials, origin};
@@ -26,7 +28,7 @@ pub struct Endpoint {
     pub protocol: Protocol,
     pub url: Uri,
     pub credentials: Credentials,
-    pub batch: usize,
+    pub limits: BatchLimits,
     pub queue_bytes: usize,
     pub timeout: Duration,
 }
@@ -56,7 +58,10 @@ impl Endpoint {
             Protocol::RemoteWrite => (&remote_write::HEADERS, remote_write::is_retried),
             Protocol::Otlp => (&otlp::HEADERS, otlp::is_retried),
         };
-        let place = origin(&self.url);
+        let place = match &self.credentials.proxy {
+            Some(proxy) => format!("{} through {}", origin(&self.url), origin(&proxy.url)),
+            None => origin(&self.url),
+        };
         let answer = match client.call(&self.url, headers, Some(&batch.body), LONGEST_ANSWER) {
             Ok(answer) => answer,
             Err(error) => {
@@ -70,20 +75,28 @@ impl Endpoint {
         let (status, otlp_body) =
             (answer.status(), Some(answer.body()).filter(|_| self.protocol == Protocol::Otlp));
         if status.is_success() {
-            return match otlp_body.and_then(|body| otlp::rejected(body)) {
-                Some((samples, why)) => {
-                    let cause = format!("{place} turned down {samples} samples: {}", quote(&why));
+            let partial =
+                otlp_body.and_then(|body| otlp::partial_success(body)).unwrap_or_default();
+            let why = quote(&partial.error_message);
+            return match u64::try_from(partial.rejected_data_points) {
+                Ok(samples @ 1..) => {
+                    let cause = format!("{place} turned down {samples} samples: {why}");
                     Delivery::Rejected { samples, cause }
                 }
-                None => Delivery::Taken,
+                _ => {
+                    let warning = (!why.is_empty()).then(|| format!("{place} warns: {why}"));
+                    Delivery::Taken { warning }
+                }
             };
         }
         let said = otlp_body.and_then(|body| otlp::complaint(body));
         let said = quote(&said.unwrap_or_else(|| String::from_utf8_lossy(answer.body()).into()));
         let said = if status.is_redirection() { "redirects are not followed".into() } else { said };
         let cause = format!("{place} answers {status}: {said}").trim_end_matches(": ").to_owned();
+        let throttled = (status == StatusCode::TOO_MANY_REQUESTS).then_some(Duration::ZERO);
+        let retry_after = retry_after(answer.headers()).or(throttled);
         match is_retried(status.as_u16()) {
-            true => Delivery::Failed { cause, retry_after: retry_after(answer.headers()) },
+            true => Delivery::Failed { cause, retry_after },
             false => Delivery::Rejected { samples: batch.samples, cause },
         }
     }

@@ -20,6 +20,14 @@ impl ExtraLabels {
         self.0.get(name).map(String::as_str)
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        self.0.iter().map(|(name, value)| name.len() + value.len()).sum()
+    }
+
     /// As in a scrape, a series' own label gives way and gets `exported_` before its name. So no plugin
     /// can write another machine's series.
     pub fn added_to(&self, own: &LabelSet) -> BTreeMap<String, String> {

@@ -1,5 +1,9 @@
 //! Pushing the metric sets: by remote write, by OTLP, and into a file.
 
+mod batching;
+mod births;
+mod delivery;
+mod destination;
 mod endpoint;
 mod labels;
 mod otlp;
@@ -10,9 +14,7 @@ mod remote_write;
 mod round;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -20,17 +22,21 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use tokio::time::{Interval, MissedTickBehavior};
 
+pub use self::batching::BatchLimits;
+use self::destination::Destination;
+pub use self::destination::Target;
 pub use self::endpoint::{Endpoint, Protocol};
 use self::labels::ExtraLabels;
+use self::queue::Batch;
 pub use self::queue::Tally;
-use self::queue::{Batch, Delivery, Queue};
 use self::round::Tracker;
+use super::families;
 use super::prometheus::{self, Dialect};
-use super::textfile::Textfile;
-use crate::client::Client;
 use crate::collector::{Collector, Report};
-use crate::metrics::MetricSet;
-use crate::snapshot::unix_nanos;
+use crate::metrics::{Family, Kind, LabelSet, MetricSet, Samples};
+use crate::snapshot::{Workload, unix_nanos};
+
+const UP: &str = "up";
 
 pub struct Settings {
     pub interval: Duration,
@@ -38,11 +44,6 @@ pub struct Settings {
     pub labels: BTreeMap<String, String>,
     /// By name.
     pub targets: Vec<(String, Target)>,
-}
-
-pub enum Target {
-    Endpoint(Box<Endpoint>),
-    Textfile(PathBuf),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,16 +64,6 @@ pub struct Pusher {
     tracker: Mutex<Tracker>,
 }
 
-type Deliver = Box<dyn FnMut(&Batch) -> Delivery + Send>;
-
-struct Destination {
-    queue: Arc<Queue>,
-    /// With the size of a batch. `None` for a file.
-    protocol: Option<(Protocol, usize)>,
-    /// Its thread begins at the first push, because `run` must fork before any does.
-    unstarted: Mutex<Option<Deliver>>,
-}
-
 impl Pusher {
     pub fn new(settings: Settings, sender: Sender) -> Result<Arc<Pusher>> {
         let Settings { interval, flush_deadline, labels, targets } = settings;
@@ -86,16 +77,19 @@ impl Pusher {
                 .extend([("job".to_owned(), "gaugelet-run".to_owned()), ("run".to_owned(), id)]);
         }
         identity.extend(labels.clone());
+        let for_endpoints = ExtraLabels::new(identity);
         let destinations = targets.into_iter().map(|(name, target)| {
-            Destination::new(name.clone(), target).with_context(|| format!("push to {name}"))
+            Destination::new(name.clone(), target, &for_endpoints)
+                .with_context(|| format!("push to {name}"))
         });
+        let destinations = destinations.collect::<Result<_>>()?;
         Ok(Arc::new(Pusher {
             interval,
             flush_deadline,
             sender,
-            for_endpoints: ExtraLabels::new(identity),
+            for_endpoints,
             for_files: ExtraLabels::new(labels),
-            destinations: destinations.collect::<Result<_>>()?,
+            destinations,
             tracker: Mutex::default(),
         }))
     }
@@ -131,32 +125,32 @@ impl Pusher {
         let now = unix_nanos();
         tokio::join!(collector.refresh(None), collector.settle());
         let mut report = collector.report(None);
-        if self.sender == Sender::Job {
-            report.own = MetricSet::default();
-        }
-        block_in_place(|| self.push(&report, now));
+        let workloads = match self.sender {
+            Sender::Daemon => collector.workloads(),
+            Sender::Job => {
+                report.own = MetricSet::default();
+                Arc::default()
+            }
+        };
+        block_in_place(|| self.push(&report, &workloads, now));
     }
 
-    fn push(&self, report: &Report, unix_nanos: u64) {
-        let (mut tracker, mut round) = (self.tracker.lock(), None);
-        for Destination { queue, protocol, unstarted } in &self.destinations {
-            if let Some(deliver) = unstarted.lock().take() {
-                let (own, builder) = (queue.clone(), thread::Builder::new().name("push".into()));
-                if let Err(error) = builder.spawn(move || own.deliver_for_ever(deliver)) {
-                    tracing::error!("push to {}: {error}", queue.name());
-                }
-            }
-            let Some((protocol, batch)) = *protocol else {
-                queue.add(self.as_text(report));
+    fn push(&self, report: &Report, workloads: &[Arc<Workload>], unix_nanos: u64) {
+        let mut tracker = self.tracker.lock();
+        let mut round = None;
+        for destination in &self.destinations {
+            destination.start();
+            if destination.encoding.is_none() {
+                destination.queue.add(self.as_text(report));
                 continue;
-            };
-            let round = round.get_or_insert_with(|| tracker.next(report, unix_nanos));
-            for points in round.points.chunks(batch) {
-                match protocol.encode(points, round.unix_nanos, &self.for_endpoints) {
-                    Ok(batch) => queue.add(batch),
-                    Err(error) => tracing::error!("push to {}: {error:#}", queue.name()),
-                }
             }
+            let round = round.get_or_insert_with(|| {
+                // A plugin may have been granted the name.
+                let is_free = families(report).all(|samples| samples.family.name != UP);
+                let up = (self.sender == Sender::Daemon && is_free).then(up);
+                tracker.next(families(report).chain(&up), workloads, unix_nanos)
+            });
+            destination.add(round, &self.for_endpoints);
         }
     }
 
@@ -166,11 +160,16 @@ impl Pusher {
         Batch { body: text.into_bytes().into(), samples: report.own.series_count() as u64 }
     }
 
-    /// Waits for what is queued to be delivered, up to the deadline.
+    /// Waits for what is queued to be delivered, up to the deadline. A daemon's series end with it, as a
+    /// scraped one's do. A job's stay, so that its last figures can be queried.
     fn flush(&self) {
-        let deadline = Instant::now() + self.flush_deadline;
         let queues = self.destinations.iter().map(|to| &to.queue);
         queues.clone().for_each(|queue| queue.begin_flushing());
+        if self.sender == Sender::Daemon {
+            let markers = self.tracker.lock().next([], &[], unix_nanos());
+            self.destinations.iter().for_each(|to| to.add(&markers, &self.for_endpoints));
+        }
+        let deadline = Instant::now() + self.flush_deadline;
         for queue in queues {
             match queue.wait_until_empty(deadline) {
                 0 => {}
@@ -184,28 +183,12 @@ impl Pusher {
     }
 }
 
-impl Destination {
-    fn new(name: String, target: Target) -> Result<Destination> {
-        let (protocol, most_bytes, deliver): (_, _, Deliver) = match target {
-            Target::Endpoint(endpoint) => {
-                let Endpoint { protocol, batch, queue_bytes, timeout, .. } = *endpoint;
-                let mut client = Client::new(&endpoint.url, endpoint.credentials.clone(), timeout)?;
-                let send = move |batch: &Batch| endpoint.send(&mut client, batch);
-                (Some((protocol, batch)), queue_bytes, Box::new(send))
-            }
-            Target::Textfile(file) => {
-                let file = Textfile::new(&file)?;
-                let write = move |batch: &Batch| match file.write(&batch.body) {
-                    Ok(()) => Delivery::Taken,
-                    Err(error) => {
-                        Delivery::Rejected { samples: batch.samples, cause: format!("{error:#}") }
-                    }
-                };
-                // Only the newest text is worth writing.
-                (None, 0, Box::new(write))
-            }
-        };
-        let queue = Arc::new(Queue::new(name, most_bytes));
-        Ok(Destination { queue, protocol, unstarted: Mutex::new(Some(deliver)) })
-    }
+/// What a scraper adds for each target that answers.
+fn up() -> Samples {
+    let help = "1 while this daemon pushes.".to_owned();
+    let mut samples =
+        Samples::new(Arc::new(Family { name: UP.to_owned(), help, kind: Kind::Gauge }));
+    let labels = LabelSet::new::<&str, &str>(&[]).expect("it has no name to be wrong");
+    samples.push(&Arc::new(labels), &[1.0]).expect("a gauge takes any value");
+    samples
 }

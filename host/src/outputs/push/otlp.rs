@@ -9,12 +9,13 @@ use prost::Message;
 use super::labels::ExtraLabels;
 use super::otlp_messages::{
     AnyValue, CUMULATIVE, ExportRequest, ExportResponse, Gauge, Histogram, HistogramPoint,
-    KeyValue, Metric, NO_RECORDED_VALUE, NumberPoint, Resource, ResourceMetrics, Scope,
-    ScopeMetrics, Status, Sum,
+    KeyValue, Metric, NO_RECORDED_VALUE, NumberPoint, PartialSuccess, Resource, ResourceMetrics,
+    Scope, ScopeMetrics, Status, Sum,
 };
 use super::queue::Batch;
 use super::round::Point;
 use crate::metrics::Kind;
+use crate::text::hostname;
 
 pub const HEADERS: [(&str, &str); 2] =
     [("content-type", "application/x-protobuf"), ("content-encoding", "gzip")];
@@ -27,11 +28,9 @@ pub fn is_retried(status: u16) -> bool {
     matches!(status, 429 | 502 | 503 | 504)
 }
 
-/// How many points a successful answer turned down all the same, and why.
-pub fn rejected(body: &[u8]) -> Option<(u64, String)> {
-    let partial = ExportResponse::decode(body).ok()?.partial_success?;
-    let count = u64::try_from(partial.rejected_data_points).ok().filter(|count| *count > 0)?;
-    Some((count, partial.error_message))
+/// How many points a successful answer turned down all the same, and why. With none, the message is a warning.
+pub fn partial_success(body: &[u8]) -> Option<PartialSuccess> {
+    ExportResponse::decode(body).ok()?.partial_success
 }
 
 pub fn complaint(body: &[u8]) -> Option<String> {
@@ -42,6 +41,7 @@ pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow:
     let attributes = OF_RESOURCE
         .iter()
         .filter_map(|(label, key)| Some(pair(((*key).to_owned(), extra.get(label)?.to_owned()))));
+    let attributes = attributes.chain([pair(("host.name".to_owned(), hostname()))]);
     let mut points: Vec<_> = points.iter().collect();
     points.sort_by_key(|point| &point.family.name);
     let metrics = points
@@ -95,7 +95,8 @@ fn metric(points: &[&Point], unix_nanos: u64, extra: &ExtraLabels) -> Metric {
                     start_time_unix_nano: point.since_unix_nanos,
                     time_unix_nano: unix_nanos,
                     count: counts.clone().fold(0, u64::saturating_add),
-                    sum: value(bounds.len() + 1),
+                    // Without a sum, VictoriaMetrics ends only the `_count` of a histogram that has gone.
+                    sum: Some(value(bounds.len() + 1).unwrap_or(0.0)),
                     bucket_counts: counts.collect(),
                     explicit_bounds: bounds.clone(),
                     attributes: attributes(point),

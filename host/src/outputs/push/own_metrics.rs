@@ -34,7 +34,8 @@ impl Pusher {
             ),
         ];
         families.retain(|samples| !samples.is_empty());
-        self.push(&Report { sets, own: MetricSet { families, lines: Vec::new() } }, unix_nanos());
+        let report = Report { sets, own: MetricSet { families, lines: Vec::new() } };
+        self.push(&report, &[], unix_nanos());
         self.flush();
     }
 

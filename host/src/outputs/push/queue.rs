@@ -1,13 +1,10 @@
-//! The batches that wait for one destination, oldest first, and the thread that delivers them.
+//! The batches that wait for one destination, oldest first, and the count of what became of them.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
-use crate::backoff::Backoff;
-
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// At exit there is no time to back off.
 const FLUSHING_BACKOFF: Duration = Duration::from_millis(250);
 
@@ -16,18 +13,10 @@ pub struct Batch {
     pub samples: u64,
 }
 
-pub enum Delivery {
-    Taken,
-    /// For good. The rest of the batch was taken.
-    Rejected {
-        samples: u64,
-        cause: String,
-    },
-    /// With how long the receiver asked to be left alone.
-    Failed {
-        cause: String,
-        retry_after: Option<Duration>,
-    },
+/// It counts as queued until it is given back, by one of the methods that take it.
+pub struct Queued {
+    number: u64,
+    pub batch: Batch,
 }
 
 #[derive(Clone, Default)]
@@ -46,24 +35,23 @@ pub struct Tally {
 
 pub struct Queue {
     name: String,
-    most_bytes: usize,
+    max_bytes: usize,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Batch>,
+    waiting: VecDeque<Queued>,
+    last_number: u64,
     tally: Tally,
     is_flushing: bool,
-    /// Of the last request, if that failed.
-    consequence: Option<&'static str>,
     has_told_of_overflow: bool,
 }
 
 impl Queue {
-    pub fn new(name: String, most_bytes: usize) -> Queue {
-        Queue { name, most_bytes, state: Mutex::default(), changed: Condvar::new() }
+    pub fn new(name: String, max_bytes: usize) -> Queue {
+        Queue { name, max_bytes, state: Mutex::default(), changed: Condvar::new() }
     }
 
     pub fn name(&self) -> &str {
@@ -74,90 +62,88 @@ impl Queue {
         self.state.lock().tally.clone()
     }
 
-    /// The oldest make room, for the newest say most about the machine.
+    pub fn update_tally(&self, change: impl FnOnce(&mut Tally)) {
+        change(&mut self.state.lock().tally);
+    }
+
+    /// The oldest make room, for the newest say most about the machine. Stale markers that are added
+    /// during the last flush push out no sample.
     pub fn add(&self, batch: Batch) {
-        let State { waiting, tally, has_told_of_overflow, .. } = &mut *self.state.lock();
-        tally.queued_bytes += batch.body.len();
-        tally.queued_samples += batch.samples;
-        while tally.queued_bytes > self.most_bytes
-            && let Some(oldest) = waiting.pop_front()
+        let state = &mut *self.state.lock();
+        state.tally.queued_bytes += batch.body.len();
+        state.tally.queued_samples += batch.samples;
+        while state.tally.queued_bytes > self.max_bytes
+            && !state.is_flushing
+            && let Some(oldest) = state.waiting.pop_front()
         {
-            tally.dequeue(&oldest);
-            tally.overflowed += oldest.samples;
-            if !std::mem::replace(has_told_of_overflow, true) {
+            state.tally.dequeue(&oldest.batch);
+            state.tally.overflowed += oldest.batch.samples;
+            if !std::mem::replace(&mut state.has_told_of_overflow, true) {
                 tracing::warn!(
                     "push to {}: the queue is full, so the oldest samples go",
                     self.name
                 );
             }
         }
-        waiting.push_back(batch);
+        state.last_number += 1;
+        state.waiting.push_back(Queued { number: state.last_number, batch });
         self.changed.notify_all();
     }
 
-    /// One at a time and in order, since receivers refuse a sample older than their last.
-    pub fn deliver_for_ever(&self, mut send: impl FnMut(&Batch) -> Delivery) {
-        let (mut state, mut backoff) = (self.state.lock(), Backoff::up_to(LONGEST_BACKOFF));
+    /// Waits for one if there is none.
+    pub fn take_oldest(&self) -> Queued {
+        let mut state = self.state.lock();
         loop {
-            let Some(batch) = state.waiting.pop_front() else {
-                state.has_told_of_overflow = false;
-                self.changed.wait(&mut state);
-                continue;
-            };
-            let overflowed = state.tally.overflowed;
-            let (rejected, trouble) = match MutexGuard::unlocked(&mut state, || send(&batch)) {
-                Delivery::Taken => (0, None),
-                Delivery::Rejected { samples, cause } => {
-                    (samples.min(batch.samples), Some((cause, "those are dropped")))
-                }
-                Delivery::Failed { cause, retry_after } => {
-                    self.note(&mut state, Some((cause, "it is tried again")));
-                    // So that a fleet does not come back all at once.
-                    let own = backoff.fail(Instant::now()).mul_f64(0.5 + fastrand::f64() / 2.0);
-                    self.pause(&mut state, own, retry_after.unwrap_or_default());
-                    // It goes as the oldest, or one batch that is never taken would hold up all others.
-                    if state.tally.overflowed > overflowed {
-                        state.tally.dequeue(&batch);
-                        state.tally.overflowed += batch.samples;
-                    } else {
-                        state.tally.retries += 1;
-                        state.waiting.push_front(batch);
-                    }
-                    continue;
-                }
-            };
-            backoff = Backoff::up_to(LONGEST_BACKOFF);
-            self.note(&mut state, trouble);
-            state.tally.dequeue(&batch);
-            state.tally.rejected += rejected;
-            state.tally.sent += batch.samples - rejected;
-            self.changed.notify_all();
-        }
-    }
-
-    fn pause(&self, state: &mut MutexGuard<'_, State>, own: Duration, asked: Duration) {
-        let since = Instant::now();
-        let end = |state: &State| {
-            since + asked.max(if state.is_flushing { FLUSHING_BACKOFF } else { own })
-        };
-        while Instant::now() < end(state) {
-            let end = end(state);
-            self.changed.wait_until(state, end);
-        }
-    }
-
-    /// Logs each change between working, trying again and dropping.
-    fn note(&self, state: &mut State, trouble: Option<(String, &'static str)>) {
-        let consequence = trouble.as_ref().map(|(_, consequence)| *consequence);
-        let error = trouble.map(|(cause, consequence)| format!("{cause}; {consequence}"));
-        if std::mem::replace(&mut state.consequence, consequence) != consequence {
-            match &error {
-                Some(error) => tracing::warn!("push to {}: {error}", self.name),
-                None => tracing::info!("push to {}: it works again", self.name),
+            if let Some(oldest) = state.waiting.pop_front() {
+                return oldest;
             }
+            state.has_told_of_overflow = false;
+            self.changed.wait(&mut state);
         }
-        state.tally.is_up = Some(error.is_none());
-        state.tally.last_error = error.or(state.tally.last_error.take());
+    }
+
+    /// Counts from the oldest, and starts over at the end.
+    pub fn take_nth(&self, index: usize) -> Option<Queued> {
+        let waiting = &mut self.state.lock().waiting;
+        waiting.remove(index.checked_rem(waiting.len())?)
+    }
+
+    pub fn put_back(&self, queued: Queued) {
+        let waiting = &mut self.state.lock().waiting;
+        let place = waiting.partition_point(|other| other.number < queued.number);
+        waiting.insert(place, queued);
+    }
+
+    /// The receiver took all its samples but `rejected`.
+    pub fn finish(&self, queued: Queued, rejected: u64) {
+        let rejected = rejected.min(queued.batch.samples);
+        self.update_tally(|tally| {
+            tally.dequeue(&queued.batch);
+            tally.rejected += rejected;
+            tally.sent += queued.batch.samples - rejected;
+        });
+        self.changed.notify_all();
+    }
+
+    pub fn drop_for_room(&self, queued: Queued) {
+        self.update_tally(|tally| {
+            tally.dequeue(&queued.batch);
+            tally.overflowed += queued.batch.samples;
+        });
+        self.changed.notify_all();
+    }
+
+    /// Waits for `backoff`, which a flush cuts short, and for as long as the receiver `asked`.
+    pub fn pause(&self, backoff: Duration, asked: Duration) {
+        let since = Instant::now();
+        let mut state = self.state.lock();
+        loop {
+            let end = since + asked.max(if state.is_flushing { FLUSHING_BACKOFF } else { backoff });
+            if Instant::now() >= end {
+                return;
+            }
+            self.changed.wait_until(&mut state, end);
+        }
     }
 
     pub fn begin_flushing(&self) {

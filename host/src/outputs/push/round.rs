@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::collector::Report;
-use crate::metrics::{Family, Kind, LabelSet};
-use crate::outputs::{families, histogram_count};
+use super::births::Births;
+use crate::metrics::{Family, Kind, LabelSet, Samples};
+use crate::outputs::histogram_count;
+use crate::snapshot::Workload;
 
 const MILLISECOND: u64 = 1_000_000;
 
 pub struct Round {
+    /// From 0.
+    pub number: u64,
     pub unix_nanos: u64,
     /// Those of one workload are mostly together.
     pub points: Vec<Point>,
@@ -20,7 +23,8 @@ pub struct Point {
     pub labels: Arc<LabelSet>,
     /// `None` marks a series that was in the last round and is gone.
     pub values: Option<Vec<f64>>,
-    /// When it was first seen, or when it was last seen before a reset.
+    /// The last push before its workload began or it was reset. Otherwise when it was first seen, which
+    /// in OTLP means that its start is unknown.
     pub since_unix_nanos: u64,
 }
 
@@ -29,21 +33,31 @@ type Series = HashMap<Arc<LabelSet>, (u64, f64)>;
 
 #[derive(Default)]
 pub struct Tracker {
+    rounds: u64,
     last_unix_nanos: u64,
+    births: Births,
     families: HashMap<String, (Arc<Family>, Series)>,
 }
 
 impl Tracker {
-    pub fn next(&mut self, report: &Report, mut unix_nanos: u64) -> Round {
+    pub fn next<'a>(
+        &mut self,
+        families: impl IntoIterator<Item = &'a Samples>,
+        workloads: &[Arc<Workload>],
+        mut unix_nanos: u64,
+    ) -> Round {
         // Receivers keep milliseconds, and refuse a second value for the same one.
         let last = self.last_unix_nanos;
         if unix_nanos.abs_diff(last) < 1000 * MILLISECOND {
             unix_nanos = unix_nanos.max(last + MILLISECOND);
         }
         self.last_unix_nanos = unix_nanos;
+        let number = self.rounds;
+        self.rounds += 1;
+        self.births.update(workloads, (number > 0).then_some(last));
 
         let (mut earlier, mut points) = (std::mem::take(&mut self.families), Vec::new());
-        for samples in families(report) {
+        for samples in families {
             let family = &samples.family;
             let mut before = match earlier.remove(&family.name) {
                 Some((old, series)) if old.kind == family.kind => series,
@@ -58,7 +72,10 @@ impl Tracker {
                 let since_unix_nanos = match before.remove(labels) {
                     Some((_, counted)) if count < counted => last,
                     Some((since, _)) => since,
-                    None => unix_nanos,
+                    None if family.kind == Kind::Gauge => unix_nanos,
+                    None => {
+                        self.births.start_of(&family.name, labels, unix_nanos).unwrap_or(unix_nanos)
+                    }
                 }
                 .min(unix_nanos);
                 now.insert(labels.clone(), (since_unix_nanos, count));
@@ -79,7 +96,7 @@ impl Tracker {
                 .max_by_key(|part| part.len())
                 .map(|part| crc32fast::hash(part.as_bytes()))
         });
-        Round { unix_nanos, points }
+        Round { number, unix_nanos, points }
     }
 }
 
