@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::support::binary::Running;
 use crate::support::cgroups::{Cgroup, by_version, is_pure_v2, keeps_soft_limits, read};
-use crate::support::jobs::{BURN, KernelAccount, Reports, accounted_burner_and_sleeper, ran};
+use crate::support::jobs::{
+    BURN, KernelAccount, Reports, accounted_burner_and_sleeper, cpu_seconds_in, ran,
+};
 use crate::support::{assert_near, eventually, has_ended, needs, stdout_of, unique_name};
 
 const MIB: f64 = 1_048_576.0;
@@ -45,11 +47,12 @@ fn the_summary_and_the_classic_lines_give_a_burners_share() {
     }
     let (top, reports) = (Cgroup::new(), Reports::new());
     top.favour();
-    let script = format!("ulimit -t 2; {BURN}");
+    let script =
+        format!("(ulimit -t 2; {BURN}); read -r line </proc/$$/stat; echo $line; kill -KILL $$");
     let said = ran(&mut top.gaugelet(&reports.run(&["--cpus", "0.5"], &script)))
         .expect(137, "gaugelet: summary");
     assert!(!said.stderr.contains("OOM-killed"), "{}", said.stderr);
-    assert_near(reports.figure("cpu_seconds"), 2.0, 0.1);
+    assert_near(reports.figure("cpu_seconds"), cpu_seconds_in(&said.stdout), 0.1);
     assert_near(reports.figure("cpu_seconds") / reports.figure("wall_seconds"), 0.5, 0.1);
 
     // A percentage of all the CPUs, truncated.
@@ -241,6 +244,13 @@ fn parallel_steps_each_append_one_whole_line() {
     assert_eq!(top.made_by_gaugelet(), [""; 0]);
 }
 
+fn cpu_seconds_of(cgroup: &Cgroup) -> f64 {
+    let (file, per_second) = by_version((("cpuacct.usage", 1e9), ("cpu.stat", 1e6)));
+    // `usage_usec` comes first.
+    let text = read(&cgroup.path, file);
+    text.split_whitespace().find_map(|word| word.parse::<f64>().ok()).unwrap() / per_second
+}
+
 #[test]
 fn a_watched_cgroup_or_pid_is_reported_from_then_on_and_left_as_it_is() {
     if !needs::root() {
@@ -262,10 +272,11 @@ fn a_watched_cgroup_or_pid_is_reported_from_then_on_and_left_as_it_is() {
         let mut watcher =
             Running(crate::support::binary::gaugelet(&["run"]).args(arguments).spawn().unwrap());
         eventually("the watch has begun", || reports.numbers("cpu").pop());
+        let before = cpu_seconds_of(&watched);
         burn();
         drop(member);
         assert_eq!(watcher.0.wait().unwrap().code(), Some(0));
-        assert_near(reports.figure("cpu_seconds"), 1.1, 0.2);
+        assert_near(reports.figure("cpu_seconds"), cpu_seconds_of(&watched) - before, 0.1);
         assert_eq!(reports.only_summary()["cgroup"], watched.path);
         assert!(watched.directories().iter().all(|directory| directory.is_dir()));
     }
