@@ -297,7 +297,7 @@ fn labels_are_exported_by_allow_list_and_secrets_by_grant() {
             .map(|(name, value)| format!("{name}={value}"))
             .collect::<Vec<_>>()
     };
-    assert_eq!(extra_labels("containers.env=JOB_ID"), ["container_env_JOB_ID=7"]);
+    assert_eq!(extra_labels("containers.env=JOB_ID"), ["container_env_job_id=7"]);
     assert_eq!(extra_labels("containers.labels=tier"), ["container_label_tier=1"]);
     assert_eq!(
         extra_labels("containers.labels=*"),

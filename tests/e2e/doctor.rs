@@ -52,6 +52,18 @@ fn it_says_what_it_found() {
 }
 
 #[test]
+fn it_says_when_no_container_has_block_io_figures() {
+    let machine = Machine::with_containers(vec![json!({"Name": "web"}), json!({"Name": "db"})]);
+    let report = || stdout_of(&mut collecting(&["doctor"], &machine.arguments(&[])));
+    let of_web = format!("docker/{}/io.stat", "0".repeat(64));
+    let figures = "8:0 rbytes=1 wbytes=2 rios=3 wios=4\n";
+    machine.tree.cgroup_files(&[("io.stat", figures), (&of_web, "")]);
+    assert_finds(&report(), &["MISSING block I/O no container has figures costs: containers'"]);
+    machine.tree.cgroup_files(&[(&of_web, figures)]);
+    assert_finds(&report(), &["ok block I/O containers with figures: 1 of 2"]);
+}
+
+#[test]
 fn each_thing_that_is_missing_has_its_cost_and_its_remedy() {
     let tree = Tree::empty();
     let container = format!("cpu/kubepods/pod{}/{}/cpu.shares", "1".repeat(32), "a".repeat(64));

@@ -88,6 +88,8 @@ fn containerds_pods_have_the_kubelets_labels_through_an_oom_kill_and_a_restart()
     found.sort();
     expected.sort();
     assert_eq!(found, expected);
+    let sandbox = format!(r#"id="{}/{}",image="{}""#, pod.cgroup, pod.sandbox, containerd.image);
+    scrape.expect(&sandbox, &[("container_threads", Some(1.0))]);
 
     containerd.run(&pod, "hog", 0, HOG);
     until(&daemon, &format!(r#"container_oom_events_total{{container="hog",{of_pod}}}"#), 1.0);

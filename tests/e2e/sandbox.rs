@@ -186,7 +186,7 @@ fn no_file_socket_or_variable_is_given_and_each_attempt_is_told_of() {
     ];
     let daemon = Daemon::start(&machine.arguments(&flags));
     let scrape = daemon.fresh_scrape();
-    assert!(!scrape.select(r#"{container_env_TOKEN="hunter2"}"#).is_empty());
+    assert!(!scrape.select(r#"{container_env_token="hunter2"}"#).is_empty());
     for (got, kind, logged) in [
         ("directories", "file", "a directory"),
         ("sockets", "socket", "a socket"),

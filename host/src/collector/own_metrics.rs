@@ -174,6 +174,12 @@ pub fn of_host(
             each(|source| source.errors as f64),
         ),
         family(
+            "source_cut_total",
+            Counter,
+            "Values that were shortened or left out, because they were over a bound.",
+            each(|source| source.cut as f64),
+        ),
+        family(
             "workloads",
             Gauge,
             "Live workloads at the last collection.",

@@ -31,7 +31,7 @@ pub struct SourceFlags {
     /// Docker or Podman engine to take names from; repeatable [default: DOCKER_HOST, else the usual sockets; for `run`, none]
     #[arg(long, value_name = "URL|none")]
     pub docker: Vec<String>,
-    /// CRI socket to take pods' names from; repeatable [default: those of containerd, k3s and CRI-O under --root; for `run`, none]
+    /// CRI socket to take pods' names from; repeatable [default: those of containerd, k3s, k0s, MicroK8s and CRI-O under --root; for `run`, none]
     #[arg(long, value_name = "SOCKET|none")]
     pub cri: Vec<String>,
     /// The kubelet's pod-resources socket, for GPUs [default: the usual one under --root]

@@ -30,8 +30,13 @@ pub const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
 
 const DEFAULT_MAX_WORKLOADS: usize = 20_000;
-const CRI_SOCKETS: [&str; 3] =
-    ["run/containerd/containerd.sock", "run/k3s/containerd/containerd.sock", "run/crio/crio.sock"];
+const CRI_SOCKETS: [&str; 5] = [
+    "run/containerd/containerd.sock",
+    "run/k3s/containerd/containerd.sock",
+    "run/k0s/containerd.sock",
+    "var/snap/microk8s/common/run/containerd.sock",
+    "run/crio/crio.sock",
+];
 const KUBELET_SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 
 pub struct Config {

@@ -1,6 +1,6 @@
 //! What this machine offers each source, for `gaugelet doctor`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use rustix::process::{Resource, geteuid, getrlimit};
 
@@ -12,6 +12,14 @@ use crate::snapshot::{Cell, Demand, Feed, HierarchyName, Snapshot, TableName};
 
 const CONTROLLERS: [(&str, &str); 4] =
     [("cpu", "cpu"), ("memory", "memory"), ("io", "blkio"), ("pids", "pids")];
+/// Where a cgroup's block I/O can be counted, with a key that each device's row has.
+const BLOCK_IO: [(&str, &[&str]); 5] = [
+    ("cgroup2:io.stat", &["rbytes"]),
+    ("cgroup1.blkio:blkio.throttle.io_service_bytes_recursive", &["Read"]),
+    ("cgroup1.blkio:blkio.throttle.io_service_bytes", &["Read"]),
+    ("cgroup1.blkio:blkio.bfq.io_service_bytes_recursive", &["Read"]),
+    ("cgroup1.blkio:blkio.io_service_bytes_recursive", &["Read"]),
+];
 /// About as many as the bundle keeps open for each workload.
 const FILES_FOR_EACH: u64 = 18;
 /// On a hybrid machine, with the bundle.
@@ -35,11 +43,12 @@ pub fn demand() -> Demand {
     let wanted = [
         ("cgroup2:cpu.pressure", &["total"][..]),
         ("docker:engines", &["up", "version", "error"]),
-        ("gpu:driver", &["up", "version", "error"]),
-        ("gpu:devices", &["up", "name", "error"]),
+        ("gpu:driver", &["up", "version", "error", "has_hosts_pids"]),
+        // The last two are asked for so that their calls are tried, and can be refused.
+        ("gpu:devices", &["up", "name", "error", "refused", "processes", "gpm_graphics_percent"]),
         ("gpu:allocations", &["gpu"]),
     ];
-    let tables = wanted.iter().filter_map(|(table, keys)| {
+    let tables = wanted.iter().chain(&BLOCK_IO).filter_map(|(table, keys)| {
         Some((table.parse().ok()?, keys.iter().map(|key| key.to_string()).collect()))
     });
     Demand { tables: tables.collect(), ..Demand::default() }
@@ -67,6 +76,7 @@ fn rows(snapshot: &Snapshot, table: &str) -> Vec<(String, BTreeMap<String, Strin
 pub fn examine(mut sources: Sources, demand: Demand) -> Vec<Finding> {
     let (snapshot, _) = sources.read(demand);
     let mut findings = of_cgroups(&sources, &snapshot);
+    findings.extend(of_block_io(&sources, &snapshot));
     findings.extend(of_runtimes(&sources, &snapshot));
     findings.extend(of_gpus(&snapshot));
 
@@ -163,6 +173,27 @@ fn of_cgroups(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
     findings
 }
 
+/// `None` with no containers. The controller can be there, and still count nothing for them.
+fn of_block_io(sources: &Sources, snapshot: &Snapshot) -> Option<Finding> {
+    let mut counted = HashSet::new();
+    for (name, _) in BLOCK_IO {
+        let Some(table) = snapshot.tables.get(&name.parse::<TableName>().ok()?) else { continue };
+        let has_figure = |row: &usize| matches!(table.cell(*row, 0), Cell::Unsigned(_));
+        counted.extend((0..table.row_count()).filter(has_figure).map(|row| table.workloads()[row]));
+    }
+    let containers = snapshot.workloads.iter();
+    let containers = containers.filter(|workload| workload.attribute("kind") == Some("container"));
+    let total = containers.clone().count();
+    let with_figures = containers.filter(|workload| counted.contains(&workload.id)).count();
+    let is_v1 = sources.inventory.hierarchies.iter().any(|hierarchy| hierarchy.holds("blkio"));
+    let lack = if is_v1 { "block_io_v1" } else { "block_io_v2" };
+    let outcome = match with_figures {
+        0 => Err((lack, "no container has figures".to_owned())),
+        _ => Ok(format!("containers with figures: {with_figures} of {total}")),
+    };
+    (total > 0).then(|| finding("block I/O", outcome))
+}
+
 fn of_runtimes(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
     let engines =
         rows(snapshot, "docker:engines").into_iter().map(|(url, cells)| {
@@ -226,15 +257,22 @@ fn of_gpus(snapshot: &Snapshot) -> Vec<Finding> {
         "1" => Ok(format!("{what} {}", cells[key])),
         _ => Err(("gpu_down", format!("{what} {}", cells["error"]))),
     };
-    let driver = rows(snapshot, "gpu:driver")
-        .pop()
-        .map_or(Err(("gpu", "no NVIDIA driver".to_owned())), |(_, cells)| {
-            state("driver:", &cells, "version")
-        });
-    let cards = rows(snapshot, "gpu:devices")
-        .into_iter()
-        .map(|(uuid, cells)| state(&format!("{uuid}:"), &cells, "name"));
-    [driver].into_iter().chain(cards).map(|outcome| finding("GPU", outcome)).collect()
+    let Some((_, driver)) = rows(snapshot, "gpu:driver").pop() else {
+        return vec![finding("GPU", Err(("gpu", "no NVIDIA driver".to_owned())))];
+    };
+    let mut outcomes = vec![state("driver:", &driver, "version")];
+    if driver["up"] == "1" && driver["has_hosts_pids"] == "0" {
+        let cause = "its processes are hidden, for this is not the host's pid namespace";
+        outcomes.push(Err(("gpu_pids", cause.to_owned())));
+    }
+    for (uuid, card) in rows(snapshot, "gpu:devices") {
+        outcomes.push(state(&format!("{uuid}:"), &card, "name"));
+        if !card["refused"].is_empty() {
+            let cause = format!("{uuid}: no permission to read {}", card["refused"]);
+            outcomes.push(Err(("gpu_refused", cause)));
+        }
+    }
+    outcomes.into_iter().map(|outcome| finding("GPU", outcome)).collect()
 }
 
 fn of_limits(sources: &Sources, workloads: usize) -> [Finding; 3] {

@@ -1,6 +1,7 @@
 //! What is made once from a workload's attributes.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use gaugelet_sdk::{Labels, Result, Setup, Workload};
 
@@ -33,8 +34,27 @@ pub struct Identity {
     pub created: Option<f64>,
     pub started: Option<f64>,
     pub restarts: Option<f64>,
+    /// In a pod, each restart is a new container. These are the labels that they all share.
+    pub lasting_labels: Option<LastingLabels>,
     pub health: Option<f64>,
     pub is_container: bool,
+}
+
+pub struct LastingLabels {
+    pub labels: Labels,
+    pub key: Rc<str>,
+}
+
+impl LastingLabels {
+    /// They have the pod's cgroup as `id`, and no `name`.
+    fn new(workload: Workload<'_>, own: &BTreeMap<String, &str>) -> Option<LastingLabels> {
+        workload.attribute("pod.container").and(workload.attribute("pod.uid"))?;
+        let (pod, _) = workload.path().rsplit_once('/')?;
+        let mut labels = own.clone();
+        labels.remove("name");
+        labels.insert("id".to_owned(), pod);
+        Some(LastingLabels { key: format!("{labels:?}").into(), labels: Labels::new(labels) })
+    }
 }
 
 impl Identity {
@@ -42,7 +62,8 @@ impl Identity {
         let mut labels: BTreeMap<_, _> =
             workload.label_pairs().map(|(label, value)| (label.to_owned(), value)).collect();
         // cAdvisor has no other name for a container of containerd's.
-        if workload.attribute("container.runtime") == Some("containerd") {
+        let runtime = workload.attribute("container.runtime");
+        if runtime == Some("containerd") {
             let id = workload.path().rsplit(['/', ':', '-']).next().filter(|id| !id.is_empty());
             labels.extend(id.map(|id| ("name".to_owned(), id.trim_end_matches(".scope"))));
         }
@@ -53,7 +74,12 @@ impl Identity {
                 .into_iter()
                 .filter(|(key, value)| !value.is_empty() && is_allowed(patterns, key))
             {
-                let key = key.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+                let mut key =
+                    key.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+                // cAdvisor does this for these two engines alone.
+                if kind == "env" && matches!(runtime, Some("docker" | "podman")) {
+                    key.make_ascii_lowercase();
+                }
                 labels.entry(format!("container_{kind}_{key}")).or_insert(value);
             }
         }
@@ -67,6 +93,7 @@ impl Identity {
         };
         Identity {
             key: format!("{labels:?}"),
+            lasting_labels: LastingLabels::new(workload, &labels),
             labels: Labels::new(labels),
             created: number("container.created").or_else(|| number("created")),
             started: number("container.started").or_else(|| number("created")),

@@ -9,6 +9,7 @@ mod network;
 mod oom_count;
 mod ooms;
 mod page_faults;
+mod restarts;
 mod space;
 mod spec;
 
@@ -96,6 +97,7 @@ impl Plugin for Containers {
             self.spec.report(workload, identity, output);
             self.last_seen.report_live(snapshot, identity, output);
         }
+        self.spec.restarts.report_pods(output);
         self.ooms.report_gone(snapshot, output);
         self.last_seen.report_frozen(snapshot, output);
         self.machine.report(snapshot, output);

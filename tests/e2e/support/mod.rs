@@ -15,6 +15,7 @@ pub mod prometheus;
 pub mod receiver_double;
 pub mod runtimes;
 pub mod scrape;
+pub mod scripted_engine;
 pub mod terminal;
 pub mod tree;
 

@@ -1,4 +1,4 @@
-//! A Podman and a containerd of a test's own, and a stand-in for the kubelet.
+//! A Podman and a containerd of a test's own, and stand-ins for the kubelet and for a CRI runtime.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -98,11 +98,20 @@ fn kubernetes(arguments: &[&str]) -> Option<Command> {
 
 /// Answers the pod-resources call with what is in `file`.
 pub fn kubelet(socket: &Path, file: &str) -> Option<Running> {
+    stand_in("kubelet", socket, file)
+}
+
+/// Answers CRI's calls for the sandboxes and containers in `file`.
+pub fn cri_double(socket: &Path, file: &str) -> Option<Running> {
+    stand_in("runtime", socket, file)
+}
+
+fn stand_in(role: &str, socket: &Path, file: &str) -> Option<Running> {
     fs::create_dir_all(socket.parent().unwrap()).unwrap();
-    let mut command = kubernetes(&["kubelet", socket.to_str().unwrap(), file])?;
-    let mut kubelet = Running(command.stdout(Stdio::piped()).spawn().unwrap());
-    assert_eq!(kubelet.read_line(), "listening");
-    Some(kubelet)
+    let mut command = kubernetes(&[role, socket.to_str().unwrap(), file])?;
+    let mut server = Running(command.stdout(Stdio::piped()).spawn().unwrap());
+    assert_eq!(server.read_line(), "listening");
+    Some(server)
 }
 
 pub struct Containerd {

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use super::Placement;
 use crate::sources::gpu::Allocation;
+use crate::sources::health::Health;
+use crate::sources::inventory::bound_attributes;
+use crate::sources::runtimes::Fields;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
@@ -55,6 +58,57 @@ const LIMITS: [(&str, &str); 8] = [
 ];
 
 impl Container {
+    /// All that is read of an inspect reply. The labels that place it in a pod are kept however many others it has.
+    pub const FIELDS: Fields = &[
+        "/Name",
+        "/Created",
+        "/RestartCount",
+        "/Path",
+        "/Args",
+        "/Mounts",
+        "/GraphDriver/Data/UpperDir",
+        "/State/Status",
+        "/State/Pid",
+        "/State/StartedAt",
+        "/State/OOMKilled",
+        "/State/CgroupPath",
+        "/State/Health/Status",
+        "/Config/Image",
+        "/Config/Hostname",
+        "/Config/Env",
+        "/Config/Labels",
+        "/Config/Labels/io.kubernetes.pod.namespace",
+        "/Config/Labels/io.kubernetes.pod.name",
+        "/Config/Labels/io.kubernetes.pod.uid",
+        "/Config/Labels/io.kubernetes.container.name",
+        "/Config/Labels/io.kubernetes.docker.type",
+        "/HostConfig/NetworkMode",
+        "/HostConfig/CgroupParent",
+        "/HostConfig/CpuShares",
+        "/HostConfig/NanoCpus",
+        "/HostConfig/CpuQuota",
+        "/HostConfig/CpuPeriod",
+        "/HostConfig/Memory",
+        "/HostConfig/MemoryReservation",
+        "/HostConfig/MemorySwap",
+        "/HostConfig/PidsLimit",
+        "/HostConfig/Runtime",
+        "/HostConfig/Devices",
+        "/HostConfig/DeviceRequests",
+    ];
+
+    /// Holds its attributes to a workload's bounds, before it is stored anywhere.
+    pub fn bounded(mut self, health: &Health) -> Container {
+        health.count_cut(bound_attributes(&mut self.attributes) as u64);
+        self
+    }
+
+    /// For one that is described by a list or an event, and not by an inspect reply.
+    pub fn into_brief(mut self) -> Container {
+        self.attributes.push(("container.stale".to_owned(), "true".to_owned()));
+        Container { state: None, is_brief: true, ..self }
+    }
+
     /// Marks it as no longer followed. Its name still holds, and its state and health may not.
     pub fn mark_stale(&mut self) {
         if self.state.take().is_some() {
@@ -82,7 +136,11 @@ impl Container {
             attributes.extend(value.map(|value| (name.to_owned(), value)))
         };
         add("container.name", text("/Name").map(|name| name.trim_start_matches('/').to_owned()));
-        add("container.restarts", number("/RestartCount").map(|count| count.to_string()));
+        // The kubelet makes a new container for each restart, so Docker's own count stays at 0.
+        let kubelets_count = text("/Config/Labels/annotation.io.kubernetes.container.restartCount");
+        let restarts = kubelets_count.and_then(|count| count.parse().ok());
+        let restarts = restarts.or(number("/RestartCount"));
+        add("container.restarts", restarts.map(|count| count.to_string()));
         for (name, pointer) in TEXTS {
             add(name, text(pointer).map(str::to_owned));
         }
@@ -120,6 +178,9 @@ impl Container {
         }
         let is_sandbox = text("/Config/Labels/io.kubernetes.docker.type") == Some("podsandbox")
             || text("/Config/Labels/io.cri-containerd.kind") == Some("sandbox");
+        let own_cgroup = text("/State/CgroupPath").map(|path| Placement::Own(path.to_owned()));
+        let parent_cgroup =
+            text("/HostConfig/CgroupParent").map(|path| Placement::Beneath(path.to_owned()));
         Container {
             attributes,
             sandbox_of: text("/Config/Labels/io.kubernetes.pod.uid")
@@ -127,8 +188,7 @@ impl Container {
                 .map(str::to_owned),
             upper_directory: text("/GraphDriver/Data/UpperDir").map(PathBuf::from),
             was_oom_killed: reply["State"]["OOMKilled"] == true,
-            placement: text("/HostConfig/CgroupParent")
-                .map(|parent| Placement::Beneath(parent.to_owned())),
+            placement: own_cgroup.or(parent_cgroup),
             created: text("/Created").and_then(|time| time.parse().ok()),
             is_brief: false,
             gpus: Allocation::of_container(reply),
@@ -189,6 +249,13 @@ mod tests {
             ]
         );
         assert_eq!(container.pid, None);
+    }
+
+    #[test]
+    fn each_field_that_becomes_an_attribute_is_read() {
+        for (_, pointer) in TEXTS.iter().chain(&TIMES).chain(&LIMITS) {
+            assert!(Container::FIELDS.contains(pointer), "{pointer}");
+        }
     }
 
     #[test]

@@ -1,75 +1,52 @@
 //! Keeping one engine's containers known: list once, follow events, reconcile now and then.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use bollard::Docker;
-use bollard::errors::Error;
-use bollard::query_parameters::{EventsOptions, ListContainersOptions};
-use futures_util::{StreamExt, stream};
-use serde::Serialize;
+use anyhow::Result;
+use futures_util::StreamExt;
+use hyper::StatusCode;
 use serde_json::{Value, json};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::client::{Refused, TooLarge};
+use super::events::{self, Event, Position};
 use super::{Container, Engine};
 use crate::backoff::Backoff;
-use crate::snapshot::unix_nanos;
-use crate::sources::health::Health;
 use crate::sources::ooms::Witness;
+use crate::sources::runtimes::{Fields, MAX_CONTAINERS, Malformed, TimedOut, is_id};
 
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(10);
+/// Between event streams that keep being cut, or cannot be read.
+const MAX_REOPEN_WAIT: Duration = Duration::from_secs(4);
 /// An engine that hangs sends no events, just as a quiet one.
 const PROBE_EVERY: Duration = Duration::from_secs(60);
 /// Listing 300 containers costs the engine more than several collections cost us.
 const PROBES_TO_A_RECONCILE: u32 = 10;
-const CALLS_AT_ONCE: usize = 8;
 
-/// The events after which an inspect reply differs. `create` comes before the cgroup exists, so a
-/// new container has its name from its first collection.
-const CHANGES: [&str; 12] = [
-    "create",
-    "start",
-    "restart",
-    "die",
-    "destroy",
-    // Podman's words for those two.
-    "died",
-    "remove",
-    "rename",
-    "update",
-    "pause",
-    "unpause",
-    "health_status",
-];
+const VERSION_FIELDS: Fields = &["/Version", "/ApiVersion", "/Components"];
+const LIST_FIELDS: Fields = &["/Id", "/State", "/Names", "/Image", "/Labels"];
 
-#[derive(Debug, thiserror::Error)]
-#[error("no answer in {CALL_DEADLINE:?}")]
-struct TimedOut;
-
-pub async fn keep_following(engine: Arc<Engine>, health: Health) {
-    let mut backoff = Backoff::up_to(LONGEST_RETRY);
+pub async fn keep_following(engine: Arc<Engine>) {
+    let url = &engine.client.url;
+    let mut backoff = Backoff::up_to(MAX_RETRY_WAIT);
     loop {
-        let Err(error) = follow(&engine, &health).await;
+        let Err(error) = follow(&engine).await;
         let cause = error.root_cause().to_string();
-        health.count_error(format_args!("{}: {cause}", engine.url));
-        let first_of_outage = {
-            let mut known = engine.known.lock();
-            known.client = None;
-            known.timed_out = error.is::<TimedOut>();
-            known
-                .containers
-                .values_mut()
-                .for_each(|container| Arc::make_mut(container).mark_stale());
-            known.error.replace(cause.clone()).is_none()
+        engine.health.count_error(format_args!("{url}: {cause}"));
+        engine.catalog.mark_stale();
+        let is_first_of_outage = {
+            let mut status = engine.status.lock();
+            status.is_up = false;
+            status.timed_out = error.is::<TimedOut>();
+            status.error.replace(cause.clone()).is_none()
         };
-        if first_of_outage {
+        if is_first_of_outage {
             tracing::warn!(
-                "no Docker at {} ({cause}); new containers have no names until it answers",
-                engine.url
+                "no Docker at {url} ({cause}); new containers have no names until it answers"
             );
         }
         engine.tried.send_replace(true);
@@ -77,173 +54,179 @@ pub async fn keep_following(engine: Arc<Engine>, health: Health) {
     }
 }
 
-async fn follow(engine: &Engine, health: &Health) -> Result<Infallible> {
-    // Negotiated on every connection, since the engine may have been upgraded meanwhile.
-    let docker = connect(&engine.url).await?;
-    let version = leniently(within_deadline(docker.version()).await?)?;
-    let is_podman = version["Components"].to_string().contains("Podman");
-    let session =
-        Session { docker, engine, health, runtime: if is_podman { "podman" } else { "docker" } };
-
-    // The stream opens only when first polled, so it asks for what happened during the listing too.
-    let mut events = session
-        .docker
-        .events(Some(EventsOptions {
-            since: Some((unix_nanos() / 1_000_000_000).saturating_sub(1).to_string()),
-            filters: Some(HashMap::from([("type".to_owned(), vec!["container".to_owned()])])),
-            ..EventsOptions::default()
-        }))
-        .ready_chunks(256);
-    session.reconcile().await?;
-    {
-        let mut known = engine.known.lock();
-        known.client = Some(session.docker.clone());
-        known.timed_out = false;
-        known.version = version["Version"].as_str().map(str::to_owned);
-        known.api_version = Some(session.docker.client_version().to_string());
-        if known.error.take().is_some() {
-            tracing::info!("Docker answers at {}", engine.url);
-        }
-    }
-    engine.tried.send_replace(true);
-
-    let mut probing = interval(PROBE_EVERY);
-    let mut probes = 0;
-    probing.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    probing.reset();
+/// The end of an event stream is no outage, for proxies cut idle ones. The engine is down only if it then fails to answer.
+async fn follow(engine: &Arc<Engine>) -> Result<Infallible> {
+    let mut position = Position::now();
+    let mut pace = Backoff::up_to(MAX_REOPEN_WAIT);
     loop {
-        tokio::select! {
-            _ = probing.tick() => {
-                probes += 1;
-                let is_due = probes % PROBES_TO_A_RECONCILE == 0 || engine.known.lock().has_missed_one;
-                if is_due { session.reconcile().await? } else { session.probe().await? }
+        pace.fail(Instant::now());
+        // Asked each time, since the engine may have been upgraded meanwhile.
+        let version = engine.client.object("/version", VERSION_FIELDS).await?;
+        let is_podman = version["Components"].to_string().contains("Podman");
+        let session = Session {
+            engine: engine.clone(),
+            runtime: if is_podman { "podman" } else { "docker" },
+        };
+        // An engine replays only its latest events, and none from before a restart.
+        session.reconcile(Inspect::All).await?;
+        session.note_up(&version);
+        let wait = match session.take_events(&mut position).await? {
+            Ending::Cut => pace.remaining(Instant::now()),
+            Ending::Unreadable(error) => {
+                let url = &engine.client.url;
+                engine.health.error(format_args!("cannot follow the events of {url}: {error}"));
+                // Otherwise the same event would be replayed.
+                position.skip_ahead();
+                MAX_REOPEN_WAIT
             }
-            batch = events.next() => {
-                let Some(batch) = batch else { bail!("it closed the connection") };
-                let mut changed = BTreeSet::new();
-                for event in batch {
-                    let event = leniently(event)?;
-                    session.note_oom(&event);
-                    changed.extend(changed_container(&event));
-                }
-                session.inspect_all(changed).await;
-            }
-        }
+        };
+        sleep(wait).await;
     }
 }
 
-fn changed_container(event: &Value) -> Option<String> {
-    // Some actions carry a detail, as in `health_status: healthy`.
-    let action = event["Action"].as_str()?.split(':').next()?;
-    CHANGES.contains(&action).then_some(event["Actor"]["ID"].as_str()?.to_owned())
+enum Ending {
+    Cut,
+    Unreadable(anyhow::Error),
 }
 
-struct Session<'a> {
-    docker: Docker,
-    engine: &'a Engine,
-    health: &'a Health,
+#[derive(Clone, Copy, PartialEq)]
+enum Inspect {
+    All,
+    Outdated,
+}
+
+#[derive(Clone)]
+struct Session {
+    engine: Arc<Engine>,
     runtime: &'static str,
 }
 
-impl Session<'_> {
-    fn note_oom(&self, event: &Value) {
-        if let Some(id) = event["Actor"]["ID"].as_str().filter(|_| event["Action"] == "oom") {
+impl Session {
+    fn note_up(&self, version: &Value) {
+        let was_down = {
+            let mut status = self.engine.status.lock();
+            status.is_up = true;
+            status.timed_out = false;
+            status.version = version["Version"].as_str().map(str::to_owned);
+            status.api_version = version["ApiVersion"].as_str().map(str::to_owned);
+            status.error.take().is_some()
+        };
+        if was_down {
+            tracing::info!("Docker answers at {}", self.engine.client.url);
+        }
+        self.engine.tried.send_replace(true);
+    }
+
+    async fn take_events(&self, position: &mut Position) -> Result<Ending> {
+        let start = *position;
+        let mut events = pin!(events::stream(&self.engine.client, start));
+        let mut probing = interval(PROBE_EVERY);
+        let mut probes = 0_u32;
+        probing.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        probing.reset();
+        loop {
+            tokio::select! {
+                _ = probing.tick() => {
+                    probes += 1;
+                    if probes.is_multiple_of(PROBES_TO_A_RECONCILE) {
+                        self.reconcile(Inspect::Outdated).await?;
+                    } else {
+                        self.probe().await?;
+                    }
+                }
+                event = events.next() => match event {
+                    Some(Ok(event)) => {
+                        position.advance(&event);
+                        self.take(&event, start.is_past(&event));
+                    }
+                    Some(Err(error)) if is_unreadable(&error) => return Ok(Ending::Unreadable(error)),
+                    Some(Err(_)) | None => return Ok(Ending::Cut),
+                }
+            }
+        }
+    }
+
+    fn take(&self, event: &Event, is_repeated: bool) {
+        let Some(id) = event.container_id() else { return };
+        if event.is_oom() && !is_repeated {
             // One that lived for a moment may never have been inspected.
-            let told = &event["Actor"]["Attributes"];
-            let brief = || {
-                Arc::new(Container::from_inspect(
-                    &json!({"Name": told["name"], "Config": {"Image": told["image"]}}),
-                    self.runtime,
-                ))
-            };
-            let container =
-                self.engine.known.lock().containers.get(id).cloned().unwrap_or_else(brief);
-            let at = event["timeNano"].as_u64().map(Duration::from_nanos);
-            self.engine.ooms.add_alarm(id, at, &container.attributes);
+            let brief = || Some(Arc::new(event.brief(self.runtime)?.bounded(&self.engine.health)));
+            let container = self.engine.catalog.get(id).or_else(brief);
+            let attributes = container.as_ref().map_or(&[][..], |known| &known.attributes);
+            self.engine.ooms.add_alarm(id, event.time(), attributes);
+        }
+        if event.is_change() {
+            self.refresh(id, || event.brief(self.runtime));
         }
     }
 
     /// A short listing, which needs the engine's locks as a ping does not.
     async fn probe(&self) -> Result<()> {
-        let options = ListContainersOptions { limit: Some(1), ..ListContainersOptions::default() };
-        leniently(within_deadline(self.docker.list_containers(Some(options))).await?).map(drop)
+        self.engine.client.list("/containers/json?limit=1", &[], drop).await
     }
 
     /// Catches up on missed events.
-    async fn reconcile(&self) -> Result<()> {
+    async fn reconcile(&self, which: Inspect) -> Result<()> {
         let started = Instant::now();
-        let listing = self.docker.list_containers(Some(ListContainersOptions::default()));
-        let listing = leniently(within_deadline(listing).await?)?;
-        let running = listing.as_array().context("its list of containers is not a list")?;
-        let running: HashMap<&str, Option<&str>> = running
-            .iter()
-            .filter_map(|entry| Some((entry["Id"].as_str()?, entry["State"].as_str())))
-            .collect();
-        let outdated: HashSet<String> = {
-            let containers = &mut self.engine.known.lock().containers;
-            containers.retain(|id, _| running.contains_key(id.as_str()));
-            let outdated = running.iter().filter(|(id, state)| {
-                containers
-                    .get(**id)
-                    .is_none_or(|known| known.state.is_none() || known.state.as_deref() != **state)
-            });
-            outdated.map(|(id, _)| id.to_string()).collect()
+        let catalog = &self.engine.catalog;
+        let mut listed = HashSet::new();
+        let take = |entry: Value| {
+            let Some(id) = entry["Id"].as_str().filter(|id| is_id(id)) else { return };
+            if listed.len() >= MAX_CONTAINERS {
+                return self.engine.health.count_cut(1);
+            }
+            listed.insert(id.to_owned());
+            if which == Inspect::All || catalog.is_outdated(id, entry["State"].as_str()) {
+                self.refresh(id, || brief_of_entry(&entry, self.runtime));
+            }
         };
-        self.engine.known.lock().has_missed_one = false;
-        self.inspect_all(outdated).await;
-        self.engine.known.lock().listing_took = started.elapsed();
+        self.engine.client.list("/containers/json", LIST_FIELDS, take).await?;
+        catalog.retain(|id| listed.contains(id));
+        self.engine.status.lock().listing_took = started.elapsed();
         Ok(())
     }
 
-    async fn inspect_all(&self, ids: impl IntoIterator<Item = String>) {
-        let inspect = |id: String| async move {
-            if let Err(error) = self.inspect(&id).await {
-                self.engine.known.lock().has_missed_one = true;
-                if let Some(known) = self.engine.known.lock().containers.get_mut(&id) {
-                    Arc::make_mut(known).mark_stale();
-                }
-                self.health
-                    .error(format_args!("cannot inspect container {id}: {}", error.root_cause()));
-            }
-        };
-        stream::iter(ids).for_each_concurrent(CALLS_AT_ONCE, inspect).await;
+    fn refresh(&self, id: &str, brief: impl FnOnce() -> Option<Container>) {
+        let session = self.clone();
+        let own_id = id.to_owned();
+        self.engine.catalog.refresh(id, brief, move || session.clone().inspect(own_id.clone()));
     }
 
-    async fn inspect(&self, id: &str) -> Result<()> {
-        let reply = within_deadline(self.docker.inspect_container(id, None)).await?;
-        let containers = &mut self.engine.known.lock().containers;
-        if matches!(reply, Err(Error::DockerResponseServerError { status_code: 404, .. })) {
-            containers.remove(id);
-            return Ok(());
-        }
-        let container = Container::from_inspect(&leniently(reply)?, self.runtime);
+    async fn inspect(self, id: String) -> Result<Option<Container>> {
+        let target = format!("/containers/{id}/json");
+        let reply = match self.engine.client.object(&target, Container::FIELDS).await {
+            Err(error) if is_not_found(&error) => return Ok(None),
+            outcome => outcome?,
+        };
+        let container = Container::from_inspect(&reply, self.runtime).bounded(&self.engine.health);
+        let known = self.engine.catalog.get(&id);
         // Podman has no event for it.
         if self.runtime == "podman"
             && container.was_oom_killed
-            && containers.get(id).is_some_and(|known| !known.was_oom_killed)
+            && known.is_some_and(|known| !known.is_brief && !known.was_oom_killed)
         {
-            self.engine.ooms.add(id, Witness::Runtime, 1, &container.attributes);
+            self.engine.ooms.add(&id, Witness::Runtime, 1, &container.attributes);
         }
-        if containers.get(id).is_none_or(|known| **known != container) {
-            containers.insert(id.to_owned(), Arc::new(container));
-        }
-        Ok(())
+        Ok(Some(container))
     }
 }
 
-pub async fn connect(url: &str) -> Result<Docker> {
-    Ok(within_deadline(Docker::connect_with_host(url)?.negotiate_version()).await??)
+fn brief_of_entry(entry: &Value, runtime: &str) -> Option<Container> {
+    // The other names are those of links, such as `/app/db`.
+    let mut names = entry["Names"].as_array()?.iter().filter_map(Value::as_str);
+    let name = names.find(|name| !name.trim_start_matches('/').contains('/'))?;
+    let reply = json!({
+        "Name": name,
+        "State": {"Status": entry["State"]},
+        "Config": {"Image": entry["Image"], "Labels": entry["Labels"]},
+    });
+    Some(Container::from_inspect(&reply, runtime).into_brief())
 }
 
-pub async fn within_deadline<T>(call: impl Future<Output = T>) -> Result<T> {
-    timeout(CALL_DEADLINE, call).await.map_err(|_| TimedOut.into())
+fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == StatusCode::NOT_FOUND)
 }
 
-/// A reply as plain JSON, even where a field that we may not need does not fit bollard's types.
-pub fn leniently(reply: Result<impl Serialize, Error>) -> Result<Value> {
-    match reply {
-        Ok(typed) => Ok(serde_json::to_value(typed)?),
-        Err(Error::JsonDataError { contents, .. }) => Ok(serde_json::from_str(&contents)?),
-        Err(error) => Err(error.into()),
-    }
+fn is_unreadable(error: &anyhow::Error) -> bool {
+    error.is::<Refused>() || error.is::<Malformed>() || error.is::<TooLarge>()
 }

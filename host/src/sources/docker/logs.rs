@@ -4,21 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use bollard::Docker;
-use bollard::query_parameters::LogsOptions;
-use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::Engines;
-use super::follow::within_deadline;
+use super::client::TooLarge;
+use super::{Engines, log_tail};
 use crate::snapshot::{Cell, Table, WorkloadId};
 use crate::sources::health::Health;
+use crate::sources::runtimes::within_deadline;
 
-const LINES: u32 = 50;
-const LONGEST_TAIL: usize = 64 << 10;
 /// However many plugins ask, and however often.
 const SHORTEST_BETWEEN_FETCHES: Duration = Duration::from_secs(5);
 const KEPT_FOR: Duration = Duration::from_secs(120);
@@ -51,7 +46,7 @@ impl Logs {
     }
 
     pub fn request(&self, workload: WorkloadId, container_id: &str) {
-        let Some(docker) = self.engines.client_for(container_id) else { return };
+        let Some(engine) = self.engines.engine_of(container_id) else { return };
         {
             let mut tails = self.tails.lock();
             if tails.get(&workload).is_some_and(|tail| {
@@ -66,13 +61,16 @@ impl Logs {
         self.runtime.spawn(async move {
             let _turn = turns.acquire().await;
             let started = Instant::now();
-            let fetched = within_deadline(fetch(&docker, &id)).await.flatten();
+            let fetched = within_deadline(log_tail::fetch(&engine.client, &id)).await.flatten();
             let mut tails = tails.lock();
             let count = tails.len();
             // Without an entry its container has ended, and a failure is no news.
             let Some(tail) = tails.get_mut(&workload) else { return };
             tail.tried_at = Some(Instant::now());
-            health.set_up(fetched.is_ok());
+            // That is the container's doing, and no fault of the source.
+            let is_too_large = fetched.as_ref().is_err_and(|error| error.is::<TooLarge>());
+            health.count_cut(is_too_large.into());
+            health.set_up(fetched.is_ok() || is_too_large);
             health.record_read(started.elapsed(), count);
             match fetched {
                 Ok(text) => tail.text = Some((started, Arc::new(text))),
@@ -100,20 +98,4 @@ impl Logs {
     pub fn forget(&self, workloads: &[WorkloadId]) {
         self.tails.lock().retain(|workload, _| workloads.binary_search(workload).is_err());
     }
-}
-
-async fn fetch(docker: &Docker, id: &str) -> Result<String> {
-    let options = LogsOptions {
-        stdout: true,
-        stderr: true,
-        tail: LINES.to_string(),
-        ..LogsOptions::default()
-    };
-    let mut chunks = docker.logs(id, Some(options));
-    let mut bytes = Vec::new();
-    while let Some(chunk) = chunks.next().await {
-        bytes.extend_from_slice(chunk?.as_ref());
-        bytes.drain(..bytes.len().saturating_sub(LONGEST_TAIL));
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

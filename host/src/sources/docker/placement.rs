@@ -3,7 +3,7 @@
 /// Each path is the end of the real one, because a runtime in a container sees only its own subtree.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
-    /// An OCI `cgroupsPath`: `/kubepods/podUID/ID`, or systemd's `SLICE:PREFIX:ID`.
+    /// Podman's `CgroupPath`, or an OCI `cgroupsPath`: `/kubepods/podUID/ID`, or systemd's `SLICE:PREFIX:ID`.
     Own(String),
     /// Docker's `CgroupParent`: a path, or the name of a slice.
     Beneath(String),

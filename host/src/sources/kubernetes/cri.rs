@@ -1,81 +1,94 @@
 //! Names from a CRI runtime, such as containerd or CRI-O. It is listed now and then, and when a new cgroup calls for it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::sync::{Notify, oneshot};
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::grpc::Channel;
-use super::messages::{
-    Containers, Listed, Sandbox, SandboxStatusReply, Sandboxes, StatusReply, StatusRequest, Version,
-};
+use super::decoder::{Bounded, Decoder, Verbose};
+use super::describe::{self, INFO_FIELDS, container_state, sandbox_state};
+use super::grpc::{Channel, is_not_found};
+use super::messages::{Listed, Sandbox, Status, StatusRequest, Version};
 use super::{Outage, Socket};
-use crate::sources::docker::{Container, FIRST_ANSWER_WAIT, Placement, is_inherited};
+use crate::sources::docker::{Container, FIRST_ANSWER_WAIT};
 use crate::sources::health::{Health, SourceReport};
 use crate::sources::ooms::{Ledger, Witness};
+use crate::sources::runtimes::{Catalog, is_id, within_deadline};
 
 const SERVICE: &str = "runtime.v1.RuntimeService";
 const LIST_EVERY: Duration = Duration::from_secs(10);
 /// A resize in place changes nothing that is listed.
 const LISTINGS_TO_A_REVIEW: u64 = 30;
-const LEAST_GAP: Duration = Duration::from_millis(500);
-const CALLS_AT_ONCE: usize = 8;
-const STATES: [&str; 3] = ["created", "running", "exited"];
+const MIN_GAP: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Cri(Arc<Shared>);
 
 struct Shared {
     socket: Socket,
-    /// Sandboxes too. They are kept while the runtime is down.
-    containers: Mutex<HashMap<String, Arc<Container>>>,
+    /// Sandboxes too.
+    catalog: Catalog,
+    /// Why it does not answer, if it does not.
+    error: Mutex<Option<String>>,
+    /// Becomes true when the first listing ends, however it ends.
+    tried: watch::Sender<bool>,
     wanted: Notify,
-    standing: Mutex<Standing>,
     ooms: Ledger,
     health: Health,
 }
 
-#[derive(Default)]
-struct Standing {
-    has_answered: bool,
-    /// There are pods that nothing names.
-    is_needed: bool,
-    error: Option<String>,
+/// What the calls that follow one listing share.
+#[derive(Clone)]
+struct Listing {
+    cri: Cri,
+    runtime: Arc<str>,
+    /// An OOM kill that the first listing shows is no news.
+    is_first: bool,
 }
 
 impl Cri {
+    /// Starts to follow each of `sockets`, and waits briefly for their first answers.
     pub async fn follow_all(sockets: &[Socket], ooms: &Ledger) -> Vec<Cri> {
-        let each = sockets.iter().map(|socket| {
-            let shared = Shared {
+        let start = |socket: &Socket| {
+            let health = Health::new("cri");
+            let runtime = Cri(Arc::new(Shared {
                 socket: socket.clone(),
-                containers: Mutex::default(),
+                catalog: Catalog::new(health.clone()),
+                error: Mutex::new(Some("no answer yet".to_owned())),
+                tried: watch::Sender::new(false),
                 wanted: Notify::new(),
-                standing: Mutex::default(),
                 ooms: ooms.clone(),
-                health: Health::new("cri"),
-            };
-            let (runtime, (tried, has_tried)) = (Cri(Arc::new(shared)), oneshot::channel());
-            tokio::spawn(runtime.clone().keep_following(tried));
-            (runtime, has_tried)
-        });
-        let (runtimes, tries): (Vec<_>, Vec<_>) = each.unzip();
-        drop(timeout(FIRST_ANSWER_WAIT, join_all(tries)).await);
+                health,
+            }));
+            tokio::spawn(runtime.clone().keep_following());
+            runtime
+        };
+        let runtimes: Vec<_> = sockets.iter().map(start).collect();
+        let answers = join_all(runtimes.iter().map(|runtime| async {
+            drop(runtime.0.tried.subscribe().wait_for(|tried| *tried).await);
+            runtime.0.catalog.settled().await;
+        }));
+        drop(timeout(FIRST_ANSWER_WAIT, answers).await);
         runtimes
     }
 
-    pub fn container(&self, id: &str) -> Option<Arc<Container>> {
-        self.0.containers.lock().get(id).cloned()
+    pub fn catalog(&self) -> &Catalog {
+        &self.0.catalog
     }
 
-    pub fn containers(&self) -> Vec<Arc<Container>> {
-        self.0.containers.lock().values().cloned().collect()
+    pub fn socket(&self) -> &Path {
+        &self.0.socket.path
+    }
+
+    pub fn error(&self) -> Option<String> {
+        self.0.error.lock().clone()
     }
 
     pub fn look_again(&self) {
@@ -83,220 +96,135 @@ impl Cri {
     }
 
     pub fn report(&self) -> Option<SourceReport> {
-        self.0.health.report_if_used().or_else(|| {
-            let standing = self.0.standing.lock();
-            let last_error = standing.error.clone();
-            standing.is_needed.then(|| SourceReport {
-                up: false,
-                last_error,
-                ..self.0.health.report()
-            })
-        })
+        self.0.health.report_if_used()
     }
 
-    pub fn has_answered(&self) -> bool {
-        self.0.standing.lock().has_answered
-    }
-
-    pub fn set_needed(&self, is_needed: bool) {
-        let mut standing = self.0.standing.lock();
-        let was_needed = std::mem::replace(&mut standing.is_needed, is_needed);
-        if is_needed && !was_needed && !self.0.socket.is_named {
-            let error = standing.error.as_deref().unwrap_or("no answer yet");
-            tracing::warn!("cri: there are pods that nothing names ({error})");
-        }
-    }
-
-    async fn keep_following(self, tried: oneshot::Sender<()>) {
-        let (mut outage, mut tried) = (Outage::new(&self.0.socket), Some(tried));
+    async fn keep_following(self) {
+        let mut outage = Outage::new(&self.0.socket);
         let mut listings = 0;
         loop {
-            let outcome = self.list(listings).await;
-            listings += u64::from(outcome.is_ok());
-            {
-                let path = self.0.socket.path.display();
-                let mut standing = self.0.standing.lock();
-                standing.has_answered |= outcome.is_ok();
-                standing.error =
-                    outcome.as_ref().err().map(|error| format!("{path}: {}", error.root_cause()));
+            let outcome = self.reconcile(listings).await;
+            match outcome {
+                Ok(()) => listings += 1,
+                Err(_) => self.0.catalog.mark_stale(),
             }
-            if outcome.is_err() {
-                self.0
-                    .containers
-                    .lock()
-                    .values_mut()
-                    .for_each(|container| Arc::make_mut(container).mark_stale());
-            }
+            *self.0.error.lock() =
+                outcome.as_ref().err().map(|error| error.root_cause().to_string());
             outage.note(&outcome, &self.0.socket, &self.0.health, "new containers have no names");
-            tried.take();
-            sleep(LEAST_GAP).await;
+            self.0.tried.send_replace(true);
+            sleep(MIN_GAP).await;
             drop(timeout(LIST_EVERY, self.0.wanted.notified()).await);
         }
     }
 
     /// `earlier` is how many listings there have been.
-    async fn list(&self, earlier: u64) -> Result<()> {
-        let (started, channel) = (Instant::now(), Channel::open(&self.0.socket.path).await?);
-        let runtime =
-            channel.call::<Version>(&format!("{SERVICE}/Version"), ()).await?.runtime_name;
+    async fn reconcile(&self, earlier: u64) -> Result<()> {
+        let started = Instant::now();
+        let channel = Channel::open(self.socket()).await?;
+        let version: Version = channel.call(&format!("{SERVICE}/Version"), ()).await?;
         // In this order, so that no container's sandbox is missing.
-        let listed =
-            channel.call::<Containers>(&format!("{SERVICE}/ListContainers"), ()).await?.items;
-        let sandboxes =
-            channel.call::<Sandboxes>(&format!("{SERVICE}/ListPodSandbox"), ()).await?.items;
-        let sandboxes: HashMap<&str, &Sandbox> =
-            sandboxes.iter().map(|sandbox| (sandbox.id.as_str(), sandbox)).collect();
-        let (is_first, is_thorough) = (earlier == 0, earlier.is_multiple_of(LISTINGS_TO_A_REVIEW));
-
-        let states: HashMap<&str, _> = listed
-            .iter()
-            .map(|one| (one.id.as_str(), STATES.get(one.state as usize).copied()))
+        let mut containers: Vec<Listed> = self.list(&channel, "ListContainers").await?;
+        let sandboxes: Vec<Sandbox> = self.list(&channel, "ListPodSandbox").await?;
+        containers.retain(|container| is_id(&container.id));
+        let sandboxes: HashMap<String, Arc<Sandbox>> = sandboxes
+            .into_iter()
+            .filter(|sandbox| is_id(&sandbox.id))
+            .map(|sandbox| (sandbox.id.clone(), Arc::new(sandbox)))
             .collect();
-        self.0.containers.lock().retain(|id, _| {
-            states.contains_key(id.as_str()) || sandboxes.contains_key(id.as_str())
-        });
-        for (id, sandbox) in &sandboxes {
-            let state = if sandbox.state == 0 { "running" } else { "exited" };
-            if self.container(id).is_some_and(|known| known.state.as_deref() == Some(state)) {
-                continue;
+
+        let catalog = &self.0.catalog;
+        let ids: HashSet<&str> = containers.iter().map(|listed| listed.id.as_str()).collect();
+        catalog.retain(|id| ids.contains(id) || sandboxes.contains_key(id));
+        let runtime = crate::text::excerpt(&version.runtime_name).into();
+        let listing = Listing { cri: self.clone(), runtime, is_first: earlier == 0 };
+        for sandbox in sandboxes.values() {
+            if catalog.is_outdated(&sandbox.id, Some(sandbox_state(sandbox))) {
+                listing.refresh_sandbox(sandbox.clone());
             }
-            let request = StatusRequest { container_id: id.to_string(), verbose: true };
-            let method = format!("{SERVICE}/PodSandboxStatus");
-            let reply = channel.call::<SandboxStatusReply>(&method, request).await;
-            let info = info_in(&reply.unwrap_or_default().info);
-            self.keep(id, describe_sandbox(sandbox, state, &info, &runtime));
         }
-        let outdated = listed.iter().filter(|one| {
-            let state = states[one.id.as_str()];
-            (is_thorough && state == Some("running"))
-                || self.container(&one.id).is_none_or(|known| known.state.as_deref() != state)
-        });
-        let outdated: Vec<&Listed> = outdated.collect();
-        let (channel, sandboxes, runtime) = (&channel, &sandboxes, &runtime);
-        let inspect = move |one: &Listed| {
-            let (id, sandbox) =
-                (one.id.clone(), sandboxes.get(one.pod_sandbox_id.as_str()).copied());
-            async move {
-                let request = StatusRequest { container_id: id.clone(), verbose: true };
-                match channel
-                    .call::<StatusReply>(&format!("{SERVICE}/ContainerStatus"), request)
-                    .await
-                {
-                    Ok(reply) => {
-                        let container = describe(&reply, sandbox, runtime);
-                        let was_counted = is_first
-                            || self.container(&id).is_some_and(|known| known.was_oom_killed);
-                        if container.was_oom_killed && !was_counted {
-                            self.0.ooms.add(&id, Witness::Runtime, 1, &container.attributes);
-                        }
-                        self.keep(&id, container);
-                    }
-                    // It has been removed since it was listed.
-                    Err(error) if error.to_string().starts_with("gRPC status 5:") => {}
-                    Err(error) => self
-                        .0
-                        .health
-                        .error(format_args!("no status of container {id}: {}", error.root_cause())),
-                }
+        let is_review = earlier.is_multiple_of(LISTINGS_TO_A_REVIEW);
+        for listed in &containers {
+            let state = container_state(listed.state);
+            if (is_review && state == Some("running")) || catalog.is_outdated(&listed.id, state) {
+                listing.refresh_container(listed, sandboxes.get(&listed.pod_sandbox_id).cloned());
             }
-        };
-        let calls: Vec<_> = outdated.into_iter().map(inspect).collect();
-        stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).count().await;
-        self.0.health.record_read(started.elapsed(), self.0.containers.lock().len());
+        }
+        self.0.health.record_read(started.elapsed(), containers.len() + sandboxes.len());
         Ok(())
     }
 
-    fn keep(&self, id: &str, container: Container) {
-        let containers = &mut *self.0.containers.lock();
-        if containers.get(id).is_none_or(|known| **known != container) {
-            containers.insert(id.to_owned(), Arc::new(container));
+    async fn list<T: Bounded>(&self, channel: &Channel, method: &str) -> Result<Vec<T>> {
+        within_deadline(async {
+            let reply = channel.begin(&format!("{SERVICE}/{method}"), ()).await?;
+            Decoder::new(reply, &self.0.health).list().await
+        })
+        .await?
+    }
+
+    /// `None` if it has been removed since it was listed.
+    async fn status<T: Bounded>(&self, method: &str, id: &str) -> Result<Option<Verbose<T>>> {
+        let call = async {
+            let channel = Channel::open(self.socket()).await?;
+            let request = StatusRequest { id: id.to_owned(), verbose: true };
+            let reply = channel.begin(&format!("{SERVICE}/{method}"), request).await?;
+            Decoder::new(reply, &self.0.health).verbose(INFO_FIELDS).await
+        };
+        match within_deadline(call).await? {
+            Err(error) if is_not_found(&error) => Ok(None),
+            outcome => outcome.map(Some),
         }
     }
 }
 
-/// The labels and the name that the kubelet gives a Docker container.
-fn as_kubelet_would(
-    name: &str,
-    attempt: u32,
-    own: &BTreeMap<String, String>,
-    sandbox: Option<&Sandbox>,
-) -> (Value, String) {
-    let pod = sandbox.map(|sandbox| sandbox.metadata.clone()).unwrap_or_default();
-    let mut labels = json!(own);
-    for (key, value) in
-        [("pod.name", &pod.name), ("pod.namespace", &pod.namespace), ("pod.uid", &pod.uid)]
-    {
-        if !value.is_empty() {
-            labels[format!("io.kubernetes.{key}")] = json!(value);
-        }
+impl Listing {
+    fn refresh_sandbox(&self, sandbox: Arc<Sandbox>) {
+        let brief = || Some(describe::sandbox(&sandbox, &Value::Null, &self.runtime).into_brief());
+        let listing = self.clone();
+        let own_sandbox = sandbox.clone();
+        let inspect = move || listing.clone().inspect_sandbox(own_sandbox.clone());
+        self.cri.0.catalog.refresh(&sandbox.id, brief, inspect);
     }
-    (labels, format!("k8s_{name}_{}_{}_{}_{attempt}", pod.name, pod.namespace, pod.uid))
-}
 
-fn time(nanos: i64) -> Option<String> {
-    Some(jiff::Timestamp::from_nanosecond(nanos.into()).ok()?.to_string())
-}
-
-/// Its form is the runtime's own. containerd and CRI-O both have what is read of it.
-fn info_in(map: &BTreeMap<String, String>) -> Value {
-    map.get("info").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
-}
-
-fn placement_in(info: &Value) -> Option<Placement> {
-    let path = info["runtimeSpec"]["linux"]["cgroupsPath"].as_str()?;
-    (!path.is_empty()).then(|| Placement::Own(path.to_owned()))
-}
-
-fn describe_sandbox(sandbox: &Sandbox, state: &str, info: &Value, runtime: &str) -> Container {
-    let (mut labels, name) =
-        as_kubelet_would("POD", sandbox.metadata.attempt, &sandbox.labels, Some(sandbox));
-    labels["io.cri-containerd.kind"] = "sandbox".into();
-    let reply = json!({
-        "Name": name,
-        "Created": time(sandbox.created_at),
-        "State": {"Status": state, "Pid": (state == "running").then(|| &info["pid"])},
-        "Config": {"Image": info["image"], "Labels": labels},
-    });
-    Container { placement: placement_in(info), ..Container::from_inspect(&reply, runtime) }
-}
-
-/// In the shape of Docker's reply, so that there is one list of attributes.
-fn describe(
-    StatusReply { status, info }: &StatusReply,
-    sandbox: Option<&Sandbox>,
-    runtime: &str,
-) -> Container {
-    let (mut labels, name) =
-        as_kubelet_would(&status.metadata.name, status.metadata.attempt, &status.labels, sandbox);
-    labels["io.kubernetes.container.name"] = json!(status.metadata.name);
-    // One that is killed before any collection has no cgroup through which to inherit them.
-    for (key, value) in sandbox.into_iter().flat_map(|sandbox| &sandbox.labels) {
-        if labels[key].is_null() && is_inherited(&format!("label.{key}")) {
-            labels[key] = json!(value);
-        }
+    async fn inspect_sandbox(self, sandbox: Arc<Sandbox>) -> Result<Option<Container>> {
+        let verbose = self.cri.status::<()>("PodSandboxStatus", &sandbox.id).await?;
+        let Some(Verbose { info, .. }) = verbose else { return Ok(None) };
+        Ok(Some(describe::sandbox(&sandbox, &info, &self.runtime).bounded(&self.cri.0.health)))
     }
-    let info = info_in(info);
-    let (process, resources) =
-        (&info["runtimeSpec"]["process"], &info["runtimeSpec"]["linux"]["resources"]);
-    let mounts = status
-        .mounts
-        .iter()
-        .map(|mount| json!({"Destination": mount.container_path, "Source": mount.host_path}));
-    let reply = json!({
-        "Name": name,
-        "Created": time(status.created_at),
-        "RestartCount": status.metadata.attempt,
-        "Path": process["args"][0],
-        "Args": process["args"].as_array().and_then(|words| words.get(1..)),
-        "Mounts": mounts.collect::<Vec<_>>(),
-        "State": {
-            "Status": STATES.get(status.state as usize),
-            "StartedAt": time(status.started_at),
-            "Pid": info["pid"],
-            "OOMKilled": status.reason == "OOMKilled",
-        },
-        "Config": {"Image": status.image.image, "Labels": labels, "Env": process["env"]},
-        "HostConfig": {"CpuShares": resources["cpu"]["shares"], "Memory": resources["memory"]["limit"], "NetworkMode": "container:POD"},
-    });
-    Container { placement: placement_in(&info), ..Container::from_inspect(&reply, runtime) }
+
+    fn refresh_container(&self, listed: &Listed, sandbox: Option<Arc<Sandbox>>) {
+        let brief = || {
+            let status = Status {
+                metadata: listed.metadata.clone(),
+                state: listed.state,
+                image: listed.image.clone(),
+                ..Status::default()
+            };
+            let sandbox = sandbox.as_deref();
+            Some(describe::container(&status, &Value::Null, sandbox, &self.runtime).into_brief())
+        };
+        let listing = self.clone();
+        let id = listed.id.clone();
+        let own_sandbox = sandbox.clone();
+        let inspect = move || listing.clone().inspect_container(id.clone(), own_sandbox.clone());
+        self.cri.0.catalog.refresh(&listed.id, brief, inspect);
+    }
+
+    async fn inspect_container(
+        self,
+        id: String,
+        sandbox: Option<Arc<Sandbox>>,
+    ) -> Result<Option<Container>> {
+        let Some(Verbose { status, info }) = self.cri.status("ContainerStatus", &id).await? else {
+            return Ok(None);
+        };
+        let Shared { catalog, ooms, health, .. } = &*self.cri.0;
+        let container =
+            describe::container(&status, &info, sandbox.as_deref(), &self.runtime).bounded(health);
+        let was_counted =
+            self.is_first || catalog.get(&id).is_some_and(|known| known.was_oom_killed);
+        if container.was_oom_killed && !was_counted {
+            ooms.add(&id, Witness::Runtime, 1, &container.attributes);
+        }
+        Ok(Some(container))
+    }
 }

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::decoder::Bounded;
+
+impl Bounded for () {
+    const TAGS: &[usize] = &[];
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Version {
     #[prost(string, tag = "2")]
     pub runtime_name: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Sandboxes {
-    #[prost(message, repeated, tag = "1")]
-    pub items: Vec<Sandbox>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -32,6 +32,10 @@ pub struct Sandbox {
     pub labels: BTreeMap<String, String>,
 }
 
+impl Bounded for Sandbox {
+    const TAGS: &[usize] = &[1, 2, 3, 4, 5];
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct PodName {
     #[prost(string, tag = "1")]
@@ -45,41 +49,30 @@ pub struct PodName {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Containers {
-    #[prost(message, repeated, tag = "1")]
-    pub items: Vec<Listed>,
-}
-
-#[derive(Clone, PartialEq, Message)]
 pub struct Listed {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(string, tag = "2")]
     pub pod_sandbox_id: String,
+    #[prost(message, required, tag = "3")]
+    pub metadata: ContainerName,
+    #[prost(message, required, tag = "4")]
+    pub image: Image,
     #[prost(uint32, tag = "6")]
     pub state: u32,
 }
 
+impl Bounded for Listed {
+    const TAGS: &[usize] = &[1, 2, 3, 4, 6];
+}
+
+/// For a container or a sandbox.
 #[derive(Clone, PartialEq, Message)]
 pub struct StatusRequest {
     #[prost(string, tag = "1")]
-    pub container_id: String,
+    pub id: String,
     #[prost(bool, tag = "2")]
     pub verbose: bool,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct StatusReply {
-    #[prost(message, required, tag = "1")]
-    pub status: Status,
-    #[prost(btree_map = "string, string", tag = "2")]
-    pub info: BTreeMap<String, String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct SandboxStatusReply {
-    #[prost(btree_map = "string, string", tag = "2")]
-    pub info: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -94,12 +87,18 @@ pub struct Status {
     pub started_at: i64,
     #[prost(message, required, tag = "8")]
     pub image: Image,
+    #[prost(string, tag = "9")]
+    pub image_ref: String,
     #[prost(string, tag = "10")]
     pub reason: String,
     #[prost(btree_map = "string, string", tag = "12")]
     pub labels: BTreeMap<String, String>,
     #[prost(message, repeated, tag = "14")]
     pub mounts: Vec<Mount>,
+}
+
+impl Bounded for Status {
+    const TAGS: &[usize] = &[2, 3, 4, 5, 8, 9, 10, 12, 14];
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -114,6 +113,8 @@ pub struct ContainerName {
 pub struct Image {
     #[prost(string, tag = "1")]
     pub image: String,
+    #[prost(string, tag = "18")]
+    pub user_specified_image: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

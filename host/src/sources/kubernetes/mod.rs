@@ -1,6 +1,8 @@
 //! Kubernetes: names from a CRI runtime, and GPU allocations from the kubelet.
 
 mod cri;
+mod decoder;
+mod describe;
 mod grpc;
 mod kubelet;
 mod messages;

@@ -1,13 +1,15 @@
 //! The table `disk:usage`: each of the host's filesystems, and what each container has written.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::StatVfs;
+use rustix::fs::{StatVfs, fstatvfs};
 
-use super::filesystems::{self, Filesystem};
+use super::filesystems::{self, Directory, Mount};
+use super::layer;
 use crate::snapshot::{Cell, Table, WorkloadId};
 use crate::sources::apart::Apart;
 use crate::sources::files::is_absence;
@@ -47,7 +49,7 @@ pub struct DiskUsage {
     apart: [Apart<Key, io::Result<Measured>>; 2],
     read_at: Option<Instant>,
     known: BTreeMap<Key, Known>,
-    filesystems: Option<(Instant, Vec<Filesystem>)>,
+    mounts: Option<(Instant, Arc<[Mount]>)>,
 }
 
 type Measure = Box<dyn FnOnce() -> io::Result<Measured> + Send>;
@@ -119,7 +121,7 @@ impl DiskUsage {
             known.is_awaited = false;
             match outcome {
                 Ok(measured) => known.latest = Some(measured),
-                // Only root can look into a container's layer.
+                // Not every mount is visible under the root, and only root can look into a container's layer.
                 Err(error)
                     if is_absence(&error) || error.kind() == io::ErrorKind::PermissionDenied =>
                 {
@@ -134,11 +136,9 @@ impl DiskUsage {
     /// Also forgets what has ended or been unmounted.
     fn due(&mut self, workloads: &[Tracked], root: &Path, health: &Health) -> Vec<(Key, Measure)> {
         let proc = root.join("proc");
-        if self.filesystems.as_ref().is_none_or(|(at, _)| at.elapsed() >= MEASURE_EVERY) {
-            self.filesystems = Some((Instant::now(), filesystems::of_host(&proc)));
-        }
-        let all = self.filesystems.as_ref().map_or(&[][..], |(_, all)| all);
-        let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+        self.mounts.take_if(|(at, _)| at.elapsed() >= MEASURE_EVERY);
+        let read_mounts = || (Instant::now(), filesystems::of_host(&proc).into());
+        let mounts = self.mounts.get_or_insert_with(read_mounts).1.clone();
         let (mut earlier, mut due) = (std::mem::take(&mut self.known), Vec::new());
         let mut consider = |key: Key, measure: &dyn Fn() -> Option<Measure>| {
             let mut known = earlier.remove(&key).unwrap_or_default();
@@ -160,13 +160,13 @@ impl DiskUsage {
             self.known.insert(key, known);
         };
         for tracked in workloads {
-            let mut seen = HashSet::new();
-            for Filesystem { device, mount_point } in
-                all.iter().filter(|one| tracked.is_root() && seen.insert(&one.device))
-            {
-                consider((tracked.id, device.clone()), &|| {
-                    Some(measuring(device.clone(), inside(mount_point), false))
-                });
+            if tracked.is_root() {
+                let storage = mounts.iter().filter(|mount| mount.is_storage);
+                for source in storage.map(|mount| &mount.source).collect::<BTreeSet<_>>() {
+                    consider((tracked.id, source.clone()), &|| {
+                        Some(of_filesystem(root.to_owned(), source.clone(), mounts.clone()))
+                    });
+                }
             }
             let described =
                 tracked.container.as_ref().and_then(|container| container.upper_directory.clone());
@@ -175,11 +175,7 @@ impl DiskUsage {
                 consider((tracked.id, String::new()), &|| {
                     let upper =
                         described.clone().or_else(|| filesystems::upper_directory(&proc, *pid?))?;
-                    let holder = all
-                        .iter()
-                        .rev()
-                        .find(|filesystem| upper.starts_with(&filesystem.mount_point))?;
-                    Some(measuring(holder.device.clone(), inside(&upper), true))
+                    Some(of_layer(root.to_owned(), upper, mounts.clone()))
                 });
             }
         }
@@ -187,14 +183,21 @@ impl DiskUsage {
     }
 }
 
-fn measuring(device: String, directory: PathBuf, is_layer: bool) -> Measure {
+fn of_filesystem(root: PathBuf, device: String, mounts: Arc<[Mount]>) -> Measure {
     Box::new(move || {
-        let space = rustix::fs::statvfs(&directory)?;
+        let space = fstatvfs(Directory::of_source(&root, &device, &mounts)?.descriptor)?;
+        Ok(Measured { at: Instant::now(), device, space, written: None })
+    })
+}
+
+fn of_layer(root: PathBuf, upper: PathBuf, mounts: Arc<[Mount]>) -> Measure {
+    Box::new(move || {
+        let directory = Directory::open(&root, &upper)?;
         Ok(Measured {
             at: Instant::now(),
-            device,
-            space,
-            written: is_layer.then(|| filesystems::size_of(&directory)).transpose()?,
+            device: directory.holder(&mounts)?.source.clone(),
+            space: fstatvfs(&directory.descriptor)?,
+            written: Some(layer::size_of(&directory.descriptor)?),
         })
     })
 }

@@ -1,0 +1,91 @@
+//! Fetching the end of one container's log.
+//!
+//! With a terminal the log comes as it is. Otherwise each piece has a header of 8 bytes: the stream's number,
+//! three zeros and the piece's length.
+
+use anyhow::{Result, ensure};
+
+use super::client::{Client, TooLarge};
+
+const LINES: u32 = 50;
+const MAX_TAIL_BYTES: usize = 64 << 10;
+/// Docker splits lines at 16 KiB, so it sends far less.
+const MAX_REPLY_BYTES: usize = 16 << 20;
+const HEADER_BYTES: usize = 8;
+
+pub async fn fetch(client: &Client, id: &str) -> Result<String> {
+    let target = format!("/containers/{id}/logs?stdout=true&stderr=true&tail={LINES}");
+    let mut reply = client.get(&target).await?;
+    let mut tail = Tail::default();
+    let mut bytes = 0;
+    while let Some(chunk) = reply.next_chunk().await? {
+        bytes += chunk.len();
+        ensure!(bytes <= MAX_REPLY_BYTES, TooLarge(MAX_REPLY_BYTES));
+        tail.feed(&chunk);
+    }
+    Ok(tail.finish())
+}
+
+#[derive(Default)]
+struct Tail {
+    text: Vec<u8>,
+    header: Vec<u8>,
+    /// What is still to come of the current piece.
+    remaining: usize,
+}
+
+impl Tail {
+    fn feed(&mut self, mut input: &[u8]) {
+        while !input.is_empty() {
+            let (text, rest) = input.split_at(self.remaining.min(input.len()));
+            self.text.extend_from_slice(text);
+            self.remaining -= text.len();
+            let (header, rest) = rest.split_at((HEADER_BYTES - self.header.len()).min(rest.len()));
+            self.header.extend_from_slice(header);
+            input = rest;
+            match self.header[..] {
+                [0..=3, 0, 0, 0, a, b, c, d] => {
+                    self.remaining = u32::from_be_bytes([a, b, c, d]) as usize;
+                    self.header.clear();
+                }
+                [_, _, _, _, _, _, _, _] => {
+                    self.remaining = usize::MAX;
+                    self.text.append(&mut self.header);
+                }
+                _ => {}
+            }
+        }
+        // Only now and then, because it moves all that is kept.
+        if self.text.len() > 2 * MAX_TAIL_BYTES {
+            self.text.drain(..self.text.len() - MAX_TAIL_BYTES);
+        }
+    }
+
+    fn finish(mut self) -> String {
+        // A terminal's whole log may be shorter than a header.
+        self.text.append(&mut self.header);
+        let start = self.text.len().saturating_sub(MAX_TAIL_BYTES);
+        String::from_utf8_lossy(&self.text[start..]).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_read_with_headers_or_without_however_it_is_split() {
+        let cases = [
+            ("\x01\0\0\0\0\0\0\x04out\n\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\x03err", "out\nerr"),
+            ("a terminal's\r\nunfinished line", "a terminal's\r\nunfinished line"),
+            ("short", "short"),
+        ];
+        for (sent, expected) in cases {
+            for piece_bytes in 1..12 {
+                let mut tail = Tail::default();
+                sent.as_bytes().chunks(piece_bytes).for_each(|piece| tail.feed(piece));
+                assert_eq!(tail.finish(), expected);
+            }
+        }
+    }
+}
