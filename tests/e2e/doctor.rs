@@ -64,6 +64,33 @@ fn it_says_when_no_container_has_block_io_figures() {
 }
 
 #[test]
+fn it_says_when_a_gpus_processes_are_hidden_or_a_reading_is_refused() {
+    let machine = Machine::with_containers(Vec::new());
+    machine.tree.write("proc/self/ns/net", "");
+    std::os::unix::fs::symlink("pid:[4026532999]", machine.tree.path("proc/self/ns/pid")).unwrap();
+    let in_mig_mode = card("GPU-a", 0, json!({"mig": [{"uuid": "MIG-a", "gpu_instance": 1}]}));
+    let driver = Driver::with_cards(&[]);
+    driver.set(&json!({"driver": "550.54.15", "cards": [in_mig_mode], "mig_monitor": false}));
+    let report = stdout_of(&mut driver.command(&["doctor"], "1s", &machine.arguments(&[])));
+    assert_finds(
+        &report,
+        &["MISSING GPU its processes are hidden", "MISSING GPU GPU-a: no permission to read "],
+    );
+}
+
+#[test]
+fn a_driver_that_cannot_be_loaded_for_a_card_is_down() {
+    let tree = Tree::v2(&[]);
+    tree.write("sys/bus/pci/devices/0000:3b:00.0/vendor", "0x10de\n");
+    tree.write("sys/bus/pci/devices/0000:3b:00.0/class", "0x030200\n");
+    let library = format!("{}/libnvidia-ml.so.1", tree.root());
+    let report =
+        stdout_of(&mut collecting(&["doctor"], &["--root", tree.root(), "--nvml", &library]));
+    assert_finds(&report, &["MISSING GPU driver: "]);
+    assert!(report.contains("install the driver for a card that has none"), "{report}");
+}
+
+#[test]
 fn each_thing_that_is_missing_has_its_cost_and_its_remedy() {
     let tree = Tree::empty();
     let container = format!("cpu/kubepods/pod{}/{}/cpu.shares", "1".repeat(32), "a".repeat(64));
