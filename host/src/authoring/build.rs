@@ -40,9 +40,7 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
             directory.display()
         );
     };
-    if !has_section(&component, |name| name == MANIFEST_SECTION) {
-        append_section(&mut component, MANIFEST_SECTION, text.as_bytes());
-    }
+    set_manifest(&mut component, &text);
 
     // In one step, since a daemon may be watching the file.
     let file = std::path::absolute(
@@ -104,6 +102,26 @@ fn from_module(module: &Path) -> Result<Vec<u8>> {
         wit_component::embed_component_metadata(&mut bytes, &resolve, world, StringEncoding::UTF8)?;
     }
     guest_build::componentize(&bytes)
+}
+
+/// Makes `text` the component's one manifest, whatever an earlier build left in it.
+fn set_manifest(component: &mut Vec<u8>, text: &str) {
+    let payloads = Parser::new(0).parse_all(component).map_while(Result::ok);
+    let manifests = payloads.filter_map(|payload| match payload {
+        Payload::CustomSection(section) if section.name() == MANIFEST_SECTION => {
+            Some(section.data_offset()..section.data_offset() + section.data().len())
+        }
+        _ => None,
+    });
+    let manifests: Vec<_> = manifests.collect();
+    if matches!(&manifests[..], [only] if component[only.clone()] == *text.as_bytes()) {
+        return;
+    }
+    // Each is blanked with its name, in place, since removing one would change the size of every module around it.
+    for data in manifests {
+        component[data.start - MANIFEST_SECTION.len()..data.end].fill(b' ');
+    }
+    append_section(component, MANIFEST_SECTION, text.as_bytes());
 }
 
 fn has_section(wasm: &[u8], is_it: impl Fn(&str) -> bool) -> bool {
