@@ -35,14 +35,18 @@ pub fn restart_tuned() {
     }
 }
 
+pub fn trim() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code, reason = "no crate wraps this call")]
+    // SAFETY: it takes no pointer, and locks each heap that it looks at.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub async fn keep_trimming() -> Infallible {
     loop {
-        #[cfg(target_env = "gnu")]
-        #[allow(unsafe_code, reason = "no crate wraps this call")]
-        // SAFETY: it takes no pointer, and locks each heap that it looks at.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        trim();
         tokio::time::sleep(TRIM_EVERY).await;
     }
 }

@@ -47,7 +47,7 @@ pub async fn start(
     lines: LineSink,
 ) -> Result<(Collector, Loader)> {
     let workshop = Workshop::new(&config, &input)?;
-    let mut loader = Loader::new(Roster::new(lines), workshop);
+    let mut loader = Loader::new(Roster::new(lines, workshop.shared.clone()), workshop);
     loader.start(std::mem::take(&mut config.plugins)).await?;
     loader.update(std::mem::take(&mut config.found), false).await;
     let (roster, deadline) = (loader.roster.clone(), config.request_deadline);

@@ -251,6 +251,34 @@ fn check_names_each_mistake() {
 }
 
 #[test]
+fn check_finds_a_name_of_another_exporters() {
+    let report = check(&["--set", "rogue.family=node_load1", &ROGUE]).expect(1, "1 problem").stdout;
+    assert!(report.contains("`node_load1` is reserved"), "{report}");
+}
+
+#[test]
+fn a_component_that_is_built_again_has_the_manifest_beside_it() {
+    let tree = Tree::empty();
+    // The first has its manifest inside a module, and the second at its end.
+    let mut module = ROGUE.clone();
+    for version in ["2.0.0", "3.0.0"] {
+        tree.write("plugin.toml", format!("name = 'renamed'\nversion = '{version}'\n"));
+        let built =
+            stdout_of(&mut gaugelet(&["plugin", "build", tree.root(), "--module", &module]));
+        module = built.trim().to_owned();
+        let shown = stdout_of(&mut gaugelet(&["plugin", "inspect", &module]));
+        assert!(shown.starts_with(&format!("renamed {version} (")), "{shown}");
+        assert!(!shown.contains("/rogue"), "{shown}");
+    }
+    let manifest = fs::read_to_string(repository().join("tests/guests/rogue/plugin.toml")).unwrap();
+    tree.write("plugin.toml", manifest.replace("rogue_value", "rebuilt_value"));
+    let built = stdout_of(&mut gaugelet(&["plugin", "build", tree.root(), "--module", &module]));
+    let scrape =
+        crate::support::binary::once(&["--root", &fixture("v2"), "--plugin", built.trim()]);
+    assert_eq!(Scrape::parse(&scrape).value("rebuilt_value"), 1.0);
+}
+
+#[test]
 fn a_panic_shows_its_message_and_the_plugins_name() {
     let flags = ["--set", "probe.readings=bogus cgroup2:cpu.stat x"];
     let said = check(&[&[crate::support::guests::PROBE.as_str()], &flags[..]].concat())
@@ -295,6 +323,7 @@ fn new_and_build_refuse_with_the_cause_and_overwrite_nothing() {
         ("new 9lives", "cannot begin a metric's name"),
         ("new a.b", "is not a plugin name"),
         ("new pai", "a bundled plugin's name"),
+        ("new node-extras", "`node_*` is reserved"),
         ("build taken", "plugin.toml"),
         ("build slip", "line 3: unknown key `tabels`; did you mean `tables`?"),
         ("build bare", "no Cargo.toml and no plugin.py"),

@@ -73,6 +73,31 @@ fn one_file_runs_twice_under_prefixes_that_cannot_reach_the_hosts_names() {
 }
 
 #[test]
+fn other_exporters_names_need_a_grant_however_they_are_made() {
+    let root = fixture("v2");
+    let once = |entry: &str| {
+        once_with(&format!("[plugins.rogue]\n{entry}"), &["--root", &root, "--plugin", &ROGUE])
+    };
+    for (entry, name, pattern) in [
+        ("settings.family = 'up'", "up", "up"),
+        ("settings.family = 'ALERTS_FOR_STATE'", "ALERTS_FOR_STATE", "ALERTS*"),
+        ("settings.family = 'scrape_duration_seconds'", "scrape_duration_seconds", "scrape_*"),
+        ("metric_prefix = 'kube_'", "kube_rogue_value", "kube_*"),
+        ("metric_prefix = 'no'\nsettings.family = 'de_load1'", "node_load1", "node_*"),
+        ("settings = { act = 'histogram', when = 'configure' }", "node_bucket", "node_*"),
+    ] {
+        let grant = format!("grants.metrics = [{pattern:?}]");
+        once(entry).expect(1, &format!("`{name}` is reserved")).expect(1, &grant);
+        once(&format!("{entry}\ngrants.metrics = ['kube_pod_info']")).expect(1, &grant);
+        let scrape = once(&format!("{entry}\n{grant}")).expect(0, "").stdout;
+        assert!(name == "node_bucket" || scrape.contains(&format!("\n{name} 1\n")), "{scrape}");
+    }
+    assert!(
+        once("settings.family = 'upload_bytes'").expect(0, "").stdout.contains("upload_bytes 1")
+    );
+}
+
+#[test]
 fn a_filter_hides_workloads_with_their_readings() {
     let container = |name: &str, team: &str| json!({"Name": name, "Config": {"Image": "shop:2", "Labels": {"com.example.team": team}}});
     let machine = Machine::with_containers(vec![

@@ -237,7 +237,7 @@ fn scrapes_are_answered_while_a_plugin_compiles() {
 }
 
 #[test]
-fn a_misspelt_entry_never_leaves_its_plugin_without_its_filter() {
+fn an_entry_that_names_no_plugin_is_warned_of_and_refuses_none() {
     let tree = Tree::empty();
     let file = tree.write("plugins/site.wasm", version("1"));
     let again = format!(
@@ -248,14 +248,69 @@ fn a_misspelt_entry_never_leaves_its_plugin_without_its_filter() {
         daemon.scrape().get(COUNT).is_some() && daemon.scrape().get("again_rogue_value").is_some()
     );
 
-    let config = configure(&tree, "plugins.sitee.settings.act = 'count'");
-    ran(&mut gaugelet(&["plugin", "list", "--config", &config])).expect(1, "refused: 1");
+    // The file of `cpu`, one letter from a bundled plugin, has been removed.
+    let strays = "plugins.sitee.settings.act = 'count'\nplugins.cpu.settings.act = 'count'";
+    let config = configure(&tree, strays);
+    let hint = "[plugins.sitee] has no `file`, and names no known plugin; did you mean `site`?";
+    ran(&mut gaugelet(&["plugin", "list", "--config", &config])).expect(0, hint);
     daemon.signal(Signal::HUP);
-    daemon.wait_for_log("[plugins.sitee] names no plugin; did you mean `site`?", 1);
-    let scrape = daemon.scrape_until("it is refused", |scrape| {
-        scrape.get(r#"gaugelet_plugin_refused{plugin="site"}"#) == Some(1.0)
+    daemon.wait_for_log("INFO  reloaded", 1);
+    for daemon in [daemon, serve(&tree, strays)] {
+        assert!(daemon.log().contains(hint) && daemon.log().contains("did you mean `gpu`?"));
+        let scrape = daemon.scrape_until("both report", |scrape| {
+            scrape.get(r#"gaugelet_plugin_up{plugin="gpu"}"#) == Some(1.0)
+                && scrape.get("rogue_value") == Some(1.0)
+        });
+        assert!(scrape.select("gaugelet_plugin_refused").is_empty());
+    }
+}
+
+/// Waits until `owner` runs, and `loser` is refused for a name of its.
+#[track_caller]
+fn wait_for_owner(daemon: &Daemon, owner: &str, loser: &str) {
+    daemon.scrape_until("the name has its owner", |scrape| {
+        let of = |family: &str, plugin: &str| {
+            scrape.get(&format!("gaugelet_plugin_{family}{{plugin={plugin:?}}}"))
+        };
+        [of("up", owner), of("up", loser), of("refused", loser)] == [Some(1.0), None, Some(1.0)]
     });
-    assert!(scrape.get(COUNT).is_some());
+    daemon.wait_for_log(&format!("belongs to plugin {owner}; it is not loaded"), 1);
+}
+
+#[test]
+fn a_plugin_with_an_entry_outranks_one_that_only_lies_in_the_directory() {
+    let tree = Tree::empty();
+    for name in ["acme", "site"] {
+        tree.write(&format!("plugins/{name}.wasm"), version("1"));
+    }
+    let entry = "plugins.site.settings.act = 'count'";
+    let daemon = serve(&tree, entry);
+    wait_for_owner(&daemon, "site", "acme");
+    let listing = ran(&mut gaugelet(&["plugin", "list", "--config", &configure(&tree, entry)]));
+    let listing = listing.expect(1, "refused: 1").stdout;
+    assert!(listing.contains("\nsite 0.0.1 ("), "{listing}");
+    assert!(listing.contains("acme is refused: ") && listing.contains("belongs to plugin site"));
+
+    // The entry moves to the other, and then the first file comes anew beside a running stranger.
+    configure(&tree, "plugins.acme.settings.act = 'count'\nplugins.late.settings.act = 'count'");
+    daemon.signal(Signal::HUP);
+    wait_for_owner(&daemon, "acme", "site");
+    fs::remove_file(tree.path("plugins/acme.wasm")).unwrap();
+    daemon.wait_for_log("plugin site 0.0.1: loaded", 2);
+    tree.write("plugins/late.wasm", version("1"));
+    wait_for_owner(&daemon, "late", "site");
+}
+
+#[test]
+fn plugin_list_fails_on_a_clash_with_the_bundle() {
+    let tree = Tree::empty();
+    tree.write("plugins/site.wasm", version("1"));
+    let list =
+        |entry: &str| ran(&mut gaugelet(&["plugin", "list", "--config", &configure(&tree, entry)]));
+    list("").expect(0, "");
+    let listing =
+        list("plugins.site.settings.family = 'container_threads'").expect(1, "refused: 1");
+    assert!(listing.stdout.contains("`container_threads` belongs to plugin containers"));
 }
 
 #[test]

@@ -242,6 +242,31 @@ fn other_files_are_neither_replayed_nor_overwritten() {
 }
 
 #[test]
+fn a_table_that_no_kernel_has_is_refused_with_the_right_name_and_costs_no_recording() {
+    let machine = Tree::v2(&[("job/site.widgets", "7\n")]);
+    let tree = Tree::empty();
+    let file = format!("{}/readings", tree.root());
+    let record = |table: &str| {
+        let flags = ["--root", machine.root(), "--count", "1", "--table", table];
+        ran(&mut collecting(&["record", &file], &flags))
+    };
+    record("cgroup2:misc.current").expect(0, "");
+    record("cgroup2:site.widgets").expect(0, "");
+    for (wrong, right) in [
+        ("cgroup2:memory.curent", "`cgroup2:memory.current`?"),
+        ("cgroup2:misc.curent", "`cgroup2:misc.current`?"),
+        ("misc.current", "`cgroup2:misc.current`?"),
+        ("cgroup1.memroy:memory.stat", "`cgroup1.memory:memory.stat`?"),
+        ("cgroup2:cpuacct.usage", "`cgroup1.cpuacct:cpuacct.usage`?"),
+        ("machine:meminf", "`machine:meminfo`?"),
+        ("cgroup2:nothing.of.the.kind", "cgroup2:FILE"),
+    ] {
+        record(wrong).expect(1, right);
+    }
+    assert!(unpacked(&file).contains("cgroup2:site.widgets"));
+}
+
+#[test]
 fn a_served_replay_is_labelled_and_ends_where_once_does() {
     let daemon = Daemon::start(&["--replay", "demo", "--interval", "20ms"]);
     daemon.wait_for_log("the recording has ended", 1);

@@ -9,7 +9,8 @@ use crate::support::tree::{Tree, fixture};
 
 /// Two of the bundle and a rogue, whose limits are low so that the host's memory shows any that is not kept.
 fn with_rogue_file(file: &str, act: &str, when: &str) -> Daemon {
-    let limits = "{ memory = '32M', output = '64M', series = 100000, label_sets = 2500 }";
+    let limits =
+        "{ time = '2s', memory = '32M', output = '64M', series = 100000, label_sets = 2500 }";
     let tree = Tree::empty();
     let config = tree.write(
         "config.toml",
@@ -139,7 +140,7 @@ fn each_fault_is_contained_and_reported_with_its_reason() {
 }
 
 #[test]
-fn a_million_series_are_over_the_default_limit() {
+fn over_one_and_a_half_million_series_are_over_the_default_limit() {
     let daemon = Daemon::start(&[
         "--root",
         &fixture("v2"),
@@ -148,7 +149,18 @@ fn a_million_series_are_over_the_default_limit() {
         "--set",
         "rogue.act=many-series",
     ]);
-    daemon.wait_for_log("over its limit of 800000 series", 1);
+    daemon.wait_for_log("over its limit of 1500000 series", 1);
+}
+
+#[test]
+fn a_slow_collection_serves_the_requests_that_come_just_after_it() {
+    let daemon =
+        Daemon::start(&["--root", &fixture("v2"), "--plugin", &ROGUE, "--set", "rogue.act=nap"]);
+    let count = || daemon.scrape().get(r#"rogue_value{got="count"}"#);
+    let shared = eventually("two scrapes in a row share a collection", || {
+        count().filter(|first| count() == Some(*first))
+    });
+    eventually("it has collected again", || count().filter(|later| *later > shared));
 }
 
 #[test]

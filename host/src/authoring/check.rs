@@ -55,7 +55,8 @@ pub async fn check(
     }
     let names =
         instance.families().iter().flat_map(|family| family.names()).chain(plugin.routes.clone());
-    findings.problems.extend(owners.claim(&plugin.name, names.collect()).err());
+    let clash = owners.claim(&plugin.name, names.collect()).err();
+    findings.problems.extend(clash.map(|clash| clash.message));
 
     let mut seen = BTreeMap::new();
     let is_alive = findings.collect_all(&plugin, &mut instance, &mut playhead, &mut seen).await?;
@@ -71,6 +72,11 @@ pub async fn check(
         }
     }
     findings.memory_bytes = instance.memory_bytes();
+    let withheld = denials.withheld_labels();
+    if !withheld.is_empty() {
+        let keys = withheld.join(", ");
+        findings.remarks.push(format!("it is not given these labels without a grant: {keys}"));
+    }
     let denied = denials.counts().filter(|(_, count)| *count > 0);
     findings
         .problems

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use gaugelet_manifest::names::{check_metric_name, check_plugin_name};
+use gaugelet_manifest::names::{check_metric_name, check_plugin_name, reserved_by};
 
 use super::{WIT, files_in};
 use crate::sandbox::Package;
@@ -23,6 +23,11 @@ pub fn create(directory: &Path, language: Language) -> Result<()> {
     check_plugin_name(&name).map_err(|error| anyhow!(error))?;
     check_metric_name(&format!("{prefix}_"))
         .map_err(|error| anyhow!("`{name}` cannot begin a metric's name: {error}"))?;
+    if let Some(reserved) = reserved_by(&format!("{prefix}_")) {
+        bail!(
+            "`{name}` cannot begin a metric's name: `{reserved}` is reserved for other exporters"
+        );
+    }
     ensure!(
         Package::bundled_names().all(|bundled| bundled != name),
         "`{name}` is a bundled plugin's name"

@@ -2,21 +2,26 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use futures_util::FutureExt;
-use tokio::task::block_in_place;
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
 
 use super::stop_signal;
-use crate::config::{DEFAULT_REQUEST_DEADLINE, SourceFlags};
-use crate::recording::{Writer, everything};
+use crate::config::{DEFAULT_REQUEST_DEADLINE, SourceFlags, exported_labels};
+use crate::recording::{Writer, check_tables, everything};
 use crate::sandbox::Grants;
-use crate::snapshot::{Feed, TableName};
+use crate::snapshot::{Demand, Feed, Snapshot, TableName};
+use crate::sources::Sources;
 use crate::startup;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a read under way may take after a signal to stop.
+const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Flags {
@@ -28,6 +33,9 @@ pub struct Flags {
     /// What the recording is of, to be shown when it is replayed
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     label: String,
+    /// Keep the container labels whose keys match, beside the identity labels; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    labels: Vec<String>,
     /// Keep the environment variables whose keys match; repeatable
     #[arg(long, value_name = "PATTERN")]
     env: Vec<String>,
@@ -56,41 +64,85 @@ pub struct Flags {
 pub async fn run(flags: Flags) -> Result<()> {
     let stop = stop_signal()?.shared();
     let config = flags.sources.resolve(flags.config.as_deref())?;
-    let grants =
-        Grants { env: flags.env, mounts: flags.mounts, commands: flags.commands, logs: flags.logs };
+    let exported_labels = exported_labels(flags.config.as_deref())?;
+    let grants = Grants {
+        env: flags.env,
+        mounts: flags.mounts,
+        commands: flags.commands,
+        logs: flags.logs,
+        labels: flags.labels,
+        metrics: Vec::new(),
+    };
     grants.check().map_err(|error| anyhow!(error))?;
     let demand = everything(&grants, &flags.tables)?;
-    let in_file = || format!("recording {}", flags.file.display());
-    let mut writer = Writer::create(&flags.file, flags.label, &grants).with_context(in_file)?;
 
     let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
-    let mut sources =
+    let sources =
         startup::open_sources(&config, interval, &demand, None, DEFAULT_REQUEST_DEADLINE).await;
     let requested =
         [(TableName::DockerLogs, flags.logs), (TableName::NetworkTraffic, flags.traffic)];
+    let requested = requested.into_iter().filter(|(_, is_wanted)| *is_wanted);
+    let machine = Arc::new(Mutex::new(Machine {
+        sources,
+        demand,
+        requested: requested.map(|(table, _)| table).collect(),
+    }));
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut count = 0;
+    ticks.tick().await;
+
+    // The file is touched only now, so that a wrong flag costs no earlier recording.
+    let first =
+        read(&machine, stop.clone()).await?.context("stopped before the first collection")?;
+    check_tables(&flags.tables, &first)?;
+    let in_file = || format!("recording {}", flags.file.display());
+    let mut writer =
+        Writer::create(&flags.file, flags.label, grants, exported_labels).with_context(in_file)?;
+    writer.add(&first).with_context(in_file)?;
+    drop(first);
+
+    let mut count = 1;
     while count < flags.count.get() {
         tokio::select! {
             biased;
-            () = stop.clone(), if count > 0 => break,
-            _ = ticks.tick() => count += 1,
+            () = stop.clone() => break,
+            _ = ticks.tick() => {}
         }
-        let (snapshot, _) = block_in_place(|| sources.read(demand.clone()));
+        let Some(snapshot) = read(&machine, stop.clone()).await? else { break };
         writer.add(&snapshot).with_context(in_file)?;
-        for container in snapshot
-            .workloads
-            .iter()
-            .filter(|workload| workload.attribute("container.id").is_some())
-        {
-            requested
-                .iter()
-                .filter(|(_, is_wanted)| *is_wanted)
-                .for_each(|(table, _)| sources.request(table, container.id));
-        }
+        count += 1;
     }
     writer.finish().with_context(in_file)?;
     tracing::info!("recorded {count} collections in {}", flags.file.display());
     Ok(())
+}
+
+struct Machine {
+    sources: Sources,
+    demand: Demand,
+    /// The tables that are read only on request, which is made for every container.
+    requested: Vec<TableName>,
+}
+
+impl Machine {
+    fn read(&mut self) -> Snapshot {
+        let (snapshot, _) = self.sources.read(self.demand.clone());
+        let workloads = snapshot.workloads.iter();
+        for container in workloads.filter(|workload| workload.attribute("container.id").is_some()) {
+            self.requested.iter().for_each(|table| self.sources.request(table, container.id));
+        }
+        snapshot
+    }
+}
+
+/// `None` if a signal comes and the read does not end soon after.
+async fn read(
+    machine: &Arc<Mutex<Machine>>,
+    stop: impl Future<Output = ()>,
+) -> Result<Option<Snapshot>> {
+    let machine = machine.clone();
+    tokio::select! {
+        snapshot = spawn_blocking(move || machine.lock().read()) => Ok(Some(snapshot?)),
+        () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(None),
+    }
 }

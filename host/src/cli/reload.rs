@@ -10,7 +10,7 @@ use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
 use crate::collector::Collector;
-use crate::config::Reloading;
+use crate::config::{Choice, Reloading};
 use crate::loader::Loader;
 
 /// Files are polled, because notifications miss network filesystems and a link that is swapped above them.
@@ -46,6 +46,7 @@ impl Reloader {
                 self.reload(collector, is_hangup).await;
                 (loaded, has_files) = (now.clone(), self.reloading.selection.has_files());
             }
+            self.loader.settle_clashes().await;
             seen = now;
         }
     }
@@ -69,6 +70,9 @@ impl Reloader {
             spawn_blocking(move || reloading.choose(is_hangup).map(|choices| (choices, reloading)));
         let error = match choosing.await.map_err(Into::into).flatten() {
             Ok((choices, reloading)) => {
+                if !choices.iter().any(Choice::is_refused_label_exporter) {
+                    collector.roster.shared.export_labels(reloading.selection.exported_labels());
+                }
                 self.reloading = reloading;
                 self.loader.reconcile(choices, is_hangup).await;
                 collector.collect_for_newcomers().await;

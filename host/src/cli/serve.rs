@@ -121,6 +121,7 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     if let Some(pushing) = pushing {
         pushing.await?;
     }
+    server.collector.store_states();
     tracing::info!("stopped");
     Ok(())
 }

@@ -162,16 +162,20 @@ impl Collector {
     /// Makes sure that the request plugins, or `only` one of them, have a fresh collection.
     /// Concurrent callers share one.
     pub async fn refresh(&self, only: Option<&str>) {
+        self.refresh_within(only, Duration::MAX).await;
+    }
+
+    /// As [`refresh`](Collector::refresh), for a caller that can wait no longer than `limit`.
+    pub async fn refresh_within(&self, only: Option<&str>, limit: Duration) {
         // A timer plugin that has just restarted has nothing to give, so its first tick comes early.
         let is_wanted = |plugin: &Plugin, status: &Status| {
             only.is_none_or(|name| plugin.name() == name)
                 && (plugin.runs_on(Occasion::Request) || status.read_at.is_none())
         };
         self.order(|plugin, status| {
-            let is_fresh = status.read_at.is_some_and(|read_at| read_at.elapsed() <= FRESH_FOR);
             // A replay shows each frame once, whoever asks.
             let is_due = is_wanted(plugin, status)
-                && !is_fresh
+                && !status.is_fresh()
                 && !status.is_collecting()
                 && self.replayed().is_none();
             let request = plugin.runs_on(Occasion::Request);
@@ -179,7 +183,7 @@ impl Collector {
         });
         let plugins = self.plugins();
         let awaited = plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
-        join_all(awaited.map(|plugin| self.wait_for(plugin))).await;
+        join_all(awaited.map(|plugin| self.wait_within(plugin, limit))).await;
     }
 
     /// A plugin's answer on one of its routes, from its current collection, or why there is none.
@@ -282,12 +286,17 @@ impl Collector {
     }
 
     async fn wait_for(&self, plugin: &Plugin) {
+        self.wait_within(plugin, Duration::MAX).await;
+    }
+
+    async fn wait_within(&self, plugin: &Plugin, limit: Duration) {
         let is_stalling = plugin.status.borrow().is_stalling();
         let deadline = if is_stalling {
             STALLING_WAIT.min(self.request_deadline)
         } else {
             self.request_deadline
         };
+        let deadline = deadline.min(limit);
         if timeout(deadline, plugin.idle()).await.is_err() && !is_stalling {
             plugin.status.send_modify(|status| {
                 let stuck = self
@@ -303,6 +312,11 @@ impl Collector {
                 }
             });
         }
+    }
+
+    /// Writes the saved states that wait for their rate. It is for the end of the process.
+    pub fn store_states(&self) {
+        self.plugins().iter().for_each(|plugin| plugin.blueprint().shelf.flush());
     }
 
     /// What is published now: of every plugin and the host, or of `only` one plugin.
@@ -323,6 +337,9 @@ impl Collector {
                 self.monitor().map(|monitor| &monitor.selection),
             ));
             own.extend(own_metrics::of_loading(&self.roster, self.replayed()));
+            if self.replayed().is_none() {
+                own.extend(own_metrics::of_budget(&self.roster.shared.budget));
+            }
             own.extend(self.informants.iter().flat_map(|informant| informant()));
         }
         own.retain(|samples| !samples.is_empty());
@@ -333,5 +350,11 @@ impl Collector {
                 .collect(),
             own: MetricSet { families: own, lines: Vec::new() },
         }
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        self.store_states();
     }
 }

@@ -6,6 +6,7 @@ use super::reader::Progress;
 use super::{Plugin, Roster, Status};
 use crate::metrics::Kind::{Counter, Gauge};
 use crate::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
+use crate::sandbox::Budget;
 use crate::sources::{Selection, SourceReport};
 use crate::stages;
 
@@ -93,6 +94,15 @@ pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
             }),
         ),
         family(
+            "plugin_dropped_log_lines_total",
+            Counter,
+            "Lines that the plugin logged beyond its rate.",
+            plugins.iter().map(|(plugin, _)| {
+                let lines = plugin.blueprint().log_rate.dropped_lines();
+                (vec![("plugin", plugin.name())], lines as f64)
+            }),
+        ),
+        family(
             "plugin_denied_total",
             Counter,
             "The plugin's attempts to get a file, a socket, or a secret that its manifest does not ask for.",
@@ -112,6 +122,23 @@ pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
                     plugin.blueprint().shelf.is_stored()?.into(),
                 ))
             }),
+        ),
+    ]
+}
+
+pub fn of_budget(budget: &Budget) -> Vec<Samples> {
+    vec![
+        family(
+            "memory_budget_bytes",
+            Gauge,
+            "Memory that all plugins may hold together.",
+            [(vec![], budget.size() as f64)],
+        ),
+        family(
+            "memory_budget_used_bytes",
+            Gauge,
+            "The plugins' Wasm memory, and what the host holds for them.",
+            [(vec![], budget.used() as f64)],
         ),
     ]
 }

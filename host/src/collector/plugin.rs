@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::FRESH_FOR;
 use super::reader::Untold;
 use super::worker::{Change, CollectJob, RouteJob};
 use crate::metrics::{Dropped, MetricSet};
@@ -34,6 +35,8 @@ pub struct Status {
     pub(super) awaited: Reasons,
     /// When the machine was read for the last collection that finished.
     pub(super) read_at: Option<Instant>,
+    /// Until when requests are served from that collection.
+    pub(super) fresh_until: Option<Instant>,
     pub(super) begun_at: Option<Instant>,
     /// The awaited collection has been counted as late.
     pub(super) is_late: bool,
@@ -62,6 +65,24 @@ impl Status {
         self.demand = Some(instance.demand());
         self.memory_bytes = Some(instance.memory_bytes());
         (self.read_at, self.begun_at) = (None, Some(Instant::now()));
+        self.fresh_until = None;
+    }
+
+    /// Notes the end of a collection whose read began at `read_at`.
+    pub(super) fn finish(&mut self, read_at: Instant) {
+        self.read_at = Some(read_at);
+        // A slow collection would be too old when it ends, and one eager client would leave no pause.
+        let rested = Instant::now() + read_at.elapsed().min(FRESH_FOR);
+        self.fresh_until = Some(rested.max(read_at + FRESH_FOR));
+    }
+
+    /// The clash that keeps it from restarting, if one does.
+    pub fn clash(self) -> Option<Failure> {
+        self.last_failure.filter(|failure| self.demand.is_none() && failure.reason == Reason::Clash)
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        self.fresh_until.is_some_and(|until| Instant::now() <= until)
     }
 
     /// Whether an earlier instance's set stands while the new one's first collection is on its way.

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use super::worker::CollectJob;
-use super::{Plugin, Roster};
+use super::{FRESH_FOR, Plugin, Roster};
 use crate::sandbox::Reasons;
 use crate::snapshot::{Demand, Ended, Feed, TableName, Workload, WorkloadId};
 
@@ -23,6 +24,13 @@ pub enum Order {
     Fetch(Vec<(TableName, WorkloadId)>),
 }
 
+impl Order {
+    fn is_only_for_requests(&self) -> bool {
+        let Order::Collect(plugins) = self else { return false };
+        plugins.iter().all(|(_, reasons)| !reasons.timer && !reasons.sample)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Progress {
     pub collections: u64,
@@ -35,6 +43,7 @@ pub fn run(
     orders: &Receiver<Order>,
     progress: &watch::Sender<Progress>,
 ) {
+    let mut rest_until = Instant::now();
     loop {
         let first = match orders.recv_timeout(TIDY_AFTER) {
             Ok(order) => order,
@@ -47,6 +56,9 @@ pub fn run(
             }
             Err(RecvTimeoutError::Disconnected) => return,
         };
+        if first.is_only_for_requests() {
+            thread::sleep(rest_until.saturating_duration_since(Instant::now()));
+        }
         let mut taking_part = Vec::<(Arc<Plugin>, Reasons)>::new();
         for order in [first].into_iter().chain(orders.try_iter()) {
             match order {
@@ -75,6 +87,10 @@ pub fn run(
 
         let read_at = Instant::now();
         let (snapshot, ended) = feed.read(Demand::of(&wanted, &loaded));
+        // Each plugin's set has its own age, so requests could otherwise take turns at slow reads with no pause.
+        if read_at.elapsed() > FRESH_FOR / 2 {
+            rest_until = Instant::now() + read_at.elapsed().min(FRESH_FOR);
+        }
         progress.send_modify(|progress| {
             progress.collections += 1;
             progress.workloads = snapshot.workloads.as_slice().into();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -15,7 +15,7 @@ use super::plugin::Plugin;
 use super::reader::Order;
 use super::worker::{self, Change};
 use crate::metrics::Owners;
-use crate::sandbox::{Blueprint, Instance};
+use crate::sandbox::{Blueprint, Instance, Shared};
 use crate::snapshot::Demand;
 
 /// Beyond its own time limits, for a plugin's thread that is stuck saving its state.
@@ -29,6 +29,7 @@ pub struct Roster {
     pub refusals: Mutex<BTreeMap<String, String>>,
     /// Why the last reload changed nothing.
     pub reload_error: Mutex<Option<String>>,
+    pub shared: Arc<Shared>,
     owners: Arc<Owners>,
     pub(super) orders: mpsc::Sender<Order>,
     pub(super) received: Mutex<Option<mpsc::Receiver<Order>>>,
@@ -36,13 +37,14 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(lines: LineSink) -> Arc<Roster> {
+    pub fn new(lines: LineSink, shared: Arc<Shared>) -> Arc<Roster> {
         let (orders, received) = mpsc::channel();
         Arc::new(Roster {
             plugins: RwLock::default(),
             apart: Mutex::default(),
             refusals: Mutex::default(),
             reload_error: Mutex::default(),
+            shared,
             owners: Arc::default(),
             orders,
             received: Mutex::new(Some(received)),
@@ -71,8 +73,7 @@ impl Roster {
     }
 
     /// Adds a plugin, or puts it in the place of the one with its name. On an error nothing changes.
-    pub async fn load(&self, blueprint: Blueprint) -> Result<()> {
-        let blueprint = Arc::new(blueprint);
+    pub async fn load(&self, blueprint: Arc<Blueprint>) -> Result<()> {
         let Some(old) = self.find(&blueprint.name) else {
             let plugin = worker::spawn(blueprint, self, self.owners.clone()).await?;
             let mut plugins = self.plugins.write();
@@ -84,7 +85,7 @@ impl Roster {
         let starting = move || Handle::current().block_on(Instance::start(&new, &owners, &denials));
         let instance = tokio::task::spawn_blocking(starting)
             .await?
-            .map_err(|failure| anyhow!("plugin {}: {failure}", old.name()))?;
+            .with_context(|| format!("plugin {}", old.name()))?;
         tell(&old, Change::Replace(blueprint, Box::new(instance))).await
     }
 

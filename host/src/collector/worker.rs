@@ -6,7 +6,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -14,8 +14,11 @@ use super::plugin::{Plugin, Status};
 use super::reader::Order;
 use super::{LineSink, Roster};
 use crate::backoff::Backoff;
-use crate::metrics::{Dropped, MetricSet, Owners};
-use crate::sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons, Reply};
+use crate::heap;
+use crate::metrics::{Dropped, Line, MetricSet, Owners};
+use crate::sandbox::{
+    Blueprint, Denials, Eviction, Failure, Instance, Reason, Reasons, Reply, SavedIn,
+};
 use crate::snapshot::{Ended, Snapshot};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -92,9 +95,7 @@ pub async fn spawn(
     thread::Builder::new().name(plugin.name.clone()).spawn(move || {
         runtime.block_on(async {
             let verdict = match worker.start().await {
-                Err(failure) if matches!(failure.reason, Reason::Error | Reason::Clash) => {
-                    Err(failure)
-                }
+                Err(failure) if failure.is_refusal() => Err(failure),
                 Err(failure) => {
                     worker.stop(failure);
                     Ok(())
@@ -107,8 +108,12 @@ pub async fn spawn(
         });
     })?;
     let verdict = first_started.await.context("a plugin's thread ended while starting")?;
-    verdict.map_err(|failure| anyhow!("plugin {}: {failure}", plugin.name))?;
+    verdict.with_context(|| format!("plugin {}", plugin.name))?;
     Ok(plugin)
+}
+
+async fn evicted(eviction: Option<Eviction>) -> Option<Failure> {
+    Some(eviction?.wait().await)
 }
 
 impl Worker {
@@ -131,17 +136,23 @@ impl Worker {
             let may_restart =
                 self.instance.is_none() && !self.blueprint.is_replayed && successor.is_none();
             let is_warming_up = !self.has_collected && self.status.borrow().is_taking_over();
+            let eviction = self.instance.as_ref().map(Instance::eviction);
+            let store_in = self.blueprint.shelf.due_in(&self.blueprint.terms.limits);
             tokio::select! {
                 biased;
+                Some(failure) = evicted(eviction) => self.stop(failure),
                 Some((change, done)) = change_jobs.recv() => match change {
                     Change::Replace(blueprint, instance) => successor = Some((blueprint, instance, done)),
                     Change::Retire => {
                         collect_jobs.close();
+                        self.instance = None;
+                        self.blueprint.shelf.flush();
                         self.status.send_modify(|status| (status.demand, status.awaited) = Default::default());
                         _ = done.send(());
                         return;
                     }
                 },
+                () = tokio::time::sleep(store_in.unwrap_or_default()), if store_in.is_some() => self.blueprint.shelf.flush(),
                 Some(job) = collect_jobs.recv() => self.collect(job).await,
                 () = tokio::time::sleep(restart_in), if may_restart => self.restart().await,
                 Some(job) = route_jobs.recv(), if !is_warming_up => self.answer(job).await,
@@ -153,7 +164,7 @@ impl Worker {
         let instance = Instance::start(&self.blueprint, &self.owners, &self.plugin.denials).await?;
         self.status.send_modify(|status| status.begin(&instance));
         (self.instance, self.has_collected) = (Some(instance), false);
-        self.keep_saved();
+        self.keep_saved(SavedIn::OtherCall);
         Ok(())
     }
 
@@ -176,22 +187,29 @@ impl Worker {
         if !is_idle {
             return Err(instance);
         }
+        // The new one may have another file.
+        self.blueprint.shelf.flush();
+        self.plugin.denials.forget_labels();
         self.blueprint = blueprint.clone();
         (self.restarting, self.failed_routes) = (Backoff::up_to(LONGEST_BACKOFF), HashMap::new());
         if instance.inherited() == blueprint.shelf.get().as_ref() {
             (self.instance, self.has_collected) = (Some(*instance), false);
-            self.keep_saved();
-        } else if let Err(failure) = self.start().await {
-            // It was started again because the old one had saved since.
-            self.stop(failure);
+            self.keep_saved(SavedIn::OtherCall);
+        } else {
+            // The old one has saved since, so the new one is started again. Neither keeps its memory meanwhile.
+            drop(instance);
+            self.instance = None;
+            if let Err(failure) = self.start().await {
+                self.stop(failure);
+            }
         }
         self.order(Order::Collect(vec![(self.plugin.clone(), self.plugin.own_reasons())]));
         Ok(())
     }
 
-    fn keep_saved(&mut self) {
+    fn keep_saved(&mut self, saved_in: SavedIn) {
         if let Some(blob) = self.instance.as_mut().and_then(Instance::take_saved) {
-            self.blueprint.shelf.put(blob);
+            self.blueprint.shelf.put(blob, saved_in, &self.blueprint.terms.limits);
         }
     }
 
@@ -218,11 +236,16 @@ impl Worker {
             format!("it restarts in {wait:?}")
         };
         tracing::warn!("{}: stopped: {failure}; {next}", self.blueprint.tag());
+        let was_greedy = matches!(failure.reason, Reason::Memory | Reason::Output);
         self.status.send_modify(|status| {
             status.demand = None;
             status.memory_bytes = None;
             status.withdraw(failure);
         });
+        if was_greedy {
+            // Wasm memory is mapped apart from the heap, so it cannot reuse what was freed there.
+            heap::trim();
+        }
     }
 
     async fn collect(&mut self, job: CollectJob) {
@@ -242,7 +265,7 @@ impl Worker {
             match outcome {
                 Ok((set, dropped)) => self.publish(set, dropped),
                 Err(failure) if failure.reason == Reason::Error => {
-                    self.keep_saved();
+                    self.keep_saved(SavedIn::Collection);
                     self.status.send_modify(|status| {
                         if status.set.is_some() || status.last_failure.as_ref() != Some(&failure) {
                             tracing::warn!(
@@ -256,7 +279,7 @@ impl Worker {
                 Err(failure) => self.stop(failure),
             }
             // Only now, or a new plugin would count as down until its first set was published.
-            self.status.send_modify(|status| status.read_at = Some(job.read_at));
+            self.status.send_modify(|status| status.finish(job.read_at));
         }
         self.status.send_modify(|status| {
             status.is_late = false;
@@ -266,9 +289,9 @@ impl Worker {
 
     fn publish(&mut self, set: MetricSet, dropped: Dropped) {
         // First, so that no total which a scraper has seen can be lost.
-        self.keep_saved();
+        self.keep_saved(SavedIn::Collection);
         if !set.lines.is_empty() {
-            (self.lines)(&self.blueprint.name, &set.lines);
+            self.pass_on(&set.lines);
         }
         self.status.send_modify(|status| {
             if let Some((family, cause)) = dropped.examples.first_key_value().filter(|_| status.dropped.examples.is_empty()) {
@@ -278,6 +301,16 @@ impl Worker {
             status.set = Some(Arc::new(set));
             status.dropped.add(dropped);
         });
+    }
+
+    /// Notices end up in the log, so those of a plugin from a file count against its rate.
+    fn pass_on(&self, lines: &[Line]) {
+        let Blueprint { name, is_bundled, log_rate, .. } = &*self.blueprint;
+        if *is_bundled || lines.iter().all(Line::is_data) {
+            return (self.lines)(name, lines);
+        }
+        let admitted = lines.iter().filter(|line| line.is_data() || log_rate.admits(&line.text));
+        (self.lines)(name, &admitted.cloned().collect::<Vec<_>>());
     }
 
     async fn answer(&mut self, job: RouteJob) {
@@ -310,7 +343,7 @@ impl Worker {
         let failure =
             match instance.respond(own_path.ok_or("it no longer has this route")?, query).await {
                 Ok(reply) => {
-                    self.keep_saved();
+                    self.keep_saved(SavedIn::OtherCall);
                     return Ok(reply);
                 }
                 Err(failure) => failure,
@@ -326,6 +359,10 @@ impl Worker {
         );
         self.status.send_modify(|status| status.count(failure.clone()));
         // The route takes the back-off, so that the plugin's metrics go on without a gap.
+        if failure.reason == Reason::Memory {
+            self.instance = None;
+            heap::trim();
+        }
         self.restart().await;
         Err(failure.message)
     }

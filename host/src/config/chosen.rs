@@ -23,7 +23,7 @@ pub struct Chosen {
 impl Chosen {
     /// With its defaults, but for these keys and values.
     pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<Chosen> {
-        Chosen::new(name, Package::bundled(name)?, &PluginEntry::default(), settings)
+        Chosen::new(name, Package::bundled(name)?, &PluginEntry::default(), settings, &[])
     }
 
     /// `flags` are the keys and values of its `--set` flags.
@@ -32,6 +32,7 @@ impl Chosen {
         package: Package,
         entry: &PluginEntry,
         flags: &[(&str, &str)],
+        exported_labels: &[String],
     ) -> Result<Chosen> {
         if let Some(pinned) = &entry.sha256 {
             ensure!(
@@ -53,7 +54,7 @@ impl Chosen {
             entry.grants.over(if package.file.is_none() { &manifest.asks } else { &nothing });
         granted.check().map_err(in_entry("grants"))?;
         let grants = manifest.asks.within(&granted);
-        let lacking = manifest.asks.beyond(&granted).as_toml();
+        let lacking = manifest.asks.beyond(&granted, exported_labels).as_toml();
         let withheld = lacking.iter().map(|line| format!("plugins.{name}.grants.{line}")).collect();
 
         let (metric_prefix, route_prefix) =

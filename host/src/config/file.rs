@@ -67,6 +67,8 @@ pub struct GrantsEntry {
     mounts: Option<Vec<String>>,
     commands: Option<bool>,
     logs: Option<bool>,
+    labels: Option<Vec<String>>,
+    metrics: Option<Vec<String>>,
 }
 
 impl GrantsEntry {
@@ -76,6 +78,8 @@ impl GrantsEntry {
             mounts: self.mounts.as_ref().unwrap_or(&default.mounts).clone(),
             commands: self.commands.unwrap_or(default.commands),
             logs: self.logs.unwrap_or(default.logs),
+            labels: self.labels.as_ref().unwrap_or(&default.labels).clone(),
+            metrics: self.metrics.as_ref().unwrap_or(&default.metrics).clone(),
         }
     }
 }

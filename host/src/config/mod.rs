@@ -77,10 +77,16 @@ pub struct Reloading {
 }
 
 impl PluginFlags {
-    /// Those that must load, and then the directory's.
-    pub fn resolve(&self) -> Result<(Vec<Chosen>, Vec<Choice>)> {
-        Reloading::new(self, read_file(self.config.as_deref())?)?.choose_at_start()
+    /// For a trial of the plugins, which needs no machine to read and keeps no state.
+    pub fn resolve(self) -> Result<Config> {
+        let file = ConfigFile { root: None, state_dir: None, ..read_file(self.config.as_deref())? };
+        CollectFlags { plugins: self, ..CollectFlags::default() }.resolve_over(file, None)
     }
+}
+
+/// Patterns for the label keys that a config file exports, for a command that loads no plugin.
+pub fn exported_labels(config: Option<&Path>) -> Result<Vec<String>> {
+    Ok(Reloading::new(&PluginFlags::default(), read_file(config)?)?.selection.exported_labels())
 }
 
 fn read_file(path: Option<&Path>) -> Result<ConfigFile> {

@@ -6,15 +6,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gaugelet_manifest::names::check_plugin_name;
+use gaugelet_manifest::settings;
 use indexmap::IndexMap;
 
 use super::chosen::Chosen;
 use super::file::PluginEntry;
 use crate::sandbox::Package;
-use crate::text::{nearest, suggest};
+use crate::text::suggest;
 
 /// Embedded, and no part of the default bundle.
 const ON_DEMAND: [&str; 1] = ["summary"];
+/// The plugin, and its setting, with which an operator publishes container labels.
+const LABEL_EXPORTER: &str = "containers";
+const LABELS_SETTING: &str = "labels";
 
 /// What the flags and the config say of plugins. The files are read anew at each [`choose`](Selection::choose).
 #[derive(Clone)]
@@ -31,7 +35,16 @@ pub struct Selection {
 
 pub struct Choice {
     pub name: String,
+    /// Whether it only lies in the directory, with no entry. Such a plugin gives way in a clash.
+    pub is_unlisted: bool,
     pub outcome: Result<Chosen, Trouble>,
+}
+
+impl Choice {
+    /// Whether the labels that its settings export cannot come into force, since it is refused.
+    pub fn is_refused_label_exporter(&self) -> bool {
+        self.name == LABEL_EXPORTER && self.outcome.is_err()
+    }
 }
 
 pub enum Trouble {
@@ -45,7 +58,7 @@ pub enum Trouble {
 pub struct Choices {
     /// The bundle, and what the flags or the config name.
     pub named: Vec<Choice>,
-    /// What only lies in the directory.
+    /// The directory's: those with an entry in the config's order, and then the others.
     pub found: Vec<Choice>,
     /// Entries and `--set` flags for plugins that may yet come to the directory.
     pub unmatched: Vec<String>,
@@ -87,6 +100,30 @@ impl Selection {
         })
     }
 
+    /// Patterns for the label keys that the operator publishes as metric labels, and so holds to be no secret.
+    pub fn exported_labels(&self) -> Vec<String> {
+        let entry = self.entries.get(LABEL_EXPORTER).cloned().unwrap_or_default();
+        if entry.enabled == Some(false) && !self.named.contains_key(LABEL_EXPORTER) {
+            return Vec::new();
+        }
+        let mut given = entry.settings;
+        given.retain(|key, _| key == LABELS_SETTING);
+        let mut flags = self.flags_of(LABEL_EXPORTER);
+        flags.retain(|(key, _)| *key == LABELS_SETTING);
+        if given.is_empty() && flags.is_empty() {
+            return Vec::new();
+        }
+        // By the bundled manifest, so that no default of a replacement's can open a label. A value that
+        // is wrong opens none, and is reported when the plugin is chosen.
+        let resolve = || {
+            let declared = Package::bundled(LABEL_EXPORTER).ok()?.manifest.settings;
+            let json = settings::resolve(&declared, &given, &flags).ok()?;
+            let mut values: serde_json::Value = serde_json::from_str(&json).ok()?;
+            serde_json::from_value(values[LABELS_SETTING].take()).ok()
+        };
+        resolve().unwrap_or_default()
+    }
+
     /// The files whose change calls for a reload.
     pub fn files(&self) -> Vec<PathBuf> {
         let given = self
@@ -120,6 +157,8 @@ impl Selection {
             (has_entry && self.named.get(name).is_none_or(Option::is_none))
                 || !file.canonicalize().is_ok_and(|file| claimed.contains(&file))
         });
+
+        found.sort_by_cached_key(|name, _| self.entries.get_index_of(name).unwrap_or(usize::MAX));
 
         let mut known: IndexMap<&str, Option<&Path>> =
             Package::bundled_names().map(|name| (name, None)).collect();
@@ -163,7 +202,8 @@ impl Selection {
         let mut choices = Choices::default();
         for (name, file) in &wanted {
             check_plugin_name(name).map_err(|error| anyhow!("config: {error}"))?;
-            choices.named.push(Choice { name: name.to_string(), outcome: self.read(name, *file) });
+            let outcome = self.read(name, *file);
+            choices.named.push(Choice { name: name.to_string(), is_unlisted: false, outcome });
         }
         for (name, file) in
             found.iter().filter(|(name, _)| self.takes_directory && is_enabled(name))
@@ -186,7 +226,8 @@ impl Selection {
                 Err(cause) => (format!("{name}.wasm"), unfit(cause)),
                 Ok(()) => (name.clone(), self.read(name, Some(file))),
             };
-            choices.found.push(Choice { name, outcome });
+            let is_unlisted = !self.entries.contains_key(&name);
+            choices.found.push(Choice { name, is_unlisted, outcome });
         }
 
         let loaded: Vec<String> =
@@ -197,7 +238,6 @@ impl Selection {
                 && !loaded.contains(&name.as_str())
                 && !found.contains_key(*name)
         });
-        strays.clone().for_each(|stray| self.hold_back_for(stray, &mut choices));
         let strays = strays.map(|name| {
             let all = known.keys().copied().chain(found.keys().map(String::as_str));
             format!(
@@ -221,18 +261,10 @@ impl Selection {
         Ok(Choices { unmatched, ..choices })
     }
 
-    /// An entry may wait for its file. But if it is misspelt, its plugin must not run without its filter and pin.
-    fn hold_back_for(&self, stray: &str, choices: &mut Choices) {
-        let bare = choices.named.iter_mut().chain(&mut choices.found);
-        for Choice { name, outcome } in
-            bare.filter(|choice| !self.entries.contains_key(&choice.name))
-        {
-            if nearest(stray, [name.as_str()]).is_some() {
-                *outcome = Err(Trouble::Unfit(anyhow!(
-                    "config: [plugins.{stray}] names no plugin; did you mean `{name}`? If not, add an empty [plugins.{name}]"
-                )));
-            }
-        }
+    /// The keys and values of a plugin's `--set` flags.
+    fn flags_of(&self, name: &str) -> Vec<(&str, &str)> {
+        let flags = self.assignments.iter().filter(|[plugin, ..]| plugin == name);
+        flags.map(|[_, key, value]| (key.as_str(), value.as_str())).collect()
     }
 
     fn read(&self, name: &str, file: Option<&Path>) -> Result<Chosen, Trouble> {
@@ -244,9 +276,8 @@ impl Selection {
                     Trouble::Unfit(error)
                 }
             })?;
-        let flags = self.assignments.iter().filter(|[plugin, ..]| plugin == name);
-        let flags: Vec<_> = flags.map(|[_, key, value]| (key.as_str(), value.as_str())).collect();
-        Chosen::new(name, package, &self.entries.get(name).cloned().unwrap_or_default(), &flags)
+        let entry = self.entries.get(name).cloned().unwrap_or_default();
+        Chosen::new(name, package, &entry, &self.flags_of(name), &self.exported_labels())
             .map_err(Trouble::Unfit)
     }
 

@@ -8,5 +8,5 @@ mod set;
 pub use family::{Family, Kind};
 pub use gaugelet_manifest::names::HOST_PREFIX;
 pub use labels::LabelSet;
-pub use owners::Owners;
+pub use owners::{Clash, Owners};
 pub use set::{Dropped, Line, MetricSet, Samples, SeriesLabels};

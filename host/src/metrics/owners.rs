@@ -1,22 +1,33 @@
 //! Each metric name and each route has one owner: the first plugin to claim it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 
 #[derive(Default)]
 pub struct Owners(Mutex<HashMap<String, String>>);
 
+pub struct Clash {
+    /// Names the first contested name.
+    pub message: String,
+    /// Every plugin that has one of the names.
+    pub owners: Vec<String>,
+}
+
 impl Owners {
     /// Makes `names` all that `plugin` owns, or changes nothing. Routes begin with `/` and metric
     /// names cannot, so one map serves both.
-    pub fn claim(&self, plugin: &str, names: Vec<String>) -> Result<(), String> {
+    pub fn claim(&self, plugin: &str, names: Vec<String>) -> Result<(), Clash> {
         let mut owners = self.0.lock();
-        for name in &names {
-            if let Some(owner) = owners.get(name).filter(|owner| *owner != plugin) {
-                let kind = if name.starts_with('/') { "route" } else { "metric" };
-                return Err(format!("the {kind} `{name}` belongs to plugin {owner}"));
-            }
+        let other_owner = |name: &String| owners.get(name).filter(|owner| *owner != plugin);
+        if let Some((name, owner)) = names.iter().find_map(|name| Some((name, other_owner(name)?)))
+        {
+            let kind = if name.starts_with('/') { "route" } else { "metric" };
+            let all: BTreeSet<_> = names.iter().filter_map(other_owner).collect();
+            return Err(Clash {
+                message: format!("the {kind} `{name}` belongs to plugin {owner}"),
+                owners: all.into_iter().cloned().collect(),
+            });
         }
         owners.retain(|_, owner| owner != plugin);
         owners.extend(names.into_iter().map(|name| (name, plugin.to_owned())));

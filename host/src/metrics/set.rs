@@ -10,6 +10,8 @@ use super::{Family, Kind, LabelSet};
 use crate::text::excerpt;
 
 const MOST_EXAMPLES: usize = 20;
+/// The stream of lines that programs read. Every other stream is for people.
+const DATA_STREAM: &str = "data";
 
 #[derive(Default)]
 pub struct MetricSet {
@@ -26,10 +28,16 @@ pub struct Samples {
     values: Vec<f64>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Line {
     pub stream: String,
     pub text: String,
+}
+
+impl Line {
+    pub fn is_data(&self) -> bool {
+        self.stream == DATA_STREAM
+    }
 }
 
 #[derive(Clone, Debug, Default)]

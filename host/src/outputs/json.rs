@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{cumulative_buckets, histogram_count, spell};
 use crate::collector::{Collector, Plugin, Report};
 use crate::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
+use crate::sandbox::Grants;
 use crate::snapshot::is_sensitive;
 
 pub fn metrics(report: &Report) -> String {
@@ -92,6 +93,7 @@ pub fn plugins(collector: &Collector) -> Value {
             "routes": blueprint.routes,
             "grants": blueprint.terms.grants,
             "withheld_grants": blueprint.withheld,
+            "withheld_labels": plugin.denials.withheld_labels(),
             "up": status.set.is_some(),
             "series": status.set.map_or(0, |set| set.series_count()),
             "duration_seconds": status.duration.map(|duration| duration.as_secs_f64()),
@@ -109,9 +111,13 @@ pub fn plugins(collector: &Collector) -> Value {
 }
 
 pub fn workloads(collector: &Collector) -> Value {
+    let exported = collector.roster.shared.exported_labels();
+    let is_public = |attribute: &str| {
+        !is_sensitive(attribute) && Grants::default().withheld_label(&exported, attribute).is_none()
+    };
     let workloads = collector.workloads();
     let workloads = workloads.iter().map(|workload| {
-        let attributes = workload.attributes.iter().filter(|(name, _)| !is_sensitive(name));
+        let attributes = workload.attributes.iter().filter(|(name, _)| is_public(name));
         let attributes: Map<_, _> =
             attributes.map(|(name, value)| (name.clone(), value.as_str().into())).collect();
         json!({"id": workload.id, "attributes": attributes})

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use crate::snapshot::{Cell, Marks, Table, WorkloadId};
+use super::cell::RecordedCell;
+use crate::snapshot::{Marks, Table, WorkloadId};
 
 pub const NAME: &str = "gaugelet-recording";
 pub const VERSION: u64 = 1;
 pub const END: &str = r#"{"end":true}"#;
+/// The widest table of the catalogue has under a hundred.
+const MAX_COLUMNS: usize = 256;
 
 #[derive(Deserialize, Serialize)]
 pub struct Header {
@@ -41,22 +43,14 @@ pub struct Frame {
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Rows {
     columns: Vec<String>,
-    rows: Vec<(WorkloadId, String, bool, Vec<Value>)>,
+    rows: Vec<(WorkloadId, String, bool, Box<[RecordedCell]>)>,
 }
 
 impl Rows {
     pub fn of(table: &Table) -> Rows {
-        let encode = |cell: &Cell| match cell {
-            Cell::Absent => Value::Null,
-            Cell::Unlimited => json!({"is": "unlimited"}),
-            Cell::Failed => json!({"is": "failed"}),
-            Cell::Unsigned(number) => json!(number),
-            Cell::Signed(number) => json!(number),
-            Cell::Float(number) => json!(number),
-            Cell::Text(text) => json!(**text),
-        };
         let rows = (0..table.row_count()).map(|row| {
-            let cells = (0..table.columns().len()).map(|column| encode(table.cell(row, column)));
+            let columns = 0..table.columns().len();
+            let cells = columns.map(|column| RecordedCell(table.cell(row, column).clone()));
             (
                 table.workloads()[row],
                 table.key(row).to_owned(),
@@ -69,6 +63,7 @@ impl Rows {
 
     /// The file may be anyone's, so what plugins rely on is checked.
     pub fn into_table(self) -> Result<Table> {
+        ensure!(self.columns.len() <= MAX_COLUMNS, "it has over {MAX_COLUMNS} columns");
         ensure!(self.columns.is_sorted_by(|one, next| one < next), "its columns are out of order");
         ensure!(self.rows.is_sorted_by_key(|row| row.0), "its rows are out of order");
         let mut table = Table::new(&BTreeSet::from_iter(self.columns));
@@ -79,14 +74,7 @@ impl Rows {
                 .iter_mut()
                 .zip(values)
             {
-                *cell = match value {
-                    Value::Null => Cell::Absent,
-                    Value::String(text) => Cell::text(text),
-                    Value::Number(number) => Cell::number(&number.to_string()),
-                    state if state["is"] == "unlimited" => Cell::Unlimited,
-                    state if state["is"] == "failed" => Cell::Failed,
-                    _ => bail!("a cell is of no known kind"),
-                };
+                *cell = value.0;
             }
         }
         Ok(table)

@@ -1,13 +1,17 @@
 //! Readings saved in a file, and played back in place of the machine.
 
+mod allowance;
+mod cell;
 mod format;
 mod playhead;
 mod reader;
+mod tables;
 mod writer;
 
 pub use self::playhead::Playhead;
 pub use self::reader::Reader;
-pub use self::writer::{Writer, everything};
+pub use self::tables::{check_tables, everything};
+pub use self::writer::Writer;
 
 /// The one column kept of a cgroup file. Any key can be parsed from it later.
 const WHOLE_TEXT: &str = "#text";

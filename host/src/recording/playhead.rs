@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use super::{Reader, WHOLE_TEXT};
+use super::{Reader, WHOLE_TEXT, allowance};
 use crate::snapshot::{
     Cell, Demand, Ended, Feed, Snapshot, Table, TableName, Tables, Workload, WorkloadId,
 };
@@ -82,7 +82,9 @@ impl Playhead {
 
 impl Feed for Playhead {
     fn read(&mut self, demand: Demand) -> (Snapshot, Option<Ended>) {
-        let Position { now, shown: (workloads, latest), .. } = &mut *self.position.lock();
+        let Position { reader, now, shown: (workloads, latest), .. } = &mut *self.position.lock();
+        // A few bytes of a cgroup file's text can be a whole row of cells.
+        let mut room = reader.allowance() / 2;
         let mut gone = std::mem::replace(workloads, now.workloads.clone());
         gone.retain(|old| now.workloads.binary_search_by_key(&old.id, |live| live.id).is_err());
         let ended = (!gone.is_empty()).then(|| Ended::new(gone, latest, now.unix_nanos));
@@ -90,7 +92,17 @@ impl Feed for Playhead {
         let tables = demand.tables.into_iter().filter_map(|(name, columns)| {
             let recorded = now.tables.get(&name)?;
             let table = match &name {
-                TableName::Cgroup { file, .. } => Arc::new(parse(file, recorded, &columns)),
+                TableName::Cgroup { file, .. } => {
+                    let Some(table) = parse(file, recorded, &columns, room) else {
+                        tracing::warn!(
+                            "recording {}: table {name} is too large, and is left out",
+                            reader.name
+                        );
+                        return None;
+                    };
+                    room -= allowance::of_cells(&table);
+                    Arc::new(table)
+                }
                 _ => recorded.clone(),
             };
             Some((name, table))
@@ -103,18 +115,27 @@ impl Feed for Playhead {
     fn request(&mut self, _: &TableName, _: WorkloadId) {}
 }
 
-fn parse(file: &str, texts: &Table, columns: &BTreeSet<String>) -> Table {
+/// `None` if its cells would take more than `room` bytes.
+fn parse(file: &str, texts: &Table, columns: &BTreeSet<String>, room: usize) -> Option<Table> {
     let (parser, mut table) = (Parser::new(file, columns), Table::new(columns));
     table.read_at_nanos = texts.read_at_nanos;
     for (row, workload) in texts.workloads().iter().copied().enumerate() {
         let marks = texts.marks(row);
         match texts.column(WHOLE_TEXT).map(|column| texts.cell(row, column)) {
+            // The parser holds a whole list at once.
+            Some(Cell::Text(text)) if text.len() * size_of::<Cell>() > room => return None,
             Some(Cell::Text(text)) => {
-                _ = parser
-                    .parse(text, |key, column, cell| table.set(workload, key, marks, column, cell))
+                _ = parser.parse(text, |key, column, cell| {
+                    if allowance::of_cells(&table) <= room {
+                        table.set(workload, key, marks, column, cell);
+                    }
+                })
             }
             _ => table.push_row(workload, "", marks).fill(Cell::Failed),
         }
+        if allowance::of_cells(&table) > room {
+            return None;
+        }
     }
-    table
+    Some(table)
 }

@@ -7,54 +7,43 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::Serialize;
 
-use super::WHOLE_TEXT;
 use super::format::{END, Frame, Header, NAME, Rows, VERSION};
 use crate::sandbox::Grants;
-use crate::snapshot::{Demand, Snapshot, TableName, Workload, WorkloadId, catalogue};
+use crate::snapshot::{Snapshot, Workload, WorkloadId};
+
+/// Even with no secret asked for, a recording names every tenant's containers and processes.
+const OWNER_ONLY: u32 = 0o600;
 
 pub struct Writer {
     file: GzEncoder<File>,
     /// The sensitive attributes to keep. The host reads a few more for itself.
     attributes: BTreeSet<String>,
+    grants: Grants,
+    exported_labels: Vec<String>,
     workloads: BTreeMap<WorkloadId, Arc<Workload>>,
     tables: HashMap<String, Rows>,
 }
 
-/// Every known table, and `more`, as far as `grants` allow.
-pub fn everything(grants: &Grants, more: &[String]) -> Result<Demand> {
-    let mut demand =
-        Demand { attributes: grants.narrow("*").into_iter().collect(), ..Demand::default() };
-    for name in catalogue::TABLES.keys().chain(more) {
-        let table: TableName = name.parse().map_err(|error| anyhow!("--table: {error}"))?;
-        let keys = match table {
-            TableName::Cgroup { .. } => BTreeSet::from([WHOLE_TEXT.to_owned()]),
-            _ => catalogue::TABLES[name]
-                .iter()
-                .filter(|key| grants.allows_column(name, key))
-                .cloned()
-                .collect(),
-        };
-        demand.tables.extend((!keys.is_empty()).then_some((table, keys)));
-    }
-    Ok(demand)
-}
-
 impl Writer {
-    pub fn create(path: &Path, label: String, grants: &Grants) -> Result<Writer> {
+    pub fn create(
+        path: &Path,
+        label: String,
+        grants: Grants,
+        exported_labels: Vec<String>,
+    ) -> Result<Writer> {
         let secrets = grants.as_toml();
-        let mode = if secrets.is_empty() { 0o666 } else { 0o600 };
         let mut file = OpenOptions::new()
             .read(true)
             .write(true)
             .create(true)
             .truncate(false)
-            .mode(mode)
+            .mode(OWNER_ONLY)
             .open(path)?;
         if file.metadata()?.is_file() {
             let mut start = Vec::new();
@@ -64,15 +53,15 @@ impl Writer {
                 is_ours || file.metadata()?.len() == 0,
                 "it holds something that is not a recording, and is left as it is"
             );
-            if !secrets.is_empty() {
-                file.set_permissions(Permissions::from_mode(mode))?;
-            }
+            file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
             file.set_len(0)?;
             file.rewind()?;
         }
         let mut writer = Writer {
             file: GzEncoder::new(file, Compression::default()),
             attributes: grants.narrow("*").into_iter().collect(),
+            grants,
+            exported_labels,
             workloads: BTreeMap::new(),
             tables: HashMap::new(),
         };
@@ -91,6 +80,9 @@ impl Writer {
                 .attributes
                 .iter()
                 .filter(|(name, _)| Grants::shows(&self.attributes, name))
+                .filter(|(name, _)| {
+                    self.grants.withheld_label(&self.exported_labels, name).is_none()
+                })
                 .cloned()
                 .collect()
         };

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use gaugelet_manifest::Manifest;
 
-use super::{Compiled, Grants, Limits, Shelf};
+use super::{Compiled, Grants, Limits, LogRate, Shared, Shelf};
 use crate::snapshot::Filter;
 
 pub struct Blueprint {
     pub name: String,
     /// Its file, or `bundled`.
     pub origin: String,
+    pub is_bundled: bool,
     pub sha256: String,
     pub manifest: Manifest,
     pub terms: Terms,
@@ -20,6 +21,8 @@ pub struct Blueprint {
     pub withheld: Vec<String>,
     pub compiled: Compiled,
     pub shelf: Arc<Shelf>,
+    pub log_rate: Arc<LogRate>,
+    pub shared: Arc<Shared>,
     /// Its clocks and random numbers must then be the same each time.
     pub is_replayed: bool,
 }

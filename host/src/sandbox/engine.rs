@@ -6,8 +6,11 @@ use wasmtime::component::{Component, HasSelf, Linker};
 use super::bindings::PluginPre;
 use super::bindings::gaugelet::plugin::{logging, metrics, readings, state};
 use super::instance::State;
-use super::{Cache, Limits, Package, WIT_VERSION, compiler, wasi};
+use super::{Budget, Cache, Limits, Package, WIT_VERSION, compiler, wasi};
 use crate::text::excerpt;
+
+/// A plugin in Rust compiles within this, however little the daemon has left.
+const MIN_COMPILE_MEMORY: usize = 128 << 20;
 
 pub struct Engine {
     engine: wasmtime::Engine,
@@ -37,8 +40,13 @@ impl Engine {
         Ok(Engine { engine: configured()?, cache })
     }
 
-    pub fn compile(&self, package: &Package, limits: &Limits) -> Result<Compiled> {
-        let component = self.component(package, limits)?;
+    pub fn compile(&self, package: &Package, limits: &Limits, budget: &Budget) -> Result<Compiled> {
+        // The compiler shares the daemon's cgroup, where an OOM kill may take every process.
+        let compile_memory = match package.file {
+            Some(_) => limits.compile_memory.min(budget.headroom().max(MIN_COMPILE_MEMORY)),
+            None => limits.compile_memory,
+        };
+        let component = self.component(package, &Limits { compile_memory, ..limits.clone() })?;
         let mut linker = Linker::new(&self.engine);
         // Linking it takes longer than all the rest of a warm start.
         if package.imports.iter().any(|interface| interface.starts_with("wasi:")) {

@@ -1,5 +1,6 @@
 //! Why a plugin lost a call.
 
+use crate::metrics::Clash;
 use crate::text::excerpt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +60,11 @@ impl Reason {
     }
 
     pub fn because(self, message: impl AsRef<str>) -> Failure {
-        Failure { reason: self, message: excerpt(message.as_ref()).into_owned() }
+        Failure {
+            reason: self,
+            message: excerpt(message.as_ref()).into_owned(),
+            owners: Vec::new(),
+        }
     }
 }
 
@@ -68,6 +73,21 @@ impl Reason {
 pub struct Failure {
     pub reason: Reason,
     pub message: String,
+    /// After a clash, every plugin that has one of the names.
+    pub owners: Vec<String>,
+}
+
+impl From<Clash> for Failure {
+    fn from(clash: Clash) -> Failure {
+        Failure { owners: clash.owners, ..Reason::Clash.because(clash.message) }
+    }
+}
+
+impl Failure {
+    /// Whether a failure to start is the operator's to mend. After any other, the plugin is tried again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.reason, Reason::Error | Reason::Clash)
+    }
 }
 
 impl From<wasmtime::Error> for Failure {
@@ -77,7 +97,9 @@ impl From<wasmtime::Error> for Failure {
             Some(failure) => failure.clone(),
             // wasmtime has no type for this one.
             None if cause.starts_with("too much data is being copied") => {
-                Reason::Memory.because("it passed the host more in one call than its memory limit")
+                Reason::Memory.because(
+                    "it passed the host more in one call than its memory limit, or than an eighth of the memory budget",
+                )
             }
             None => Reason::Trap.because(cause),
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use wasmtime::ResourceLimiter;
 
+use super::budget::Charge;
 use super::{Failure, Reason};
 use gaugelet_manifest::units;
 
@@ -29,11 +30,17 @@ pub struct Limits {
     /// Bytes logged in one call.
     #[serde(deserialize_with = "units::size")]
     pub log: usize,
+    /// Bytes logged in a second, on average.
+    #[serde(deserialize_with = "units::size")]
+    pub log_rate: usize,
     /// Different label sets in an hour.
     pub label_sets: usize,
     /// Bytes of saved state.
     #[serde(deserialize_with = "units::size")]
     pub state: usize,
+    /// Bytes of state written to disk in a second, on average.
+    #[serde(deserialize_with = "units::size")]
+    pub state_rate: usize,
     /// CPU time of compiling it.
     #[serde(deserialize_with = "units::duration")]
     pub compile_time: Duration,
@@ -44,14 +51,16 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Limits {
         Limits {
-            time: Duration::from_secs(2),
+            time: Duration::from_secs(4),
             route_time: Duration::from_secs(2),
             memory: 256 << 20,
-            series: 800_000,
-            output: 256 << 20,
+            series: 1_500_000,
+            output: 512 << 20,
             log: 64 << 10,
-            label_sets: 1_000_000,
+            log_rate: 4 << 10,
+            label_sets: 2_000_000,
             state: 8 << 20,
+            state_rate: 256 << 10,
             compile_time: Duration::from_secs(300),
             compile_memory: 2 << 30,
         }
@@ -65,14 +74,15 @@ impl Limits {
 }
 
 /// wasmtime's own limiter holds each memory to the limit by itself. This one holds their sum.
-pub struct MemoryBudget {
+pub(super) struct MemoryLimiter {
     pub used: usize,
     limit: usize,
+    charge: Charge,
 }
 
-impl MemoryBudget {
-    pub fn new(limit: usize) -> MemoryBudget {
-        MemoryBudget { used: 0, limit }
+impl MemoryLimiter {
+    pub fn new(limit: usize, charge: Charge) -> MemoryLimiter {
+        MemoryLimiter { used: 0, limit, charge }
     }
 
     fn grow(
@@ -92,6 +102,7 @@ impl MemoryBudget {
                 .because(format!("over its memory limit of {} bytes", self.limit))
                 .into());
         }
+        self.charge.set(used)?;
         self.used = used;
         Ok(true)
     }
@@ -100,7 +111,7 @@ impl MemoryBudget {
 /// A Python component has about ten of each. Every memory reserves 4 GiB of address space.
 const MOST_PARTS: usize = 64;
 
-impl ResourceLimiter for MemoryBudget {
+impl ResourceLimiter for MemoryLimiter {
     fn memory_growing(
         &mut self,
         current: usize,

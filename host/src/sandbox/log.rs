@@ -1,4 +1,4 @@
-//! A plugin's log messages and standard output, tagged and held to a budget.
+//! A plugin's log messages and standard output, tagged and held to its limits.
 
 use std::io;
 use std::pin::Pin;
@@ -12,10 +12,8 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
 
 use super::bindings::gaugelet::plugin::logging::{Host, Level};
-use super::{Failure, Reason};
-
-/// What each line costs beyond its text, so that empty ones cannot flood the log either.
-const LINE_OVERHEAD: usize = 64;
+use super::log_rate::LINE_OVERHEAD;
+use super::{Failure, LogRate, Reason};
 
 #[derive(Clone)]
 pub struct Log(Arc<Mutex<Sink>>);
@@ -24,16 +22,18 @@ struct Sink {
     tag: String,
     limit: usize,
     spent: usize,
+    rate: Arc<LogRate>,
     unfinished_line: Vec<u8>,
     last_error: Option<String>,
 }
 
 impl Log {
-    pub fn new(tag: String, limit: usize) -> Log {
+    pub fn new(tag: String, limit: usize, rate: Arc<LogRate>) -> Log {
         Log(Arc::new(Mutex::new(Sink {
             tag,
             limit,
             spent: 0,
+            rate,
             unfinished_line: Vec::new(),
             last_error: None,
         })))
@@ -75,7 +75,28 @@ impl Sink {
     fn flush(&mut self) {
         let line = std::mem::take(&mut self.unfinished_line);
         if !line.trim_ascii().is_empty() {
-            tracing::info!("{}: {}", self.tag, String::from_utf8_lossy(line.trim_ascii_end()));
+            self.write(Level::Info, &String::from_utf8_lossy(line.trim_ascii_end()));
+        }
+    }
+
+    fn write(&self, level: Level, message: &str) {
+        // A message that the log level hides takes nothing from the rate.
+        let is_shown = match level {
+            Level::Error => tracing::enabled!(tracing::Level::ERROR),
+            Level::Warn => tracing::enabled!(tracing::Level::WARN),
+            Level::Info => tracing::enabled!(tracing::Level::INFO),
+            Level::Debug => tracing::enabled!(tracing::Level::DEBUG),
+        };
+        if !is_shown {
+            return;
+        }
+        let line = format!("{}: {message}", self.tag);
+        match level {
+            _ if !self.rate.admits(&line) => {}
+            Level::Error => tracing::error!("{line}"),
+            Level::Warn => tracing::warn!("{line}"),
+            Level::Info => tracing::info!("{line}"),
+            Level::Debug => tracing::debug!("{line}"),
         }
     }
 }
@@ -84,13 +105,7 @@ impl Host for Log {
     fn log(&mut self, level: Level, message: String) -> wasmtime::Result<()> {
         let mut sink = self.0.lock();
         sink.spend(message.len() + LINE_OVERHEAD)?;
-        let tag = &sink.tag;
-        match level {
-            Level::Error => tracing::error!("{tag}: {message}"),
-            Level::Warn => tracing::warn!("{tag}: {message}"),
-            Level::Info => tracing::info!("{tag}: {message}"),
-            Level::Debug => tracing::debug!("{tag}: {message}"),
-        }
+        sink.write(level, &message);
         if level == Level::Error {
             sink.last_error = Some(message);
         }

@@ -1,6 +1,7 @@
 //! Running plugins: one wasmtime store each, within limits, seeing only what they were granted.
 
 mod blueprint;
+mod budget;
 mod cache;
 pub mod compiler;
 mod denials;
@@ -9,15 +10,19 @@ mod failure;
 mod instance;
 mod limits;
 mod log;
+mod log_rate;
 mod package;
+mod rate;
 mod readings;
 mod recorder;
 mod saving;
+mod shared;
 mod shelf;
 mod view;
 mod wasi;
 
 pub use blueprint::{Blueprint, Terms};
+pub use budget::{Budget, Eviction};
 pub use cache::Cache;
 pub use denials::{Denials, Denied};
 pub use engine::{Compiled, Engine};
@@ -25,8 +30,10 @@ pub use failure::{Failure, Reason};
 pub use gaugelet_manifest::Grants;
 pub use instance::{Instance, Reasons, Reply};
 pub use limits::Limits;
+pub use log_rate::LogRate;
 pub use package::{MANIFEST_SECTION, Package, WIT_VERSION};
-pub use shelf::{Shelf, Shelves};
+pub use shared::Shared;
+pub use shelf::{SavedIn, Shelf, Shelves};
 
 mod bindings {
     wasmtime::component::bindgen!({

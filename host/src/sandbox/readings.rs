@@ -18,6 +18,11 @@ const MOST_TABLES: usize = 256;
 const MOST_COLUMNS_IN_A_TABLE: usize = 128;
 const MOST_ATTRIBUTE_PATTERNS: usize = 1024;
 const LONGEST_NAME: usize = 256;
+/// Cells are charged only once they have been read, so a plugin gets a column for this much of the
+/// budget. At 10,000 workloads its cells then take under a third of that.
+const BUDGET_PER_COLUMN: usize = 512 << 10;
+/// Under any budget.
+const MIN_COLUMNS: usize = 512;
 
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
@@ -36,6 +41,8 @@ pub struct Readings {
     known: Vec<Arc<Workload>>,
     /// It has subscribed to more attributes since it was last told any.
     retell: bool,
+    /// As of the last collection.
+    exported_labels: Arc<[String]>,
     /// By table, since they were last taken.
     requests: BTreeSet<(usize, WorkloadId)>,
     /// During `collect`: the view, and its version of each of `tables`.
@@ -45,6 +52,7 @@ pub struct Readings {
 impl Readings {
     pub fn new(blueprint: Arc<Blueprint>, denials: Denials) -> Readings {
         Readings {
+            exported_labels: blueprint.shared.exported_labels(),
             blueprint,
             denials,
             demand: Arc::default(),
@@ -62,6 +70,12 @@ impl Readings {
     }
 
     pub fn begin(&mut self, snapshot: Arc<Snapshot>, ended: Vec<Arc<Ended>>) {
+        let exported_labels = self.blueprint.shared.exported_labels();
+        if exported_labels != self.exported_labels {
+            self.exported_labels = exported_labels;
+            self.retell = true;
+            self.denials.forget_labels();
+        }
         let view = View::new(
             snapshot,
             ended,
@@ -95,6 +109,19 @@ impl Readings {
 
     pub fn end(&mut self) {
         self.current = None;
+        self.denials.log_new_labels();
+    }
+
+    fn is_shown(&self, attribute: &str) -> bool {
+        let grants = &self.blueprint.terms.grants;
+        let Some(key) = grants.withheld_label(&self.exported_labels, attribute) else {
+            return Grants::shows(&self.demand.attributes, attribute);
+        };
+        // A bundled plugin's manifest names every label that it reads.
+        if !self.blueprint.is_bundled {
+            self.denials.note_label(key);
+        }
+        false
     }
 
     fn collection(&self) -> Result<&(View, Vec<Arc<Table>>), Failure> {
@@ -156,6 +183,11 @@ impl Readings {
             return Err(format!(
                 "over the limit of {MOST_TABLES} tables of {MOST_COLUMNS_IN_A_TABLE} columns"
             ));
+        }
+        let max_columns =
+            (self.blueprint.shared.budget.size() / BUDGET_PER_COLUMN).max(MIN_COLUMNS);
+        if !known_column && self.columns.len() >= max_columns {
+            return Err(format!("over the {max_columns} columns that the memory budget allows"));
         }
         if !self.blueprint.manifest.asks.allows_column(table, &key) {
             self.denials.note(
@@ -230,10 +262,7 @@ impl Host for Readings {
         let unknown =
             || Reason::Contract.because(format!("workload {id} is not in this collection"));
         let attributes = self.collection()?.0.workload(id).ok_or_else(unknown)?.attributes.iter();
-        Ok(attributes
-            .filter(|(name, _)| Grants::shows(&self.demand.attributes, name))
-            .cloned()
-            .collect())
+        Ok(attributes.filter(|(name, _)| self.is_shown(name)).cloned().collect())
     }
 
     fn read_rows(&mut self, table: u32) -> Result<Rows> {

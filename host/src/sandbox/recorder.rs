@@ -7,12 +7,15 @@ use std::time::Duration;
 use wasmtime::Result;
 
 use super::bindings::gaugelet::plugin::metrics::Host;
-use super::{Failure, Limits, Reason};
+use super::budget::{Account, Charge};
+use super::{Failure, Grants, Limits, Reason};
 use crate::metrics::{Dropped, Family, Kind, LabelSet, Line, MetricSet, Samples, SeriesLabels};
 
 const MOST_FAMILIES: usize = 4096;
 /// What the host spends on a label set, a line or a sample, beyond its text.
 const OVERHEAD: usize = 48;
+/// A series' value, the pointer to its labels, and its slot's number.
+const SERIES_BYTES: usize = 20;
 const CHURN_WINDOW: Duration = Duration::from_secs(3600);
 /// Of refused declarations, and of invalid label sets.
 const MOST_CAUSES: usize = 64;
@@ -22,10 +25,25 @@ static NO_LABELS: LazyLock<Arc<LabelSet>> = LazyLock::new(|| {
     Arc::new(LabelSet::new::<&str, &str>(&[]).expect("it has no name to be wrong"))
 });
 
+/// What a recorder holds a plugin to.
+#[derive(Default)]
+pub struct Rules {
+    pub plugin: String,
+    pub is_bundled: bool,
+    pub limits: Limits,
+    pub grants: Grants,
+    pub prefix: String,
+}
+
 pub struct Recorder {
-    limits: Limits,
-    prefix: String,
+    rules: Rules,
+    /// For the families and label sets.
+    kept: Charge,
+    /// For the published set, and for the draft beside it.
+    published: Charge,
+    drafted: Charge,
     families: Vec<Arc<Family>>,
+    family_bytes: usize,
     names: HashSet<String>,
     /// `None` where never filled, or filled with invalid labels.
     slots: Vec<Option<Arc<LabelSet>>>,
@@ -72,16 +90,21 @@ struct Draft {
     emitted: Vec<Emitted>,
     has_changed_a_slot: bool,
     series: usize,
+    /// As scrape text, with the lines.
     bytes: usize,
+    line_bytes: usize,
     dropped: Dropped,
 }
 
 impl Recorder {
-    pub fn new(limits: Limits, prefix: String) -> Recorder {
+    pub fn new(rules: Rules, account: &Arc<Account>) -> Recorder {
         Recorder {
-            limits,
-            prefix,
+            rules,
+            kept: account.new_charge(),
+            published: account.new_charge(),
+            drafted: account.new_charge(),
             families: Vec::new(),
+            family_bytes: 0,
             names: HashSet::new(),
             slots: Vec::new(),
             slot_bytes: 0,
@@ -119,10 +142,12 @@ impl Recorder {
         });
     }
 
-    pub fn end(&mut self) -> (MetricSet, Dropped) {
+    pub fn end(&mut self) -> Result<(MetricSet, Dropped), Failure> {
         let Phase::Collecting(mut draft) = std::mem::replace(&mut self.phase, Phase::Idle) else {
-            return Default::default();
+            return Ok(Default::default());
         };
+        self.drafted.set(0)?;
+        self.published.set(draft.memory(&self.rules))?;
         self.repeatable.resize_with(self.families.len(), || None);
         for ((samples, emitted), repeatable) in
             draft.set.families.iter_mut().zip(draft.emitted).zip(&mut self.repeatable)
@@ -140,7 +165,14 @@ impl Recorder {
             }
         }
         draft.set.families.retain(|samples| !samples.is_empty());
-        (draft.set, draft.dropped)
+        Ok((draft.set, draft.dropped))
+    }
+
+    /// Charges the budget for what outlives a collection, and for `more` that is about to be made.
+    fn charge_kept(&mut self, more: usize) -> Result<(), Failure> {
+        let slots = self.slots.len() * size_of::<Option<Arc<LabelSet>>>();
+        let recent = self.recent.capacity() * (size_of::<u64>() + 2);
+        self.kept.set(self.family_bytes + self.slot_bytes + slots + recent + more)
     }
 
     fn declare(&mut self, name: String, help: String, kind: Kind) -> Result<Result<u32, String>> {
@@ -149,8 +181,10 @@ impl Recorder {
                 .because("it declared a family outside `configure`")
                 .into());
         }
-        let family = Family { name: format!("{}{name}", self.prefix), help, kind };
+        let family = Family { name: format!("{}{name}", self.rules.prefix), help, kind };
         let declared = family.check().and_then(|()| {
+            let Rules { plugin, grants, .. } = &self.rules;
+            family.names().try_for_each(|name| grants.check_metric(plugin, &name))?;
             if let Some(name) = family.names().find(|name| self.names.contains(name)) {
                 return Err(format!("`{name}` is declared twice"));
             }
@@ -158,12 +192,15 @@ impl Recorder {
                 return Err(format!("over the limit of {MOST_FAMILIES} families"));
             }
             self.names.extend(family.names());
+            let bounds = family.kind.values_per_sample() * size_of::<f64>();
+            self.family_bytes += family.name.len() + family.help.len() + bounds + OVERHEAD;
             self.families.push(Arc::new(family));
             Ok(self.families.len() as u32 - 1)
         });
         if self.refusals.len() < MOST_CAUSES {
             self.refusals.extend(declared.clone().err());
         }
+        self.charge_kept(0)?;
         Ok(declared)
     }
 }
@@ -189,6 +226,12 @@ impl Draft {
             Ok(())
         }
     }
+
+    /// What the budget is charged. A plugin from a file pays for its set as text, since it can make a
+    /// few bytes of labels into gigabytes of JSON, and can have the set keep labels that it has replaced.
+    fn memory(&self, rules: &Rules) -> usize {
+        if rules.is_bundled { self.series * SERIES_BYTES + self.line_bytes } else { self.bytes }
+    }
 }
 
 impl Host for Recorder {
@@ -212,12 +255,15 @@ impl Host for Recorder {
     fn define_labels(&mut self, slot: u32, labels: Vec<(String, String)>) -> Result<()> {
         let slot = slot as usize;
         // A plugin may hold one collection's labels while it defines the next one's.
-        let most_slots = self.limits.series.saturating_mul(2).saturating_add(1024);
+        let Limits { series, label_sets, memory, .. } = self.rules.limits;
+        let most_slots = series.saturating_mul(2).saturating_add(1024);
         if slot >= most_slots {
-            let message =
-                format!("label slot {slot} is beyond its limit of {} series", self.limits.series);
+            let message = format!("label slot {slot} is beyond its limit of {series} series");
             return Err(Reason::Series.because(message).into());
         }
+        // Escaping can double the text.
+        let given: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.charge_kept(2 * given)?;
         if slot >= self.slots.len() {
             self.slots.resize(slot + 1, None);
         }
@@ -227,8 +273,9 @@ impl Host for Recorder {
                 draft.has_changed_a_slot = true;
             }
         }
-        let size =
-            |set: &Option<Arc<LabelSet>>| set.as_ref().map_or(0, |set| set.text().len() + OVERHEAD);
+        let size = |set: &Option<Arc<LabelSet>>| {
+            set.as_ref().map_or(0, |set| set.text().len() + 2 * OVERHEAD)
+        };
         self.slot_bytes -= size(&self.slots[slot]);
         self.invalid_slots.remove(&slot);
         self.slots[slot] = match LabelSet::new(&labels) {
@@ -242,20 +289,16 @@ impl Host for Recorder {
                 None
             }
         };
-        if self.recent.len() > self.limits.label_sets {
-            let message = format!(
-                "over its limit of {} different label sets an hour",
-                self.limits.label_sets
-            );
+        if self.recent.len() > label_sets {
+            let message = format!("over its limit of {label_sets} different label sets an hour");
             return Err(Reason::Churn.because(message).into());
         }
         self.slot_bytes += size(&self.slots[slot]);
-        if self.slot_bytes > self.limits.memory {
-            let message =
-                format!("its labels are over its memory limit of {} bytes", self.limits.memory);
+        if self.slot_bytes > memory {
+            let message = format!("its labels are over its memory limit of {memory} bytes");
             return Err(Reason::Memory.because(message).into());
         }
-        Ok(())
+        Ok(self.charge_kept(0)?)
     }
 
     fn emit(&mut self, family: u32, labels: Vec<u32>, mut values: Vec<f64>) -> Result<()> {
@@ -282,7 +325,8 @@ impl Host for Recorder {
             match draft.set.families[index].fill(&last.labels, values) {
                 Ok(()) => {
                     draft.emitted[index] = Emitted::AsBefore;
-                    return Ok(draft.spend(labels.len(), last.bytes, &self.limits)?);
+                    draft.spend(labels.len(), last.bytes, &self.rules.limits)?;
+                    return Ok(self.drafted.set(draft.memory(&self.rules))?);
                 }
                 Err(refused) => values = refused,
             }
@@ -291,7 +335,7 @@ impl Host for Recorder {
             let labels = self.slots.get(*slot as usize).and_then(Option::as_ref);
             let line_length =
                 name.len() + labels.map_or(0, |labels| labels.text().len()) + OVERHEAD;
-            draft.spend(series, series * line_length, &self.limits)?;
+            draft.spend(series, series * line_length, &self.rules.limits)?;
             let no_labels = || {
                 self.invalid_slots
                     .get(&(*slot as usize))
@@ -310,12 +354,16 @@ impl Host for Recorder {
         } else {
             Emitted::Otherwise
         };
-        Ok(())
+        Ok(self.drafted.set(draft.memory(&self.rules))?)
     }
 
     fn emit_line(&mut self, stream: String, text: String) -> Result<()> {
         let draft = self.phase.draft()?;
-        draft.spend(0, stream.len() + text.len() + OVERHEAD, &self.limits)?;
+        // A line is two strings, each with an allocation of its own.
+        let bytes = stream.len() + text.len() + 2 * OVERHEAD;
+        draft.line_bytes += bytes;
+        draft.spend(0, bytes, &self.rules.limits)?;
+        self.drafted.set(draft.memory(&self.rules))?;
         draft.set.lines.push(Line { stream, text });
         Ok(())
     }

@@ -6,17 +6,19 @@ use wasmtime::Result;
 
 use super::Reason;
 use super::bindings::gaugelet::plugin::state::Host;
+use super::budget::Charge;
 
 pub struct Saving {
     pub inherited: Option<Arc<[u8]>>,
     latest: Option<Arc<[u8]>>,
     is_taken: bool,
     limit: usize,
+    charge: Charge,
 }
 
 impl Saving {
-    pub fn new(inherited: Option<Arc<[u8]>>, limit: usize) -> Saving {
-        Saving { inherited, latest: None, is_taken: false, limit }
+    pub fn new(inherited: Option<Arc<[u8]>>, limit: usize, charge: Charge) -> Saving {
+        Saving { inherited, latest: None, is_taken: false, limit, charge }
     }
 
     pub fn take(&mut self) -> Option<Arc<[u8]>> {
@@ -38,6 +40,9 @@ impl Host for Saving {
             );
             return Err(Reason::State.because(message).into());
         }
+        // The last save is kept beside this one until the call has returned.
+        let inherited = self.inherited.as_ref().map_or(0, |blob| blob.len());
+        self.charge.set(inherited + 2 * blob.len())?;
         (self.latest, self.is_taken) = (Some(blob.into()), false);
         Ok(())
     }

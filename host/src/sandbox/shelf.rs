@@ -9,14 +9,27 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use super::Limits;
+use super::rate::{Bucket, Rate};
 use crate::snapshot::unix_nanos;
 
 const HEADER: &[u8] = b"gaugelet state 1\n";
+/// What a synced write and a rename cost the disk, however small the state is.
+const MIN_WRITE_COST: usize = 64 << 10;
+
+/// The kind of call in which a plugin saved.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SavedIn {
+    Collection,
+    /// Its start, or a route, which any client can call at any rate.
+    OtherCall,
+}
 
 pub struct Shelves {
     directory: Option<PathBuf>,
@@ -29,6 +42,8 @@ pub struct Shelf {
     blob: Mutex<Option<Arc<[u8]>>>,
     file: Option<Mutex<StateFile>>,
     has_failed: AtomicBool,
+    /// The blob waits for the rate to allow its write.
+    is_deferred: AtomicBool,
 }
 
 struct StateFile {
@@ -37,6 +52,8 @@ struct StateFile {
     lock: Option<File>,
     /// False if something is there that could be neither read nor set aside.
     may_overwrite: bool,
+    written: Bucket,
+    has_told_of_rate: bool,
 }
 
 impl Shelves {
@@ -69,7 +86,13 @@ impl Shelf {
     fn at(path: PathBuf) -> Shelf {
         let blob = read(&path)
             .inspect_err(|error| tracing::warn!("saved state {}: {error:#}", path.display()));
-        let file = StateFile { path, lock: None, may_overwrite: blob.is_ok() };
+        let file = StateFile {
+            path,
+            lock: None,
+            may_overwrite: blob.is_ok(),
+            written: Bucket::default(),
+            has_told_of_rate: false,
+        };
         Shelf {
             blob: Mutex::new(blob.unwrap_or_default()),
             file: Some(Mutex::new(file)),
@@ -83,18 +106,62 @@ impl Shelf {
 
     /// Whether the last state is in its file. `None` with no state, or no directory.
     pub fn is_stored(&self) -> Option<bool> {
-        self.file.as_ref().and(self.get()).map(|_| !self.has_failed.load(Ordering::Relaxed))
+        self.file.as_ref().and(self.get()).map(|_| !self.is_behind())
     }
 
-    pub fn put(&self, blob: Arc<[u8]>) {
+    fn is_behind(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed) || self.is_deferred.load(Ordering::Relaxed)
+    }
+
+    /// Keeps the state, and writes it now if the plugin's rate allows that.
+    pub fn put(&self, blob: Arc<[u8]>, saved_in: SavedIn, limits: &Limits) {
         let is_same = self.blob.lock().replace(blob.clone()).is_some_and(|old| old == blob);
-        let had_failed = self.has_failed.load(Ordering::Relaxed);
-        let Some(mut file) = self.file.as_ref().filter(|_| !is_same || had_failed).map(Mutex::lock)
+        let Some(file) = self.file.as_ref().filter(|_| !is_same || self.is_behind()) else {
+            return;
+        };
+        let mut file = file.lock();
+        // Collections have a pace of their own, so small totals are on disk before any scrape shows them.
+        let is_exempt = saved_in == SavedIn::Collection && blob.len() <= MIN_WRITE_COST;
+        if is_exempt {
+            return self.write(&mut file, &blob);
+        }
+        if file.wait_for(&blob, limits).is_zero() {
+            file.written.add(blob.len().max(MIN_WRITE_COST));
+            return self.write(&mut file, &blob);
+        }
+        self.is_deferred.store(true, Ordering::Relaxed);
+        if !std::mem::replace(&mut file.has_told_of_rate, true) {
+            tracing::warn!(
+                "saves to {} are over the plugin's state_rate of {} bytes a second, so some are written late",
+                file.path.display(),
+                limits.state_rate
+            );
+        }
+    }
+
+    /// How long it is until a deferred state may be [flushed](Shelf::flush), if there is one.
+    pub fn due_in(&self, limits: &Limits) -> Option<Duration> {
+        let file = self.file.as_ref().filter(|_| self.is_deferred.load(Ordering::Relaxed))?;
+        Some(file.lock().wait_for(&self.get()?, limits))
+    }
+
+    /// Writes a deferred state now.
+    pub fn flush(&self) {
+        let Some(file) = self.file.as_ref().filter(|_| self.is_deferred.load(Ordering::Relaxed))
         else {
             return;
         };
-        let written = file.write(&blob);
-        self.has_failed.store(written.is_err(), Ordering::Relaxed);
+        let mut file = file.lock();
+        if let Some(blob) = self.get() {
+            file.written.add(blob.len().max(MIN_WRITE_COST));
+            self.write(&mut file, &blob);
+        }
+    }
+
+    fn write(&self, file: &mut StateFile, blob: &[u8]) {
+        let written = file.write(blob);
+        let had_failed = self.has_failed.swap(written.is_err(), Ordering::Relaxed);
+        self.is_deferred.store(false, Ordering::Relaxed);
         if let (Err(error), false) = (written, had_failed) {
             tracing::warn!(
                 "cannot save state in {}: {error:#}; it is kept in memory",
@@ -130,6 +197,11 @@ fn read(path: &Path) -> Result<Option<Arc<[u8]>>> {
 }
 
 impl StateFile {
+    fn wait_for(&mut self, blob: &[u8], limits: &Limits) -> Duration {
+        let rate = Rate { bytes_per_second: limits.state_rate, burst: limits.state };
+        self.written.wait_for(blob.len().max(MIN_WRITE_COST), rate)
+    }
+
     fn write(&mut self, blob: &[u8]) -> Result<()> {
         ensure!(self.may_overwrite, "what is there could not be read");
         let create = |extension| {
@@ -147,7 +219,8 @@ impl StateFile {
             self.lock = Some(lock);
         }
         let mut draft = create("new")?;
-        draft.write_all(&[HEADER, &Sha256::digest(blob), blob].concat())?;
+        draft.write_all(&[HEADER, &Sha256::digest(blob)].concat())?;
+        draft.write_all(blob)?;
         draft.sync_data()?;
         Ok(fs::rename(self.path.with_extension("new"), &self.path)?)
     }

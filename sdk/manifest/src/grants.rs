@@ -1,12 +1,14 @@
-//! Who may see what can hold secrets.
+//! Who may see what can hold secrets, and who may use other exporters' metric names.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::IDENTITY_LABELS;
+use crate::names::reserved_by;
 use crate::text::{matches, overlap};
 
-/// Whether an attribute can hold a secret, and so needs a grant.
+/// Whether an attribute needs both a grant and a subscription. For labels, see [`Grants::withheld_label`].
 pub fn is_sensitive(attribute: &str) -> bool {
     ["env.", "mount.", "command."].iter().any(|prefix| attribute.starts_with(prefix))
 }
@@ -23,6 +25,10 @@ pub struct Grants {
     pub commands: bool,
     /// The last lines of containers' logs.
     pub logs: bool,
+    /// Keys of container labels, beyond those that every plugin gets.
+    pub labels: Vec<String>,
+    /// Metric names among the reserved ones.
+    pub metrics: Vec<String>,
 }
 
 impl Grants {
@@ -31,6 +37,8 @@ impl Grants {
             .env
             .iter()
             .chain(&self.mounts)
+            .chain(&self.labels)
+            .chain(&self.metrics)
             .find(|pattern| pattern.trim_end_matches('*').contains('*'))
         {
             Some(pattern) => Err(format!("`{pattern}` has a `*` before its end")),
@@ -38,23 +46,30 @@ impl Grants {
         }
     }
 
-    /// What both allow.
+    /// What a plugin gets that asks for these and is granted `other`. One that names no labels, or
+    /// no metrics, gets the whole grant: the keys may come from its settings, and the names from a prefix.
     pub fn within(&self, other: &Grants) -> Grants {
         let common = |ours: &[String], theirs: &[String]| {
             let pairs =
                 ours.iter().flat_map(|our| theirs.iter().filter_map(|their| overlap(our, their)));
             pairs.map(str::to_owned).collect()
         };
+        let common_if_asked = |ours: &[String], theirs: &[String]| {
+            if ours.is_empty() { theirs.to_vec() } else { common(ours, theirs) }
+        };
         Grants {
             env: common(&self.env, &other.env),
             mounts: common(&self.mounts, &other.mounts),
             commands: self.commands && other.commands,
             logs: self.logs && other.logs,
+            labels: common_if_asked(&self.labels, &other.labels),
+            metrics: common_if_asked(&self.metrics, &other.metrics),
         }
     }
 
     /// Each kind of grant of these that `granted` does not cover, whole.
-    pub fn beyond(&self, granted: &Grants) -> Grants {
+    pub fn beyond(&self, granted: &Grants, exported_labels: &[String]) -> Grants {
+        let labels: Vec<_> = granted.label_patterns(exported_labels).map(str::to_owned).collect();
         let unless_covered = |ours: &[String], theirs: &[String]| {
             let is_covered =
                 |our: &String| theirs.iter().any(|their| overlap(our, their) == Some(our));
@@ -65,14 +80,20 @@ impl Grants {
             mounts: unless_covered(&self.mounts, &granted.mounts),
             commands: self.commands && !granted.commands,
             logs: self.logs && !granted.logs,
+            labels: unless_covered(&self.labels, &labels),
+            metrics: unless_covered(&self.metrics, &granted.metrics),
         }
     }
 
     /// Each kind of grant that is not empty, as a config file spells it.
     pub fn as_toml(&self) -> Vec<String> {
-        let lists = [("env", &self.env), ("mounts", &self.mounts)]
-            .into_iter()
-            .filter(|(_, list)| !list.is_empty());
+        let lists = [
+            ("env", &self.env),
+            ("mounts", &self.mounts),
+            ("labels", &self.labels),
+            ("metrics", &self.metrics),
+        ];
+        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
         let lists = lists.map(|(key, list)| format!("{key} = {}", toml::Value::from(list.clone())));
         let flags = [("commands", self.commands), ("logs", self.logs)]
             .into_iter()
@@ -96,7 +117,33 @@ impl Grants {
         }
     }
 
-    /// Whether a plugin whose granted subscriptions are `subscribed` sees an attribute.
+    /// Patterns for the keys of all the labels that the holder sees. `exported` are those that the
+    /// operator already publishes on `/metrics`.
+    pub fn label_patterns<'a>(&'a self, exported: &'a [String]) -> impl Iterator<Item = &'a str> {
+        let added = exported.iter().chain(&self.labels).map(String::as_str);
+        IDENTITY_LABELS.iter().copied().chain(added)
+    }
+
+    /// The key, if `attribute` is a label that the holder may not see.
+    pub fn withheld_label<'a>(&self, exported: &[String], attribute: &'a str) -> Option<&'a str> {
+        let key = attribute.strip_prefix("label.")?;
+        let is_given = self.label_patterns(exported).any(|pattern| matches(pattern, key));
+        (!is_given).then_some(key)
+    }
+
+    /// Refuses a reserved name that is not granted. `name` is as a scrape spells it, with any prefix and suffix.
+    pub fn check_metric(&self, plugin: &str, name: &str) -> Result<(), String> {
+        let is_granted = self.metrics.iter().any(|pattern| matches(pattern, name));
+        match reserved_by(name) {
+            Some(reserved) if !is_granted => Err(format!(
+                "the metric name `{name}` is reserved for other exporters; it needs the grant \
+                 plugins.{plugin}.grants.metrics = [\"{reserved}\"]"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a plugin whose granted subscriptions are `subscribed` sees an attribute other than a label.
     pub fn shows(subscribed: &BTreeSet<String>, attribute: &str) -> bool {
         !is_sensitive(attribute) || subscribed.iter().any(|pattern| matches(pattern, attribute))
     }
@@ -127,5 +174,22 @@ mod tests {
         assert!(!sees(&["*"], &["*"], "*", "command.0"));
         assert!(sees(&["JOB*"], &["JOB_*"], "env.*", "env.JOB_NAME"));
         assert!(sees(&[], &[], "", "label.team"));
+    }
+
+    #[test]
+    fn a_label_needs_the_operator_and_is_bounded_by_a_manifest_that_names_any() {
+        let labels = |keys: &[&str]| Grants {
+            labels: keys.iter().map(|key| key.to_string()).collect(),
+            ..Grants::default()
+        };
+        let is_given = |asked: &[&str], granted: &[&str], attribute: &str| {
+            labels(asked).within(&labels(granted)).withheld_label(&[], attribute).is_none()
+        };
+        assert!(!is_given(&["*"], &[], "label.auth"));
+        assert!(!is_given(&[], &[], "label.team.token"));
+        assert!(!is_given(&["tier"], &["*"], "label.auth"));
+        assert!(is_given(&["tier"], &["*"], "label.tier"));
+        assert!(is_given(&[], &["site.*"], "label.site.rack"));
+        assert!(is_given(&["tier"], &[], "label.team"));
     }
 }

@@ -2,6 +2,7 @@
 //! this crate, so that a test takes settings and grants as the host will. It is no stable interface.
 
 mod grants;
+mod labels;
 pub mod names;
 pub mod patterns;
 pub mod settings;
@@ -13,6 +14,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::grants::{Grants, is_sensitive};
+pub use self::labels::IDENTITY_LABELS;
 use self::names::{check_plugin_name, check_route};
 use self::settings::Setting;
 
@@ -34,7 +36,7 @@ pub struct Manifest {
     /// Patterns for the tables that it may subscribe to.
     #[serde(default)]
     pub tables: Vec<String>,
-    /// The most that it may see of what can hold secrets.
+    /// The most that it can be granted.
     #[serde(default)]
     pub asks: Grants,
     #[serde(default)]

@@ -1,12 +1,19 @@
 //! What plugins, routes, metrics and labels may be called.
 
-use crate::text::excerpt;
+use crate::text::{excerpt, matches};
 
 /// Begins the name of each of the host's own families, and of no plugin's.
 pub const HOST_PREFIX: &str = "gaugelet_";
 /// Paths that the host serves, or keeps for itself, with all that lies beneath them.
 const HOST_ROUTES: [&str; 4] = ["metrics", "api", "healthz", "readyz"];
 const LONGEST: usize = 256;
+/// The metric names of Prometheus itself, node_exporter and kube-state-metrics. Alerts trust them.
+pub const RESERVED_METRICS: [&str; 5] = ["up", "ALERTS*", "scrape_*", "node_*", "kube_*"];
+
+/// The pattern of [`RESERVED_METRICS`] that a metric's name falls under.
+pub fn reserved_by(name: &str) -> Option<&'static str> {
+    RESERVED_METRICS.into_iter().find(|pattern| matches(pattern, name))
+}
 
 /// A plugin's name appears in routes, flags, file names and config keys, so it is kept plain.
 pub fn check_plugin_name(name: &str) -> Result<(), String> {

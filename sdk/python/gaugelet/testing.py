@@ -13,6 +13,32 @@ from .snapshot import State
 
 Given = float | str | State
 
+# The label keys that the host gives with no grant. A final * matches any ending.
+_IDENTITY_LABELS = (
+    "team",
+    "owner",
+    "app",
+    "project",
+    "com.docker.compose.*",
+    "org.opencontainers.image.*",
+    "app.kubernetes.io/*",
+    "k8s-app",
+    "io.kubernetes.container.name",
+    "io.kubernetes.docker.type",
+    "io.kubernetes.pod.name",
+    "io.kubernetes.pod.namespace",
+    "io.kubernetes.pod.uid",
+    "io.kubernetes.sandbox.id",
+    "io.cri-containerd.kind",
+    "PAI_CURRENT_TASK_ROLE_NAME",
+    "PAI_HOSTNAME",
+    "PAI_JOB_NAME",
+    "PAI_TASK_INDEX",
+    "PAI_USER_NAME",
+    "PAI_VIRTUAL_CLUSTER",
+    "GPU_ID",
+)
+
 
 class MadeUp:
     """A made-up workload. What is set stays until it is set again."""
@@ -27,6 +53,7 @@ class MadeUp:
         return self
 
     def label(self, key: str, value: str) -> "MadeUp":
+        """The plugin sees it only if it is an identity label such as `team`, or is granted."""
         self.attributes[f"label.{key}"] = value
         return self
 
@@ -73,6 +100,10 @@ def _texts(each: list[str]) -> Record:
     return Record(bytes=b"".join(encoded), ends=list(accumulate(map(len, encoded))))
 
 
+def _matches(pattern: str, key: str) -> bool:
+    return key.startswith(pattern[:-1]) if pattern.endswith("*") else key == pattern
+
+
 def _place(items: list[Any], item: object) -> int:
     if item not in items:
         items.append(item)
@@ -92,6 +123,7 @@ class _Host:
         self.families: list[str] = []
         self.slots: dict[int, dict[str, str]] = {}
         self.told: dict[int, dict[str, str]] = {}
+        self.labels: list[str] = []
 
     def subscribe(self, table: str, key: str) -> tuple[int, int]:
         return _place(self.tables, table), _place(self.columns, (table, key))
@@ -101,9 +133,17 @@ class _Host:
 
     subscribe_attributes = request = ignore
 
+    def shown(self, workload: MadeUp) -> dict[str, str]:
+        return {
+            name: value
+            for name, value in workload.attributes.items()
+            if not name.startswith("label.")
+            or any(_matches(f"label.{pattern}", name) for pattern in self.labels)
+        }
+
     def workload_changes(self) -> Record:
         before = self.told
-        self.told = {one.id: dict(one.attributes) for one in self.workloads[1:]}
+        self.told = {one.id: self.shown(one) for one in self.workloads[1:]}
         return Record(
             added=[number for number in self.told if number not in before],
             changed=[n for n, now in self.told.items() if before.get(n, now) != now],
@@ -183,7 +223,12 @@ class Harness:
         self._plugin, self._settings = plugin, json.dumps(settings or {})
         self._host = _Host([self.machine], None)
         self._made = self._nanos = 0
+        self._labels: list[str] = list(_IDENTITY_LABELS)
         self.restart()
+
+    def grant_labels(self, pattern: str) -> None:
+        """Grants the labels whose keys match, as `grants.labels` does in a config file."""
+        self._labels.append(pattern)
 
     def cgroup(self, path: str) -> MadeUp:
         """The cgroup at this path, which is made if there is none."""
@@ -228,5 +273,6 @@ class Harness:
         self._running = Running(self._plugin, self._settings)
 
     def _connect(self) -> _Host:
+        self._host.labels = self._labels
         _host.readings = _host.metrics = _host.logging = _host.state = self._host
         return self._host

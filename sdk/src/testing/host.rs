@@ -29,6 +29,8 @@ pub(super) struct Inner {
     pub machine: Machine,
     pub now: Duration,
     pub unix_nanos: u64,
+    /// The label keys that the operator has granted.
+    pub granted_labels: Vec<String>,
     manifest: Manifest,
     saved: Option<Vec<u8>>,
     instance: Instance,
@@ -52,6 +54,7 @@ impl Host {
             machine: Machine::new(),
             now: Duration::ZERO,
             unix_nanos: 0,
+            granted_labels: manifest.asks.labels.clone(),
             manifest,
             saved: None,
             instance: Instance::default(),
@@ -101,6 +104,15 @@ impl Inner {
             }
         }
         Ok(collected)
+    }
+
+    /// A workload's attributes, without the labels that the host would withhold.
+    fn told_of(&self, attributes: &Pairs) -> Pairs {
+        let granted = Grants { labels: self.granted_labels.clone(), ..Grants::default() };
+        let grants = self.manifest.asks.within(&granted);
+        let given =
+            attributes.iter().filter(|(name, _)| grants.withheld_label(&[], name).is_none());
+        given.cloned().collect()
     }
 
     /// Each row's workload, sub-key and cells.
@@ -173,9 +185,10 @@ pub mod readings {
         with(|host| {
             let mut changes = Changes::default();
             for workload in &host.machine.workloads[1..] {
-                match host.instance.told.insert(workload.id, workload.attributes.clone()) {
+                let attributes = host.told_of(&workload.attributes);
+                match host.instance.told.insert(workload.id, attributes.clone()) {
                     None => changes.added.push(workload.id),
-                    Some(old) if old != workload.attributes => changes.changed.push(workload.id),
+                    Some(old) if old != attributes => changes.changed.push(workload.id),
                     Some(_) => {}
                 }
                 if workload.has_ended {
@@ -245,7 +258,12 @@ pub mod metrics {
 
     fn declare(name: &str, width: usize, is_counter: bool) -> Result<u32, String> {
         check_metric_name(name)?;
-        with(|Inner { instance: Instance { families, .. }, .. }| {
+        with(|Inner { manifest, instance: Instance { families, .. }, .. }| {
+            let suffixes: &[&str] =
+                if width > 1 { &["", "_bucket", "_sum", "_count"] } else { &[""] };
+            for suffix in suffixes {
+                manifest.asks.check_metric(&manifest.name, &format!("{name}{suffix}"))?;
+            }
             if families.iter().any(|(known, ..)| known == name) {
                 return Err(format!("`{name}` is declared twice"));
             }

@@ -43,7 +43,8 @@ impl MadeUp {
         self
     }
 
-    /// Sets a container label.
+    /// Sets a container label. As under the host, the plugin sees it only if it is an identity label
+    /// such as `team`, or is [granted](super::Harness::grant_labels).
     pub fn label(&mut self, key: &str, value: &str) -> &mut MadeUp {
         self.attribute(&format!("label.{key}"), value)
     }

@@ -57,6 +57,13 @@ impl<P: Plugin> Harness<P> {
         Ok(Harness { running: host.call(|| Running::configure(&settings))?, host, settings })
     }
 
+    /// Grants the labels whose keys match, as `grants.labels` does in a config file. It is for keys
+    /// that come from the plugin's settings, and so cannot be in its manifest.
+    pub fn grant_labels(&mut self, pattern: &str) -> &mut Harness<P> {
+        self.host.granted_labels.push(pattern.to_owned());
+        self
+    }
+
     /// The running Docker container with this name, which is made if there is none.
     pub fn container(&mut self, name: &str) -> &mut MadeUp {
         let id: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();

@@ -39,7 +39,11 @@ pub async fn run(flags: Flags) -> Result<()> {
     let mut config = collect.resolve()?;
     let mut chosen = config.plugins.pop().context("no plugin is chosen")?;
     // Whatever it does with them goes no further than this terminal.
-    chosen.terms.grants = chosen.package.manifest.asks.clone();
+    let mut grants = chosen.package.manifest.asks.clone();
+    // These two can be granted unasked.
+    grants.labels.append(&mut chosen.terms.grants.labels);
+    grants.metrics.append(&mut chosen.terms.grants.metrics);
+    chosen.terms.grants = grants;
 
     let others =
         Package::bundled_names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));

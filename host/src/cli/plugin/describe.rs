@@ -1,7 +1,7 @@
 //! A plugin in words, for `plugin list` and `plugin inspect`.
 
 use gaugelet_manifest::units::spell_size;
-use gaugelet_manifest::{Manifest, Occasion};
+use gaugelet_manifest::{IDENTITY_LABELS, Manifest, Occasion};
 use serde_json::Value;
 
 use crate::config::Chosen;
@@ -12,11 +12,22 @@ fn fact(title: &str, text: impl AsRef<str>) -> Option<String> {
 }
 
 /// As the operator has set it up.
-pub fn chosen(plugin: &Chosen) -> Vec<String> {
+pub fn chosen(plugin: &Chosen, exported_labels: &[String]) -> Vec<String> {
     let Chosen { name, package, terms, routes, withheld } = plugin;
     let mut lines = heading(name, package, routes);
     lines.extend(fact("grants", terms.grants.as_toml().join(", ")));
     lines.extend(withheld.iter().filter_map(|line| fact("lacks", line)));
+    if package.file.is_some() {
+        let given: Vec<_> = terms.grants.label_patterns(exported_labels).collect();
+        if given.contains(&"*") {
+            lines.extend(fact("labels", "all"));
+        } else {
+            lines.extend(fact("labels", given.join(", ")));
+            let others =
+                format!("  it is not given any other key; plugins.{name}.grants.labels adds more");
+            lines.extend(fact("", others));
+        }
+    }
     let values: Value = serde_json::from_str(&terms.settings).unwrap_or_default();
     lines.extend(settings(&package.manifest, |key| values.get(key).map(Value::to_string)));
     lines
@@ -62,6 +73,12 @@ pub fn package(package: &Package) -> Vec<String> {
         asks.iter()
             .filter_map(|line| fact("", format!("  plugins.{}.grants.{line}", manifest.name))),
     );
+    lines.extend(fact("labels", IDENTITY_LABELS.join(", ")));
+    let others = format!(
+        "  it is not given any other key, unless containers.labels or plugins.{}.grants.labels has it",
+        manifest.name
+    );
+    lines.extend(fact("", others));
     lines.extend(settings(manifest, |key| {
         Some(manifest.settings[key].default.as_ref()?.to_string())
     }));

@@ -2,16 +2,17 @@
 
 mod check;
 mod describe;
+mod list;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 
 use super::print;
 use crate::authoring::build::build;
 use crate::authoring::project::{self, Language};
-use crate::config::{PluginFlags, Trouble};
+use crate::config::PluginFlags;
 use crate::sandbox::Package;
 use crate::snapshot::catalogue;
 use crate::startup::block_on;
@@ -45,7 +46,7 @@ pub enum Command {
         #[arg(value_name = "NAME|FILE.wasm")]
         plugin: String,
     },
-    /// Show the plugins that would be loaded, with their settings, without running them
+    /// Show the plugins that would be loaded, with their settings, and fail if any would be refused
     List(PluginFlags),
     /// List the tables and keys that plugins can read
     Readings,
@@ -72,26 +73,7 @@ pub fn run(command: Command) -> Result<()> {
             };
             print_lines(describe::package(&package?))
         }
-        Command::List(flags) => {
-            let (named, found) = flags.resolve()?;
-            let refused = found.iter().filter(|choice| choice.outcome.is_err()).count();
-            let found = found.into_iter().map(|choice| match choice.outcome {
-                Ok(chosen) => describe::chosen(&chosen),
-                Err(Trouble::Missing(error) | Trouble::Unfit(error)) => {
-                    vec![format!("{} is refused: {error:#}", choice.name)]
-                }
-            });
-            print_lines(
-                named
-                    .iter()
-                    .map(describe::chosen)
-                    .chain(found)
-                    .collect::<Vec<_>>()
-                    .join(&String::new()),
-            )?;
-            ensure!(refused == 0, "plugins of the directory that are refused: {refused}");
-            Ok(())
-        }
+        Command::List(flags) => block_on(list::run(flags)),
         Command::Readings => print_lines(catalogue::TABLES.iter().map(|(table, keys)| {
             let keys = keys
                 .iter()

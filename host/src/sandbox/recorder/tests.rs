@@ -1,10 +1,12 @@
 use super::*;
+use crate::sandbox::Budget;
 
 /// Long runs of the same slots take the short way, and each change must leave it.
 #[test]
 fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted() {
-    let (mut random, mut recorder) =
-        (fastrand::Rng::with_seed(7), Recorder::new(Limits::default(), String::new()));
+    let mut random = fastrand::Rng::with_seed(7);
+    let account = Budget::new(|| 1 << 30).open_account(false);
+    let mut recorder = Recorder::new(Rules::default(), &account);
     recorder.declare_counter("a_total".to_owned(), String::new()).unwrap().unwrap();
     recorder.end_configuring();
     let (mut texts, mut slots, mut repeats) = ([const { None }; 5], vec![0, 1], 0);
@@ -37,7 +39,7 @@ fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted(
                 recorder.emit(0, slots.clone(), values).unwrap();
             }
         }
-        let (set, _) = recorder.end();
+        let (set, _) = recorder.end().unwrap();
         let found = set
             .families
             .iter()

@@ -4,6 +4,7 @@ mod fetch;
 pub mod layout;
 pub mod mounts;
 pub mod namespace;
+pub mod own_limit;
 pub mod parse;
 pub mod reader;
 mod settings;

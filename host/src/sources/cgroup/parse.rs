@@ -181,6 +181,8 @@ impl<'a> Parser<'a> {
         let mut items = Vec::new();
         for token in text.split([' ', '\n', '\t', '\r', ',']).filter(|token| !token.is_empty()) {
             match parse_range(token) {
+                // Ranges are bounded together too, since a few bytes of each make a long list.
+                Some(_) if items.len() as u64 >= LONGEST_RANGE => items.push(Cell::Failed),
                 Some((first, last)) => items.extend((first..=last).map(Cell::Unsigned)),
                 None => items.push(self.cell("", token)),
             }

@@ -215,6 +215,19 @@ mod tests {
     }
 
     #[test]
+    fn a_label_of_the_sites_own_names_the_team_once_it_is_granted() -> Result<()> {
+        let mut harness = Harness::<TeamCost>::new(&format!("label = 'site.unit'\n{PRICES}"))?;
+        harness.container("job").label("site.unit", "ml").cpu_seconds(0.0);
+        harness.collect()?;
+        harness.container("job").cpu_seconds(2.0);
+        assert_eq!(cost(&harness.collect()?, "unassigned", "cpu"), 2.0);
+
+        harness.grant_labels("site.*").container("job").cpu_seconds(5.0);
+        assert_eq!(cost(&harness.collect()?, "ml", "cpu"), 3.0);
+        Ok(())
+    }
+
+    #[test]
     fn a_wrong_price_table_is_refused() {
         for (settings, cause) in [
             ("prices.cpu_huor = 1", "cpu_huor"),

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use exports::gaugelet::plugin::guest::{Collection, Guest, Response};
 use gaugelet::plugin::logging::{Level, log};
-use gaugelet::plugin::metrics::{declare_counter, define_labels, emit};
+use gaugelet::plugin::metrics::{
+    declare_counter, declare_histogram, define_labels, emit, emit_line,
+};
 use gaugelet::plugin::{readings, state};
 use wasi::clocks::monotonic_clock;
 use wasi::sockets::network::IpAddressFamily;
@@ -83,7 +85,33 @@ fn misbehave(now: &str) -> Result<(), String> {
         "recurse" => drop(black_box(recurse(0))),
         "panic" => panic!(),
         "error" => return Err("the price list is empty".to_owned()),
-        "many-series" => emit(0, &vec![0; 1_000_000], &vec![1.0; 1_000_000]),
+        "many-series" => emit(0, &vec![0; 1_600_000], &vec![1.0; 1_600_000]),
+        "reserve" if KEPT.swap(1, Relaxed) == 0 => {
+            let mebibytes = SETTINGS.get().unwrap()["mebibytes"].as_u64().unwrap() as usize;
+            std::mem::forget(black_box(Vec::<u8>::with_capacity(mebibytes << 20)));
+        }
+        "many-columns" => {
+            for column in 0..4096 {
+                readings::subscribe(&format!("cgroup2:file{}", column % 64), &column.to_string())?;
+            }
+        }
+        "hoard" => {
+            black_box(vec![1u8; 200 << 20].leak());
+            let text = "x".repeat(1 << 20);
+            (1..=240).for_each(|slot| label(slot, &[("text", &text)]));
+        }
+        "chatter" => (0..50).for_each(|_| log(Level::Info, &"x".repeat(1000))),
+        "notices" => (0..50).for_each(|_| emit_line("notice", &"x".repeat(100_000))),
+        "save-much" => {
+            let mut blob = vec![0; 1 << 20];
+            blob[0] = KEPT.fetch_add(1, Relaxed) as u8 + 1;
+            state::save(&blob);
+        }
+        "nap" => {
+            monotonic_clock::subscribe_duration(700_000_000).block();
+            count();
+        }
+        "histogram" => drop(declare_histogram("node", "", &[1.0])?),
         "huge-labels" => {
             label(1, &[("text", &"x".repeat(1 << 20))]);
             emit(0, &[1; 1000], &[1.0; 1000]);

@@ -1,73 +1,37 @@
 //! Bringing the running plugins into line with what is chosen.
 
-use std::collections::{BTreeMap, HashMap};
+pub mod trial;
+mod workshop;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
 
+pub use self::workshop::Workshop;
 use crate::collector::Roster;
-use crate::config::{Choice, Chosen, Config, Trouble};
-use crate::sandbox::{Blueprint, Cache, Engine, Shelves, Terms};
-use crate::startup::Input;
+use crate::config::{Choice, Chosen, Trouble};
+use crate::sandbox::{Blueprint, Failure, Reason, Terms};
 
 pub struct Loader {
     pub roster: Arc<Roster>,
     pub workshop: Arc<Workshop>,
     /// What did not compile, and why. Trying the same again could take minutes each time.
     uncompilable: HashMap<String, (String, Terms, String)>,
-}
-
-/// What making a blueprint takes.
-pub struct Workshop {
-    engine: Engine,
-    shelves: Shelves,
-    is_replay: bool,
-}
-
-impl Workshop {
-    pub fn new(config: &Config, input: &Input) -> Result<Workshop> {
-        let is_replay = matches!(input, Input::Recorded(_));
-        let cache = config.cache_dir.as_ref().and_then(|directory| {
-            let warn = |error: &_| {
-                tracing::warn!(
-                    "no compile cache at {} ({error:#}); plugins are compiled at each start",
-                    directory.display()
-                )
-            };
-            Cache::open(directory, matches!(input, Input::Watched(_))).inspect_err(warn).ok()
-        });
-        // A replay that began from saved totals would come out differently each time.
-        let shelves = Shelves::new(config.state_dir.clone().filter(|_| !is_replay));
-        Ok(Workshop { engine: Engine::new(cache)?, shelves, is_replay })
-    }
-
-    pub fn prepare(&self, chosen: Chosen) -> Result<Blueprint> {
-        let Chosen { name, package, terms, routes, withheld } = chosen;
-        let origin = package.origin();
-        let compiled = self
-            .engine
-            .compile(&package, &terms.limits)
-            .map_err(|error| anyhow!("plugin {name} ({origin}): {error:#}"))?;
-        Ok(Blueprint {
-            shelf: self.shelves.open(&name, &package.manifest.name),
-            is_replayed: self.is_replay,
-            sha256: package.sha256.clone(),
-            manifest: package.manifest.clone(),
-            name,
-            origin,
-            terms,
-            routes,
-            withheld,
-            compiled,
-        })
-    }
+    /// The plugins that only lie in the directory, and so give way to any other.
+    unlisted: HashSet<String>,
 }
 
 impl Loader {
     pub fn new(roster: Arc<Roster>, workshop: Workshop) -> Loader {
-        Loader { roster, workshop: Arc::new(workshop), uncompilable: HashMap::new() }
+        Loader {
+            roster,
+            workshop: Arc::new(workshop),
+            uncompilable: HashMap::new(),
+            unlisted: HashSet::new(),
+        }
     }
 
     /// Starts plugins that must all load, in the order that decides who owns a contested name.
@@ -100,12 +64,19 @@ impl Loader {
     /// Loads those that are new or changed. One that fails is told of, and changes nothing.
     pub async fn update(&mut self, choices: Vec<Choice>, repeats_refusals: bool) {
         self.uncompilable.retain(|name, _| choices.iter().any(|choice| choice.name == *name));
-        let (mut refusals, mut again) = (BTreeMap::new(), Vec::new());
-        for Choice { name, outcome } in choices {
+        let unlisted = choices.iter().filter(|choice| choice.is_unlisted);
+        self.unlisted = unlisted.map(|choice| choice.name.clone()).collect();
+        let mut refusals = BTreeMap::new();
+        let mut clashing = Vec::new();
+        for Choice { name, outcome, .. } in choices {
             let outcome = match outcome {
                 Ok(chosen) if self.is_running(&chosen) => continue,
                 Ok(chosen) => {
-                    self.try_to_load(chosen.clone()).await.inspect_err(|_| again.push(chosen))
+                    let outcome = self.try_to_load(chosen.clone()).await;
+                    if outcome.as_ref().err().and_then(as_clash).is_some() {
+                        clashing.push(chosen);
+                    }
+                    outcome
                 }
                 Err(Trouble::Missing(error) | Trouble::Unfit(error)) => Err(error),
             };
@@ -114,11 +85,9 @@ impl Loader {
             }
         }
         // A name that was another's may have been given up since.
-        for chosen in again {
+        for chosen in clashing {
             let name = chosen.name.clone();
-            if refusals[&name].contains(" belongs to plugin ")
-                && self.try_to_load(chosen).await.is_ok()
-            {
+            if self.try_to_load(chosen).await.is_ok() {
                 refusals.remove(&name);
             }
         }
@@ -134,6 +103,34 @@ impl Loader {
             };
             tracing::warn!("{cause}; {outcome}");
         }
+    }
+
+    /// Makes room for a plugin that trapped at its first start, and found its names taken at a later one.
+    pub async fn settle_clashes(&self) {
+        for plugin in self.roster.plugins().iter() {
+            let Some(clash) = plugin.status().clash() else { continue };
+            for owner in self.displace(plugin.name(), &clash).await {
+                let cause = format!("plugin {owner}: it gave way to plugin {}", plugin.name());
+                self.roster.refusals.lock().insert(owner, cause);
+            }
+        }
+    }
+
+    /// Removes the owners of the names that `claimant` needs if it outranks them all, and returns those.
+    async fn displace(&self, claimant: &str, clash: &Failure) -> Vec<String> {
+        let outranks = !self.unlisted.contains(claimant)
+            && clash.owners.iter().all(|owner| self.unlisted.contains(owner));
+        let mut displaced = Vec::new();
+        for owner in clash.owners.iter().filter(|_| outranks) {
+            let Some(plugin) = self.roster.find(owner) else { continue };
+            self.roster.remove(&plugin).await;
+            tracing::warn!(
+                "{}: removed, since it has no config entry and plugin {claimant} needs a name of its",
+                plugin.blueprint().tag()
+            );
+            displaced.push(owner.clone());
+        }
+        displaced
     }
 
     fn is_running(&self, chosen: &Chosen) -> bool {
@@ -176,6 +173,17 @@ impl Loader {
                 blueprint.name
             );
         }
-        self.roster.load(blueprint).await
+        let blueprint = Arc::new(blueprint);
+        let outcome = self.roster.load(blueprint.clone()).await;
+        if let Some(clash) = outcome.as_ref().err().and_then(as_clash)
+            && !self.displace(&blueprint.name, clash).await.is_empty()
+        {
+            return self.roster.load(blueprint).await;
+        }
+        outcome
     }
+}
+
+fn as_clash(error: &anyhow::Error) -> Option<&Failure> {
+    error.downcast_ref::<Failure>().filter(|failure| failure.reason == Reason::Clash)
 }

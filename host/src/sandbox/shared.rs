@@ -1,0 +1,28 @@
+//! What all the plugins of one process have in common.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::Budget;
+
+pub struct Shared {
+    pub budget: Arc<Budget>,
+    exported_labels: RwLock<Arc<[String]>>,
+}
+
+impl Shared {
+    pub fn new(budget: Arc<Budget>, exported_labels: Vec<String>) -> Shared {
+        Shared { budget, exported_labels: RwLock::new(exported_labels.into()) }
+    }
+
+    /// Patterns for the label keys that the operator publishes, and which therefore need no grant.
+    pub fn exported_labels(&self) -> Arc<[String]> {
+        self.exported_labels.read().clone()
+    }
+
+    /// Running plugins are told anew of their workloads at their next collection.
+    pub fn export_labels(&self, patterns: Vec<String>) {
+        *self.exported_labels.write() = patterns.into();
+    }
+}
