@@ -242,7 +242,8 @@ fn a_hung_card_has_its_xid_counted_and_leaves_the_other_up() {
     let tree = Tree::v2(&[]);
     let cards = |healthy: Value, other: Value| [card("GPU-a", 0, healthy), card("GPU-b", 1, other)];
     let driver = Driver::with_cards(&cards(json!({}), json!({"xids": []})));
-    let daemon = serve(&driver, &tree);
+    let config = tree.write("config.toml", "nvml_deadline = '4s'");
+    let daemon = driver.serve(&["--root", tree.root(), "--config", &config]);
     let before = until(&daemon, r#"gpu_xids_total{UUID="GPU-b"}"#, 0.0);
     assert_eq!(before.get(r#"gpu_xids_total{UUID="GPU-a"}"#), None, "it has no events");
 
@@ -264,7 +265,7 @@ fn an_xid_in_the_kernels_log_counts_once_with_or_without_its_event() {
     };
     let log = tree.write("dev/kmsg", record(4, 13));
     let driver = Driver::with_cards(&[card("GPU-a", 3, json!({"xids": []}))]);
-    let daemon = serve(&driver, &tree);
+    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "gpu"]);
     until(&daemon, "gpu_xids_total", 0.0);
     // The first is of the facility that programs write to.
     let records = [record(12, 48), record(4, 79), record(4, 119)].concat();
@@ -344,6 +345,18 @@ fn a_card_on_the_bus_is_down_from_the_start_unless_it_is_meant_for_another() {
     tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Device Minor: \t 250\n");
     driver.set_cards(&[card("GPU-b", 2, json!({}))]);
     assert_eq!(states(&driver.once(&arguments)), ["00000000:02:00.0 up"]);
+}
+
+#[test]
+fn a_card_that_is_passed_to_a_virtual_machine_is_forgotten() {
+    let tree = Tree::v2(&[]);
+    let cards = [card("GPU-a", 1, json!({})), card("GPU-b", 2, json!({}))];
+    let driver = Driver::with_cards(&cards);
+    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "gpu"]);
+    until(&daemon, r#"gpu_up{UUID="GPU-b"}"#, 1.0);
+    add_pci_device(&tree, 2, "0x030200", "vfio-pci");
+    driver.set_cards(&cards[..1]);
+    daemon.scrape_until("one card is left", |scrape| scrape.select("gpu_up").len() == 1);
 }
 
 #[test]

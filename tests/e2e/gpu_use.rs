@@ -62,6 +62,13 @@ fn outside_the_hosts_pid_namespace_use_is_unknown_even_with_the_hosts_proc() {
     assert_eq!(scrape.get("nvidiasmi_memory_leak_count"), None);
     let log = String::from_utf8(output.stderr).unwrap();
     assert_eq!(log.matches("hostPID").count(), 1, "{log}");
+
+    // A driver before 535.113 gives the host's pids all the same, and the host's /proc says whose they are.
+    machine.tree.write("proc/4194000/cgroup", format!("0::/docker/{}\n", "0".repeat(64)));
+    let processes = json!([{"pid": 4_194_000, "percent": 50}]);
+    driver.set_cards(&[card("GPU-a", 0, json!({"processes": processes}))]);
+    let scrape = driver.once(&machine.arguments(&GPU));
+    assert_eq!(["first", "second"].map(|name| of(&scrape, RATIO, name)), [Some(0.5), None]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn put_list<T>(out: *mut T, count: &mut u32, items: Vec<T>) -> Outcome {
 
 /// Most structs' versions hold their size too.
 fn version_of<T>(number: u32) -> u32 {
-    size_of::<T>() as u32 | number << 24
+    size_of::<T>() as u32 | (number << 24)
 }
 
 fn check_version(given: u32, expected: u32) -> Outcome {

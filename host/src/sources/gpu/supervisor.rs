@@ -18,7 +18,7 @@ const MAX_SEARCH_DELAY: Duration = Duration::from_secs(300);
 /// Without persistence mode, starting NVML wakes each card in turn.
 const START_DEADLINES: u32 = 6;
 /// For the child to say which cards are hung, before it counts as hung itself.
-const REPLY_MARGIN: Duration = Duration::from_secs(1);
+const MIN_REPLY_MARGIN: Duration = Duration::from_secs(1);
 /// Even after a slow sample, the driver needs time to take its own, which it does about six times a second.
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// A plugin wants nothing while it restarts.
@@ -83,12 +83,13 @@ impl Supervisor {
     async fn keep_sampling(&mut self, connection: &mut Connection) -> Result<(), Fault> {
         let card_timeout = self.shared.settings.deadline;
         let mut sample_timeout = card_timeout * START_DEADLINES;
+        let margin = (card_timeout / 2).max(MIN_REPLY_MARGIN);
         let mut search_at = None;
         loop {
             let started = Instant::now();
             let keys = self.shared.wanted.lock().keys.clone();
             let request = Request { keys, card_timeout, timeout: sample_timeout };
-            let reply = timeout(sample_timeout + REPLY_MARGIN, connection.ask(&request)).await;
+            let reply = timeout(sample_timeout + margin, connection.ask(&request)).await;
             let sample = reply.map_err(|_| Fault::hung(sample_timeout))??;
             self.reporter.sample(sample, started.elapsed());
             sample_timeout = card_timeout;

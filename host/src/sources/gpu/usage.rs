@@ -18,7 +18,6 @@ pub struct AccountKey {
 
 impl AccountKey {
     fn new(workload: WorkloadId, card: &str, gpu_instance: Option<u32>) -> AccountKey {
-        let gpu_instance = gpu_instance.filter(|_| workload != MACHINE);
         AccountKey { workload, card: card.to_owned(), gpu_instance }
     }
 }
@@ -56,8 +55,26 @@ pub struct Workloads<'a> {
     pub holdings: &'a BTreeSet<Holding>,
 }
 
-/// Each workload with a process on a card or MIG instance, and its share of the time if that is known.
-type Users = BTreeMap<WorkloadId, Option<f64>>;
+/// The accounts with a process on a card, and each one's share of the time if that is known.
+type Users = BTreeMap<AccountKey, Option<f64>>;
+
+/// The times of one interval.
+struct Span {
+    is_first: bool,
+    sampled_seconds: f64,
+    /// More than was sampled, if intervals were dropped for want of a collection.
+    elapsed_seconds: f64,
+    ended_unix_seconds: f64,
+}
+
+impl Span {
+    /// How much of it a workload was there for, in seconds. It may have begun at any time since the last collection.
+    fn lived_by(&self, workload: WorkloadId, workloads: &Workloads<'_>) -> Option<f64> {
+        let created = workloads.inventory.workload(workload)?.created_unix_seconds;
+        let age = created.map_or(f64::MAX, |time| self.ended_unix_seconds - time as f64);
+        (age >= 0.0).then_some(age.min(self.elapsed_seconds))
+    }
+}
 
 impl Ledger {
     pub fn close_ended(&mut self, inventory: &Inventory) {
@@ -74,65 +91,76 @@ impl Ledger {
         let since = |nanos: Option<u64>| {
             nanos.map_or(0.0, |nanos| interval.ended_nanos.saturating_sub(nanos) as f64 / 1e9)
         };
-        let sampled_seconds = since(interval.began_nanos);
-        // Longer than that if intervals were dropped for want of a collection.
         let settled = self.settled_nanos.replace(interval.ended_nanos);
-        let elapsed_seconds = since(interval.began_nanos.and(settled)).max(sampled_seconds);
-        // A workload may have begun at any time since the last collection.
-        let age = |workload| {
-            let created = workloads.inventory.workload(workload)?.created_unix_seconds;
-            let age = created.map_or(f64::MAX, |time| interval.ended_unix_seconds - time as f64);
-            (age >= 0.0).then_some(age)
+        let sampled_seconds = since(interval.began_nanos);
+        let span = Span {
+            is_first: interval.began_nanos.is_none(),
+            sampled_seconds,
+            elapsed_seconds: since(interval.began_nanos.and(settled)).max(sampled_seconds),
+            ended_unix_seconds: interval.ended_unix_seconds,
         };
         for card in &interval.cards {
-            let energy = self.read_meter(card, interval.began_nanos.is_some());
-            let holders = workloads
-                .holdings
-                .iter()
-                .filter(|held| held.device.card == card.key && age(held.workload).is_some());
+            let holders = workloads.holdings.iter().filter(|held| {
+                held.device.card == card.key && span.lived_by(held.workload, workloads).is_some()
+            });
             let holders: BTreeSet<_> = holders
                 .map(|held| AccountKey::new(held.workload, &card.key, held.device.gpu_instance))
                 .collect();
-            let mut present = holders.clone();
-            let mut unmeasured = BTreeSet::new();
-            let mut rest = energy;
-            for (&instance, share) in &card.shares {
-                let key = |workload| AccountKey::new(workload, &card.key, instance);
-                let users = users_of(card, instance, workloads.owners);
-                for (&workload, busy) in &users {
-                    self.add_busy(key(workload), busy.map(|busy| busy * sampled_seconds));
-                    unmeasured.extend(busy.is_none().then(|| key(workload)));
-                    if !holders.contains(&AccountKey::new(workload, &card.key, None)) {
-                        present.insert(key(workload));
-                    }
-                }
-                let own = holders.iter().filter(|holder| holder.gpu_instance == instance);
-                let weights = energy_weights(&users, own.map(|holder| holder.workload).collect());
-                let total: f64 = weights.values().sum();
-                for (workload, weight) in weights {
-                    let part = ((energy as f64 * share * weight / total) as u64).min(rest);
-                    self.accounts.entry(key(workload)).or_default().energy_millijoules += part;
-                    rest -= part;
-                }
+            let users = users_of(card, workloads.owners);
+            self.charge_time(card, &holders, &users, &span, workloads);
+            self.charge_energy(card, &holders, &users, &span);
+        }
+    }
+
+    fn charge_time(
+        &mut self,
+        card: &CardInterval,
+        holders: &BTreeSet<AccountKey>,
+        users: &Users,
+        span: &Span,
+        workloads: &Workloads<'_>,
+    ) {
+        let whole_card = |workload| AccountKey::new(workload, &card.key, None);
+        let machine = whole_card(MACHINE);
+        let keys: BTreeSet<_> = holders.iter().chain(users.keys()).chain([&machine]).collect();
+        // The machine has one account for the whole card.
+        for key in keys.into_iter().filter(|key| key.workload != MACHINE || **key == machine) {
+            let account = self.accounts.entry(key.clone()).or_default();
+            if let Some(busy) = users.get(key).copied().unwrap_or(card.is_use_known.then_some(0.0))
+            {
+                *account.busy_seconds.get_or_insert(0.0) += busy * span.sampled_seconds;
             }
-            let machine = AccountKey::new(MACHINE, &card.key, None);
-            self.accounts.entry(machine.clone()).or_default().energy_millijoules += rest;
-            present.insert(machine);
-            for key in present {
-                let seconds = age(key.workload).unwrap_or(0.0).min(elapsed_seconds);
-                self.accounts.entry(key.clone()).or_default().held_seconds += seconds;
-                if card.is_use_known && !unmeasured.contains(&key) {
-                    self.add_busy(key, Some(0.0));
-                }
+            // The holder of a whole card is not charged again for an instance that it has a process on.
+            if holders.contains(key) || !holders.contains(&whole_card(key.workload)) {
+                account.held_seconds += span.lived_by(key.workload, workloads).unwrap_or(0.0);
             }
         }
     }
 
-    fn add_busy(&mut self, key: AccountKey, seconds: Option<f64>) {
-        let account = self.accounts.entry(key).or_default();
-        if let Some(seconds) = seconds {
-            *account.busy_seconds.get_or_insert(0.0) += seconds;
+    fn charge_energy(
+        &mut self,
+        card: &CardInterval,
+        holders: &BTreeSet<AccountKey>,
+        users: &Users,
+        span: &Span,
+    ) {
+        let energy = self.read_meter(card, !span.is_first);
+        let mut rest = energy;
+        for (&instance, share) in &card.shares {
+            let weights = energy_weights(instance, holders, users);
+            let total: f64 = weights.values().sum();
+            for (key, weight) in weights.into_iter().filter(|(key, _)| key.workload != MACHINE) {
+                let part = ((energy as f64 * share * weight / total) as u64).min(rest);
+                self.accounts.entry(key.clone()).or_default().energy_millijoules += part;
+                rest -= part;
+            }
         }
+        self.add_to_rest(card, rest);
+    }
+
+    fn add_to_rest(&mut self, card: &CardInterval, millijoules: u64) {
+        let machine = AccountKey::new(MACHINE, &card.key, None);
+        self.accounts.entry(machine).or_default().energy_millijoules += millijoules;
     }
 
     /// The energy of the interval. What the card used while nobody watched goes to the machine at once.
@@ -154,16 +182,17 @@ impl Ledger {
         if std::mem::replace(&mut meter.is_current, true) && follows_last {
             return used;
         }
-        let machine = AccountKey::new(MACHINE, &card.key, None);
-        self.accounts.entry(machine).or_default().energy_millijoules += used;
+        self.add_to_rest(card, used);
         0
     }
 }
 
-fn users_of(card: &CardInterval, instance: Option<u32>, owners: &Owners<'_>) -> Users {
+fn users_of(card: &CardInterval, owners: &Owners<'_>) -> Users {
     let mut users = Users::new();
-    for process in card.processes.iter().filter(|process| process.gpu_instance == instance) {
-        let busy = users.entry(owners.of(&process.origin).unwrap_or(MACHINE)).or_insert(Some(0.0));
+    for process in &card.processes {
+        let workload = owners.of(&process.origin).unwrap_or(MACHINE);
+        let key = AccountKey::new(workload, &card.key, process.gpu_instance);
+        let busy = users.entry(key).or_insert(Some(0.0));
         *busy = busy.zip(process.busy).map(|(sum, part)| sum + part);
     }
     users
@@ -171,10 +200,18 @@ fn users_of(card: &CardInterval, instance: Option<u32>, owners: &Owners<'_>) -> 
 
 /// By busy time, if all of that is known and there was any. Else equally among the holders, and with
 /// none of those, among the workloads that have a process there.
-fn energy_weights(users: &Users, holders: Vec<WorkloadId>) -> BTreeMap<WorkloadId, f64> {
+fn energy_weights<'a>(
+    instance: Option<u32>,
+    holders: &'a BTreeSet<AccountKey>,
+    users: &'a Users,
+) -> BTreeMap<&'a AccountKey, f64> {
+    let users = users.iter().filter(|(key, _)| key.gpu_instance == instance);
     let by_time: Option<BTreeMap<_, _>> =
-        users.iter().map(|(workload, busy)| Some((*workload, (*busy)?))).collect();
-    let by_time = by_time.filter(|weights| weights.values().any(|busy| *busy > 0.0));
-    let equals = if holders.is_empty() { users.keys().copied().collect() } else { holders };
-    by_time.unwrap_or_else(|| equals.into_iter().map(|workload| (workload, 1.0)).collect())
+        users.clone().map(|(key, busy)| Some((key, (*busy)?))).collect();
+    if let Some(weights) = by_time.filter(|weights| weights.values().any(|busy| *busy > 0.0)) {
+        return weights;
+    }
+    let holders = holders.iter().filter(|key| key.gpu_instance == instance);
+    let by_holding: BTreeMap<_, _> = holders.map(|key| (key, 1.0)).collect();
+    if by_holding.is_empty() { users.map(|(key, _)| (key, 1.0)).collect() } else { by_holding }
 }

@@ -134,7 +134,7 @@ pub fn of_card(found: &mut Gatherer<'_>, device: &Device<'_>) {
 }
 
 fn link_errors(device: &Device<'_>, counter: ErrorCounter, newer_id: Option<u32>) -> Outcome<u64> {
-    let older = sum_over_links(|link| device.link_wrapper_for(link).error_counter(counter.clone()));
+    let older = sum_over_links(|link| device.link_wrapper_for(link).error_counter(counter));
     match (older, newer_id) {
         (Err(NvmlError::NotSupported), Some(id)) => {
             sum_over_links(|link| raw::field(device, id, link)?.as_u64().ok_or(NvmlError::Unknown))

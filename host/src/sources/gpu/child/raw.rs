@@ -47,7 +47,7 @@ fn get_list<T: Copy>(call: impl Fn(*mut T, &mut u32) -> nvmlReturn_t) -> Outcome
 
 /// The `version` of a struct that is passed to NVML.
 fn version_of<T>(number: u32) -> u32 {
-    size_of::<T>() as u32 | number << 24
+    size_of::<T>() as u32 | (number << 24)
 }
 
 /// For drivers before 510. Its `used` includes what the driver reserves.
