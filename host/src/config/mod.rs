@@ -29,7 +29,7 @@ pub const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 
 const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
 
-const DEFAULT_MAX_WORKLOADS: usize = 20_000;
+const DEFAULT_MAX_WORKLOADS: usize = 12_000;
 const CRI_SOCKETS: [&str; 5] = [
     "run/containerd/containerd.sock",
     "run/k3s/containerd/containerd.sock",

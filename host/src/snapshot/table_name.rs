@@ -9,6 +9,7 @@ pub enum TableName {
         hierarchy: HierarchyName,
         file: String,
     },
+    Subtrees,
     NetworkInterfaces,
     Machine(MachineTable),
     DockerEngines,
@@ -35,7 +36,8 @@ pub enum GpuTable {
     Usage,
 }
 
-const FIXED: [(&str, TableName); 23] = [
+const FIXED: [(&str, TableName); 24] = [
+    ("cgroup:subtree", TableName::Subtrees),
     ("network:interfaces", TableName::NetworkInterfaces),
     ("network:traffic", TableName::NetworkTraffic),
     ("network:infiniband", TableName::Infiniband),

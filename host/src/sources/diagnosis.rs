@@ -279,7 +279,7 @@ fn of_limits(sources: &Sources, workloads: usize) -> [Finding; 3] {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let is_enough = files / 2 >= (workloads as u64 * FILES_FOR_EACH).min(16_384) && files >= 256;
     let selection = &sources.inventory.selection;
-    let [(_, filtered), (_, capped)] = selection.left_out();
+    let [(_, filtered), (_, capped), _] = selection.left_out();
     let of_cap = format!(
         "{workloads} workloads of at most {}; {filtered} filtered out, {capped} over the cap",
         selection.cap

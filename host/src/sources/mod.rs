@@ -280,6 +280,7 @@ impl Sources {
             TableName::DockerLogs => self.logs.read(columns),
             TableName::NetworkTraffic => self.traffic.read(columns),
             TableName::Infiniband => infiniband::read(root, columns, &monitor.infiniband),
+            TableName::Subtrees => inventory.read_subtrees(columns),
             TableName::Processes => {
                 self.processes.read(columns, &Join::new(inventory), &monitor.process)
             }

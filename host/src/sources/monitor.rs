@@ -74,7 +74,7 @@ impl Monitor {
     /// The source that a table's read is charged to. Those that run apart time themselves.
     pub(super) fn timed_with(&self, table: &TableName) -> Option<Health> {
         match table {
-            TableName::Cgroup { .. } => Some(&self.cgroup),
+            TableName::Cgroup { .. } | TableName::Subtrees => Some(&self.cgroup),
             TableName::NetworkInterfaces => Some(&self.network),
             TableName::Machine(_) => Some(&self.machine),
             TableName::Processes => Some(&self.process),

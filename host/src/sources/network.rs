@@ -16,10 +16,15 @@ use std::path::{Path, PathBuf};
 use super::descriptors::{Budget, Kept};
 use super::files::{Buffer, is_absence, read_text};
 use super::health::Health;
-use super::inventory::{Inventory, Tracked};
+use super::inventory::{Claim, Inventory, MAX_EXAMINED_PIDS, Tracked, fit, limit_tenants};
 use crate::snapshot::{Cell, Marks, Table};
 use crate::stages::Stage;
 use crate::text::excerpt;
+
+/// Of one namespace other than the host's. Whoever owns a namespace can add any number.
+const MAX_INTERFACES: usize = 1024;
+/// Of all those namespaces together, for each place under the cap.
+const INTERFACES_PER_PLACE: usize = 2;
 
 const COLUMNS: [&str; 16] = [
     "rx_bytes",
@@ -59,6 +64,11 @@ impl Namespace {
         Namespace::of(proc, "1").or_else(|| Namespace::of(proc, "self"))
     }
 
+    /// The same one, through the same process.
+    pub fn unopened(&self) -> Namespace {
+        Namespace { id: self.id, counters: self.counters.clone(), kept: None }
+    }
+
     fn open(&self) -> io::Result<File> {
         let file = File::open(&self.counters)?;
         if file.metadata()?.ino() != self.id {
@@ -76,55 +86,122 @@ pub fn read(
     budget: &Budget,
     health: &Health,
 ) -> Table {
+    let room = inventory.selection.places().saturating_mul(INTERFACES_PER_PLACE);
+    let request = Request { columns, root, budget, health };
+    let all = vec![true; inventory.workloads.len()];
+    let table = read_chosen(inventory, &all, room, &request);
+    // Only now is it known how many interfaces each has.
+    let chosen = choose(&inventory.workloads, room);
+    health.count_cut(excess_interfaces(&inventory.workloads, &chosen) as u64);
+    if chosen == all { table } else { read_chosen(inventory, &chosen, room, &request) }
+}
+
+struct Request<'a> {
+    columns: &'a BTreeSet<String>,
+    root: &'a Path,
+    budget: &'a Budget,
+    health: &'a Health,
+}
+
+fn is_owner(tracked: &Tracked) -> bool {
+    tracked.network.owner == Some(tracked.id)
+}
+
+/// What a namespace takes of the room. Each of its series repeats its workload's names.
+fn cost_of(tracked: &Tracked) -> usize {
+    if tracked.is_root() { 0 } else { tracked.interfaces.min(MAX_INTERFACES) * tracked.places() }
+}
+
+/// For each workload, whether there is room for what it has to report.
+fn choose(workloads: &[Tracked], room: usize) -> Vec<bool> {
+    let owners = workloads.iter().enumerate().filter(|(_, tracked)| is_owner(tracked));
+    let claims = owners.map(|(index, tracked)| Claim { tracked, index, cost: cost_of(tracked) });
+    let mut chosen: Vec<bool> = workloads.iter().map(|tracked| !is_owner(tracked)).collect();
+    for claim in fit(limit_tenants(claims.collect(), room), room) {
+        chosen[claim.index] = true;
+    }
+    chosen
+}
+
+/// How many interfaces have no row.
+fn excess_interfaces(workloads: &[Tracked], chosen: &[bool]) -> usize {
+    let bounded =
+        workloads.iter().zip(chosen).filter(|(tracked, _)| is_owner(tracked) && !tracked.is_root());
+    let excess = bounded.map(|(tracked, is_chosen)| {
+        tracked.interfaces.saturating_sub(if *is_chosen { MAX_INTERFACES } else { 0 })
+    });
+    excess.sum()
+}
+
+/// A namespace that there is no room left for is counted, and gets no rows.
+fn read_chosen(
+    inventory: &mut Inventory,
+    chosen: &[bool],
+    mut room: usize,
+    request: &Request<'_>,
+) -> Table {
+    let Request { columns, root, budget, health } = *request;
     let mut table = Table::new(columns);
-    let positions = COLUMNS.map(|name| table.column(name));
-    let (proc, mut buffer, mut succeeded) = (root.join("proc"), Buffer::default(), false);
+    let proc = root.join("proc");
+    let mut buffer = Buffer::default();
+    let mut succeeded = false;
     let Inventory { workloads, trees, .. } = inventory;
-    for tracked in workloads.iter_mut().filter(|tracked| tracked.network.owner == Some(tracked.id))
-    {
+    let owners = workloads
+        .iter_mut()
+        .zip(chosen)
+        .filter(|(tracked, is_chosen)| **is_chosen && is_owner(tracked));
+    for (tracked, _) in owners {
         // A kept descriptor keeps the namespace and its veth alive, so its end must be heard of.
         let is_watched = tracked
             .directories
             .iter()
             .enumerate()
             .any(|(index, own)| own.is_some() && trees.is_watched(index));
-        let budget = (is_watched && tracked.is_followed()).then_some(budget);
-        let text = Stage::Reading.time(|| read_counters(tracked, &proc, &mut buffer, budget));
-        let Some(path) =
-            tracked.members.namespace.as_ref().map(|namespace| namespace.counters.display())
-        else {
-            continue;
-        };
-        match text {
-            Ok(text) => Stage::Parsing.time(|| {
+        let is_heard_of = is_watched && tracked.is_followed();
+        let budget = is_heard_of.then_some(budget);
+        match Stage::Reading.time(|| read_counters(tracked, &proc, &mut buffer, budget)) {
+            Ok(text) => {
                 succeeded = true;
-                // sysfs shows only the host's interfaces.
-                let state_column = tracked.is_root().then(|| table.column("operstate")).flatten();
-                for line in text.lines().skip(2) {
-                    let Some((interface, numbers)) = parse_line(line) else {
-                        health.error(format_args!("{path}: malformed line `{}`", excerpt(line)));
-                        continue;
-                    };
-                    let cells = table.push_row(tracked.id, interface, Marks::default());
-                    for (column, number) in positions.into_iter().zip(numbers) {
-                        column
-                            .into_iter()
-                            .for_each(|column| cells[column] = Cell::Unsigned(number));
-                    }
-                    if let Some(column) = state_column {
-                        let state =
-                            read_text(root.join("sys/class/net").join(interface).join("operstate"));
-                        cells[column] =
-                            state.map_or(Cell::Absent, |state| Cell::text(state.trim()));
-                    }
+                tracked.interfaces = text.lines().skip(2).count();
+                if let Some(left) = room.checked_sub(cost_of(tracked)) {
+                    room = left;
+                    Stage::Parsing.time(|| push_rows(&mut table, tracked, &text, request));
                 }
-            }),
+            }
             Err(error) if is_absence(&error) => tracked.members.look_again(),
-            Err(error) => health.error(format_args!("cannot read {path}: {error}")),
+            Err(error) => health.error(format_args!("cannot read {}: {error}", file_of(tracked))),
         }
     }
     health.set_up(succeeded);
     table
+}
+
+fn push_rows(table: &mut Table, tracked: &Tracked, text: &str, request: &Request<'_>) {
+    let positions = COLUMNS.map(|name| table.column(name));
+    // sysfs shows only the host's interfaces.
+    let state_column = table.column("operstate").filter(|_| tracked.is_root());
+    let max_rows = if tracked.is_root() { usize::MAX } else { MAX_INTERFACES };
+    for line in text.lines().skip(2).take(max_rows) {
+        let Some((interface, numbers)) = parse_line(line) else {
+            let file = file_of(tracked);
+            request.health.error(format_args!("{file}: malformed line `{}`", excerpt(line)));
+            continue;
+        };
+        let cells = table.push_row(tracked.id, interface, Marks::default());
+        for (column, number) in positions.into_iter().zip(numbers) {
+            column.into_iter().for_each(|column| cells[column] = Cell::Unsigned(number));
+        }
+        if let Some(column) = state_column {
+            let directory = request.root.join("sys/class/net").join(interface);
+            let state = read_text(directory.join("operstate"));
+            cells[column] = state.map_or(Cell::Absent, |state| Cell::text(state.trim()));
+        }
+    }
+}
+
+fn file_of(tracked: &Tracked) -> String {
+    let namespace = tracked.members.namespace.as_ref();
+    namespace.map(|namespace| namespace.counters.display().to_string()).unwrap_or_default()
 }
 
 /// With a budget, the file stays open.
@@ -142,7 +219,8 @@ fn read_counters<'a>(
     let file = namespace.open().or_else(|error| {
         // Any live member will do in place of the one that left.
         let pids = tracked.current_pids();
-        let mut others = pids.iter().filter_map(|pid| Namespace::of(proc, &pid.to_string()));
+        let examined = pids.iter().take(MAX_EXAMINED_PIDS);
+        let mut others = examined.filter_map(|pid| Namespace::of(proc, &pid.to_string()));
         others.find(|other| other.id == id).ok_or(error)?.open()
     })?;
     let text = buffer.read(&file);

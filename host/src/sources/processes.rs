@@ -19,7 +19,10 @@ use super::health::Health;
 use super::inventory::Join;
 use crate::snapshot::{Cell, Table};
 
-const LONGEST_COMMAND: u64 = 4096;
+/// Of each command line. They all get less while there are too many for [`MAX_TOTAL_COMMAND_BYTES`].
+const MAX_COMMAND_BYTES: usize = 4096;
+const MIN_COMMAND_BYTES: usize = 256;
+const MAX_TOTAL_COMMAND_BYTES: usize = 16 << 20;
 
 /// A pid, its start time and its name. An exec changes the last, and a reused pid the second.
 type Process = (i32, u64, String);
@@ -27,8 +30,8 @@ type Process = (i32, u64, String);
 pub struct Processes {
     proc: PathBuf,
     /// Each is read once, because reading one can block.
-    commands: HashMap<Process, Vec<String>>,
-    reading: Apart<Process, Vec<String>>,
+    commands: HashMap<Process, String>,
+    reading: Apart<Process, String>,
 }
 
 impl Processes {
@@ -40,9 +43,6 @@ impl Processes {
         let mut table = Table::new(columns);
         let stats = self.list(health);
         health.set_up(!stats.is_empty());
-        if columns.contains("command") || columns.contains("program") {
-            self.learn_commands(&stats, health);
-        }
         let owner_of = |stat: &Stat| {
             let memberships = read_text(self.proc.join(format!("{}/cgroup", stat.pid)));
             join.owner_of(&memberships.unwrap_or_default())
@@ -50,14 +50,16 @@ impl Processes {
         let mut rows: Vec<_> =
             stats.iter().filter_map(|stat| Some((owner_of(stat)?, stat))).collect();
         rows.sort_by_key(|(workload, stat)| (*workload, stat.pid));
+        if columns.contains("command") || columns.contains("program") {
+            let shown: Vec<_> = rows.iter().map(|(_, stat)| *stat).collect();
+            self.learn_commands(&shown, health);
+        }
         for (workload, stat) in rows {
             // As `ps` shows a process whose command line is empty or unknown.
-            let bracketed = [format!("[{}]", stat.comm)];
-            let words = self
-                .commands
-                .get(&identity(stat))
-                .filter(|words| !words.is_empty())
-                .map_or(&bracketed[..], Vec::as_slice);
+            let bracketed = format!("[{}]", stat.comm);
+            let known = self.commands.get(&identity(stat)).filter(|command| !command.is_empty());
+            let command = known.unwrap_or(&bracketed);
+            let program = known.and_then(|command| command.split(' ').next()).unwrap_or(command);
             let cells = [
                 ("state", Cell::text(stat.state)),
                 ("name", Cell::text(&stat.comm)),
@@ -65,8 +67,8 @@ impl Processes {
                     "rss_bytes",
                     Cell::Unsigned(stat.rss.saturating_mul(rustix::param::page_size() as u64)),
                 ),
-                ("program", Cell::text(&words[0])),
-                ("command", Cell::text(words.join(" "))),
+                ("program", Cell::text(program)),
+                ("command", Cell::text(command)),
             ];
             table.push_named(workload, &stat.pid.to_string(), cells);
         }
@@ -91,18 +93,26 @@ impl Processes {
         stats.collect()
     }
 
-    fn learn_commands(&mut self, stats: &[Stat], health: &Health) {
+    fn learn_commands(&mut self, stats: &[&Stat], health: &Health) {
+        let share = MAX_TOTAL_COMMAND_BYTES / stats.len().max(1);
+        let max_bytes = share.clamp(MIN_COMMAND_BYTES, MAX_COMMAND_BYTES);
         let mut known = std::mem::take(&mut self.commands);
         let mut unknown = Vec::new();
         for stat in stats.iter().filter(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() == 0) {
             match known.remove_entry(&identity(stat)) {
-                Some((process, words)) => drop(self.commands.insert(process, words)),
+                Some((process, mut command)) => {
+                    command.truncate(command.floor_char_boundary(max_bytes));
+                    command.shrink_to_fit();
+                    self.commands.insert(process, command);
+                }
                 None => unknown.push(stat),
             }
         }
         let reads = unknown.into_iter().map(|stat| {
-            let (proc, pid) = (self.proc.clone(), stat.pid);
-            (identity(stat), move || command_of(&proc, pid))
+            let proc = self.proc.clone();
+            let pid = stat.pid;
+            let health = health.clone();
+            (identity(stat), move || command_of(&proc, pid, max_bytes, &health))
         });
         self.commands.extend(self.reading.run(reads, health));
     }
@@ -119,18 +129,18 @@ fn identity(stat: &Stat) -> Process {
     (stat.pid, stat.starttime, stat.comm.clone())
 }
 
-fn command_of(proc: &Path, pid: i32) -> Vec<String> {
+/// Its words, with one space between them.
+fn command_of(proc: &Path, pid: i32, max_bytes: usize, health: &Health) -> String {
     let mut bytes = Vec::new();
-    match File::open(proc.join(format!("{pid}/cmdline")))
-        .and_then(|file| file.take(LONGEST_COMMAND).read_to_end(&mut bytes))
-    {
-        Ok(_) => String::from_utf8_lossy(&bytes)
-            .split(['\0', ' '])
-            .filter(|word| !word.is_empty())
-            .map(str::to_owned)
-            .collect(),
-        Err(_) => Vec::new(),
+    let file = File::open(proc.join(format!("{pid}/cmdline")));
+    if file.and_then(|file| file.take(max_bytes as u64).read_to_end(&mut bytes)).is_err() {
+        return String::new();
     }
+    health.count_cut(u64::from(bytes.len() == max_bytes));
+    let text = String::from_utf8_lossy(&bytes);
+    // A byte that is not UTF-8 has become three.
+    let words = text[..text.floor_char_boundary(max_bytes)].split(['\0', ' ']);
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]

@@ -123,7 +123,11 @@ const ALWAYS: &[Definition] = &[
             v2_stat("workingset_refault_anon"),
         ]),
     ),
-    gauge("container_processes", "Processes in the cgroup itself.", tasks::PROCESSES),
+    gauge(
+        "container_processes",
+        "Processes in the cgroup, or in all of a container.",
+        tasks::PROCESSES,
+    ),
     gauge("container_threads", "Threads in the cgroup and those beneath.", tasks::THREADS),
     counter(
         "container_pressure_cpu_waiting_seconds_total",

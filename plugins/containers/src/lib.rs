@@ -77,7 +77,7 @@ impl Plugin for Containers {
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
         let gone = snapshot.ended().filter(|workload| workload.attribute("left_out").is_none());
-        for workload in gone.chain(snapshot.oom_events()) {
+        for workload in gone.chain(snapshot.oom_events()).filter(is_reported) {
             let identity =
                 self.identities.derived(workload, || Identity::new(workload, &self.allowed));
             self.ooms.note_ended(snapshot, workload, identity);
@@ -85,7 +85,7 @@ impl Plugin for Containers {
                 self.last_seen.freeze(snapshot, workload, identity);
             }
         }
-        for workload in snapshot.workloads() {
+        for workload in snapshot.workloads().filter(is_reported) {
             let identity =
                 self.identities.derived(workload, || Identity::new(workload, &self.allowed));
             self.figures.report(workload, &identity.labels, output);
@@ -103,6 +103,11 @@ impl Plugin for Containers {
         self.machine.report(snapshot, output);
         Ok(())
     }
+}
+
+/// systemd makes a cgroup for each mount, in which nothing runs. cAdvisor leaves them out too.
+fn is_reported(workload: &gaugelet_sdk::Workload<'_>) -> bool {
+    !workload.path().ends_with(".mount") || workload.container_id().is_some()
 }
 
 gaugelet_sdk::export!(Containers);

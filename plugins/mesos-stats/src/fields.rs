@@ -187,6 +187,7 @@ const CURRENT: &[Field] = &[
         metric: "mesos_threads",
         help: "Threads.",
         source: Source::Members(Quantity::first_of(&[
+            Quantity::raw("cgroup:subtree", "threads"),
             Quantity::raw("cgroup1.cpu:tasks", "#count"),
             Quantity::raw("cgroup2:cgroup.threads", "#count"),
         ])),

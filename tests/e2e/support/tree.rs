@@ -52,6 +52,25 @@ impl Tree {
             .unwrap();
     }
 
+    /// Adds a cgroup whose files are those of `model`, which is much the fastest way to a crowd.
+    pub fn add_like(&self, name: &str, model: &Path) {
+        let directory = self.path(&format!("sys/fs/cgroup/{name}"));
+        fs::create_dir_all(&directory).unwrap();
+        for file in fs::read_dir(model).unwrap().map(Result::unwrap) {
+            let link = directory.join(file.file_name());
+            if !link.exists() {
+                fs::hard_link(file.path(), link).unwrap();
+            }
+        }
+    }
+
+    /// Gives a process a network namespace of its own, whose every interface has received these bytes.
+    pub fn add_namespace(&self, pid: u32, interfaces: usize, received: u64) {
+        let line = |number| format!("  eth{number}: {received}{}\n", " 0".repeat(15));
+        let lines: String = (0..interfaces).map(line).collect();
+        self.write(&format!("proc/{pid}/net/dev"), format!("Inter-|\n face |\n{lines}"));
+    }
+
     /// Moved aside and not deleted, so that the filesystem cannot give its inode to the next one.
     pub fn remove_cgroup(&self, name: &str) {
         fs::rename(self.path(&format!("sys/fs/cgroup/{name}")), self.path(&super::unique_name()))

@@ -17,7 +17,9 @@ use rustix::io::Errno;
 
 use super::mounts::Hierarchy;
 use super::settings;
-use super::walk::{Directory, Listing, child_path, walk, walk_from};
+use super::walk::{
+    Directory, Listing, child_path, is_within_bounds, listed_bytes, walk_from, walk_within,
+};
 use crate::heap::MOST_ROOM;
 use crate::sources::files::read_text;
 use crate::sources::health::Health;
@@ -25,8 +27,13 @@ use crate::sources::health::Health;
 /// One hierarchy is checked by a walk this often, in case some kernel leaves an event out.
 const CHECK_EVERY: Duration = Duration::from_secs(120);
 
+/// Past this many changes between two collections, it starts over.
+const MAX_MOVED: usize = 16_384;
+
 #[derive(Default)]
 pub struct Trees {
+    /// Of each hierarchy's listing. One that is larger is walked, which picks what to keep.
+    max_bytes: usize,
     /// `None` at first, and once events have been lost.
     checked_at: Option<Instant>,
     checks: usize,
@@ -42,8 +49,12 @@ pub struct Trees {
     has_complained: bool,
 }
 
-/// Each cgroup, with its watch.
-type Tree = BTreeMap<String, (Directory, i32)>;
+#[derive(Default)]
+struct Tree {
+    /// Each with its watch.
+    cgroups: BTreeMap<String, (Directory, i32)>,
+    bytes: usize,
+}
 
 /// The cgroups whose settings, and set of files, may have changed.
 #[derive(Default)]
@@ -54,6 +65,10 @@ pub struct Written {
 }
 
 impl Trees {
+    pub fn new(max_bytes: usize) -> Trees {
+        Trees { max_bytes, ..Trees::default() }
+    }
+
     pub fn is_watched(&self, hierarchy: usize) -> bool {
         matches!(self.trees.get(&hierarchy), Some(Some(_)))
     }
@@ -75,7 +90,7 @@ impl Trees {
         {
             self.trees.entry(index).or_insert_with(|| {
                 moved.insert((index, hierarchy.top.clone()), hierarchy.directory.clone());
-                (hierarchy.live && self.notifier.is_some()).then(Tree::new)
+                (hierarchy.live && self.notifier.is_some()).then(Tree::default)
             });
         }
         // All removals first, since a renamed cgroup would get the watch of its old name.
@@ -94,11 +109,13 @@ impl Trees {
     pub fn listing(&self, index: usize, hierarchy: &Hierarchy, health: &Health) -> Listing {
         match self.trees.get(&index) {
             Some(Some(tree)) => {
-                let cgroups =
-                    tree.iter().map(|(path, (directory, _))| (path.clone(), directory.clone()));
-                Listing { cgroups: cgroups.collect(), unlisted: Vec::new() }
+                let cgroups = tree
+                    .cgroups
+                    .iter()
+                    .map(|(path, (directory, _))| (path.clone(), directory.clone()));
+                Listing { cgroups: cgroups.collect(), ..Listing::default() }
             }
-            _ => walk(hierarchy, health),
+            _ => walk_within(hierarchy, self.max_bytes, health),
         }
     }
 
@@ -117,7 +134,7 @@ impl Trees {
             return drop(self.trees.remove(&index));
         };
         let mut unseen: BTreeMap<_, _> =
-            tree.iter().map(|(path, (directory, _))| (path.as_str(), directory)).collect();
+            tree.cgroups.iter().map(|(path, (directory, _))| (path.as_str(), directory)).collect();
         self.written.some.extend(unseen.values().map(|directory| (index, directory.inode)));
         let look = |path: &str, location: &Path| {
             let metadata = fs::metadata(location)?;
@@ -126,7 +143,8 @@ impl Trees {
             }
             Ok(metadata)
         };
-        walk_from(&hierarchies[index].top, &hierarchies[index].directory, look, |_, _, _| {});
+        let Hierarchy { top, directory, .. } = &hierarchies[index];
+        walk_from(top, directory, self.max_bytes, look, |_, _, _| {});
         self.moved.extend(
             unseen
                 .into_iter()
@@ -144,7 +162,7 @@ impl Trees {
             most_watches: limit.unwrap_or(8192) / 3,
             written: Written { all: true, ..Written::default() },
             has_complained: self.has_complained,
-            ..Trees::default()
+            ..Trees::new(self.max_bytes)
         };
         if hierarchies.iter().any(|hierarchy| hierarchy.live) {
             let made = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
@@ -176,21 +194,24 @@ impl Trees {
             else {
                 continue;
             };
-            let Some((directory, _)) = self.trees[index].as_ref().and_then(|tree| tree.get(parent))
+            let Some((directory, _)) =
+                self.trees[index].as_ref().and_then(|tree| tree.cgroups.get(parent))
             else {
                 continue;
             };
             let name = OsStr::from_bytes(name.to_bytes());
             if event.events().contains(ReadFlags::ISDIR) {
-                self.moved
-                    .insert((*index, child_path(parent, name)), directory.location.join(name));
+                if is_within_bounds(parent) {
+                    let location = directory.location.join(name);
+                    self.moved.insert((*index, child_path(parent, name)), location);
+                }
             } else if settings::changes_others(name) {
                 self.written.all = true;
             } else if !settings::is_changed_by_kernel(name) {
                 self.written.some.insert((*index, directory.inode));
             }
             // With nobody collecting, these would grow for ever.
-            if self.moved.len() > self.most_watches {
+            if self.moved.len() > MAX_MOVED {
                 self.moved.clear();
                 self.checked_at = None;
             }
@@ -204,12 +225,11 @@ impl Trees {
         };
         let stem = path.trim_end_matches('/');
         // `0` is the character after `/`.
-        let mut removed: Vec<_> = tree
-            .extract_if(format!("{stem}/")..format!("{stem}0"), |_, _| true)
-            .map(|(_, entry)| entry)
-            .collect();
-        removed.extend(tree.remove(path));
-        for (directory, watch) in removed {
+        let beneath = format!("{stem}/")..format!("{stem}0");
+        let mut removed: Vec<_> = tree.cgroups.extract_if(beneath, |_, _| true).collect();
+        removed.extend(tree.cgroups.remove_entry(path));
+        for (path, (directory, watch)) in removed {
+            tree.bytes -= listed_bytes(&path);
             self.watches.remove(&watch);
             self.written.some.insert((index, directory.inode));
             _ = inotify::remove_watch(notifier, watch);
@@ -228,7 +248,7 @@ impl Trees {
         else {
             return Ok(());
         };
-        if tree.contains_key(path) {
+        if tree.cgroups.contains_key(path) {
             return Ok(());
         }
         let mut flags =
@@ -236,6 +256,7 @@ impl Trees {
         // It makes every read in the directory a little dearer.
         flags.set(WatchFlags::MODIFY, settings::are_in(hierarchy));
         let mut failure = None;
+        let room = self.max_bytes.saturating_sub(tree.bytes);
         // Each is watched before it is looked at, so that no change falls between the two.
         let look = |path: &str, location: &Path| {
             if self.watches.len() >= self.most_watches {
@@ -247,11 +268,17 @@ impl Trees {
             let directory = Directory::new(location, &metadata);
             self.written.some.insert((index, directory.inode));
             self.watches.insert(watch, (index, path.to_owned()));
-            tree.insert(path.to_owned(), (directory, watch));
+            if tree.cgroups.insert(path.to_owned(), (directory, watch)).is_none() {
+                tree.bytes += listed_bytes(path);
+            }
             Ok(metadata)
         };
-        walk_from(path, location, look, |_, _, error| failure = Some(error));
-        failure.map_or(Ok(()), Err)
+        let unvisited = walk_from(path, location, room, look, |_, _, error| failure = Some(error));
+        match failure {
+            Some(error) => Err(error),
+            None if unvisited > 0 => Err(io::ErrorKind::QuotaExceeded.into()),
+            None => Ok(()),
+        }
     }
 
     fn complain(&mut self, error: &io::Error, limit: &str) {
@@ -281,7 +308,7 @@ mod tests {
             live: true,
             namespace_top: None,
         }];
-        let mut trees = Trees::default();
+        let mut trees = Trees::new(1 << 20);
         assert!(trees.refresh(&all, &[true]) && trees.is_watched(0));
         fs::rename(root.path().join("old"), root.path().join("new")).unwrap();
         trees.take_events();

@@ -10,6 +10,8 @@ pub enum Kind {
     Cgroup,
 }
 
+const HASH_LENGTH: usize = 64;
+
 /// One way in which a runtime names a cgroup.
 struct Layout {
     /// Some cgroup around it must have this in its name; a leading `/` means that it must be its parent's whole path.
@@ -42,7 +44,7 @@ const fn container(
 
 /// The first that fits wins. Look-alikes such as `libpod-conmon-ID.scope` and `...-ID-shm.mount` are no containers.
 #[rustfmt::skip]
-const LAYOUTS: [Layout; 20] = [
+const LAYOUTS: [Layout; 21] = [
     // Docker, containerd and Podman without systemd; and then with it.
     container("", ("", ""), is_hash),
     container("", ("libpod-", ""), is_hash),
@@ -52,6 +54,8 @@ const LAYOUTS: [Layout; 20] = [
     container("", ("cri-containerd-", ".scope"), is_hash),
     container("", ("nerdctl-", ".scope"), is_hash),
     container("", ("crio-", ".scope"), is_hash),
+    // Podman inside a service's cgroup, as Quadlet runs it.
+    container("", ("libpod-payload-", ""), is_hash),
     // LXC has names and no ids.
     container("/lxc", ("", ""), is_any),
     container("/lxc.payload", ("", ""), is_any),
@@ -78,7 +82,7 @@ fn is_number(id: &str) -> bool {
 }
 
 fn is_hash(id: &str) -> bool {
-    id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+    id.len() == HASH_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// A static pod's has no dashes, and systemd turns them into underscores.
@@ -130,35 +134,120 @@ pub fn container_id(path: &str) -> Option<&str> {
         .map(|(_, id)| id)
 }
 
+/// What may be a container's id in the last name of `path`, whatever stands around it.
+pub fn hash_in(path: &str) -> Option<&str> {
+    let name = path.rsplit('/').next().filter(|name| name.len() >= HASH_LENGTH)?;
+    let mut runs = name.rsplit(|character: char| !character.is_ascii_hexdigit());
+    runs.find(|run| run.len() >= HASH_LENGTH).map(|run| &run[run.len() - HASH_LENGTH..])
+}
+
+/// Whether `path` is named as some runtime might name the cgroup of the container `id`.
+pub fn ends_in_id(path: &str, id: &str) -> bool {
+    let prefix = path.strip_suffix(".scope").unwrap_or(path).strip_suffix(id);
+    prefix.is_some_and(|prefix| !prefix.ends_with("conmon-"))
+}
+
 /// What a path says of its cgroup.
 #[derive(Debug, PartialEq)]
 pub struct Recognised {
     pub kind: Kind,
-    pub is_inside_container: bool,
+    pub enclosure: Enclosure,
+    /// Where, in its path, the outermost container or unit around it ends.
+    pub tenant_end: Option<usize>,
     /// Where one is given twice, as in a cluster inside a container, the innermost counts.
     pub attributes: Vec<(&'static str, String)>,
+    /// Those of the cgroups that gave it `pod.uid` and `job.id`.
+    pod_enclosure: Enclosure,
+    job_enclosure: Enclosure,
+}
+
+/// What lies around a cgroup, which says who could have made it. The less, the more its name is worth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Enclosure {
+    /// How many containers and users' service managers. Their tenants can make any cgroup there.
+    pub nesting: usize,
+    /// Whether there is a unit other than Slurm's, which may be delegated too.
+    pub is_in_unit: bool,
+}
+
+impl Enclosure {
+    pub fn may_be_a_tenants(self) -> bool {
+        self != Enclosure::default()
+    }
 }
 
 impl Recognised {
     pub fn of(path: &str) -> Recognised {
-        let mut found =
-            Recognised { kind: Kind::Cgroup, is_inside_container: false, attributes: Vec::new() };
+        let mut found = Recognised {
+            kind: Kind::Cgroup,
+            enclosure: Enclosure::default(),
+            tenant_end: None,
+            attributes: Vec::new(),
+            pod_enclosure: Enclosure::default(),
+            job_enclosure: Enclosure::default(),
+        };
         for end in path.match_indices(['/', ':']).map(|(end, _)| end).chain([path.len()]) {
-            let Some((layout, id)) = last_of(&path[..end]) else { continue };
-            let is_own = end == path.len();
-            let value =
-                if layout.kind == Some(Kind::Pod) { id.replace('_', "-") } else { id.to_owned() };
-            match layout.kind {
-                Some(Kind::Container) if is_own && !is_hash(id) && !is_uuid(id) => {
-                    found.set("container.name", value)
-                }
-                Some(Kind::Container) => found.is_inside_container |= !is_own,
-                Some(Kind::Unit) if !is_own => {}
-                _ => found.set(layout.attribute, value),
+            let last = last_of(&path[..end]);
+            if let Some((layout, id)) = last {
+                found.take(layout, id, &path[end..]);
             }
-            found.kind = layout.kind.filter(|_| is_own).unwrap_or(Kind::Cgroup);
+            if path[end..].starts_with('/') {
+                let unit = last.filter(|(layout, _)| layout.kind == Some(Kind::Unit));
+                let unit = unit.map(|(_, name)| name);
+                found.enclosure.is_in_unit |=
+                    unit.is_some_and(|name| !name.ends_with("slurmstepd.scope"));
+                let is_tenants = unit.is_some_and(|name| name.starts_with("user@"))
+                    || last.is_some_and(|(layout, _)| layout.kind == Some(Kind::Container))
+                    || hash_in(&path[..end]).is_some();
+                found.enclosure.nesting += usize::from(is_tenants);
+                if found.enclosure.may_be_a_tenants() {
+                    found.tenant_end.get_or_insert(end);
+                }
+            }
         }
         found
+    }
+
+    /// Notes one name of the path. `rest` is what follows it.
+    fn take(&mut self, layout: &Layout, id: &str, rest: &str) {
+        let is_own = rest.is_empty();
+        match layout.kind {
+            Some(Kind::Container) if is_own && !is_hash(id) && !is_uuid(id) => {
+                self.set("container.name", id.to_owned())
+            }
+            Some(Kind::Container) => {}
+            Some(Kind::Unit) if !is_own => {}
+            Some(Kind::Pod) => {
+                self.pod_enclosure = self.enclosure;
+                // containerd keeps `SLICE:cri-containerd:ID` in its own service.
+                self.pod_enclosure.is_in_unit &= !rest.starts_with(':');
+                self.set(layout.attribute, id.replace('_', "-"));
+            }
+            Some(Kind::Job) => {
+                self.job_enclosure = self.enclosure;
+                self.set(layout.attribute, id.to_owned());
+            }
+            _ => self.set(layout.attribute, id.to_owned()),
+        }
+        self.kind = layout.kind.filter(|_| is_own).unwrap_or(Kind::Cgroup);
+    }
+
+    /// The pod and the job that it is part of: each one's attribute, id and enclosure.
+    pub fn memberships(&self) -> impl Iterator<Item = (&'static str, &str, Enclosure)> {
+        let both = [("pod.uid", self.pod_enclosure), ("job.id", self.job_enclosure)];
+        both.into_iter().filter_map(|(name, enclosure)| Some((name, self.get(name)?, enclosure)))
+    }
+
+    /// Takes back one of its [`memberships`](Recognised::memberships).
+    pub fn disown(&mut self, attribute: &str) {
+        let (prefix, kinds) = match attribute {
+            "pod.uid" => ("pod.", &[Kind::Pod][..]),
+            _ => ("job.", &[Kind::Job, Kind::Step][..]),
+        };
+        self.attributes.retain(|(name, _)| !name.starts_with(prefix));
+        if kinds.contains(&self.kind) {
+            self.kind = Kind::Cgroup;
+        }
     }
 
     pub fn get(&self, attribute: &str) -> Option<&str> {
@@ -194,7 +283,8 @@ mod tests {
             ("/system.slice/docker-ID.scope", "Container ID"),
             ("/system.slice/var-lib-docker-containers-ID-shm.mount", "Cgroup"),
             ("/libpod_parent/libpod-ID", "Container ID"),
-            ("/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-ID.scope", "Container ID"),
+            ("/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-ID.scope", "Container ID inside"),
+            ("/system.slice/web.service/libpod-payload-ID", "Container ID"),
             ("/machine.slice/libpod-conmon-ID.scope", "Unit unit=libpod-conmon-ID.scope"),
             ("/kubepods.slice/crio-conmon-ID.scope", "Unit unit=crio-conmon-ID.scope"),
             ("/kubepods/burstable/podUUID", "Pod pod.uid=UUID"),
@@ -226,7 +316,7 @@ mod tests {
             let words = [
                 Some(format!("{:?}", found.kind)),
                 container_id(&path).map(str::to_owned),
-                found.is_inside_container.then(|| "inside".to_owned()),
+                (found.enclosure.nesting > 0).then(|| "inside".to_owned()),
             ];
             let attributes = found.attributes.iter().map(|(name, value)| format!("{name}={value}"));
             assert_eq!(
@@ -245,6 +335,8 @@ mod tests {
             "/slurm/uid_1/job_2/step_é",
             "/lxc.payload.web/a.scope",
         ];
-        crate::fuzz::text(&seeds, |path| drop((Recognised::of(path), container_id(path))));
+        crate::fuzz::text(&seeds, |path| {
+            drop((Recognised::of(path), container_id(path), hash_in(path)))
+        });
     }
 }

@@ -3,30 +3,38 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use procfs_core::{FromBufRead, ProcessCGroups};
 
+use super::namespaces::{Pin, Search};
+use super::subtree::children_of;
 use super::tracked::Tracked;
 use crate::snapshot::HierarchyName;
 use crate::sources::cgroup::mounts::{Hierarchy, v1_names};
 use crate::sources::cgroup::namespace;
-use crate::sources::cgroup::walk::{Directory, is_leaf};
+use crate::sources::cgroup::walk::Directory;
 use crate::sources::files::{is_within, read_text};
 use crate::sources::health::Health;
 use crate::sources::network::Namespace;
+use crate::sources::processes::parse_stat;
 
 const SHORTEST_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
 /// For a container whose runtime tells of changes.
 const BETWEEN_LOOKS_IF_FOLLOWED: Duration = Duration::from_secs(600);
 /// The first process may be a launcher without the job's environment, so a few are kept.
-const MOST_PIDS: usize = 8;
+const MAX_KEPT_PIDS: usize = 8;
+/// For finding a workload's network namespace or its user.
+pub const MAX_EXAMINED_PIDS: usize = 256;
 
 pub struct Members {
     pub pids: Vec<u32>,
     pub namespace: Option<Namespace>,
+    /// Whether it has no process in `namespace`, and has that as a pod's stand-in.
+    pub(super) borrows_namespace: bool,
+    pub(super) pin: Option<Pin>,
     pub elsewhere: Vec<Elsewhere>,
     first_seen: Instant,
     next_look: Instant,
@@ -44,6 +52,8 @@ impl Members {
         Members {
             pids: Vec::new(),
             namespace: None,
+            borrows_namespace: false,
+            pin: None,
             elsewhere: Vec::new(),
             first_seen: now,
             next_look: now,
@@ -111,8 +121,17 @@ pub fn look(
             members.elsewhere = strays.collect();
         }
     }
-    pids.truncate(MOST_PIDS);
-    members.namespace = pids.iter().find_map(|pid| Namespace::of(proc, &pid.to_string()));
+    let search = Search {
+        proc,
+        hosts: Namespace::of_host(proc).map(|hosts| hosts.id),
+        pids: &pids,
+        runtime_pid: main_pid.filter(|pid| pids.contains(pid)),
+        is_container: tracked.container_id.is_some(),
+    };
+    members.pin = tracked.members.pin;
+    members.namespace = search.run(&mut members.pin);
+    pids.truncate(MAX_KEPT_PIDS);
+    pids.shrink_to_fit();
     if tracked.is_followed() && members.namespace.is_some() && main_pid == pids.first().copied() {
         members.next_look = now + BETWEEN_LOOKS_IF_FOLLOWED;
     }
@@ -120,28 +139,26 @@ pub fn look(
     members
 }
 
-/// The processes of a cgroup. With `descend`, those of the first cgroup beneath that has any.
+/// The processes of a cgroup, lowest first. With `descend`, those of the first cgroup beneath that has any.
 pub fn pids_in(location: &Path, descend: bool) -> Vec<u32> {
     let text = read_text(location.join("cgroup.procs")).unwrap_or_default();
     // A process of another pid namespace is listed as 0.
-    let pids: Vec<u32> =
+    let mut pids: Vec<u32> =
         text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != 0).collect();
+    pids.sort_unstable();
     if !pids.is_empty() || !descend {
         return pids;
     }
-    children(location)
-        .map(|child| pids_in(&child, true))
-        .find(|pids| !pids.is_empty())
-        .unwrap_or_default()
+    let mut children: Vec<_> = children_of(location).collect();
+    children.sort_by_cached_key(|child| (!child.ends_with("init.scope"), child.clone()));
+    let mut lists = children.iter().map(|child| pids_in(child, true));
+    lists.find(|pids| !pids.is_empty()).unwrap_or_default()
 }
 
-fn children(location: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_leaf = fs::metadata(location).is_ok_and(|metadata| is_leaf(&metadata));
-    let entries =
-        (!is_leaf).then(|| fs::read_dir(location)).into_iter().flatten().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
+/// In clock ticks since the boot. A process that has gone counts as the youngest.
+pub fn start_time(proc: &Path, pid: u32) -> u64 {
+    let stat = read_text(proc.join(format!("{pid}/stat"))).ok().and_then(|text| parse_stat(&text));
+    stat.map_or(u64::MAX, |stat| stat.starttime)
 }
 
 /// A process's cgroup path in each hierarchy, from lines such as `4:cpu,cpuacct:/docker/ID`.
@@ -200,5 +217,5 @@ fn holds_only(location: &Path, pids: &[u32]) -> bool {
     let held = pids_in(location, false);
     !held.is_empty()
         && held.iter().all(|pid| pids.contains(pid))
-        && children(location).next().is_none()
+        && children_of(location).next().is_none()
 }

@@ -3,11 +3,16 @@
 mod bounds;
 mod discovery;
 mod environment;
+mod fair;
+mod identity;
 mod join;
 mod layouts;
 mod members;
+mod namespaces;
+mod naming;
 mod oom_events;
 mod selection;
+mod subtree;
 mod tracked;
 mod users;
 mod watched;
@@ -19,12 +24,13 @@ use std::time::{Duration, Instant};
 
 pub use self::bounds::bound_attributes;
 use self::discovery::{Found, discover};
+use self::environment::Batch;
+pub use self::fair::{Claim, fit, limit_tenants};
+use self::identity::{Evidence, unmask_copies};
 pub use self::join::{Join, has_hosts_pids};
-use self::layouts::Kind;
 pub use self::layouts::container_id;
-pub use self::members::{cgroups_in, pids_in};
+pub use self::members::{MAX_EXAMINED_PIDS, cgroups_in, pids_in};
 pub use self::selection::Selection;
-use self::tracked::NetworkRole;
 pub use self::tracked::Tracked;
 use super::apart::Apart;
 use super::cgroup::mounts::{self, Hierarchy};
@@ -43,6 +49,9 @@ const ALWAYS_WALKED: &str = "cpu,cpuacct,memory,blkio,pids";
 /// found together fall due together, and the rest wait their turn.
 const ROUTINE_LOOKS: Duration = Duration::from_millis(50);
 
+/// What a hierarchy's listing may take for each place under the cap. It holds those left out too.
+const LISTING_BYTES_PER_PLACE: usize = 1024;
+
 pub struct Inventory {
     root: PathBuf,
     pub hierarchies: Vec<Hierarchy>,
@@ -55,6 +64,7 @@ pub struct Inventory {
     pub selection: Selection,
     /// Whether the pids in `cgroup.procs`, which are of our own namespace, are those of `proc/` too.
     pub knows_pids: bool,
+    evidence: Evidence,
     oom_watcher: Watcher,
     recently_gone: HashMap<String, (Instant, Arc<Workload>)>,
     last_id: WorkloadId,
@@ -70,11 +80,12 @@ impl Inventory {
             root: root.to_owned(),
             hierarchies: Vec::new(),
             walked: Vec::new(),
-            trees: Trees::default(),
+            trees: Trees::new(selection.places().saturating_mul(LISTING_BYTES_PER_PLACE)),
             workloads: Vec::new(),
             hidden: Vec::new(),
             selection,
             knows_pids: own.map_or(true, |pid| pid == Path::new(&std::process::id().to_string())),
+            evidence: Evidence::new(root.join("proc")),
             oom_watcher: Watcher::new(ooms, health.clone()),
             recently_gone: HashMap::new(),
             last_id: 0,
@@ -109,16 +120,12 @@ impl Inventory {
             self.workloads.sort_by_key(|tracked| tracked.id);
         }
         let mut gone = Vec::new();
-        if self.trees.refresh(&self.hierarchies, &self.walked) {
-            let found = discover(
-                &self.hierarchies,
-                &self.walked,
-                &self.trees,
-                &self.workloads,
-                &self.health,
-            );
-            self.health.set_up(!found.is_empty());
+        if self.trees.refresh(&self.hierarchies, &self.walked)
+            || self.evidence.is_outdated(&self.workloads, runtimes)
+        {
+            let found = self.discover(runtimes);
             gone = self.follow_cgroups(found, now);
+            unmask_copies(&mut self.workloads);
         }
         self.name_containers(runtimes);
         gone.iter_mut()
@@ -129,7 +136,7 @@ impl Inventory {
         ended.extend(self.select(last_known));
         self.look_at_members(demand, now);
         self.name_users();
-        self.assign_namespaces();
+        namespaces::assign(&mut self.workloads);
         if last_known == 0 {
             self.count_earlier_ooms(&runtimes.ooms);
         }
@@ -138,6 +145,15 @@ impl Inventory {
         ended.sort_by_key(|workload| workload.id);
         self.workloads.iter_mut().for_each(|tracked| drop(tracked.publish()));
         ended
+    }
+
+    fn discover(&mut self, runtimes: &Runtimes) -> BTreeMap<String, Found> {
+        let Inventory { hierarchies, walked, trees, workloads, health, .. } = &*self;
+        let mut discovery = discover(hierarchies, walked, trees, workloads, health);
+        health.set_up(!discovery.found.is_empty());
+        self.selection.count_undiscovered(discovery.unvisited, discovery.out_of_bounds);
+        self.evidence.identify(&mut discovery.found, &self.workloads, &self.hierarchies, runtimes);
+        discovery.found
     }
 
     /// Between collections: lets go of the network namespaces of those that may have ended, and says which they are.
@@ -160,7 +176,7 @@ impl Inventory {
             .iter()
             .map(|tracked| !tracked.is_hidden && tracked.id <= last_known)
             .collect();
-        self.selection.apply(&mut self.workloads);
+        self.selection.apply(&mut self.workloads, &was_shown);
         let (mut ended, mut renumbered) = (Vec::new(), HashMap::new());
         for (tracked, was_shown) in self.workloads.iter_mut().zip(was_shown) {
             if was_shown && tracked.is_hidden {
@@ -185,7 +201,7 @@ impl Inventory {
             self.workloads.sort_by_key(|tracked| tracked.id);
         }
         self.hidden = self.workloads.extract_if(.., |tracked| tracked.is_hidden).collect();
-        self.hidden.iter_mut().for_each(|tracked| tracked.members.close());
+        self.hidden.iter_mut().for_each(Tracked::put_aside);
         ended
     }
 
@@ -240,6 +256,13 @@ impl Inventory {
                 && let Some(current) = found.remove(&tracked.path)
             {
                 tracked.directories = current.directories;
+                if tracked.container_id != current.container_id {
+                    tracked.set_container_id(current.container_id);
+                    // Its kills are counted under another key from now on.
+                    if let Some(watch) = tracked.oom_watch.take().flatten() {
+                        self.oom_watcher.forget(watch);
+                    }
+                }
                 return false;
             }
             true
@@ -263,77 +286,13 @@ impl Inventory {
         gone
     }
 
-    fn name_containers(&mut self, runtimes: &Runtimes) {
-        let has_pods =
-            self.workloads.iter().any(|tracked| tracked.recognised.get("pod.uid").is_some());
-        let sandboxes = if has_pods { runtimes.sandboxes() } else { HashMap::new() };
-        let is_news = |known: &Option<Arc<_>>, latest: &Arc<_>| {
-            !known.as_ref().is_some_and(|known| Arc::ptr_eq(known, latest))
-        };
-        for tracked in &mut self.workloads {
-            let described = tracked.container_id.as_ref().and_then(|id| runtimes.container(id));
-            if tracked.container_id.is_some()
-                && tracked.members.is_urgent()
-                && described.as_ref().is_none_or(|known| known.state.as_deref() != Some("running"))
-            {
-                runtimes.look_again();
-            }
-            if let Some(latest) = described.filter(|latest| is_news(&tracked.container, latest)) {
-                tracked.container = Some(latest);
-                tracked.members.look_again();
-                tracked.published = None;
-            }
-            let pod = tracked
-                .recognised
-                .get("pod.uid")
-                .filter(|_| matches!(tracked.kind(), Kind::Pod | Kind::Container));
-            if let Some(latest) = pod
-                .and_then(|uid| sandboxes.get(uid))
-                .filter(|latest| is_news(&tracked.sandbox, latest))
-            {
-                (tracked.sandbox, tracked.published) = (Some(latest.clone()), None);
-            }
-        }
-    }
-
-    /// A job's steps and tasks take its user. A parent comes before its children.
-    fn name_users(&mut self) {
-        let mut names = None;
-        for index in 0..self.workloads.len() {
-            let tracked = &self.workloads[index];
-            if tracked.user.is_some() || tracked.recognised.get("job.id").is_none() {
-                continue;
-            }
-            let parents = tracked
-                .parent
-                .and_then(|id| self.workload(id))
-                .filter(|parent| parent.recognised.get("job.id").is_some());
-            let user = parents.map_or_else(
-                || {
-                    let uid = users::uid_of(tracked, &self.root.join("proc")).filter(|_| {
-                        self.knows_pids || tracked.recognised.get("job.uid").is_some()
-                    })?;
-                    Some(
-                        names
-                            .get_or_insert_with(|| users::names(&self.root))
-                            .get(&uid)
-                            .cloned()
-                            .unwrap_or(uid),
-                    )
-                },
-                |parent| parent.user.clone(),
-            );
-            if user.is_some() {
-                (self.workloads[index].user, self.workloads[index].published) = (user, None);
-            }
-        }
-    }
-
     fn look_at_members(&mut self, demand: &Demand, now: Instant) {
         let proc = self.root.join("proc");
         let new_keys = !demand.attributes.is_subset(&self.attribute_patterns);
         self.attribute_patterns = Arc::new(demand.attributes.clone());
         let wants_environment = demand.attributes.iter().any(|pattern| pattern.starts_with("env."));
+        let patterns = self.attribute_patterns.clone();
+        let batch = Arc::new(Batch::new(proc.clone(), patterns, self.health.clone()));
         let mut undescribed = Vec::new();
         if new_keys {
             self.workloads.iter_mut().for_each(|tracked| tracked.members.look_again());
@@ -352,43 +311,18 @@ impl Inventory {
                 &self.health,
                 now,
             );
-            if wants_environment && tracked.container.is_none() && !tracked.members.pids.is_empty()
+            if wants_environment && tracked.is_undescribed() && !tracked.members.pids.is_empty() {
+                let batch = batch.clone();
+                let pids = tracked.members.pids.clone();
+                let known = tracked.environment.clone();
+                undescribed.push((tracked.id, move || batch.new_keys(&pids, &known)));
+            }
+        }
+        for (id, attributes) in self.environments.run(undescribed, &self.health) {
+            if let Ok(index) = self.workloads.binary_search_by_key(&id, |tracked| tracked.id)
+                && self.workloads[index].environment.learn(attributes, &self.health)
             {
-                let (proc, pids, patterns) =
-                    (proc.clone(), tracked.members.pids.clone(), self.attribute_patterns.clone());
-                undescribed
-                    .push((tracked.id, move || environment::granted_keys(&proc, &pids, &patterns)));
-            }
-        }
-        for (id, environment) in self.environments.run(undescribed, &self.health) {
-            if let Ok(index) = self.workloads.binary_search_by_key(&id, |tracked| tracked.id) {
-                self.workloads[index].learn_environment(environment);
-            }
-        }
-    }
-
-    /// Picks the one workload that each network namespace is reported under.
-    fn assign_namespaces(&mut self) {
-        let mut owners = HashMap::new();
-        for tracked in &self.workloads {
-            let Some(namespace) = &tracked.members.namespace else { continue };
-            let joined =
-                tracked.container.as_ref().is_some_and(|container| container.joins_a_network);
-            let is_plain = tracked.container_id.is_none();
-            let claim =
-                (!tracked.is_root(), is_plain, joined, tracked.created_unix_seconds, tracked.id);
-            let best = owners.entry(namespace.id).or_insert(claim);
-            *best = claim.min(*best);
-        }
-        for tracked in &mut self.workloads {
-            let owner = tracked.members.namespace.as_ref().map(|namespace| owners[&namespace.id]);
-            let role = owner.map_or_else(NetworkRole::default, |(not_root, .., id)| NetworkRole {
-                owner: Some(id),
-                is_hosts: !not_root,
-            });
-            if tracked.network != role {
-                tracked.network = role;
-                tracked.published = None;
+                self.workloads[index].published = None;
             }
         }
     }

@@ -5,15 +5,15 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::bounds::Size;
 use super::discovery::Found;
+use super::environment::Environment;
 use super::layouts::{Kind, Recognised};
 use super::members::{Members, pids_in};
+use super::subtree::Subtree;
 use crate::snapshot::{Workload, WorkloadId};
 use crate::sources::cgroup::walk::Directory;
 use crate::sources::docker::{Container, is_inherited};
-
-/// A workload's processes choose its keys, and a pattern can match any number of them.
-const MOST_ENVIRONMENT_KEYS: usize = 1024;
 
 pub struct Tracked {
     pub id: WorkloadId,
@@ -37,7 +37,11 @@ pub struct Tracked {
     /// What the runtime last said. It outlives the runtime's own record.
     pub container: Option<Arc<Container>>,
     pub members: Members,
-    environment: Vec<(String, String)>,
+    pub(super) environment: Environment,
+    /// The size of the environment that it had when it was hidden, which it would have again.
+    dropped_environment_bytes: usize,
+    /// How many its network namespace had at the last read.
+    pub interfaces: usize,
     pub network: NetworkRole,
     /// Empty unless it is the one watched workload.
     pub watch_attributes: Vec<(String, String)>,
@@ -75,7 +79,9 @@ impl Tracked {
             container_id: found.container_id,
             container: None,
             members: Members::new(now),
-            environment: Vec::new(),
+            environment: Environment::default(),
+            dropped_environment_bytes: 0,
+            interfaces: 0,
             network: NetworkRole::default(),
             watch_attributes: Vec::new(),
             published: None,
@@ -86,9 +92,7 @@ impl Tracked {
     pub fn continues_as(&self, found: &Found) -> bool {
         let pairs = self.directories.iter().zip(&found.directories);
         let mut in_both = pairs.filter_map(|(old, new)| old.as_ref().zip(new.as_ref())).peekable();
-        self.container_id == found.container_id
-            && in_both.peek().is_some()
-            && in_both.all(|(old, new)| old.inode == new.inode)
+        in_both.peek().is_some() && in_both.all(|(old, new)| old.inode == new.inode)
     }
 
     pub fn is_root(&self) -> bool {
@@ -104,11 +108,56 @@ impl Tracked {
 
     /// A second cgroup with a container's id is not that container.
     pub fn kind(&self) -> Kind {
-        if self.recognised.kind == Kind::Container && self.container_id.is_none() {
-            Kind::Cgroup
-        } else {
-            self.recognised.kind
+        match self.recognised.kind {
+            _ if self.container_id.is_some() => Kind::Container,
+            Kind::Container => Kind::Cgroup,
+            other => other,
         }
+    }
+
+    /// For one that turns out to be a container, or not to be the one that it seemed.
+    pub(super) fn set_container_id(&mut self, id: Option<String>) {
+        self.container_id = id;
+        self.container = None;
+        self.sandbox = None;
+        self.members.look_again();
+        self.published = None;
+    }
+
+    /// Lets go of what only a workload that is read needs.
+    pub(super) fn put_aside(&mut self) {
+        self.members.close();
+        if !self.environment.attributes().is_empty() {
+            self.dropped_environment_bytes = std::mem::take(&mut self.environment).bytes();
+            self.members.look_again();
+            self.published = None;
+        }
+    }
+
+    /// How much of the cap it takes: one, unless its names or attributes are long.
+    pub fn places(&self) -> usize {
+        let mut size = Size::of_path(&self.path);
+        let own = self.container.iter().flat_map(|container| &container.attributes);
+        // A container that a runtime describes has its pod's names already.
+        let of_pod = self
+            .inherited()
+            .filter(|(name, _)| self.container.is_none() || !name.starts_with("pod."));
+        own.chain(of_pod).for_each(|(name, value)| size.add(name, value));
+        self.recognised.attributes.iter().for_each(|(name, value)| size.add(name, value));
+        size.attribute_bytes += self.environment.bytes().max(self.dropped_environment_bytes);
+        size.places()
+    }
+
+    /// Whether it is the root, or a container or a pod that a runtime has described.
+    pub(super) fn is_vouched(&self) -> bool {
+        self.is_root()
+            || self.container.is_some()
+            || (self.kind() == Kind::Pod && self.sandbox.is_some())
+    }
+
+    /// Whether its environment has to come from its processes.
+    pub(super) fn is_undescribed(&self) -> bool {
+        self.container.as_ref().is_none_or(|container| container.is_brief)
     }
 
     /// What its OOM kills are counted under, which outlasts a restart.
@@ -117,10 +166,13 @@ impl Tracked {
     }
 
     pub fn current_pids(&self) -> Vec<u32> {
-        // A container that runs systemd keeps no process in its own cgroup.
-        let descend = self.container_id.is_some();
-        let mut lists =
-            self.directories.iter().flatten().map(|own| pids_in(&own.location, descend));
+        let locations = self.directories.iter().flatten().map(|own| &own.location);
+        let mut lists = locations.map(|location| match pids_in(location, false) {
+            pids if pids.is_empty() && self.container_id.is_some() => {
+                Subtree::of(self, location).pids()
+            }
+            pids => pids,
+        });
         lists.find(|pids| !pids.is_empty()).unwrap_or_default()
     }
 
@@ -133,18 +185,8 @@ impl Tracked {
     }
 
     pub fn environment_value(&self, attribute: &str) -> Option<&str> {
-        self.environment.iter().find(|(name, _)| name == attribute).map(|(_, value)| value.as_str())
-    }
-
-    /// A key keeps the first value seen, so that labels hold still while processes come and go.
-    pub fn learn_environment(&mut self, attributes: Vec<(String, String)>) {
-        for (name, value) in attributes {
-            let has_room = self.environment.len() < MOST_ENVIRONMENT_KEYS;
-            if has_room && !self.environment.iter().any(|(known, _)| *known == name) {
-                self.environment.push((name, value));
-                self.published = None;
-            }
-        }
+        let mut all = self.environment.attributes().iter();
+        all.find(|(name, _)| name == attribute).map(|(_, value)| value.as_str())
     }
 
     /// Its attributes as they are now.
@@ -193,28 +235,28 @@ impl Tracked {
         let mut attributes: Vec<_> =
             own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
         attributes.extend_from_slice(&self.watch_attributes);
-        attributes.extend_from_slice(match &self.container {
-            Some(container) => &container.attributes,
-            None => &self.environment,
-        });
+        if let Some(container) = &self.container {
+            attributes.extend_from_slice(&container.attributes);
+        }
+        if self.is_undescribed() {
+            attributes.extend_from_slice(self.environment.attributes());
+        }
         // A runtime's word comes first, and a container's own before its pod's.
-        let of_pod = self
-            .sandbox
-            .iter()
-            .flat_map(|sandbox| &sandbox.attributes)
-            .filter(|(name, _)| is_inherited(name))
-            .cloned();
-        for (name, value) in of_pod.chain(
-            self.recognised
-                .attributes
-                .iter()
-                .map(|(name, value)| (name.to_string(), value.clone())),
-        ) {
-            if attributes.iter().all(|(own, _)| *own != name) {
-                attributes.push((name, value));
+        let of_pod = self.inherited().map(|(name, value)| (name.as_str(), value));
+        let of_path = self.recognised.attributes.iter().map(|(name, value)| (*name, value));
+        let of_path =
+            of_path.filter(|(name, _)| *name != "container.name" || self.container_id.is_some());
+        for (name, value) in of_pod.chain(of_path) {
+            if attributes.iter().all(|(own, _)| own != name) {
+                attributes.push((name.to_owned(), value.clone()));
             }
         }
         attributes
+    }
+
+    fn inherited(&self) -> impl Iterator<Item = &(String, String)> {
+        let of_sandbox = self.sandbox.iter().flat_map(|sandbox| &sandbox.attributes);
+        of_sandbox.filter(|(name, _)| is_inherited(name))
     }
 }
 
