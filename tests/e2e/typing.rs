@@ -46,6 +46,10 @@ fn a_key_that_can_never_match_is_refused_with_the_right_form() {
         ("settings.labels = 'team'", "such as ['a', 'b']"),
         ("settings.env = ['container_env_TEAM']", "`TEAM`"),
         ("labels = ['team']", "`settings.labels`"),
+        ("grants.env = ['JOB_**']", "`JOB_*`"),
+        ("grants.labels = ['container_label_tier']", "`tier`"),
+        ("grants.mounts = ['data']", "`/data`"),
+        ("grants.metrics = ['node_.*']", "`node_*`"),
     ] {
         let config = tree.write("config.toml", format!("[plugins.containers]\n{entry}"));
         assert_refused(&["once", "--config", &config], right);

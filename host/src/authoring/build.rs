@@ -24,8 +24,9 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
     let manifest_file = directory.join("plugin.toml");
     let text = fs::read_to_string(&manifest_file)
         .with_context(|| format!("cannot read {}", manifest_file.display()))?;
-    let manifest =
-        Manifest::parse(&text).map_err(|error| anyhow!("{}: {error}", manifest_file.display()))?;
+    let in_manifest = |error: String| anyhow!("{}: {error}", manifest_file.display());
+    let manifest = Manifest::parse(&text).map_err(in_manifest)?;
+    manifest.asks.check().map_err(in_manifest)?;
     warn_of_idle_patterns(&manifest);
     let mut component = if let Some(module) = module {
         from_module(module)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use gaugelet_sdk::{Labels, Result, Setup, Workload};
+use gaugelet_sdk::{Labels, Setup, Workload};
 
 pub struct AllowLists {
     labels: Vec<String>,
@@ -11,19 +11,9 @@ pub struct AllowLists {
 }
 
 impl AllowLists {
-    pub fn new(labels: Vec<String>, env: Vec<String>, setup: &mut Setup) -> Result<AllowLists> {
-        for (setting, patterns) in [("labels", &labels), ("env", &env)] {
-            if let Some(pattern) = patterns
-                .iter()
-                .find(|pattern| pattern.strip_suffix('*').unwrap_or(pattern).contains('*'))
-            {
-                return Err(
-                    format!("setting `{setting}`: `{pattern}` has a `*` before its end").into()
-                );
-            }
-        }
+    pub fn new(labels: Vec<String>, env: Vec<String>, setup: &mut Setup) -> AllowLists {
         env.iter().for_each(|pattern| setup.attributes(&format!("env.{pattern}")));
-        Ok(AllowLists { labels, env })
+        AllowLists { labels, env }
     }
 }
 

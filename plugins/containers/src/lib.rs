@@ -57,7 +57,7 @@ impl Plugin for Containers {
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Containers> {
         let keep_for = Duration::from_secs_f64(settings.keep_last_seen);
         let plugin = Containers {
-            allowed: AllowLists::new(settings.labels, settings.env, setup)?,
+            allowed: AllowLists::new(settings.labels, settings.env, setup),
             identities: PerWorkload::default(),
             figures: Figures::new(setup)?,
             page_faults: PageFaults::new(setup)?,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::IDENTITY_LABELS;
 use crate::names::reserved_by;
+use crate::patterns;
 use crate::text::{matches, overlap};
 
 /// Whether an attribute needs both a grant and a subscription. For labels, see [`Grants::withheld_label`].
@@ -32,18 +33,12 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// Refuses a pattern that could never match. A plugin that is already built is not held to this.
     pub fn check(&self) -> Result<(), String> {
-        match self
-            .env
-            .iter()
-            .chain(&self.mounts)
-            .chain(&self.labels)
-            .chain(&self.metrics)
-            .find(|pattern| pattern.trim_end_matches('*').contains('*'))
-        {
-            Some(pattern) => Err(format!("`{pattern}` has a `*` before its end")),
-            None => Ok(()),
-        }
+        self.env.iter().try_for_each(|key| patterns::check_env_key(key))?;
+        self.mounts.iter().try_for_each(|path| patterns::check_path(path))?;
+        self.labels.iter().try_for_each(|key| patterns::check_label_key(key))?;
+        self.metrics.iter().try_for_each(|name| patterns::check_word(name))
     }
 
     /// What a plugin gets that asks for these and is granted `other`. One that names no labels, or

@@ -69,7 +69,6 @@ impl Manifest {
         if manifest.version.len() > LONGEST_VERSION {
             return Err(format!("`version` is over {LONGEST_VERSION} bytes"));
         }
-        manifest.asks.check()?;
         if manifest.runs.iter().all(|occasion| *occasion == Occasion::Sample) {
             return Err("`runs` needs `request`, `timer` or both".to_owned());
         }

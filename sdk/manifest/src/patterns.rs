@@ -123,7 +123,7 @@ fn check_key(pattern: &str) -> Result<(), String> {
 }
 
 /// For what has no spaces, commas or brackets: a name, an image or a key.
-fn check_word(pattern: &str) -> Result<(), String> {
+pub fn check_word(pattern: &str) -> Result<(), String> {
     check(pattern)?;
     if pattern.contains(['(', '[', '{', '?', '+', '\\']) {
         return Err(regular_expression(pattern));
