@@ -16,6 +16,7 @@ mod loader;
 mod lock;
 mod metrics;
 mod outputs;
+mod panics;
 mod pem;
 mod recording;
 mod sandbox;
@@ -29,5 +30,7 @@ mod usage;
 mod wrapper;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    let status = cli::main();
+    outputs::stderr::flush_at_exit();
+    status
 }

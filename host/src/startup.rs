@@ -30,6 +30,7 @@ pub enum Input {
 }
 
 pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    crate::outputs::stderr::start_writer();
     // Reading and plugins have threads of their own, so this many do on a machine of any size.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

@@ -250,6 +250,21 @@ fn a_wrong_web_config_names_the_cause_and_no_secret() {
 }
 
 #[test]
+fn a_web_config_that_protects_nothing_is_not_silent() {
+    let tree = Tree::empty();
+    for text in ["", "# to do\n", "tls_server_config:\nbasic_auth_users: {}\n"] {
+        let flags = ["--listen", "127.0.0.1:0", "--web-config", &tree.write("web.yml", text)];
+        ran(&mut collecting(&["serve"], &flags)).expect(1, "web.yml: it sets nothing");
+    }
+    for (text, warning) in [
+        (users(), "there is no TLS\n"),
+        ("rate_limit: {interval: 1s, burst: 9}".into(), "there is no TLS and no authentication\n"),
+    ] {
+        serve(&tree.write("web.yml", text), &[]).wait_for_log(warning, 1);
+    }
+}
+
+#[test]
 fn an_open_port_beyond_loopback_is_warned_of() {
     if !needs::root() {
         return;

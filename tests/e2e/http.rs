@@ -8,8 +8,9 @@ use std::time::Instant;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::binary::{Daemon, gaugelet, once};
+use crate::support::binary::{Daemon, collecting, gaugelet, once};
 use crate::support::guests::{PROBE, ROGUE};
+use crate::support::jobs::ran;
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
 use crate::support::{assert_has_lines, stdout_of};
@@ -217,6 +218,21 @@ fn a_signal_stops_it_cleanly_even_with_a_stalled_client() {
         daemon.get("/healthz");
         let (status, log) = daemon.stop(signal);
         assert!(status.success() && log.ends_with("stopped\n"), "{status}: {log}");
+    }
+}
+
+#[test]
+fn a_wrong_address_is_refused_with_the_right_form() {
+    for (address, advice) in [
+        ("9733", "`127.0.0.1:9733`, or `:9733` for every address"),
+        ("http://127.0.0.1:9733", "not a URL, as in `127.0.0.1:9733`"),
+        ("https://[::1]:443/metrics", "as in `[::1]:443`; --web-config turns TLS on"),
+        ("localhost", "as in `localhost:9733`"),
+        ("::1", "as in `[::1]:9733`"),
+        ("127.0.0.1:97330", "a port up to 65535, as in `127.0.0.1:9733`"),
+        ("*:9733", "write `:9733` for every address"),
+    ] {
+        ran(&mut collecting(&["serve", "--listen", address], &[])).expect(1, advice);
     }
 }
 

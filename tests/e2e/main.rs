@@ -44,6 +44,8 @@ mod limit;
 mod limit_podman;
 mod mesos;
 mod ooms;
+mod other_sites;
+mod overload;
 mod packages;
 mod page;
 mod pai;

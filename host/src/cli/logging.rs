@@ -13,6 +13,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::outputs::stderr;
 use crate::text::printable;
 
 /// While the log is diverted, its last line.
@@ -56,7 +57,8 @@ impl Write for Destination {
             *last = String::from_utf8_lossy(line).trim_end().to_owned();
             return Ok(line.len());
         }
-        io::stderr().write_all(line).map(|()| line.len())
+        stderr::write(line);
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -138,6 +138,7 @@ fn try_run(mut flags: Flags) -> Result<ExitCode> {
         let sets = outcome.measured.map(|(_, report)| report.sets).unwrap_or_default();
         pusher.end_job(sets, flags.name.as_deref(), outcome.wall, exit_status);
     }
+    signals.wait_for_stderr();
     if let Some(signal) = outcome.status.and_then(|status| status.signal()) {
         signals.die_of(signal);
     }

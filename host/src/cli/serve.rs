@@ -1,8 +1,6 @@
 //! `gaugelet serve`
 
 use std::convert::Infallible;
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,27 +9,28 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 
 use super::reload::Reloader;
 use super::stop_signal;
-use crate::collector::Collector;
+use crate::collector::{Collector, own_family};
 use crate::config::{CollectFlags, PushFlags};
-use crate::heap;
-use crate::outputs::http::{Access, AccessFiles, Server};
+use crate::metrics::{Kind, Samples};
+pub use crate::outputs::http::DEFAULT_PORT;
+use crate::outputs::http::{Access, AccessFiles, Address, AllowedSites, Server, Sites};
 use crate::outputs::lines::log_notices;
 use crate::outputs::push::{Pusher, Sender};
+use crate::outputs::stderr;
 use crate::recording::{Playhead, Reader};
 use crate::startup::{self, Input};
 use crate::usage::Usage;
+use crate::{heap, panics};
 
-pub const DEFAULT_PORT: u16 = 9733;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long requests under way may take after a signal to stop.
 const GRACE: Duration = Duration::from_secs(3);
-const BACKLOG: u32 = 1024;
 /// Between samples for the page and for `top`, while one of them looks.
 const USAGE_PERIOD: Duration = Duration::from_secs(2);
 
@@ -46,6 +45,12 @@ pub struct Flags {
     /// Admit clients that send one of this file's lines as a bearer token
     #[arg(long, value_name = "FILE")]
     pub bearer_token_file: Option<PathBuf>,
+    /// With no authentication on loopback, answer requests for this name too, such as a proxy's; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub allow_host: Vec<String>,
+    /// Let scripts of this web site load the routes, as in https://ui.example.com; repeatable
+    #[arg(long, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
     /// Serve a recording in place of this machine: at its own pace or --interval's, and then its last collection
     #[arg(long, value_name = "FILE|demo")]
     pub replay: Option<PathBuf>,
@@ -62,18 +67,26 @@ pub async fn run(flags: Flags) -> Result<()> {
 }
 
 pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
+    panics::exit_on_panic();
     let (stop, hangups) = (stop_signal()?.shared(), signal(SignalKind::hangup())?);
     let pace = flags.collect.sources.interval;
     let mut config = flags.collect.resolve_for_daemon()?;
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
-    let access = Access::start(AccessFiles {
-        web_config: flags.web_config.or(config.access.web_config.take()),
-        bearer_tokens: flags.bearer_token_file.or(config.access.bearer_tokens.take()),
-    })?;
     let pushing = flags.push.resolve(&config.push)?;
     let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
     let address = flags.listen.or(config.listen.take());
-    let listener = bind(&address.unwrap_or_else(|| format!("127.0.0.1:{DEFAULT_PORT}"))).await?;
+    let address = Address::parse(&address.unwrap_or_else(|| format!("127.0.0.1:{DEFAULT_PORT}")))?;
+    let listener = address.bind().await?;
+    let allowed = AllowedSites {
+        hosts: flags_or(flags.allow_host, &config.allowed_sites.hosts),
+        origins: flags_or(flags.allow_origin, &config.allowed_sites.origins),
+    };
+    let files = AccessFiles {
+        web_config: flags.web_config.or(config.access.web_config.take()),
+        bearer_tokens: flags.bearer_token_file.or(config.access.bearer_tokens.take()),
+    };
+    let sites = Sites::new(&allowed, &address.host, listener.local_addr()?.ip())?;
+    let access = Access::start(files, sites)?;
     if playhead.is_none() {
         // The reloader sees to them while the others are served, since compiling one can take long.
         config.found.clear();
@@ -85,9 +98,9 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
         () = stop.clone() => return Ok(()),
     };
     announce(&collector, &listener, &access)?;
-    let (of_access, of_pusher) = (access.clone(), pusher.clone());
+    let of_access = access.clone();
     collector.add_own_metrics(move || of_access.own_metrics());
-    collector.add_own_metrics(move || of_pusher.iter().flat_map(|one| one.own_metrics()).collect());
+    collector.add_own_metrics(log_metrics);
 
     let server = Server::new(collector, Usage::new(loader.workshop.clone(), USAGE_PERIOD), pusher);
     let collector = &server.collector;
@@ -110,20 +123,31 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
         let (server, stop) = (server.clone(), stop.clone());
         tokio::spawn(async move { pusher.push_until(&server.collector, stop).await })
     });
-    tokio::select! {
-        biased;
-        never = reloading => match never {},
-        never = collecting => match never? {},
-        never = server.usage.run(collector) => match never {},
-        served = server.clone().serve(listener, access, stop.clone()) => served?,
-        () = stop.then(|()| tokio::time::sleep(GRACE)) => tracing::warn!("gave up on requests still under way"),
-    }
-    if let Some(pushing) = pushing {
-        pushing.await?;
-    }
+    let pushing = async {
+        match pushing {
+            Some(task) => task.await.context("pushing has failed"),
+            None => Ok(()),
+        }
+    };
+    let serving = async {
+        tokio::select! {
+            biased;
+            never = reloading => match never {},
+            never = collecting => match never? {},
+            never = server.usage.run(collector) => match never {},
+            () = server.clone().serve(listener, access, stop.clone()) => {}
+            () = stop.then(|()| tokio::time::sleep(GRACE)) => tracing::warn!("gave up on requests still under way"),
+        }
+        Ok(())
+    };
+    tokio::try_join!(serving, pushing)?;
     server.collector.store_states();
     tracing::info!("stopped");
     Ok(())
+}
+
+fn flags_or(flags: Vec<String>, configured: &[String]) -> Vec<String> {
+    if flags.is_empty() { configured.to_vec() } else { flags }
 }
 
 fn announce(collector: &Collector, listener: &TcpListener, access: &Access) -> Result<()> {
@@ -150,22 +174,11 @@ async fn play(
     std::future::pending().await
 }
 
-async fn bind(address: &str) -> Result<TcpListener> {
-    let bound = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
-        Some(port) => match bind_both_versions(port) {
-            Ok(listener) => Ok(listener),
-            // The machine may have no IPv6.
-            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
-        },
-        None => TcpListener::bind(address).await,
-    };
-    bound.with_context(|| format!("cannot listen on `{address}`"))
-}
-
-fn bind_both_versions(port: u16) -> io::Result<TcpListener> {
-    let socket = TcpSocket::new_v6()?;
-    rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
-    socket.set_reuseaddr(true)?;
-    socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
-    socket.listen(BACKLOG)
+fn log_metrics() -> Vec<Samples> {
+    vec![own_family(
+        "log_dropped_lines_total",
+        Kind::Counter,
+        "Lines of the log that were dropped because stderr was not read.",
+        [(vec![], stderr::dropped_lines() as f64)],
+    )]
 }

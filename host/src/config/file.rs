@@ -20,6 +20,10 @@ pub struct ConfigFile {
     pub listen: Option<String>,
     pub web_config: Option<PathBuf>,
     pub bearer_token_file: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub allowed_hosts: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub allowed_origins: Vec<String>,
     pub push: PushSection,
     #[serde(deserialize_with = "some_duration")]
     pub interval: Option<Duration>,

@@ -19,7 +19,7 @@ pub use self::home::with_expanded_paths;
 pub use self::plugins::{Choice, Selection, Trouble};
 pub use self::push::PushFlags;
 use self::push::PushSection;
-use crate::outputs::http::AccessFiles;
+use crate::outputs::http::{AccessFiles, AllowedSites};
 use crate::snapshot::Filter;
 use crate::sources::kubernetes::Socket;
 use crate::sources::{docker, gpu};
@@ -42,6 +42,7 @@ const KUBELET_SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 pub struct Config {
     pub listen: Option<String>,
     pub access: AccessFiles,
+    pub allowed_sites: AllowedSites,
     pub push: PushSection,
     pub request_deadline: Duration,
     pub sources: SourceConfig,
@@ -225,6 +226,10 @@ impl CollectFlags {
             access: AccessFiles {
                 web_config: file.web_config,
                 bearer_tokens: file.bearer_token_file,
+            },
+            allowed_sites: AllowedSites {
+                hosts: file.allowed_hosts,
+                origins: file.allowed_origins,
             },
             push: file.push,
             request_deadline: file.request_deadline.unwrap_or(DEFAULT_REQUEST_DEADLINE),

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::stderr;
 use crate::metrics::Line;
 use crate::text::printable;
 
@@ -25,9 +26,8 @@ pub fn log_notices(plugin: &str, lines: &[Line]) {
     }
 }
 
-/// In one write, so that it is not mixed into another writer's line. With stderr gone there is nobody to tell.
 pub fn to_stderr(text: &str) {
-    drop(io::stderr().write_all(text.as_bytes()));
+    stderr::write(text.as_bytes());
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@ pub mod json;
 pub mod lines;
 pub mod prometheus;
 pub mod push;
+pub mod stderr;
 pub mod summary;
 pub mod text;
 pub mod textfile;

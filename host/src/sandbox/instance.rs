@@ -17,6 +17,7 @@ use super::saving::Saving;
 use super::wasi::Wasi;
 use super::{Blueprint, Denials, Eviction, Failure, Reason};
 use crate::metrics::{Dropped, Family, MetricSet, Owners};
+use crate::panics;
 use crate::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
 
 /// What a plugin passes in one call is copied before it can be charged, so it is held to this part of the budget.
@@ -271,9 +272,10 @@ async fn call<T>(
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     });
+    let contained = async { panics::contain(guest(store)).await? };
     let outcome = tokio::select! {
         biased;
-        outcome = tokio::time::timeout_at(deadline.into(), guest(store)) => outcome,
+        outcome = tokio::time::timeout_at(deadline.into(), contained) => outcome,
         cause = account.eviction.clone().wait() => Ok(Err(cause.into())),
     };
     alarm.abort();

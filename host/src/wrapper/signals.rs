@@ -1,6 +1,9 @@
 //! Passing signals on. They are blocked and waited for, never handled, so the command inherits the
 //! dispositions that we did: what `nohup` ignored stays ignored.
 
+use std::cell::Cell;
+use std::time::Duration;
+
 use libc::{
     SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTSTP,
     SIGWINCH,
@@ -9,7 +12,11 @@ use rustix::process::{
     DumpableBehavior, Pid, getpgid, getpgrp, getpid, getsid, set_dumpable_behavior,
 };
 
+use super::STOP_SIGNALS;
 use super::system::{self, Received, SignalSet};
+use crate::outputs::stderr;
+
+const STDERR_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Our own faults, and the stops that a terminal gives to the whole of a background job.
 const NOT_FORWARDED: [i32; 8] = [
@@ -27,6 +34,7 @@ pub struct Signals {
     taken: SignalSet,
     inherited_mask: SignalSet,
     inherited_ignoring_children: bool,
+    was_told_to_stop: Cell<bool>,
 }
 
 impl Signals {
@@ -36,7 +44,12 @@ impl Signals {
             SignalSet::of((1..=libc::SIGRTMAX()).filter(|signal| !NOT_FORWARDED.contains(signal)));
         // While this is ignored, the kernel throws away children's statuses.
         let inherited_ignoring_children = system::set_ignored(SIGCHLD, false);
-        Signals { inherited_mask: taken.mask(SIG_BLOCK), taken, inherited_ignoring_children }
+        Signals {
+            inherited_mask: taken.mask(SIG_BLOCK),
+            taken,
+            inherited_ignoring_children,
+            was_told_to_stop: Cell::new(false),
+        }
     }
 
     pub fn restore(&self) {
@@ -60,13 +73,24 @@ impl Signals {
             if received.signal == SIGTSTP {
                 stop_ourselves();
             }
+            if STOP_SIGNALS.contains(&received.signal) {
+                self.was_told_to_stop.set(true);
+            }
             return received.signal;
+        }
+    }
+
+    /// Gives a slow reader of stderr, such as a pager, all the time that it needs, unless we are told to stop.
+    pub fn wait_for_stderr(&self) {
+        while !self.was_told_to_stop.get() && !stderr::flush(STDERR_POLL_INTERVAL) {
+            self.was_told_to_stop.set(SignalSet::of(STOP_SIGNALS).take_pending());
         }
     }
 
     /// Ends this process as the command ended, since a shell stops its script only for a child that
     /// died of Ctrl-C. It returns in a container's first process, which cannot signal itself so.
     pub fn die_of(&self, signal: i32) {
+        stderr::flush_at_exit();
         // A core of ours could overwrite the command's. A limit of zero would not stop one that is piped.
         if set_dumpable_behavior(DumpableBehavior::NotDumpable).is_ok() {
             system::set_ignored(signal, false);

@@ -36,6 +36,13 @@ impl SignalSet {
         before
     }
 
+    /// Takes one of these, which must be blocked, if it has come.
+    pub fn take_pending(&self) -> bool {
+        let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: it reads a valid set and time, and writes nothing where the pointer is null.
+        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &now) > 0 }
+    }
+
     /// Waits for one of these, which must be blocked.
     pub fn wait(&self) -> Received {
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();

@@ -117,6 +117,7 @@ impl Crunchstat {
             Plan { command: self.flags.command.clone(), target, job: None, sampling },
             &signals,
         )?;
+        signals.wait_for_stderr();
         anyhow::ensure!(outcome.complaint.is_none(), outcome.complaint.unwrap_or_default());
         Ok(match outcome.status {
             Some(status) => {

@@ -1,28 +1,36 @@
 //! The daemon's routes.
 
 mod access;
+mod address;
 mod connections;
+mod listener;
 mod negotiate;
+mod outgoing;
 mod page;
 mod scrape;
 mod transport;
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use serde::Serialize;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
 
-pub use self::access::{Access, AccessFiles};
+pub use self::access::{Access, AccessFiles, AllowedSites, Sites};
+pub use self::address::{Address, DEFAULT_PORT};
+use self::connections::{Connections, Phase, Slot};
+use self::listener::Listener;
 use self::scrape::{Format, RecentBodies, Variant};
-use self::transport::{Listener, Peer};
 use super::json;
 use super::push::Pusher;
 use crate::collector::Collector;
@@ -39,15 +47,33 @@ pub struct Server {
     pub pusher: Option<Arc<Pusher>>,
     /// Set once start-up has stopped waiting for the first collection.
     pub ready: AtomicBool,
-    recent: RecentBodies,
+    connections: Arc<Connections>,
+    /// Apart, so that no scrape waits while JSON is encoded.
+    recent_text: RecentBodies,
+    recent_json: RecentBodies,
+    rendering: Mutex<()>,
 }
 
 type Shared = State<Arc<Server>>;
 
 impl Server {
-    pub fn new(collector: Collector, usage: Usage, pusher: Option<Arc<Pusher>>) -> Arc<Server> {
-        let (ready, recent) = (AtomicBool::new(false), RecentBodies::default());
-        Arc::new(Server { collector, usage, pusher, ready, recent })
+    pub fn new(mut collector: Collector, usage: Usage, pusher: Option<Arc<Pusher>>) -> Arc<Server> {
+        let connections = Arc::new(Connections::default());
+        let counted = connections.clone();
+        collector.add_own_metrics(move || vec![counted.own_metrics()]);
+        if let Some(pusher) = pusher.clone() {
+            collector.add_own_metrics(move || pusher.own_metrics());
+        }
+        Arc::new(Server {
+            collector,
+            usage,
+            pusher,
+            ready: AtomicBool::new(false),
+            connections,
+            recent_text: RecentBodies::default(),
+            recent_json: RecentBodies::default(),
+            rendering: Mutex::default(),
+        })
     }
 
     /// Returns after `stop`, once the requests under way have ended.
@@ -55,13 +81,11 @@ impl Server {
         self: Arc<Server>,
         socket: TcpListener,
         access: Arc<Access>,
-        stop: impl Future<Output = ()> + Send + 'static,
-    ) -> io::Result<()> {
+        stop: impl Future<Output = ()>,
+    ) {
+        let connections = self.connections.clone();
         let routes = self.router().layer(from_fn_with_state(access.clone(), access::guard));
-        let listener = Listener { connections: connections::Listener::new(socket), access };
-        axum::serve(listener, routes.into_make_service_with_connect_info::<Peer>())
-            .with_graceful_shutdown(stop)
-            .await
+        Listener { socket, connections, access, routes }.serve(stop).await;
     }
 
     fn router(self: Arc<Server>) -> Router {
@@ -82,12 +106,7 @@ impl Server {
                 get(async |State(server): Shared| as_json(&server.collector.sources())),
             )
             .route("/api/v1/workloads", get(workloads))
-            .route(
-                "/api/v1/usage",
-                get(async |State(server): Shared| {
-                    as_json(&server.usage.view(&server.collector).await)
-                }),
-            )
+            .route("/api/v1/usage", get(usage))
             .route("/api/v1/usage/{workload}", get(history))
             .fallback(plugin_route)
             .with_state(self)
@@ -110,8 +129,26 @@ impl Server {
             );
         }
         let variant = Variant { plugin, format, compression: negotiate::compression(headers) };
-        let answer = scrape::answer(&self.collector, &self.recent, variant).await;
+        let recent = if format == Format::Json { &self.recent_json } else { &self.recent_text };
+        let max_wait = negotiate::max_wait(headers);
+        self.collector.refresh_within(variant.plugin.as_deref(), max_wait).await;
+        let answer = scrape::answer(&self.collector, recent, variant).await;
         answer.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
+    }
+
+    /// For work that grows with the workloads. It runs one at a time and off the runtime's threads, so
+    /// that no number of requests for it delays a scrape.
+    async fn render<T>(&self, work: impl Future<Output = T>) -> T {
+        let _turn = self.rendering.lock().await;
+        block_in_place(|| Handle::current().block_on(work))
+    }
+
+    /// With no figures `work` has only a wait to do, which must not hold the turn.
+    async fn render_usage<T>(&self, work: impl Future<Output = T>) -> T {
+        match self.usage.wait_for_figures().await {
+            true => self.render(work).await,
+            false => work.await,
+        }
     }
 }
 
@@ -120,9 +157,13 @@ async fn page(State(server): Shared, uri: Uri, headers: HeaderMap) -> Response {
     if !headers.contains_key(POLL_HEADER) {
         server.collector.refresh(None).await;
     }
-    let html = page::render(&server, uri.query().unwrap_or_default()).await;
+    let html = server.render_usage(page::render(&server, uri.query().unwrap_or_default())).await;
     let policy = (header::CONTENT_SECURITY_POLICY, page::POLICY.as_str());
     ([policy, (header::CACHE_CONTROL, "no-store")], Html(html)).into_response()
+}
+
+async fn usage(State(server): Shared) -> Response {
+    server.render_usage(async { as_json(&server.usage.view(&server.collector).await) }).await
 }
 
 async fn history(State(server): Shared, Path(workload): Path<String>) -> Response {
@@ -142,9 +183,11 @@ async fn readiness(State(server): Shared) -> Response {
 
 async fn text_metrics(
     State(server): Shared,
+    Extension(slot): Extension<Arc<Slot>>,
     plugin: Option<Path<String>>,
     headers: HeaderMap,
 ) -> Response {
+    slot.enter(Phase::Scraping);
     server.scrape(plugin, Format::Text(negotiate::dialect(&headers)), &headers).await
 }
 
@@ -158,15 +201,19 @@ async fn json_metrics(
 
 async fn workloads(State(server): Shared) -> Response {
     server.collector.refresh(None).await;
-    as_json(&json::workloads(&server.collector))
+    server.render(async { as_json(&json::workloads(&server.collector)) }).await
 }
 
-async fn plugin_route(State(server): Shared, uri: Uri) -> Response {
+async fn plugin_route(State(server): Shared, uri: Uri, headers: HeaderMap) -> Response {
     let Some(plugin) = server.collector.owner_of_route(uri.path()) else {
         return refuse(StatusCode::NOT_FOUND, "no such route; see /");
     };
-    server.collector.refresh(Some(plugin.name())).await;
-    match server.collector.respond(&plugin, uri.path(), uri.query().unwrap_or_default()).await {
+    let answer = async {
+        server.collector.refresh(Some(plugin.name())).await;
+        server.collector.respond(&plugin, uri.path(), uri.query().unwrap_or_default()).await
+    };
+    let too_late = |_| Err(format!("plugin {} cannot answer within the timeout", plugin.name()));
+    match timeout(negotiate::max_wait(&headers), answer).await.unwrap_or_else(too_late) {
         Ok(reply) => {
             let status =
                 StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

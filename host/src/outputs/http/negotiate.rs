@@ -1,8 +1,25 @@
-//! Choosing a format and a compression from a request's headers.
+//! Choosing a format, a compression and a deadline from a request's headers.
+
+use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, header};
 
 use crate::outputs::prometheus::Dialect;
+
+const SCRAPE_TIMEOUT: &str = "x-prometheus-scrape-timeout-seconds";
+/// For encoding and sending the answer.
+const MIN_MARGIN: Duration = Duration::from_millis(500);
+/// A plugin that misses the wait counts as late, which no client may bring about at will.
+const MIN_WAIT: Duration = Duration::from_millis(250);
+
+/// How long a request can wait for a collection, and still be answered within the timeout that it announces.
+pub fn max_wait(headers: &HeaderMap) -> Duration {
+    let seconds = headers.get(SCRAPE_TIMEOUT).and_then(|value| value.to_str().ok()?.parse().ok());
+    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+        None | Some(Duration::ZERO) => Duration::MAX,
+        Some(timeout) => timeout.saturating_sub((timeout / 5).max(MIN_MARGIN)).max(MIN_WAIT),
+    }
+}
 
 pub fn dialect(headers: &HeaderMap) -> Dialect {
     let quality = |name| quality(headers, header::ACCEPT, name);

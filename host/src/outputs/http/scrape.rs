@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use axum::Extension;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
@@ -12,6 +13,7 @@ use flate2::write::GzEncoder;
 use futures_util::stream;
 use tokio::sync::Mutex;
 
+use super::connections::Held;
 use super::negotiate::Compression;
 use crate::collector::Collector;
 use crate::metrics::MetricSet;
@@ -21,6 +23,8 @@ use crate::stages::Stage;
 
 /// The host's own figures can change without a collection, so even a matching body expires.
 const REUSED_FOR: Duration = Duration::from_millis(250);
+/// A value and a pointer to its labels, which are shared with later collections.
+const BYTES_PER_SERIES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -38,7 +42,8 @@ pub struct Variant {
 struct Encoded {
     variant: Variant,
     sets: Vec<Weak<MetricSet>>,
-    made: Instant,
+    begun: Instant,
+    finished: Instant,
     body: Bytes,
 }
 
@@ -46,18 +51,27 @@ struct Encoded {
 #[derive(Default)]
 pub struct RecentBodies(Arc<Mutex<Vec<Encoded>>>);
 
+/// Answers with what is published now.
 pub async fn answer(
     collector: &Collector,
     recent: &RecentBodies,
     variant: Variant,
 ) -> io::Result<Response> {
-    collector.refresh(variant.plugin.as_deref()).await;
+    let mut held = Vec::new();
     let body = match variant {
         Variant { format: Format::Text(dialect), compression: None, .. } => {
-            let pieces = prometheus::encode(collector.report(variant.plugin.as_deref()), dialect);
-            Body::from_stream(stream::iter(pieces.map(io::Result::Ok)))
+            let report = collector.report(variant.plugin.as_deref());
+            held.extend(report.sets.iter().map(|(_, set)| Held {
+                address: Arc::as_ptr(set).addr(),
+                bytes: set.series_count() * BYTES_PER_SERIES,
+            }));
+            Body::from_stream(stream::iter(prometheus::encode(report, dialect).map(io::Result::Ok)))
         }
-        _ => recent.shared_body(collector, variant.clone()).await?.into(),
+        _ => {
+            let body = recent.shared_body(collector, variant.clone()).await?;
+            held.push(Held { address: body.as_ptr().addr(), bytes: body.len() });
+            body.into()
+        }
     };
     let content_type = match variant.format {
         Format::Text(Dialect::Prometheus) => "text/plain; version=0.0.4; charset=utf-8",
@@ -73,26 +87,38 @@ pub async fn answer(
     Ok((
         [(header::CONTENT_TYPE, content_type), (header::VARY, "Accept, Accept-Encoding")],
         encoding,
+        Extension(held),
         body,
     )
         .into_response())
 }
 
+impl Encoded {
+    fn has_expired(&self) -> bool {
+        self.finished.elapsed() >= REUSED_FOR
+    }
+}
+
 impl RecentBodies {
     async fn shared_body(&self, collector: &Collector, variant: Variant) -> io::Result<Bytes> {
+        let asked = Instant::now();
         let mut recent = self.0.clone().lock_owned().await;
+        let begun = Instant::now();
         let report = collector.report(variant.plugin.as_deref());
         let sets: Vec<_> = report.sets.iter().map(|(_, set)| Arc::downgrade(set)).collect();
-        let has_same_sets = |encoded: &Encoded| {
-            encoded.sets.iter().map(Weak::as_ptr).eq(sets.iter().map(Weak::as_ptr))
+        let is_current = |encoded: &Encoded| {
+            encoded.finished.elapsed() < REUSED_FOR
+                && encoded.sets.iter().map(Weak::as_ptr).eq(sets.iter().map(Weak::as_ptr))
         };
-        recent.retain(|encoded| {
-            encoded.made.elapsed() < REUSED_FOR
-                && (encoded.variant != variant || has_same_sets(encoded))
+        // A body begun after the request came is new enough, or each client in a queue would need its own.
+        let found = recent.iter().find(|encoded| {
+            encoded.variant == variant && (encoded.begun >= asked || is_current(encoded))
         });
-        if let Some(encoded) = recent.iter().find(|encoded| encoded.variant == variant) {
+        if let Some(encoded) = found {
             return Ok(encoded.body.clone());
         }
+        recent.retain(|encoded| encoded.variant != variant && !encoded.has_expired());
+        let all = self.0.clone();
         let encoding = tokio::task::spawn_blocking(move || {
             let body = match variant.format {
                 Format::Text(dialect) => {
@@ -106,7 +132,13 @@ impl RecentBodies {
                     compress([Stage::Encoding.time(|| json::metrics(&report))], variant.compression)
                 }
             }?;
-            recent.push(Encoded { variant, sets, made: Instant::now(), body: body.clone() });
+            let finished = Instant::now();
+            recent.push(Encoded { variant, sets, begun, finished, body: body.clone() });
+            // No later request may come to free it.
+            tokio::spawn(async move {
+                tokio::time::sleep(REUSED_FOR).await;
+                all.lock().await.retain(|encoded| !encoded.has_expired());
+            });
             Ok(body)
         });
         encoding.await?
@@ -122,7 +154,7 @@ fn compress(
         pieces.try_for_each(|piece| Stage::Compressing.time(|| encoder.write_all(piece.as_bytes())))
     };
     Ok(match compression {
-        None => pieces.collect::<String>().into(),
+        None => pieces.reduce(|text, piece| text + &piece).unwrap_or_default().into(),
         Some(Compression::Gzip) => {
             let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
             feed(&mut encoder)?;

@@ -1,16 +1,14 @@
 //! Checking an `Authorization` header against bearer tokens and bcrypt hashes.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
-use tokio::sync::Semaphore;
 
-/// Guessers get one core between them, and a scraper that is already known does not queue behind them.
-static HASHING: Semaphore = Semaphore::const_new(1);
+use super::passwords::{Attempt, Passwords};
 
 type Fingerprint = [u8; 32];
 
@@ -18,8 +16,6 @@ pub struct Credentials {
     /// `None` with no token file. An empty one admits nobody.
     tokens: Option<Vec<Fingerprint>>,
     hashes: BTreeMap<String, String>,
-    /// Each user's password once bcrypt has passed it, for bcrypt costs more than a scrape.
-    passed: Mutex<BTreeMap<String, Fingerprint>>,
 }
 
 impl Credentials {
@@ -38,7 +34,7 @@ impl Credentials {
         }
         let tokens =
             tokens.map(|all| all.iter().map(|token| fingerprint(token.as_bytes())).collect());
-        Ok(Credentials { tokens, hashes: hashes.clone(), passed: Mutex::default() })
+        Ok(Credentials { tokens, hashes: hashes.clone() })
     }
 
     /// The values of `WWW-Authenticate`. With none, no credentials are needed.
@@ -47,7 +43,12 @@ impl Credentials {
         basic.into_iter().chain(self.tokens.is_some().then_some(r#"Bearer realm="gaugelet""#))
     }
 
-    pub async fn admit(&self, authorization: Option<&str>) -> bool {
+    pub async fn admit(
+        &self,
+        authorization: Option<&str>,
+        client: IpAddr,
+        passwords: &Passwords,
+    ) -> bool {
         match authorization.and_then(Offer::parse) {
             _ if self.challenges().next().is_none() => true,
             Some(Offer::Bearer(token)) => {
@@ -58,29 +59,14 @@ impl Credentials {
                     .fold(Choice::from(0), |any, one| any | one.ct_eq(&given))
                     .into()
             }
-            Some(Offer::Basic(user, password)) => self.knows(user, password).await,
+            Some(Offer::Basic(user, password)) => {
+                let own = self.hashes.get(&user);
+                let Some(hash) = own.or(self.hashes.values().next()).cloned() else { return false };
+                let user_exists = own.is_some();
+                passwords.check(Attempt { client, user, password, hash, user_exists }).await
+            }
             None => false,
         }
-    }
-
-    async fn knows(&self, user: String, password: Vec<u8>) -> bool {
-        let given = fingerprint(&password);
-        if self.passed.lock().get(&user).is_some_and(|known| known.ct_eq(&given).into()) {
-            return true;
-        }
-        // An unknown user takes as long as a known one, so that timing does not tell who exists.
-        let own = self.hashes.get(&user);
-        let Some(hash) = own.or(self.hashes.values().next()).cloned() else { return false };
-        let turn = HASHING.acquire().await;
-        let checking = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            bcrypt::verify(password, &hash).unwrap_or(false)
-        });
-        let is_right = checking.await.unwrap_or(false) && own.is_some();
-        if is_right {
-            self.passed.lock().insert(user, given);
-        }
-        is_right
     }
 }
 

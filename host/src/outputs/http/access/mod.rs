@@ -1,7 +1,10 @@
 //! TLS and authentication, from files that are followed while the daemon runs.
 
 mod credentials;
+mod guard;
+mod passwords;
 mod policy;
+mod sites;
 mod tls;
 mod web_config;
 
@@ -14,18 +17,16 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::extract::{ConnectInfo, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::Response;
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 
+use self::guard::Refusal;
+pub use self::guard::{Handshake, Peer, guard};
+use self::passwords::Passwords;
 use self::policy::Policy;
+pub use self::sites::{AllowedSites, Sites};
 pub use self::tls::names_of;
 use self::web_config::WebConfig;
-use super::transport::{Handshake, Peer};
-use super::{HEALTH_CHECKS, forbid_scripts, refuse};
 use crate::collector::own_family;
 use crate::metrics::{Kind, Samples};
 use crate::secrets;
@@ -56,35 +57,31 @@ impl AccessFiles {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Refusal {
-    NoTls,
-    Certificate,
-    Credentials,
-    Rate,
-}
-
-const REFUSALS: [(&str, StatusCode, &str); 4] = [
-    ("no_tls", StatusCode::BAD_REQUEST, "this port speaks HTTPS"),
-    ("certificate", StatusCode::FORBIDDEN, "an allowed client certificate is needed"),
-    ("credentials", StatusCode::UNAUTHORIZED, "the credentials are missing or wrong"),
-    ("rate", StatusCode::TOO_MANY_REQUESTS, "too many requests"),
-];
-
 pub struct Access {
     policy: RwLock<Arc<Policy>>,
+    sites: Sites,
+    passwords: Passwords,
     has_files: bool,
+    has_web_config: bool,
     is_outdated: AtomicBool,
-    refused: [AtomicU64; REFUSALS.len()],
+    refused: [AtomicU64; Refusal::ALL.len()],
     failed_handshakes: AtomicU64,
 }
 
 impl Access {
-    pub fn start(files: AccessFiles) -> Result<Arc<Access>> {
+    pub fn start(files: AccessFiles, sites: Sites) -> Result<Arc<Access>> {
         let contents = files.read()?;
+        ensure!(
+            files.web_config.is_none() || !contents.0.is_empty(),
+            "{}: it sets nothing, so it would protect nothing; give it `tls_server_config` or `basic_auth_users`, or name no web config",
+            files.context()
+        );
         let access = Arc::new(Access {
             policy: RwLock::new(files.policy(&contents)?.into()),
+            sites,
+            passwords: Passwords::default(),
             has_files: files != AccessFiles::default(),
+            has_web_config: files.web_config.is_some(),
             is_outdated: false.into(),
             refused: Default::default(),
             failed_handshakes: 0.into(),
@@ -103,15 +100,16 @@ impl Access {
 
     pub fn warn_if_exposed(&self, address: SocketAddr) {
         let policy = self.policy.read();
-        if address.ip().to_canonical().is_loopback() {
-            return;
-        }
-        if !policy.authenticates() {
+        let is_exposed = !address.ip().to_canonical().is_loopback();
+        if is_exposed && !policy.authenticates() {
             tracing::warn!(
                 "{address} is beyond loopback and has no authentication, so whoever reaches it can read every metric; see --web-config and --bearer-token-file"
             );
-        } else if policy.tls.is_none() {
+        } else if is_exposed && policy.tls.is_none() {
             tracing::warn!("{address} has no TLS, so credentials cross the network as plain text");
+        } else if self.has_web_config && policy.tls.is_none() {
+            let also = if policy.authenticates() { "" } else { " and no authentication" };
+            tracing::warn!("the web config has no `tls_server_config`, so there is no TLS{also}");
         }
     }
 
@@ -159,80 +157,22 @@ impl Access {
     }
 
     pub fn own_metrics(&self) -> Vec<Samples> {
-        if !self.has_files {
-            return Vec::new();
-        }
-        let counts = REFUSALS.iter().map(|(reason, ..)| *reason).zip(&self.refused);
-        let refused =
-            counts.chain([("handshake", &self.failed_handshakes)]).map(|(reason, count)| {
-                (vec![("reason", reason)], count.load(Ordering::Relaxed) as f64)
-            });
+        let counts = Refusal::ALL
+            .into_iter()
+            .map(|refusal| (refusal.label(), &self.refused[refusal as usize]))
+            .chain([("handshake", &self.failed_handshakes)])
+            .map(|(reason, count)| (vec![("reason", reason)], count.load(Ordering::Relaxed) as f64))
+            // Most reasons cannot occur without the files.
+            .filter(|(_, count)| self.has_files || *count > 0.0);
+        let is_outdated = self.has_files.then(|| self.is_outdated.load(Ordering::Relaxed));
         vec![
-            own_family("http_refused_total", Kind::Counter, "Requests turned away.", refused),
+            own_family("http_refused_total", Kind::Counter, "Requests turned away.", counts),
             own_family(
                 "web_config_reload_failed",
                 Kind::Gauge,
                 "Whether the TLS and authentication files differ from those in force.",
-                [(vec![], self.is_outdated.load(Ordering::Relaxed).into())],
+                is_outdated.map(|is_outdated| (vec![], is_outdated.into())),
             ),
         ]
     }
-
-    fn turn_away(&self, policy: &Policy, refusal: Refusal) -> Response {
-        self.refused[refusal as usize].fetch_add(1, Ordering::Relaxed);
-        let (_, status, message) = REFUSALS[refusal as usize];
-        let mut response = refuse(status, message);
-        let challenges = policy.credentials.challenges();
-        for challenge in challenges.filter(|_| status == StatusCode::UNAUTHORIZED) {
-            let value = HeaderValue::from_static(challenge);
-            response.headers_mut().append(header::WWW_AUTHENTICATE, value);
-        }
-        response
-    }
-}
-
-/// Stands before every route.
-pub async fn guard(
-    State(access): State<Arc<Access>>,
-    ConnectInfo(peer): ConnectInfo<Peer>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let policy = access.policy.read().clone();
-    let authorization = request.headers().get(header::AUTHORIZATION);
-    let verdict = match HEALTH_CHECKS.contains(&request.uri().path()) {
-        true => Ok(()),
-        false => judge(&policy, peer.handshake(), authorization).await,
-    };
-    let mut response = match verdict {
-        Ok(()) => next.run(request).await,
-        Err(refusal) => access.turn_away(&policy, refusal),
-    };
-    forbid_scripts(response.headers_mut());
-    for (name, value) in &policy.headers {
-        response.headers_mut().append(name, value.clone());
-    }
-    // A scraper keeps one connection for ever, and with it a CA that is no longer trusted.
-    let both = policy.tls.as_ref().zip(peer.handshake());
-    if both.is_some_and(|(tls, handshake)| !Arc::ptr_eq(&tls.config, &handshake.config)) {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    response
-}
-
-async fn judge(
-    policy: &Policy,
-    handshake: Option<&Handshake>,
-    authorization: Option<&HeaderValue>,
-) -> Result<(), Refusal> {
-    if let Some(tls) = &policy.tls
-        && !tls.admits(handshake.ok_or(Refusal::NoTls)?.client_names.as_deref())
-    {
-        return Err(Refusal::Certificate);
-    }
-    if !policy.credentials.admit(authorization.and_then(|value| value.to_str().ok())).await {
-        return Err(Refusal::Credentials);
-    }
-    // Last, so that a stranger cannot use up a scraper's allowance.
-    policy.rate.as_ref().is_none_or(|rate| rate.take()).then_some(()).ok_or(Refusal::Rate)
 }

@@ -81,6 +81,13 @@ impl WebConfig {
         }
         Ok(config)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.tls_server_config.is_none()
+            && self.basic_auth_users.is_empty()
+            && self.http_server_config.as_ref().is_none_or(|http| *http == HttpSection::default())
+            && self.rate_limit.as_ref().is_none_or(|rate| *rate == RateSection::default())
+    }
 }
 
 /// A key whose entries are all commented out is null.
