@@ -109,6 +109,31 @@ fn it_shows_text_as_text_follows_the_machine_and_is_readable_in_light_and_dark()
 }
 
 #[test]
+fn an_unhealthy_container_stands_out_and_its_name_opens_its_detail() {
+    let Some(browser) = Browser::start() else { return };
+    let reply = |digit: &str, health: &str| {
+        let state = json!({"Status": "running", "Health": {"Status": health}});
+        json!({"Id": digit.repeat(64), "Name": format!("/is-{health}"), "State": state})
+    };
+    let machine = Machine::with_containers(vec![
+        reply("1", "healthy"),
+        reply("2", "starting"),
+        reply("3", "unhealthy"),
+    ]);
+    let daemon = Daemon::start(&machine.arguments(&["--plugin", "containers"]));
+    browser.call("url", json!({"url": format!("http://{}/?sort=name", daemon.address)}));
+    assert_eq!(browser.texts("#workloads tr:nth-child(4) .down"), ["unhealthy"]);
+    assert_eq!(browser.texts("#workloads .down").len(), 1);
+    assert_eq!(browser.texts("#tables > p.down"), ["1 in trouble: is-unhealthy (unhealthy)"]);
+    assert!(contrast(&browser, "#workloads .down") >= 4.5);
+
+    let link = browser.evaluate("document.querySelector('#workloads tr:nth-child(4) a').href");
+    browser.call("url", json!({"url": link}));
+    assert_eq!(browser.texts("#detail b"), ["is-unhealthy"]);
+    assert_eq!(browser.texts(NAMES), ["is-healthy", "is-starting", "is-unhealthy"]);
+}
+
+#[test]
 fn a_crowd_is_cut_short_sorted_and_filtered() {
     let Some(browser) = Browser::start() else { return };
     let machine = machine(&(0..300).map(|number| format!("job-{number:03}")).collect::<Vec<_>>());

@@ -29,6 +29,11 @@ fn units(names: &[String]) -> Tree {
     tree
 }
 
+/// A config that keeps a daemon from counting the traffic of other tests' containers.
+pub fn only_containers_of(image: &Image, files: &Tree) -> String {
+    files.write("config.toml", format!("workloads.include = [{{ image = {:?} }}]", image.0))
+}
+
 /// The first word of each of the table's rows.
 fn names(screen: &[String]) -> Vec<&str> {
     screen.iter().skip(3).take(20).filter_map(|line| line.split_whitespace().next()).collect()
@@ -137,7 +142,7 @@ fn against_a_daemon_it_logs_in_scrolls_a_crowd_and_says_when_the_daemon_is_gone(
     assert_eq!(piped.lines().count(), 11, "{piped}");
     assert_eq!(
         piped.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" "),
-        "- - 10.0M - - - - - - unit u009.service"
+        "- - 10.0M - - - - - - - unit - u009.service"
     );
 
     let Some(terminal) = Terminal::running(&top(&["--bearer-token-file", &token]), 120) else {
@@ -171,7 +176,10 @@ fn the_figures_of_a_real_container_are_those_that_it_was_set_up_for() {
     let pid: u32 = burner.inspect("{{.State.Pid}}").parse().unwrap();
     let processes = json!({"processes": [{"pid": pid, "memory": 100 * MIB, "percent": 40}]});
     let driver = Driver::with_cards(&[card("GPU-a", 0, processes)]);
-    let daemon = driver.serve(&["--docker", &engine_url(), "--plugin", "summary"]);
+    let files = Tree::empty();
+    let config = only_containers_of(&image, &files);
+    let daemon =
+        driver.serve(&["--docker", &engine_url(), "--plugin", "summary", "--config", &config]);
     let figures = |name: &str| {
         let mut usage = daemon.json("/api/v1/usage");
         let row =
@@ -251,4 +259,85 @@ fn block_io_is_a_rate_and_a_reset_is_no_figure() {
         [json!(0.0), Value::Null]
     );
     assert_eq!(daemon.request("/api/v1/usage/99", &[]).status, 404);
+}
+
+#[test]
+fn pressure_is_that_of_the_resource_most_waited_for() {
+    let waited = |micros: u64| format!("some avg10=0.00 avg60=0.00 avg300=0.00 total={micros}\n");
+    let files = ["cpu", "memory", "io"].map(|resource| format!("a.service/{resource}.pressure"));
+    let nothing = waited(0);
+    let tree = Tree::v2(&files.each_ref().map(|file| (file.as_str(), nothing.as_str())));
+    let daemon = Daemon::start(&["--root", tree.root(), "--plugin", "containers"]);
+    let figures = || daemon.json("/api/v1/usage")["workloads"][1]["figures"].take();
+    assert_eq!(figures()["pressure_ratio"], 0.0);
+    let mut micros = 0;
+    let seen = eventually("it waits for memory", || {
+        micros += 10_000;
+        std::fs::write(tree.path(&format!("sys/fs/cgroup/{}", files[1])), waited(micros)).unwrap();
+        Some(figures()).filter(|all| all["memory_pressure_ratio"].as_f64() > Some(0.0))
+    });
+    assert_eq!(seen["pressure_ratio"], seen["memory_pressure_ratio"]);
+    assert!(seen["pressure_ratio"].as_f64() < Some(1.0), "{seen}");
+    assert_eq!([&seen["cpu_pressure_ratio"], &seen["io_pressure_ratio"]], [0.0, 0.0]);
+
+    // It takes the place of an empty column, on a terminal that is too narrow for all.
+    let Some(terminal) = Terminal::running(&gaugelet(&["top", &daemon.address]), 80) else {
+        return;
+    };
+    assert!(terminal.until_text("a.service")[2].contains(" Memory Pressure "));
+}
+
+#[test]
+fn a_slurm_jobs_row_has_the_gpu_use_and_the_processes_of_its_steps() {
+    let job = "system.slice/slurmstepd.scope/job_123";
+    let tree = Tree::v2(&[(&format!("{job}/cgroup.procs"), "")]);
+    for (pid, step, name, pages) in [(5001, "0", "train", 900), (5002, "batch", "a\x1b[2J<b>", 7)] {
+        let task = format!("{job}/step_{step}/user/task_0");
+        tree.add_cgroup(&task, &[("cgroup.procs", &format!("{pid}\n"))]);
+        tree.write(&format!("proc/{pid}/cgroup"), format!("0::/{task}\n"));
+        tree.write(&format!("proc/{pid}/cmdline"), "train\0--token=hunter2\0");
+        // The 24th field is the resident size.
+        let stat = format!("{pid} ({name}) S {}{pages} {}\n", "1 ".repeat(20), "1 ".repeat(28));
+        tree.write(&format!("proc/{pid}/stat"), stat);
+    }
+    let processes = json!([
+        {"pid": 5001, "memory": 200 * MIB, "percent": 50},
+        {"pid": 5002, "memory": 100 * MIB, "percent": 25},
+    ]);
+    let busy = json!({"processes": processes, "utilization": [75, 0]});
+    let driver = Driver::with_cards(&[card("GPU-a", 0, busy)]);
+    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "containers"]);
+    let row = eventually("the job has its GPU use", || {
+        let usage = daemon.json("/api/v1/usage");
+        let row = usage["workloads"].as_array()?.iter().find(|row| row["kind"] == "job")?;
+        (row["figures"]["gpus"] == 0.75).then(|| row.clone())
+    });
+    assert_eq!(row["figures"]["gpu_memory_bytes"], (300 * MIB) as f64);
+    assert!(!daemon.get("/api/v1/sources").contains("\"process\""), "nobody has asked for them");
+
+    let page_size = rustix::param::page_size();
+    let listed = eventually("its processes are listed", || {
+        let history = daemon.json(&format!("/api/v1/usage/{}", row["id"]));
+        Some(history["processes"].clone()).filter(|processes| !processes.is_null())
+    });
+    let largest = json!([
+        {"pid": 5001, "name": "train", "rss_bytes": 900 * page_size},
+        {"pid": 5002, "name": "a\x1b[2J<b>", "rss_bytes": 7 * page_size},
+    ]);
+    assert_eq!(listed, json!({"count": 2, "largest": largest}));
+    let page = daemon.get(&format!("/?workload={}", row["id"]));
+    for part in [">75.0%", ">300M", "2 processes", "<bdi>train</bdi>", r"a\u{1b}[2J&lt;b&gt;"] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
+    assert!(!page.contains("hunter2"));
+
+    let Some(terminal) = Terminal::running(&gaugelet(&["top", &daemon.address]), 100) else {
+        return;
+    };
+    terminal.until("the job's row has it", |screen| {
+        screen.iter().any(|line| line.starts_with("job 123") && line.ends_with("75.0%    300M"))
+    });
+    terminal.press(&["Home", "Enter"]);
+    let screen = terminal.until_text("2 processes").concat();
+    assert!(screen.contains("5001") && screen.contains(r"a\u{1b}[2J<b>"), "{screen}");
 }

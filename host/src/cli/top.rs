@@ -42,7 +42,7 @@ pub struct Flags {
     /// The column to sort by
     #[arg(long, default_value = "cpu", value_parser = PossibleValuesParser::new(Listing::sort_keys()))]
     sort: String,
-    /// Show only workloads with this in their name, kind, image or cgroup
+    /// Show only workloads with this in their name, kind, image, cgroup or status
     #[arg(long, value_name = "TEXT")]
     filter: Option<String>,
     /// Show every cgroup, and not only containers, jobs and units

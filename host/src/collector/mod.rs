@@ -3,6 +3,7 @@
 mod own_metrics;
 mod plugin;
 mod reader;
+mod recent_ooms;
 mod roster;
 mod worker;
 
@@ -19,6 +20,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 pub use self::own_metrics::family as own_family;
 pub use self::plugin::{Plugin, Status};
 use self::reader::{Order, Progress};
+pub use self::recent_ooms::OomEvent;
 pub use self::roster::Roster;
 use crate::metrics::{Line, MetricSet, Samples};
 use crate::recording::Playhead;
@@ -141,6 +143,11 @@ impl Collector {
     /// As of the last collection.
     pub fn workloads(&self) -> Arc<[Arc<Workload>]> {
         self.progress.borrow().workloads.clone()
+    }
+
+    /// The last event of each workload that had an OOM kill a short while ago.
+    pub fn recent_ooms(&self) -> Vec<OomEvent> {
+        self.progress.borrow().recent_ooms.events()
     }
 
     /// Whether the machine has been read at least once.

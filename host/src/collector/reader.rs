@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::recent_ooms::RecentOoms;
 use super::worker::CollectJob;
 use super::{FRESH_FOR, Plugin, Roster};
 use crate::sandbox::Reasons;
@@ -35,6 +36,7 @@ impl Order {
 pub struct Progress {
     pub collections: u64,
     pub workloads: Arc<[Arc<Workload>]>,
+    pub recent_ooms: RecentOoms,
 }
 
 pub fn run(
@@ -94,6 +96,9 @@ pub fn run(
         progress.send_modify(|progress| {
             progress.collections += 1;
             progress.workloads = snapshot.workloads.as_slice().into();
+            if let Some(ended) = &ended {
+                progress.recent_ooms.add(&ended.workloads);
+            }
         });
         if let Some(ended) = ended.map(Arc::new) {
             plugins.iter().for_each(|plugin| plugin.untold.lock().push(ended.clone()));

@@ -14,10 +14,10 @@ use crate::text::printable;
 use gaugelet_manifest::units::spell_size;
 
 pub const PLUGIN: &str = "summary";
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The JSON's keys. Each is a family's name, less `summary_` and `_total`.
-const FIGURES: [&str; 13] = [
+const FIGURES: [&str; 17] = [
     "cpu_seconds",
     "cpu_user_seconds",
     "cpu_system_seconds",
@@ -31,7 +31,13 @@ const FIGURES: [&str; 13] = [
     "io_read_bytes",
     "io_written_bytes",
     "oom_kills",
+    "gpu_busy_seconds",
+    "gpu_held_seconds",
+    "gpu_memory_peak_bytes",
+    "gpu_energy_joules",
 ];
+/// The units of the figures that are not whole numbers.
+const FRACTIONAL: [&str; 3] = ["_seconds", "_cpus", "_joules"];
 
 pub struct Summary<'a> {
     pub name: &'a str,
@@ -91,6 +97,12 @@ impl Summary<'_> {
             size("memory_peak_without_cache_bytes", " without page cache"),
             size("memory_limit_bytes", "").map(|limit| format!("limit {limit}")),
         ];
+        let gpu = [
+            seconds("gpu_busy_seconds").map(|time| format!("{time} busy")),
+            seconds("gpu_held_seconds").map(|time| format!("{time} held")),
+            size("gpu_memory_peak_bytes", " peak memory"),
+            self.figure("gpu_energy_joules").map(|joules| format!("{joules:.0} J")),
+        ];
         let rows = [
             ("name", Some(self.name.to_owned())),
             ("method", Some(format!("{} {}", self.method, self.cgroup.unwrap_or_default()))),
@@ -113,6 +125,7 @@ impl Summary<'_> {
                     size("io_written_bytes", " written"),
                 ])),
             ),
+            ("GPU", Some(joined(&gpu)).filter(|text| !text.is_empty())),
             ("OOM kills", Some(joined(&[self.figure("oom_kills").map(|kills| kills.to_string())]))),
             (
                 "leftovers",
@@ -142,7 +155,7 @@ impl Summary<'_> {
             "engine_client": self.engine_client,
         });
         for key in FIGURES {
-            let is_count = !key.ends_with("_seconds") && !key.ends_with("_cpus");
+            let is_count = !FRACTIONAL.iter().any(|unit| key.ends_with(unit));
             record[key] = self.figure(key).map_or(Value::Null, |figure| {
                 if is_count { json!(figure as u64) } else { json!(figure) }
             });
@@ -153,7 +166,7 @@ impl Summary<'_> {
 
 /// `file` is open for appending. The lock is for NFS, where that alone does not keep writers apart.
 pub fn append(mut file: &File, line: &str) -> io::Result<()> {
-    if let Err(error) = lock::within(file, LOCK_PATIENCE) {
+    if let Err(error) = lock::within(file, LOCK_TIMEOUT) {
         tracing::debug!("appending without a lock: {error}");
     }
     // A writer that was cut short must not spoil our line too.

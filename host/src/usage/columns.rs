@@ -2,6 +2,8 @@
 
 /// In place of a missing figure, which is never shown as zero.
 pub const NOT_MEASURED: &str = "-";
+/// The figure that counts a workload's OOM kills.
+pub const OOM_KILLS: &str = "oom_kills";
 
 pub struct Column {
     /// What it is called in `--sort` and in the page's query.
@@ -27,10 +29,14 @@ const fn column(names: [&'static str; 4], unit: Unit) -> Column {
 }
 
 /// These have a history.
-pub static COLUMNS: [Column; 9] = [
+pub static COLUMNS: [Column; 10] = [
     column(["cpu", "CPU", "CPU, where 100% is one", "cpus"], Percent),
     column(["throttled", "Throttled", "Quota periods throttled", "throttled_ratio"], Percent),
     column(["memory", "Memory", "Working set", "memory_bytes"], Bytes),
+    column(
+        ["pressure", "Pressure", "Time spent waiting for a resource", "pressure_ratio"],
+        Percent,
+    ),
     column(["read", "Read/s", "Bytes read a second", "read_bytes_per_second"], Bytes),
     column(["write", "Write/s", "Bytes written a second", "written_bytes_per_second"], Bytes),
     column(["rx", "Rx/s", "Bytes received a second", "received_bytes_per_second"], Bytes),
@@ -40,10 +46,17 @@ pub static COLUMNS: [Column; 9] = [
 ];
 
 /// Each has the key of the column that it bears on.
-pub static LIMITS: [Column; 3] = [
+pub static LIMITS: [Column; 2] = [
     column(["cpu", "CPU limit", "", "cpu_limit_cpus"], Percent),
     column(["memory", "Memory limit", "", "memory_limit_bytes"], Bytes),
-    column(["", "OOM kills", "", "oom_kills"], Count),
+];
+
+/// These are shown only in a workload's detail.
+pub static DETAILS: [Column; 4] = [
+    column(["", "OOM kills", "", OOM_KILLS], Count),
+    column(["", "CPU pressure", "", "cpu_pressure_ratio"], Percent),
+    column(["", "Memory pressure", "", "memory_pressure_ratio"], Percent),
+    column(["", "I/O pressure", "", "io_pressure_ratio"], Percent),
 ];
 
 impl Column {

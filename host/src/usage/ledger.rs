@@ -1,21 +1,24 @@
 //! The last samples of each live workload.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{COLUMNS, History, Row};
+use super::{COLUMNS, History, Processes, Row};
 use crate::metrics::MetricSet;
 use crate::snapshot::{Workload, WorkloadId};
 
 const FAMILY_PREFIX: &str = "summary_now_";
-const MOST_SAMPLES: usize = 90;
+const MAX_SAMPLES: usize = 90;
 
 #[derive(Default)]
 pub struct Ledger {
     pub error: Option<String>,
     times: VecDeque<Instant>,
     entries: BTreeMap<WorkloadId, Entry>,
+    /// Empty while processes are not listed.
+    processes: HashMap<WorkloadId, Processes>,
 }
 
 struct Entry {
@@ -42,6 +45,7 @@ impl Ledger {
                 }
             }
         }
+        self.processes = set.map(Processes::by_workload).unwrap_or_default();
         keep(&mut self.times, Instant::now());
         for Entry { figures, samples, .. } in self.entries.values_mut() {
             let value = |figure| figures.get(figure).map_or(f32::NAN, |value| *value as f32);
@@ -63,12 +67,22 @@ impl Ledger {
         Some(History {
             seconds_ago: times.map(|time| time.elapsed().as_secs_f32()).collect(),
             figures: figures.collect(),
+            processes: None,
         })
+    }
+
+    /// Those of a workload and of the cgroups beneath it, such as a job's steps.
+    pub fn processes(&self, workload: WorkloadId) -> Option<Processes> {
+        let path_of = |id: &WorkloadId| self.entries.get(id)?.workload.attribute("path");
+        let top = path_of(&workload).filter(|_| !self.processes.is_empty())?;
+        let is_within = |id| path_of(id).is_some_and(|path| Path::new(path).starts_with(top));
+        let parts = self.processes.iter().filter(|(id, _)| is_within(id));
+        Some(Processes::merge(parts.map(|(_, processes)| processes)))
     }
 }
 
 fn keep<T>(last: &mut VecDeque<T>, newest: T) {
-    if last.len() == MOST_SAMPLES {
+    if last.len() == MAX_SAMPLES {
         last.pop_front();
     }
     last.push_back(newest);

@@ -5,10 +5,14 @@
 
 mod columns;
 mod ledger;
+mod ooms;
+mod processes;
+mod status;
 mod view;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -19,20 +23,23 @@ use tokio::time::{sleep, timeout};
 
 pub use self::columns::{COLUMNS, Column, LIMITS, NOT_MEASURED};
 use self::ledger::Ledger;
-pub use self::view::{History, Listing, Row, View};
+pub use self::processes::Processes;
+pub use self::status::Status;
+pub use self::view::{History, Listing, Row, View, trouble_notice};
 use crate::collector::{Collector, Plugin};
 use crate::config::Chosen;
 use crate::loader::Workshop;
 use crate::outputs::summary;
+use crate::sandbox::Blueprint;
 use crate::snapshot::WorkloadId;
 
 /// How long sampling goes on after the last look.
 const LINGER: Duration = Duration::from_secs(120);
 /// Between the first two samples, which a first look waits for so that it has rates.
 const FIRST_GAP: Duration = Duration::from_millis(500);
-const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(20);
 /// Sampling rests this many times as long as it works, however many workloads there are.
-const LEAST_REST: u32 = 4;
+const MIN_REST: u32 = 4;
 
 pub struct Usage {
     workshop: Arc<Workshop>,
@@ -40,6 +47,8 @@ pub struct Usage {
     last_look: Mutex<Instant>,
     looked: Notify,
     has_figures: watch::Sender<bool>,
+    /// Reading every process is costly, so it begins only when somebody opens a workload's detail.
+    wants_processes: AtomicBool,
     ledger: Mutex<Ledger>,
 }
 
@@ -51,6 +60,7 @@ impl Usage {
             last_look: Instant::now().into(),
             looked: Notify::new(),
             has_figures: watch::Sender::new(false),
+            wants_processes: AtomicBool::new(false),
             ledger: Mutex::default(),
         }
     }
@@ -60,21 +70,32 @@ impl Usage {
         *self.last_look.lock() = Instant::now();
         self.looked.notify_one();
         let mut has_figures = self.has_figures.subscribe();
-        timeout(FIRST_LOOK_PATIENCE, has_figures.wait_for(|has| *has)).await.is_ok()
+        timeout(FIRST_LOOK_TIMEOUT, has_figures.wait_for(|has| *has)).await.is_ok()
     }
 
     pub async fn view(&self, collector: &Collector) -> View {
         let is_late = !self.wait_for_figures().await;
         let ledger = self.ledger.lock();
+        let mut workloads = ledger.rows();
+        ooms::add(&mut workloads, &collector.recent_ooms());
         View {
             host: crate::text::hostname(),
             replay: collector.replayed().map(str::to_owned),
             error: ledger.error.clone().or(is_late.then(|| "there is no sample yet".to_owned())),
-            workloads: ledger.rows(),
+            workloads,
         }
     }
 
+    /// For a workload's detail. The first call starts the listing of processes, for later ones.
     pub fn history(&self, workload: WorkloadId) -> Option<History> {
+        let ledger = self.ledger.lock();
+        let history = ledger.history(workload)?;
+        self.wants_processes.store(true, Ordering::Relaxed);
+        Some(History { processes: ledger.processes(workload), ..history })
+    }
+
+    /// For a workload's small charts, and so without its processes.
+    pub fn samples(&self, workload: WorkloadId) -> Option<History> {
         self.ledger.lock().history(workload)
     }
 
@@ -84,12 +105,15 @@ impl Usage {
             if !self.is_watched() {
                 continue;
             }
-            if let Err(error) = self.sample_while_watched(collector).await {
+            let outcome = self.sample_while_watched(collector).await;
+            collector.roster.remove_apart().await;
+            if let Err(error) = outcome {
                 self.ledger.lock().error = Some(format!("{error:#}"));
                 self.has_figures.send_replace(true);
                 sleep(LINGER).await;
             }
             self.has_figures.send_replace(false);
+            self.wants_processes.store(false, Ordering::Relaxed);
             *self.ledger.lock() = Ledger::default();
         }
     }
@@ -99,21 +123,31 @@ impl Usage {
     }
 
     async fn sample_while_watched(&self, collector: &Collector) -> Result<()> {
-        let workshop = self.workshop.clone();
-        let prepare =
-            move || workshop.prepare(Chosen::bundled(summary::PLUGIN, &[("figures", "now")])?);
-        let plugin = collector.roster.load_apart(spawn_blocking(prepare).await??).await?;
-        collector.collect_apart(&plugin).await;
-        sleep(FIRST_GAP).await;
+        let mut lists_processes = false;
+        let mut plugin = start(collector, self.prepare(lists_processes).await?).await?;
         while self.is_watched() {
+            if !lists_processes && self.wants_processes.load(Ordering::Relaxed) {
+                lists_processes = true;
+                let successor = self.prepare(lists_processes).await?;
+                // The successor's rates begin anew, so this closes the interval before them.
+                self.sample(collector, &plugin).await;
+                collector.roster.remove_apart().await;
+                plugin = start(collector, successor).await?;
+            }
             let began = Instant::now();
             self.sample(collector, &plugin).await;
             self.has_figures.send_replace(true);
             let took = began.elapsed();
-            sleep(self.period.saturating_sub(took).max(LEAST_REST * took)).await;
+            sleep(self.period.saturating_sub(took).max(MIN_REST * took)).await;
         }
-        collector.roster.remove_apart().await;
         Ok(())
+    }
+
+    async fn prepare(&self, lists_processes: bool) -> Result<Blueprint> {
+        let settings = [("figures", "now"), ("processes", &lists_processes.to_string())];
+        let chosen = Chosen::bundled(summary::PLUGIN, &settings)?;
+        let workshop = self.workshop.clone();
+        spawn_blocking(move || workshop.prepare(chosen)).await?
     }
 
     async fn sample(&self, collector: &Collector, plugin: &Arc<Plugin>) {
@@ -123,4 +157,12 @@ impl Usage {
         let failure = status.last_failure.filter(|_| status.set.is_none());
         ledger.error = failure.map(|failure| format!("plugin {}: {failure}", plugin.name()));
     }
+}
+
+/// Returns when the plugin's next sample will have rates.
+async fn start(collector: &Collector, blueprint: Blueprint) -> Result<Arc<Plugin>> {
+    let plugin = collector.roster.load_apart(blueprint).await?;
+    collector.collect_apart(&plugin).await;
+    sleep(FIRST_GAP).await;
+    Ok(plugin)
 }

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{COLUMNS, Column};
+use super::columns::{DETAILS, OOM_KILLS};
+use super::{COLUMNS, Column, LIMITS, Processes, Status};
 use crate::snapshot::{Workload, WorkloadId};
 
 /// What is listed unless all is asked for. The others are mostly their parents.
 const USUAL_KINDS: [&str; 3] = ["container", "job", "unit"];
+/// How many workloads in trouble the notice names.
+const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct View {
@@ -29,6 +32,8 @@ pub struct Row {
     pub path: String,
     pub image: Option<String>,
     pub figures: BTreeMap<String, f64>,
+    #[serde(default)]
+    pub status: Status,
 }
 
 /// Oldest first.
@@ -36,6 +41,8 @@ pub struct Row {
 pub struct History {
     pub seconds_ago: Vec<f32>,
     pub figures: BTreeMap<String, Vec<Option<f32>>>,
+    /// As of the last sample. `None` until they have been listed.
+    pub processes: Option<Processes>,
 }
 
 #[derive(Clone, Default)]
@@ -50,7 +57,9 @@ pub struct Listing {
 impl Row {
     pub(super) fn new(workload: &Workload, figures: &BTreeMap<String, f64>) -> Row {
         let text = |name| workload.attribute(name).map(str::to_owned);
-        let (kind, path) = (text("kind").unwrap_or_default(), text("path").unwrap_or_default());
+        // An OOM event stands for its victim.
+        let kind = text("oom.of").or_else(|| text("kind")).unwrap_or_default();
+        let path = text("path").unwrap_or_default();
         let in_pod = ["pod.namespace", "pod.name", "pod.container"].into_iter().filter_map(text);
         let job = || {
             let owner = text("job.user").map(|user| format!(" of {user}")).unwrap_or_default();
@@ -63,8 +72,33 @@ impl Row {
             .or_else(job)
             .or_else(|| text("unit"))
             .unwrap_or_else(|| path.clone());
-        let (id, image) = (workload.id, text("container.image"));
-        Row { id, name, kind, path, image, figures: figures.clone() }
+        Row {
+            id: workload.id,
+            name,
+            kind,
+            path,
+            image: text("container.image"),
+            figures: figures.clone(),
+            status: Status::of_live(workload),
+        }
+    }
+
+    /// A word for each thing that is wrong with it.
+    pub fn troubles(&self) -> Vec<String> {
+        self.status.words(self.figures.get(OOM_KILLS).copied())
+    }
+
+    /// What its detail says beside its charts, in one line.
+    pub fn facts(&self) -> String {
+        let figures = LIMITS.iter().chain(&DETAILS).filter_map(|column| {
+            Some(format!("{} {}", column.title, column.spell(self.get(column)?)))
+        });
+        let last_kill = self
+            .status
+            .seconds_since_oom_kill
+            .map(|seconds| format!("Last OOM kill {seconds} s ago"));
+        let about = [self.kind.clone()].into_iter().chain(self.image.clone());
+        about.chain(figures).chain(last_kill).collect::<Vec<_>>().join(", ")
     }
 
     pub fn get(&self, column: &Column) -> Option<f64> {
@@ -82,6 +116,16 @@ impl View {
         });
         known.collect::<Vec<_>>().join(", ")
     }
+}
+
+/// Names the first few `rows` in trouble, which a long table may have out of sight.
+pub fn trouble_notice(rows: &[&Row]) -> Option<String> {
+    let troubled: Vec<_> = rows.iter().filter(|row| !row.troubles().is_empty()).collect();
+    let named = troubled.iter().take(MAX_NAMED);
+    let named = named.map(|row| format!("{} ({})", row.name, row.troubles().join(" ")));
+    let rest = (troubled.len() > MAX_NAMED).then(|| "...".to_owned());
+    let list = named.chain(rest).collect::<Vec<_>>().join(", ");
+    (!troubled.is_empty()).then(|| format!("{} in trouble: {list}", troubled.len()))
 }
 
 impl Listing {
@@ -103,8 +147,9 @@ impl Listing {
         let takes_all = self.has_all_kinds || !view.workloads.iter().any(is_usual);
         let wanted = self.filter.to_lowercase();
         let is_match = |row: &Row| {
-            let mut texts = [&row.name, &row.kind, &row.path].into_iter().chain(&row.image);
-            texts.any(|text| text.to_lowercase().contains(&wanted))
+            let troubles = row.troubles();
+            let texts = [&row.name, &row.kind, &row.path].into_iter().chain(&row.image);
+            texts.chain(&troubles).any(|text| text.to_lowercase().contains(&wanted))
         };
         let mut rows: Vec<_> = view
             .workloads

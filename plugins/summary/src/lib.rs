@@ -1,8 +1,12 @@
 //! Plain figures that mean the same on every cgroup version, and for a bare process tree.
 
+mod gpu;
 mod now;
 mod peaks;
+mod pressure;
+mod processes;
 mod totals;
+mod traffic;
 
 use gaugelet_sdk::{Output, Plugin, Result, Setup, Snapshot};
 use serde::Deserialize;
@@ -13,6 +17,7 @@ use crate::totals::Totals;
 #[derive(Deserialize)]
 struct Settings {
     figures: Figures,
+    processes: bool,
 }
 
 #[derive(Deserialize)]
@@ -33,15 +38,13 @@ impl Plugin for Summary {
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Summary> {
         Ok(match settings.figures {
             Figures::Totals => Summary::Totals(Totals::new(setup)?.into()),
-            Figures::Now => Summary::Now(Now::new(setup)?.into()),
+            Figures::Now => Summary::Now(Now::new(setup, settings.processes)?.into()),
         })
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
         match self {
-            Summary::Totals(totals) => {
-                snapshot.workloads().for_each(|one| totals.report(one, output))
-            }
+            Summary::Totals(totals) => totals.report(snapshot, output),
             Summary::Now(now) => now.report(snapshot, output),
         }
         Ok(())

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use gaugelet_sdk::block_io::{self, Operation, TotalBytes};
 use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
-use gaugelet_sdk::network::INTERFACES;
 use gaugelet_sdk::{
     Family, Labels, Measure, Output, PerWorkload, Rate, Reading, Result, Setup, Snapshot, Workload,
     cpu, memory,
 };
 
-/// Loopback, and the host's ends of links to containers, which would count their traffic again.
-const INNER_LINKS: [&str; 9] =
-    ["lo", "veth", "docker", "br-", "nerdctl", "podman", "cni", "cali", "lxc"];
+use crate::gpu::{PROCESSES, sum_rows};
+use crate::pressure::{Pressure, PressureRates};
+use crate::processes::Processes;
+use crate::traffic::Traffic;
 
 const LEVELS: [Definition; 4] = [
     gauge("summary_now_cpu_limit_cpus", "The quota, in CPUs.", cpu::LIMIT),
@@ -24,7 +24,7 @@ const RATES: [(&str, &str); 5] = [
     ("summary_now_cpus", "CPUs in use."),
     ("summary_now_read_bytes_per_second", "Reading from storage."),
     ("summary_now_written_bytes_per_second", "Writing to storage."),
-    ("summary_now_received_bytes_per_second", "Traffic into its own network namespace."),
+    ("summary_now_received_bytes_per_second", "Traffic into its network namespace or cgroup."),
     ("summary_now_sent_bytes_per_second", "Traffic out of it."),
 ];
 
@@ -39,7 +39,10 @@ pub struct Now {
     /// The throttled ones, and all.
     periods: [Measure; 2],
     io: TotalBytes,
-    traffic: [Reading<f64>; 2],
+    received: Traffic,
+    sent: Traffic,
+    pressure: Pressure,
+    processes: Option<Processes>,
     known: PerWorkload<Known>,
 }
 
@@ -47,12 +50,13 @@ struct Known {
     labels: Labels,
     rates: [Rate; RATES.len()],
     periods: [Rate; 2],
+    pressure: PressureRates,
 }
 
 impl Now {
-    pub fn new(setup: &mut Setup) -> Result<Now> {
+    pub fn new(setup: &mut Setup, lists_processes: bool) -> Result<Now> {
         let mut of_gpu = |name, help, key, unit| -> Result<_> {
-            Ok((setup.gauge(name, help)?, setup.reading("gpu:processes", key)?, unit))
+            Ok((setup.gauge(name, help)?, setup.reading(PROCESSES, key)?, unit))
         };
         let now = Now {
             gpu: [
@@ -70,10 +74,10 @@ impl Now {
             quota: setup.measure(&cpu::QUOTA_MICROS)?,
             periods: [setup.measure(&cpu::THROTTLED_PERIODS)?, setup.measure(&cpu::PERIODS)?],
             io: TotalBytes::new(setup)?,
-            traffic: [
-                setup.reading(INTERFACES, "rx_bytes")?,
-                setup.reading(INTERFACES, "tx_bytes")?,
-            ],
+            received: Traffic::new(setup, "rx_bytes")?,
+            sent: Traffic::new(setup, "tx_bytes")?,
+            pressure: Pressure::new(setup)?,
+            processes: lists_processes.then(|| Processes::new(setup)).transpose()?,
             known: PerWorkload::default(),
         };
         cpu::skip_redundant(setup);
@@ -101,21 +105,25 @@ impl Now {
         counts_io: bool,
         output: &mut Output,
     ) {
-        let Known { labels, rates, periods } = self.known.entry(workload, || Known {
+        let Known { labels, rates, periods, pressure } = self.known.entry(workload, || Known {
             labels: Labels::new([("workload", workload.id().to_string())]),
             rates: Default::default(),
             periods: Default::default(),
+            pressure: PressureRates::default(),
         });
         for (family, measure) in &self.levels {
             output.set(*family, labels, workload.get(measure));
         }
-        let is_outward = |link: &str| !INNER_LINKS.iter().any(|inner| link.starts_with(inner));
+        self.pressure.report(workload, labels, pressure, time, output);
+        if let Some(processes) = &self.processes {
+            processes.report(workload, labels, output);
+        }
         let counters = [
             workload.get(&self.cpu),
             self.io.of(workload, Operation::Read).filter(|_| counts_io),
             self.io.of(workload, Operation::Write).filter(|_| counts_io),
-            sum_rows(workload, &self.traffic[0], is_outward),
-            sum_rows(workload, &self.traffic[1], is_outward),
+            self.received.bytes(workload),
+            self.sent.bytes(workload),
         ];
         for ((family, rate), counter) in self.rates.iter().zip(rates).zip(counters) {
             output.set(*family, labels, rate.update(time, counter));
@@ -125,22 +133,7 @@ impl Now {
         let ratio = throttled.zip(all).map(|(some, all)| if all > 0.0 { some / all } else { 0.0 });
         output.set(self.throttled, labels, workload.get(&self.quota).and(ratio));
         for (family, reading, unit) in &self.gpu {
-            output.set(
-                *family,
-                labels,
-                sum_rows(workload, reading, |_| true).map(|sum| sum / unit),
-            );
+            output.set(*family, labels, sum_rows(workload, reading).map(|sum| sum / unit));
         }
     }
-}
-
-/// Unknown with no rows at all, or if any that counts is unknown.
-fn sum_rows(
-    workload: Workload<'_>,
-    reading: &Reading<f64>,
-    counts: impl Fn(&str) -> bool,
-) -> Option<f64> {
-    let mut rows = workload.rows(reading).peekable();
-    rows.peek()?;
-    rows.filter(|row| counts(row.key())).try_fold(0.0, |sum, row| Some(sum + row.get(reading)?))
 }

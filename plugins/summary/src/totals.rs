@@ -3,10 +3,11 @@
 use gaugelet_sdk::block_io::{Operation, TotalBytes};
 use gaugelet_sdk::families::{Declared, Definition, counter, declare, gauge};
 use gaugelet_sdk::{
-    Family, Measure, Output, PerWorkload, Quantity, Result, Setup, Value, Watch, Workload, cpu,
-    memory, process_tree,
+    Family, Measure, Output, PerWorkload, Quantity, Result, Setup, Snapshot, Value, Watch,
+    Workload, cpu, memory, process_tree,
 };
 
+use crate::gpu::{GpuHistory, GpuTotals};
 use crate::peaks::{PeakFamilies, Peaks};
 
 /// v2's split adds up to the total, where v1's is in whole clock ticks.
@@ -50,6 +51,7 @@ pub struct Totals {
     block_io: TotalBytes,
     io: [(Family, Operation, Measure); 2],
     peaks: PeakFamilies,
+    gpu: GpuTotals,
     histories: PerWorkload<History>,
 }
 
@@ -59,6 +61,7 @@ struct History {
     counts: [Count; COUNTERS.len() + 2],
     limits: [Option<f64>; LIMITS.len()],
     peaks: Peaks,
+    gpu: GpuHistory,
 }
 
 /// It keeps its value when its file is gone, as a container's are at its last sample.
@@ -100,18 +103,25 @@ impl Totals {
             limits: declare(setup, &LIMITS)?,
             block_io: TotalBytes::new(setup)?,
             peaks: PeakFamilies::new(setup)?,
+            gpu: GpuTotals::new(setup)?,
             histories: PerWorkload::default(),
         })
     }
 
-    pub fn report(&mut self, workload: Workload<'_>, output: &mut Output) {
-        let History { counts, limits, peaks } = self.histories.entry(workload, History::default);
+    pub fn report(&mut self, snapshot: &Snapshot, output: &mut Output) {
+        self.gpu.start_reading_when_due(snapshot);
+        snapshot.workloads().for_each(|workload| self.report_one(workload, output));
+    }
+
+    fn report_one(&mut self, workload: Workload<'_>, output: &mut Output) {
+        let History { counts, limits, peaks, gpu } =
+            self.histories.entry(workload, History::default);
         // What a cgroup used before it was watched is no part of its summary.
         let is_older = workload.watch() == Some(Watch::Existing);
         let counters =
             self.counters.iter().map(|(family, measure)| (*family, workload.get(measure)));
-        // The processes' own count comes first. A cgroup's misses writes still in the page cache, counts
-        // stacked devices twice, and on v1 may count nothing at all.
+        // The processes' own count comes first. A cgroup's misses writes still in the page cache,
+        // and on v1 may count nothing at all.
         let io = self.io.iter().map(|(family, operation, of_tree)| {
             (*family, workload.get(of_tree).or_else(|| self.block_io.of(workload, *operation)))
         });
@@ -128,5 +138,6 @@ impl Totals {
             output.set(*family, workload.labels(), *limit);
         }
         self.peaks.report(workload, peaks, is_older, output);
+        self.gpu.report(workload, gpu, output);
     }
 }

@@ -1,31 +1,36 @@
-//! One workload, with a chart of each figure's recent history.
+//! One workload, with a chart of each figure's recent history, and its processes.
 
+use gaugelet_manifest::units::spell_size;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
-use ratatui::widgets::{Block, Paragraph, Sparkline};
+use ratatui::widgets::{Block, Paragraph, Sparkline, Wrap};
 
 use super::plain;
-use crate::usage::{COLUMNS, Column, History, LIMITS, Row};
+use crate::usage::{COLUMNS, Column, History, Processes, Row};
 
 const CHARTS_ACROSS: usize = 2;
 const STEPS: f32 = 1000.0;
+/// A pid, a size and the 15 characters of a name, with spaces between and a border around.
+const PROCESSES_WIDTH: u16 = 36;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Option<&History>) {
     let Some(row) = row else { return frame.render_widget(plain("It has ended."), area) };
-    let limits = LIMITS
-        .iter()
-        .filter_map(|limit| Some(format!("{} {}", limit.title, limit.spell(row.get(limit)?))));
-    let facts = [row.kind.clone()].into_iter().chain(row.image.clone()).chain(limits);
-    let text = vec![
-        plain(&row.name).bold(),
-        plain(&facts.collect::<Vec<_>>().join(", ")),
-        plain(&row.path).dim(),
-    ];
-    let [head, charts] = Layout::vertical([Constraint::Length(3), Constraint::Fill(1)]).areas(area);
-    frame.render_widget(Paragraph::new(text), head);
+    let (line, rest) = (Constraint::Length(1), Constraint::Fill(1));
+    let [name, path, facts, body] =
+        Layout::vertical([line, line, Constraint::Length(2), rest]).areas(area);
+    let mut title = plain(&row.name).bold();
+    title.extend(row.troubles().into_iter().map(|trouble| format!(" {trouble}").red()));
+    frame.render_widget(title, name);
+    frame.render_widget(plain(&row.path).dim(), path);
+    frame.render_widget(Paragraph::new(plain(&row.facts())).wrap(Wrap { trim: true }), facts);
 
     let Some(history) = history else { return };
+    let list_width = if history.processes.is_some() { PROCESSES_WIDTH } else { 0 };
+    let [charts, list] = Layout::horizontal([rest, Constraint::Length(list_width)]).areas(body);
+    if let Some(processes) = &history.processes {
+        draw_processes(frame, list, processes);
+    }
     let measured = COLUMNS.iter().filter_map(|column| {
         let values = history.figures.get(column.figure)?;
         values.iter().any(Option::is_some).then_some((column, values))
@@ -39,6 +44,20 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Optio
     for ((column, values), place) in measured.into_iter().zip(places) {
         draw_chart(frame, place, column, values, &history.seconds_ago);
     }
+}
+
+fn draw_processes(frame: &mut Frame<'_>, area: Rect, processes: &Processes) {
+    let line = |pid: &str, size: &str, name: &str| plain(&format!("{pid:>7} {size:>10} {name}"));
+    let lines = processes.largest.iter().map(|process| {
+        line(&process.pid.to_string(), &spell_size(process.rss_bytes), &process.name)
+    });
+    let text: Vec<_> = [line("PID", "RSS", "Name").bold()].into_iter().chain(lines).collect();
+    // The border and the header take three lines.
+    let title = processes.title(area.height.saturating_sub(3).into());
+    let block = Block::bordered()
+        .border_style(Style::new().dim())
+        .title(plain(&format!(" {title} ")).bold().not_dim());
+    frame.render_widget(Paragraph::new(text).block(block), area);
 }
 
 fn draw_chart(

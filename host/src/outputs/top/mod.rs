@@ -12,7 +12,7 @@ use ratatui::text::Line;
 pub use self::table::as_text;
 use crate::snapshot::WorkloadId;
 use crate::text::printable;
-use crate::usage::{History, Listing, View};
+use crate::usage::{History, Listing, View, trouble_notice};
 
 const TABLE_KEYS: &str =
     "q quit  ↑↓ move  Enter detail  ←→ sort  r reverse  / filter  a all cgroups";
@@ -129,8 +129,10 @@ impl Screen {
         );
         frame.render_widget(plain(&heading).bold(), title);
         let replay = view.replay.as_ref().map(|label| format!("A replay: {label}"));
-        match (&view.error, replay.as_ref().or(self.notice.as_ref())) {
-            (Some(error), _) => frame.render_widget(plain(error).red().bold(), notice),
+        // A replay must not pass for this machine, whatever is wrong in it.
+        let trouble = trouble_notice(&rows).filter(|_| replay.is_none());
+        match (view.error.as_ref().or(trouble.as_ref()), replay.as_ref().or(self.notice.as_ref())) {
+            (Some(alarm), _) => frame.render_widget(plain(alarm).red().bold(), notice),
             (None, Some(text)) => frame.render_widget(plain(text).italic(), notice),
             (None, None) => {}
         }
@@ -151,7 +153,8 @@ impl Screen {
         self.first_shown = (self.first_shown.min(rows.len().saturating_sub(self.page)))
             .clamp((selected + 1).saturating_sub(self.page), selected);
         let shown = &rows[self.first_shown..rows.len().min(self.first_shown + self.page)];
-        table::draw(frame, body, shown, selected - self.first_shown, &self.listing);
+        let columns = table::fitting(body.width, &rows, &self.listing);
+        table::draw(frame, body, &columns, shown, selected - self.first_shown, &self.listing);
     }
 }
 

@@ -3,39 +3,54 @@
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::{Style, Stylize};
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 use ratatui::widgets::{Row as TableRow, Table, TableState};
 
 use super::plain;
 use crate::text::printable;
-use crate::usage::{COLUMNS, Column, LIMITS, Listing, Row};
+use crate::usage::{COLUMNS, Column, LIMITS, Listing, NOT_MEASURED, Row};
 
-const LEAST_NAME_WIDTH: u16 = 16;
+const MIN_NAME_WIDTH: u16 = 16;
 const KIND_WIDTH: u16 = 9;
 /// The terminal's width from which the kind and the limits are shown too.
 const WIDE: u16 = 120;
-/// The columns that a narrow terminal loses, in that order.
-const SPARED: [&str; 7] = ["gpu-memory", "gpu", "tx", "rx", "write", "read", "throttled"];
+/// The columns that a narrow terminal loses, in that order, though empty ones go before any other.
+const SPARED: [&str; 8] =
+    ["pressure", "gpu-memory", "gpu", "tx", "rx", "write", "read", "throttled"];
 
 fn width(column: &Column) -> u16 {
     (column.title.len() as u16).max(6)
 }
 
-fn fitting(room: u16, listing: &Listing) -> Vec<&'static Column> {
+pub fn fitting(room: u16, rows: &[&Row], listing: &Listing) -> Vec<&'static Column> {
     let mut columns = Vec::new();
     for column in &COLUMNS {
         columns.push(column);
         columns.extend(LIMITS.iter().filter(|limit| room >= WIDE && limit.key == column.key));
     }
-    for key in SPARED.into_iter().filter(|key| *key != listing.sort_key()) {
+    let has_figures = |key: &&str| {
+        let mut of_key = COLUMNS.iter().filter(|column| column.key == *key);
+        of_key.any(|column| rows.iter().any(|row| row.get(column).is_some()))
+    };
+    let mut spared = SPARED;
+    spared.sort_by_cached_key(has_figures);
+    let room = if room >= WIDE { room - KIND_WIDTH - 1 } else { room };
+    for key in spared.into_iter().filter(|key| *key != listing.sort_key()) {
         let needed: u16 = columns.iter().map(|column| width(column) + 1).sum();
-        columns.retain(|column| needed + LEAST_NAME_WIDTH <= room || column.key != key);
+        columns.retain(|column| needed + MIN_NAME_WIDTH <= room || column.key != key);
     }
     columns
 }
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, rows: &[&Row], selected: usize, listing: &Listing) {
-    let (columns, is_wide) = (fitting(area.width, listing), area.width >= WIDE);
+pub fn draw(
+    frame: &mut Frame<'_>,
+    area: Rect,
+    columns: &[&'static Column],
+    rows: &[&Row],
+    selected: usize,
+    listing: &Listing,
+) {
+    let is_wide = area.width >= WIDE;
     let fixed = is_wide.then_some(KIND_WIDTH).into_iter();
     let fixed: Vec<u16> = fixed.chain(columns.iter().map(|column| width(column))).collect();
     let name_width = area.width.saturating_sub(fixed.iter().map(|width| width + 1).sum());
@@ -56,13 +71,24 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, rows: &[&Row], selected: usize, l
             let cell = Line::raw(column.spell_or_dash(row.get(column))).right_aligned();
             if row.get(column).is_some_and(|value| value > 0.0) { cell } else { cell.dim() }
         });
-        let name = [plain(&shortened(&printable(&row.name), name_width.into()))].into_iter();
+        let name = [name_cell(row, name_width.into())].into_iter();
         TableRow::new(name.chain(is_wide.then(|| plain(&row.kind))).chain(figures))
     });
     let table = Table::new(lines, [name_width].into_iter().chain(fixed).map(Constraint::Length))
         .header(TableRow::new(header).bold())
         .row_highlight_style(Style::new().reversed());
     frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(selected));
+}
+
+/// A row in trouble is red, and says why in at most half of the cell.
+fn name_cell(row: &Row, width: usize) -> Line<'static> {
+    let name = printable(&row.name);
+    let troubles = row.troubles().join(" ");
+    if troubles.is_empty() {
+        return Line::raw(shortened(&name, width));
+    }
+    let name = shortened(&name, width.saturating_sub(troubles.len() + 1).max(width / 2));
+    Line::from(vec![Span::raw(name + " "), Span::raw(troubles).bold()]).red()
 }
 
 /// Loses the middle, for names tend to differ at their ends.
@@ -77,14 +103,17 @@ fn shortened(name: &str, most: usize) -> String {
 
 /// For a pipe. The name comes last, since it may hold spaces.
 pub fn as_text(rows: &[&Row]) -> String {
-    let line = |figures: [String; COLUMNS.len()], kind: &str, name: &str| {
+    let line = |figures: [String; COLUMNS.len()], kind: &str, status: &str, name: &str| {
         let figures = figures.map(|figure| format!(" {figure:>10}")).concat();
-        format!("{figures}  {:9}  {}\n", printable(kind), printable(name))
+        format!("{figures}  {:9}  {status:11}  {}\n", printable(kind), printable(name))
     };
-    let header = line(COLUMNS.each_ref().map(|column| column.key.to_owned()), "kind", "name");
+    let keys = COLUMNS.each_ref().map(|column| column.key.to_owned());
+    let header = line(keys, "kind", "status", "name");
     let lines = rows.iter().map(|row| {
         let figures = COLUMNS.each_ref().map(|column| column.spell_or_dash(row.get(column)));
-        line(figures, &row.kind, &row.name)
+        let troubles = row.troubles().join(",");
+        let status = if troubles.is_empty() { NOT_MEASURED } else { &troubles };
+        line(figures, &row.kind, status, &row.name)
     });
     [header].into_iter().chain(lines).collect()
 }

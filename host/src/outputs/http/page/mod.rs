@@ -1,5 +1,6 @@
 //! The page at `/`. It is whole without its script, which only keeps it up to date.
 
+mod detail;
 mod health;
 mod workloads;
 

@@ -2,13 +2,14 @@
 
 use std::fmt::Write;
 
-use super::escape;
-use crate::usage::{COLUMNS, Column, History, LIMITS, Listing, Row, Usage, View};
+use super::{detail, escape};
+use crate::snapshot::WorkloadId;
+use crate::usage::{COLUMNS, Column, History, LIMITS, Listing, Row, Usage, View, trouble_notice};
 
 /// So that the plugins and sources beneath stay within reach.
 const USUAL_ROWS: usize = 50;
 /// More would make a page too heavy to refresh. `/api/v1/usage` has them all.
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 /// As in the style sheet.
 const CHART: (f32, f32) = (80.0, 18.0);
 const SHORTEST_SPAN_SECONDS: f32 = 20.0;
@@ -17,11 +18,13 @@ const SHORTEST_SPAN_SECONDS: f32 = 20.0;
 pub struct Query {
     listing: Listing,
     is_long: bool,
+    /// The workload whose detail is open.
+    detailed: Option<WorkloadId>,
 }
 
 impl Query {
     pub fn parse(text: &str) -> Query {
-        let mut query = Query { listing: Listing::default(), is_long: false };
+        let mut query = Query { listing: Listing::default(), is_long: false, detailed: None };
         query.listing.sort_by("cpu");
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             match &*name {
@@ -30,6 +33,7 @@ impl Query {
                 "filter" => query.listing.filter = value.into(),
                 "all" => query.listing.has_all_kinds = true,
                 "long" => query.is_long = true,
+                "workload" => query.detailed = value.parse().ok(),
                 _ => {}
             }
         }
@@ -51,7 +55,12 @@ impl Query {
             Some(("filter", &self.listing.filter)).filter(|(_, text)| !text.is_empty()),
         );
         text.extend_pairs(self.listing.has_all_kinds.then_some(("all", "1")));
+        text.extend_pairs(self.detailed.map(|id| ("workload", id.to_string())));
         format!("?{}", escape(&text.finish()))
+    }
+
+    fn href_of_detail(&self, detailed: Option<WorkloadId>) -> String {
+        Query { detailed, ..self.clone() }.href()
     }
 
     pub fn form(&self) -> String {
@@ -60,7 +69,7 @@ impl Query {
             .map(|(name, value)| format!("<input type=hidden name={name} value={value}>"));
         format!(
             "<form><input type=search name=filter value=\"{}\" aria-label=Filter \
-             placeholder=\"Filter by name, kind, image or cgroup\">\
+             placeholder=\"Filter by name, kind, image, cgroup or status\">\
              <label><input type=checkbox name=all value=1{}> every cgroup</label>{}</form>",
             escape(&self.listing.filter),
             if self.listing.has_all_kinds { " checked" } else { "" },
@@ -84,8 +93,14 @@ impl Query {
 pub fn table(view: &View, query: &Query, usage: &Usage) -> String {
     let mut rows = query.listing.choose(view);
     let chosen = rows.len();
-    rows.truncate(if query.is_long { MOST_ROWS } else { USUAL_ROWS });
-    let more = match rows.len() < chosen.min(MOST_ROWS) {
+    let notice = trouble_notice(&rows).map(|text| format!("<p class=down>{}\n", escape(&text)));
+    let detail = query.detailed.map(|id| {
+        let row = view.workloads.iter().find(|row| row.id == id);
+        let processes = usage.history(id).and_then(|history| history.processes);
+        detail::section(row, processes.as_ref(), &query.href_of_detail(None))
+    });
+    rows.truncate(if query.is_long { MAX_ROWS } else { USUAL_ROWS });
+    let more = match rows.len() < chosen.min(MAX_ROWS) {
         true => format!(
             " <a href=\"{}\">Show more</a>",
             Query { is_long: true, ..query.clone() }.href()
@@ -100,17 +115,24 @@ pub fn table(view: &View, query: &Query, usage: &Usage) -> String {
         )
     });
     format!(
-        "<p class=faint>{} of {chosen} shown. The machine has {} cgroups.{more}\n\
+        "{}{}<p class=faint>{} of {chosen} shown. The machine has {} cgroups.{more}\n\
          <div class=scroll><table id=workloads><tr>{}{}\n{}</table></div>\n",
+        notice.unwrap_or_default(),
+        detail.unwrap_or_default(),
         rows.len(),
-        view.workloads.len(),
+        view.workloads.iter().filter(|row| !row.status.ended).count(),
         query.heading("name", "Name", ""),
         headings.collect::<String>(),
-        rows.iter().map(|row| line(row, usage.history(row.id).as_ref())).collect::<String>(),
+        rows.iter().map(|row| line(row, usage.samples(row.id).as_ref(), query)).collect::<String>(),
     )
 }
 
-fn line(row: &Row, history: Option<&History>) -> String {
+/// What follows the name of a workload that is in trouble.
+pub fn troubles(row: &Row) -> String {
+    row.troubles().iter().map(|word| format!(" <span class=down>{word}</span>")).collect()
+}
+
+fn line(row: &Row, history: Option<&History>, query: &Query) -> String {
     let cells = COLUMNS.iter().map(|column| {
         let limit = LIMITS.iter().find(|limit| limit.key == column.key);
         let limit = limit.and_then(|limit| {
@@ -131,9 +153,11 @@ fn line(row: &Row, history: Option<&History>) -> String {
     });
     let about = [&row.kind].into_iter().chain(&row.image).map(|text| escape(text));
     format!(
-        "<tr><td class=text title=\"{}\"><bdi>{}</bdi><small>{}</small>{}\n",
+        "<tr><td class=text title=\"{}\"><a href=\"{}\"><bdi>{}</bdi></a>{}<small>{}</small>{}\n",
         escape(&row.path),
+        query.href_of_detail(Some(row.id)),
         escape(&row.name),
+        troubles(row),
         about.collect::<Vec<_>>().join(" &middot; "),
         cells.collect::<String>()
     )
