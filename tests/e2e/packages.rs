@@ -75,6 +75,9 @@ fn check_tarball(tarball: &str) {
 
     assert!(stdout_of(&mut as_user(&["man", "gaugelet"])).contains("gaugelet-serve(1)"));
     assert!(stdout_of(&mut as_user(&["man", "gaugelet-serve"])).contains("--remote-write"));
+    let comparison = "share/doc/gaugelet/docs/deploy/compare-gpu.py";
+    let mode = fs::metadata(home.path(comparison)).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o755);
     let complete = |words: &str| {
         let script = format!(
             ". share/bash-completion/completions/gaugelet; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
