@@ -1,5 +1,6 @@
-# Gaugelet on every node, under containerd, with no capability and no access to the API server.
-# deployment.md says what to add for disk space, GPUs, CRI-O and TLS.
+# Gaugelet under containerd, with no capability and no access to the API server. It leaves nodes with
+# GPUs to daemonset-gpu.yaml or daemonset-gke.yaml, so apply that one too if you have any.
+# deployment.md says what to add for disk space, CRI-O and TLS.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -21,11 +22,23 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: gaugelet
+        app.kubernetes.io/part-of: gaugelet
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: nvidia.com/gpu.deploy.client, operator: DoesNotExist}
+                  - {key: cloud.google.com/gke-accelerator, operator: DoesNotExist}
+              # It stands in while the GPU Operator has paused its clients, as for a driver upgrade.
+              - matchExpressions:
+                  - {key: nvidia.com/gpu.deploy.client, operator: Exists}
+                  - {key: nvidia.com/gpu.deploy.client, operator: NotIn, values: ["true"]}
       tolerations:
         - operator: Exists
       containers:
@@ -34,13 +47,13 @@ spec:
           image: gaugelet:1.0.0
           args:
             - serve
+            - --config=/etc/gaugelet/config.toml
             - --root=/host
             - --listen=:9733
             - --docker=none
+            - --nvml=none
             - --plugin=containers
-            - --plugin=gpu
             - --set=containers.disk_space=false
-            - --set=gpu.hostname=$(NODE_NAME)
           env:
             - name: NODE_NAME
               valueFrom:
@@ -75,11 +88,32 @@ spec:
             - {name: sys, mountPath: /host/sys, readOnly: true}
             # The directory, because containerd makes its socket anew when it restarts.
             - {name: containerd, mountPath: /host/run/containerd, readOnly: true, mountPropagation: HostToContainer}
+            - {name: config, mountPath: /etc/gaugelet, readOnly: true}
             - {name: cache, mountPath: /var/cache/gaugelet}
             - {name: state, mountPath: /var/lib/gaugelet}
       volumes:
         - {name: proc, hostPath: {path: /proc, type: Directory}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: containerd, hostPath: {path: /run/containerd, type: Directory}}
+        - {name: config, configMap: {name: gaugelet}}
         - {name: cache, emptyDir: {}}
         - {name: state, emptyDir: {}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gaugelet
+  namespace: gaugelet
+data:
+  config.toml: |
+    # The root always stays. With these it is what the kubelet reports, and not every unit and mount of the node.
+    [workloads]
+    include = [
+      { kind = "container" },
+      { kind = "pod" },
+      { path = "/kubepods*" },
+      { path = "/system.slice/kubelet.service" },
+      { path = "/system.slice/containerd.service" },
+      { path = "/system.slice/crio.service" },
+      { path = "/system.slice/k3s*" },
+    ]

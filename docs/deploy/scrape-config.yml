@@ -8,7 +8,7 @@ scrape_configs:
           names: [gaugelet]
     relabel_configs:
       - action: keep
-        source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name, __meta_kubernetes_pod_container_port_name]
+        source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_part_of, __meta_kubernetes_pod_container_port_name]
         regex: gaugelet;metrics
       - {target_label: node, source_labels: [__meta_kubernetes_pod_node_name]}
       - {target_label: instance, source_labels: [__meta_kubernetes_pod_node_name]}

@@ -10,7 +10,7 @@ metadata:
 spec:
   clusterIP: None
   selector:
-    app.kubernetes.io/name: gaugelet
+    app.kubernetes.io/part-of: gaugelet
   ports:
     - {name: metrics, port: 9733, targetPort: metrics}
 ---
@@ -32,3 +32,13 @@ spec:
         - {action: replace, targetLabel: metrics_path, replacement: /metrics/cadvisor}
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
         - {action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_node_name]}
+      # kube-prometheus's own monitor keeps neither of these, and its dashboards do not read them.
+      metricRelabelings:
+        # The settings and times of cgroups that belong to no pod.
+        - action: drop
+          sourceLabels: [namespace, pod, __name__]
+          regex: ;;container_(last_seen|spec_.+|start_time_seconds|threads|threads_max)
+        # A container's share of what its pod's series has.
+        - action: drop
+          sourceLabels: [container, __name__]
+          regex: .+;container_blkio_device_usage_total

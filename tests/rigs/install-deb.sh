@@ -45,7 +45,7 @@ grep -x 'container_spec_memory_limit_bytes{id="/system.slice/neighbour.service"}
 
 pid=$(systemctl show --value --property MainPID gaugelet)
 grep -E '^Seccomp:\s2' "/proc/$pid/status"
-grep -E '^CapEff:\s0000008000081004' "/proc/$pid/status"
+grep -E '^CapEff:\s0000008400081004' "/proc/$pid/status"
 grep ' /sys/fs/cgroup ro,' "/proc/$pid/mountinfo"
 ls /var/cache/gaugelet/compiled/*
 systemctl reload gaugelet
