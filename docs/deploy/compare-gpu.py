@@ -373,9 +373,9 @@ def loading(cuda: str, nvidia_smi: str, idle: list[Card]) -> Iterator[int]:
     command = [sys.executable, __file__, "--role=load", f"--cuda={cuda}"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     try:
-        wait_until(
-            lambda: select.select([child.stdout], [], [], 0)[0], child, "the load"
-        )
+        assert child.stdout
+        pipes = [child.stdout]
+        wait_until(lambda: select.select(pipes, [], [], 0)[0], child, "the load")
         wait_until(
             lambda: child.poll() is None
             and count(read_cards(nvidia_smi)) > count(idle),
