@@ -306,7 +306,7 @@ fn labels_are_exported_by_allow_list_and_secrets_by_grant() {
 
     let config = tree.write(
         "config.toml",
-        "plugins.probe.grants = { env = ['*'], mounts = ['*'], commands = false }",
+        "plugins.probe.grants = { env = ['*'], mounts = ['*'], commands = false, labels = ['tier'] }",
     );
     let lines =
         once(&["--docker", &url, "--plugin", &PROBE, "--config", &config, "--format", "text"]);
