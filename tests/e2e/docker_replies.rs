@@ -141,6 +141,17 @@ fn a_log_with_no_end_is_cut_off_and_is_no_outage() {
 }
 
 #[test]
+fn a_pods_container_under_docker_has_the_kubelets_restart_count() {
+    let engine = ScriptedEngine::new();
+    engine.change(&engine.add("app"), |reply| {
+        reply["RestartCount"] = 0.into();
+        reply["Config"]["Labels"]["annotation.io.kubernetes.container.restartCount"] = "4".into();
+    });
+    let daemon = Daemon::start(&engine.arguments());
+    assert_eq!(until_healthy(&daemon, "app").value("container_restarts_total"), 4.0);
+}
+
+#[test]
 fn an_engine_is_reached_over_tcp() {
     let engine = ScriptedEngine::new();
     engine.add("web");
