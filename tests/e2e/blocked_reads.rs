@@ -7,6 +7,7 @@ use rustix::process::Signal;
 
 use crate::support::binary::{Daemon, Running, collecting, once};
 use crate::support::eventually;
+use crate::support::guests::PROBE;
 use crate::support::scrape::Scrape;
 use crate::support::tree::Tree;
 
@@ -108,6 +109,31 @@ fn blocked_files_of_the_machine_and_of_discovery_cost_no_other() {
     daemon.scrape_until("they are back", |scrape| {
         scrape.get(r#"machine_memory_bytes{machine_id="abc"}"#) == Some(2048.0)
     });
+}
+
+#[test]
+fn a_blocked_namespace_or_process_costs_no_other() {
+    let tree = Tree::v2(&[("a/cgroup.procs", "7\n"), ("b/cgroup.procs", "8\n")]);
+    tree.add_namespace(1, 1, 100);
+    tree.add_namespace(8, 1, 80);
+    tree.fifo("proc/7/net/dev");
+    for pid in [8, 9] {
+        tree.write(&format!("proc/{pid}/stat"), format!("{pid} (job) S {}\n", "1 ".repeat(49)));
+    }
+    tree.fifo("proc/7/stat");
+    tree.write("proc/8/cgroup", "0::/b\n");
+    tree.fifo("proc/9/cgroup");
+    let config = tree.write("config.toml", "request_deadline = '50s'");
+    let readings =
+        r#"probe.readings=["text process:list name", "u64 network:interfaces rx_bytes"]"#;
+    let arguments = ["--root", tree.root(), "--config", &config, "--format", "text"];
+    let lines = once(&[&arguments[..], &["--plugin", &PROBE, "--set", readings]].concat());
+    let rows = |table: &str| -> Vec<_> {
+        let rows = lines.lines().filter(|line| line.contains(table) && line.contains("] Present"));
+        rows.map(|line| line.split(' ').next().unwrap()).collect()
+    };
+    assert_eq!(rows("process:list"), ["/b"], "{lines}");
+    assert_eq!(rows("network:interfaces"), ["/", "/b"], "{lines}");
 }
 
 #[test]

@@ -40,10 +40,6 @@ impl Budget {
         Budget { most: share_of_limit(2), count: Arc::default() }
     }
 
-    pub fn keep(&self, file: File) -> Option<Kept> {
-        Some(self.reserve()?.keep(file))
-    }
-
     pub fn reserve(&self) -> Option<Permit> {
         (Arc::strong_count(&self.count) <= self.most).then(|| Permit(self.count.clone()))
     }

@@ -16,6 +16,7 @@ mod inventory;
 pub mod kubernetes;
 mod machine;
 mod monitor;
+mod net_dev;
 mod network;
 mod ooms;
 mod processes;

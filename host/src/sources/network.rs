@@ -6,17 +6,16 @@
 //! ```
 //! <https://docs.kernel.org/networking/statistics.html#procfs>
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::descriptors::{Budget, Kept};
-use super::files::{Buffer, is_absence, read_text};
+use super::blocking::is_blocked;
+use super::descriptors::Budget;
+use super::files::{is_absence, read_text};
 use super::health::Health;
-use super::inventory::{Claim, Inventory, MAX_EXAMINED_PIDS, Tracked, fit, limit_tenants};
+use super::inventory::{Claim, Inventory, Tracked, fit, limit_tenants};
+pub use super::net_dev::Namespace;
+use super::net_dev::{self, Owner};
 use crate::snapshot::{Cell, Marks, Table};
 use crate::stages::Stage;
 use crate::text::excerpt;
@@ -45,39 +44,8 @@ const COLUMNS: [&str; 16] = [
     "tx_compressed",
 ];
 
-/// A network namespace, as seen through one of its processes.
-pub struct Namespace {
-    /// The inode of its `net/dev`. That is as unique as `ns/net`, and needs no privilege to see.
-    pub id: u64,
-    counters: PathBuf,
-    pub kept: Option<Kept>,
-}
-
-impl Namespace {
-    pub fn of(proc: &Path, process: &str) -> Option<Namespace> {
-        let counters = proc.join(process).join("net/dev");
-        Some(Namespace { id: fs::metadata(&counters).ok()?.ino(), counters, kept: None })
-    }
-
-    /// Our own stands in where `hidepid` keeps pid 1 from view.
-    pub fn of_host(proc: &Path) -> Option<Namespace> {
-        Namespace::of(proc, "1").or_else(|| Namespace::of(proc, "self"))
-    }
-
-    /// The same one, through the same process.
-    pub fn unopened(&self) -> Namespace {
-        Namespace { id: self.id, counters: self.counters.clone(), kept: None }
-    }
-
-    fn open(&self) -> io::Result<File> {
-        let file = File::open(&self.counters)?;
-        if file.metadata()?.ino() != self.id {
-            // The process moved to another namespace, or its pid was reused.
-            return Err(rustix::io::Errno::SRCH.into());
-        }
-        Ok(file)
-    }
-}
+/// This many namespaces are read and then parsed.
+const BATCH_FILES: usize = 256;
 
 pub fn read(
     inventory: &mut Inventory,
@@ -143,14 +111,13 @@ fn read_chosen(
     let Request { columns, root, budget, health } = *request;
     let mut table = Table::new(columns);
     let proc = root.join("proc");
-    let mut buffer = Buffer::default();
     let mut succeeded = false;
     let Inventory { workloads, trees, .. } = inventory;
     let owners = workloads
         .iter_mut()
         .zip(chosen)
         .filter(|(tracked, is_chosen)| **is_chosen && is_owner(tracked));
-    for (tracked, _) in owners {
+    let owners = owners.map(|(tracked, _)| {
         // A kept descriptor keeps the namespace and its veth alive, so its end must be heard of.
         let is_watched = tracked
             .directories
@@ -158,18 +125,26 @@ fn read_chosen(
             .enumerate()
             .any(|(index, own)| own.is_some() && trees.is_watched(index));
         let is_heard_of = is_watched && tracked.is_followed();
-        let budget = is_heard_of.then_some(budget);
-        match Stage::Reading.time(|| read_counters(tracked, &proc, &mut buffer, budget)) {
-            Ok(text) => {
-                succeeded = true;
-                tracked.interfaces = text.lines().skip(2).count();
-                if let Some(left) = room.checked_sub(cost_of(tracked)) {
-                    room = left;
-                    Stage::Parsing.time(|| push_rows(&mut table, tracked, &text, request));
+        Owner { tracked, budget: is_heard_of.then_some(budget) }
+    });
+    for batch in owners.collect::<Vec<_>>().chunks_mut(BATCH_FILES) {
+        let texts = Stage::Reading.time(|| net_dev::read_each(batch, &proc, health));
+        for (Owner { tracked, .. }, text) in batch.iter_mut().zip(texts) {
+            match text {
+                Ok(text) => {
+                    succeeded = true;
+                    tracked.interfaces = text.lines().skip(2).count();
+                    if let Some(left) = room.checked_sub(cost_of(tracked)) {
+                        room = left;
+                        Stage::Parsing.time(|| push_rows(&mut table, tracked, &text, request));
+                    }
+                }
+                Err(error) if is_absence(&error) => tracked.members.look_again(),
+                Err(error) if is_blocked(&error) => {}
+                Err(error) => {
+                    health.error(format_args!("cannot read {}: {error}", file_of(tracked)))
                 }
             }
-            Err(error) if is_absence(&error) => tracked.members.look_again(),
-            Err(error) => health.error(format_args!("cannot read {}: {error}", file_of(tracked))),
         }
     }
     health.set_up(succeeded);
@@ -202,32 +177,6 @@ fn push_rows(table: &mut Table, tracked: &Tracked, text: &str, request: &Request
 fn file_of(tracked: &Tracked) -> String {
     let namespace = tracked.members.namespace.as_ref();
     namespace.map(|namespace| namespace.counters.display().to_string()).unwrap_or_default()
-}
-
-/// With a budget, the file stays open.
-fn read_counters<'a>(
-    tracked: &mut Tracked,
-    proc: &Path,
-    buffer: &'a mut Buffer,
-    budget: Option<&Budget>,
-) -> io::Result<Cow<'a, str>> {
-    let namespace = tracked.members.namespace.as_mut().ok_or(rustix::io::Errno::SRCH)?;
-    if let Some(kept) = namespace.kept.take().filter(|_| budget.is_some()) {
-        return buffer.read(&namespace.kept.insert(kept).file);
-    }
-    let id = namespace.id;
-    let file = namespace.open().or_else(|error| {
-        // Any live member will do in place of the one that left.
-        let pids = tracked.current_pids();
-        let examined = pids.iter().take(MAX_EXAMINED_PIDS);
-        let mut others = examined.filter_map(|pid| Namespace::of(proc, &pid.to_string()));
-        others.find(|other| other.id == id).ok_or(error)?.open()
-    })?;
-    let text = buffer.read(&file);
-    if let (Some(namespace), Some(budget)) = (&mut tracked.members.namespace, budget) {
-        namespace.kept = budget.keep(file);
-    }
-    text
 }
 
 fn parse_line(line: &str) -> Option<(&str, [u64; COLUMNS.len()])> {

@@ -14,7 +14,8 @@ use procfs_core::FromRead;
 use procfs_core::process::{Stat, StatFlags};
 
 use super::apart::Apart;
-use super::files::read_text;
+use super::blocking::is_blocked;
+use super::files::read_texts;
 use super::health::Health;
 use super::inventory::Join;
 use crate::snapshot::{Cell, Table};
@@ -43,12 +44,17 @@ impl Processes {
         let mut table = Table::new(columns);
         let stats = self.list(health);
         health.set_up(!stats.is_empty());
-        let owner_of = |stat: &Stat| {
-            let memberships = read_text(self.proc.join(format!("{}/cgroup", stat.pid)));
-            join.owner_of(&memberships.unwrap_or_default())
-        };
-        let mut rows: Vec<_> =
-            stats.iter().filter_map(|stat| Some((owner_of(stat)?, stat))).collect();
+        let files: Vec<_> =
+            stats.iter().map(|stat| self.proc.join(format!("{}/cgroup", stat.pid))).collect();
+        let owned =
+            stats.iter().zip(read_texts(&files, health)).filter_map(|(stat, memberships)| {
+                // Nobody knows whose it is, so it must not show as the machine's.
+                if memberships.as_ref().is_err_and(is_blocked) {
+                    return None;
+                }
+                Some((join.owner_of(&memberships.unwrap_or_default())?, stat))
+            });
+        let mut rows: Vec<_> = owned.collect();
         rows.sort_by_key(|(workload, stat)| (*workload, stat.pid));
         if columns.contains("command") || columns.contains("program") {
             let shown: Vec<_> = rows.iter().map(|(_, stat)| *stat).collect();
@@ -80,10 +86,10 @@ impl Processes {
         let processes = entries.filter(|entry| {
             entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok())
         });
-        let stats = processes.filter_map(|entry| {
-            let path = entry.path().join("stat");
+        let files: Vec<_> = processes.map(|entry| entry.path().join("stat")).collect();
+        let stats = files.iter().zip(read_texts(&files, health)).filter_map(|(path, text)| {
             // It may have exited since it was listed.
-            let text = read_text(&path).ok().filter(|text| !text.is_empty())?;
+            let text = text.ok().filter(|text| !text.is_empty())?;
             let stat = parse_stat(&text);
             if stat.is_none() {
                 health.error(format_args!("{}: malformed", path.display()));
