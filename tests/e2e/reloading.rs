@@ -317,16 +317,19 @@ fn plugin_list_fails_on_a_clash_with_the_bundle() {
 fn one_added_during_a_scrape_is_not_said_to_be_down() {
     let tree = Tree::v2(&[("a/memory.current", "1\n")]);
     fs::create_dir_all(tree.path("plugins")).unwrap();
-    let config = configure(&tree, "request_deadline = '1m'\nplugins.site.settings.act = 'count'");
+    // The scrape waits for this one's first collection.
+    tree.write("slow.wasm", patched(&ROGUE, r#""/rogue", "/healthy""#, r#""/other", "/another""#));
+    let config = configure(
+        &tree,
+        "request_deadline = '1m'\nplugins.site.settings.act = 'count'\n[plugins.slow]\nfile = 'slow.wasm'\n\
+         settings = { act = 'sleep', family = 'slow_value' }\nlimits.time = '6s'",
+    );
     let daemon = Daemon::start(&["--root", tree.root(), "--config", &config]);
-    let (fifo, moved) = (tree.fifo("sys/fs/cgroup/a/memory.peak"), tree.path("fifo"));
     let scrape = std::thread::scope(|scope| {
-        let blocked = scope.spawn(|| daemon.fresh_scrape());
-        (0..2).for_each(|_| let_collection_age());
+        let blocked = scope.spawn(|| daemon.scrape());
+        let_collection_age();
         tree.write("plugins/site.wasm", version("1"));
-        eventually("it is loaded", || daemon.json("/api/v1/plugins").get(5).map(drop));
-        fs::rename(fifo, &moved).unwrap();
-        fs::write(moved, "").unwrap();
+        eventually("it is loaded", || daemon.json("/api/v1/plugins").get(6).map(drop));
         blocked.join().unwrap()
     });
     let up = r#"gaugelet_plugin_up{plugin="site"}"#;
