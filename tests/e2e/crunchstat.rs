@@ -119,7 +119,8 @@ fn a_job_is_not_charged_the_traffic_of_a_network_that_it_shares() {
     let top = Cgroup::new();
     let flags =
         [&["run", "--plugin", "crunchstat", "--plugin", "containers"], &CURRENT[..]].concat();
-    let job = || top.gaugelet(&[&flags[..], &["true"]].concat());
+    // A slow first sample is not waited for, and it must still find the job's process.
+    let job = || top.gaugelet(&[&flags[..], &["sleep", "2"]].concat());
     let watched = Cgroup::new();
     let _member = watched.occupy();
     let watcher = gaugelet(&[&flags[..], &["--count", "1", "--cgroup", &watched.path]].concat());

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
 use std::num::NonZeroU32;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
@@ -12,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use rustix::fs::{Access, access};
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 
 use super::fail;
 use crate::config::{CollectFlags, PushFlags};
@@ -146,8 +147,8 @@ fn try_run(mut flags: Flags) -> Result<ExitCode> {
 }
 
 /// Makes the job of a `docker run` its container, since the client only waits for that. Returns the
-/// cid file that was added to the command, which is removed when dropped.
-fn follow_container(flags: &mut Flags) -> Result<Option<NamedTempFile<()>>> {
+/// directory of the cid file that was added to the command, which is removed when dropped.
+fn follow_container(flags: &mut Flags) -> Result<Option<TempDir>> {
     let is_watching = flags.cgroup.is_some() || flags.pid.is_some() || flags.cidfile.is_some();
     let Some(client) = EngineClient::parse(&flags.command).filter(|_| !is_watching) else {
         return Ok(None);
@@ -172,13 +173,13 @@ fn follow_container(flags: &mut Flags) -> Result<Option<NamedTempFile<()>>> {
         .context(
             "there is no temporary directory for the container's id; name a file with --cidfile",
         )?;
-    let cidfile = tempfile::Builder::new()
-        .prefix("gaugelet-cid-")
-        .rand_bytes(16)
-        .make_in(directory, |_| Ok(()))?;
-    flags.command = client.with_cidfile(cidfile.path());
-    flags.cidfile = Some(cidfile.path().to_owned());
-    Ok(Some(cidfile))
+    // Under `sudo` another user makes the file. Only in a directory of our own can we remove that.
+    let directory = TempDir::with_prefix_in("gaugelet-cid-", directory)?;
+    std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o1733))?;
+    let cidfile = directory.path().join(format!("{:032x}", fastrand::u128(..)));
+    flags.command = client.with_cidfile(&cidfile);
+    flags.cidfile = Some(cidfile);
+    Ok(Some(directory))
 }
 
 /// With the name of the method.

@@ -11,7 +11,8 @@ use super::names;
 use super::placement::check_leaving;
 use crate::sources::cgroup::layout::{Layout, Node};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+/// As D-Bus has it by default. systemd answers nothing while it reloads.
+const TIMEOUT: Duration = Duration::from_secs(25);
 /// It exists if systemd has booted the machine, as `sd_booted(3)` has it.
 const BOOT_MARK: &str = "/run/systemd/system";
 const START_UNIT: [&str; 6] = [

@@ -4,12 +4,15 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
+const ENGINES: [&str; 6] =
+    ["docker", "podman", "podman-remote", "nerdctl", "docker-compose", "podman-compose"];
 /// Programs that run the rest of their command line, on this machine.
 const LAUNCHERS: [&str; 10] =
     ["sudo", "doas", "env", "nice", "ionice", "nohup", "setsid", "stdbuf", "time", "timeout"];
 /// The verbs whose work is done in containers.
-const VERBS: [&str; 6] = ["run", "exec", "start", "build", "buildx", "compose"];
+const VERBS: [&str; 7] = ["run", "exec", "start", "build", "buildx", "compose", "up"];
+/// The words that may come before a verb, as in `docker container run`.
+const GROUPS: [&str; 3] = ["container", "image", "builder"];
 /// The options before the verb that take no value.
 const SWITCHES: [&str; 10] = [
     "-D",
@@ -22,6 +25,33 @@ const SWITCHES: [&str; 10] = [
     "--noout",
     "--syslog",
     "--transient-store",
+];
+
+/// The long options of `run` that take no value.
+const RUN_SWITCHES: [&str; 16] = [
+    "--detach",
+    "--env-host",
+    "--init",
+    "--interactive",
+    "--no-healthcheck",
+    "--no-hosts",
+    "--oom-kill-disable",
+    "--privileged",
+    "--publish-all",
+    "--quiet",
+    "--read-only",
+    "--replace",
+    "--rm",
+    "--rmi",
+    "--sig-proxy",
+    "--tty",
+];
+/// Its short ones, which can be joined, as in `-it`.
+const RUN_SHORT_SWITCHES: &str = "ditPq";
+/// The launchers' options whose value is a word, such as a user or a signal.
+const LAUNCHER_OPTIONS: [&str; 14] = [
+    "-u", "-g", "-c", "-C", "-D", "-s", "-f", "-o", "-e", "--user", "--group", "--chdir",
+    "--signal", "--unset",
 ];
 
 pub struct EngineClient<'a> {
@@ -48,7 +78,7 @@ impl<'a> EngineClient<'a> {
         loop {
             let (at, word) = rest.next()?;
             let word = word.to_string_lossy();
-            if !word.starts_with('-') && word != "container" {
+            if !word.starts_with('-') && !GROUPS.contains(&word.as_ref()) {
                 let verb = VERBS.into_iter().find(|verb| word == *verb)?;
                 return Some(EngineClient { words, engine, verb, arguments_at: at + 1 });
             }
@@ -65,13 +95,37 @@ impl<'a> EngineClient<'a> {
         format!("{} {}", self.engine, self.verb)
     }
 
-    /// Whether it runs one new container, whose id it can write to a file.
+    /// Whether it runs one new container to its end, and can write the id to a file.
     pub fn takes_cidfile(&self) -> bool {
+        let detaches = |word: &OsString| {
+            let word = word.to_string_lossy();
+            matches!(&*word, "--detach" | "--detach=true")
+                || (is_short_switches(&word) && word.contains('d'))
+        };
         self.verb == "run"
+            && !self.engine.ends_with("-compose")
+            && !self.run_options().iter().any(detaches)
+    }
+
+    /// The words before the image. Those after it are the container's own command.
+    fn run_options(&self) -> &'a [OsString] {
+        let arguments = &self.words[self.arguments_at..];
+        let mut end = 0;
+        while let Some(word) = arguments.get(end).map(|word| word.to_string_lossy()) {
+            if !word.starts_with('-') || word == "--" {
+                break;
+            }
+            let is_alone = word.contains('=')
+                || RUN_SWITCHES.contains(&word.as_ref())
+                || is_short_switches(&word)
+                || (!word.starts_with("--") && word.len() > 2);
+            end += if is_alone { 1 } else { 2 };
+        }
+        &arguments[..end.min(arguments.len())]
     }
 
     pub fn cidfile(&self) -> Option<PathBuf> {
-        let arguments = &self.words[self.arguments_at..];
+        let arguments = self.run_options();
         arguments.iter().enumerate().find_map(|(at, word)| match word.to_str()? {
             "--cidfile" => arguments.get(at + 1).map(PathBuf::from),
             other => other.strip_prefix("--cidfile=").map(PathBuf::from),
@@ -82,6 +136,11 @@ impl<'a> EngineClient<'a> {
         let (start, arguments) = self.words.split_at(self.arguments_at);
         [start, &["--cidfile".into(), cidfile.into()], arguments].concat()
     }
+}
+
+fn is_short_switches(word: &str) -> bool {
+    word.strip_prefix('-')
+        .is_some_and(|letters| letters.chars().all(|letter| RUN_SHORT_SWITCHES.contains(letter)))
 }
 
 /// The engine's name and place, if nothing but launchers and their options come before it.
@@ -99,7 +158,7 @@ fn find_engine(words: &[OsString]) -> Option<(&'static str, usize)> {
         if program_among(&LAUNCHERS, word).is_none() && (at == 0 || !is_argument) {
             return None;
         }
-        follows_option = text.starts_with('-') && text != "--" && !text.contains('=');
+        follows_option = LAUNCHER_OPTIONS.contains(&text.as_ref());
     }
     None
 }
@@ -119,14 +178,33 @@ mod tests {
             ("/usr/bin/podman --root /r --syslog container run image", Some("podman run")),
             ("sudo -u ci env A=1 timeout 10m docker -Hunix:///s run image", Some("docker run")),
             ("docker -D compose run web", Some("docker compose")),
+            ("docker-compose -f ci.yml up", Some("docker-compose up")),
+            ("docker image build .", Some("docker build")),
             ("docker --context run ps", None),
             ("docker images run", None),
             ("echo docker run image", None),
             ("sudo ssh node docker run image", None),
+            ("sudo -E make docker run", None),
             ("docker", None),
         ] {
             let name = EngineClient::parse(&words(line)).map(|client| client.name());
             assert_eq!(name.as_deref(), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn only_the_words_before_the_image_are_the_clients() {
+        for (line, cidfile, waits) in [
+            ("docker run --rm -it -e A -m1g --cidfile a image", Some("a"), true),
+            ("docker run --name web --cidfile=a image", Some("a"), true),
+            ("docker run --rm image tool --cidfile a -d", None, true),
+            ("docker run -p 80:80 -itd image", None, false),
+            ("podman run --detach image", None, false),
+        ] {
+            let words = words(line);
+            let client = EngineClient::parse(&words).unwrap();
+            assert_eq!(client.cidfile(), cidfile.map(PathBuf::from), "{line}");
+            assert_eq!(client.takes_cidfile(), waits, "{line}");
         }
     }
 }
