@@ -132,12 +132,18 @@ fn a_child_that_cannot_be_killed_gets_no_successor_until_it_ends() {
         }
     }
     let (tree, driver) = (Tree::v2(&[]), Driver::with_cards(&[card("GPU-a", 0, json!({}))]));
+    let kernel_log = tree.write("dev/kmsg", "");
     let daemon = serve(&driver, &tree);
+    // The card has no events, so the log is its only way to report an XID.
+    until(&daemon, "gpu_xids_total", 0.0);
     let (stuck, frozen) = (children(&daemon), Frozen(freezer.join(unique_name())));
     fs::create_dir(&frozen.0).unwrap();
     fs::write(frozen.0.join("cgroup.procs"), &stuck[0]).unwrap();
     fs::write(frozen.0.join("freezer.state"), "FROZEN").unwrap();
     until(&daemon, r#"gpu_driver_up{reason="hung"}"#, 0.0);
+    let record = b"4,7,99,-;NVRM: Xid (PCI:0000:00:00): 119, pid=1, name=a, some text\n";
+    fs::File::options().append(true).open(kernel_log).unwrap().write_all(record).unwrap();
+    until(&daemon, r#"gpu_xid_errors_total{xid="119"}"#, 1.0);
     std::thread::sleep(std::time::Duration::from_secs(4));
     assert_eq!(children(&daemon), stuck);
     drop(frozen);
@@ -345,6 +351,10 @@ fn a_card_on_the_bus_is_down_from_the_start_unless_it_is_meant_for_another() {
     tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Device Minor: \t 250\n");
     driver.set_cards(&[card("GPU-b", 2, json!({}))]);
     assert_eq!(states(&driver.once(&arguments)), ["00000000:02:00.0 up"]);
+
+    // A hung driver blocks the reading of that file.
+    tree.fifo("proc/driver/nvidia/gpus/0000:02:00.0/information");
+    until(&driver.serve(&arguments), r#"gpu_up{UUID="GPU-b"}"#, 1.0);
 }
 
 #[test]

@@ -163,7 +163,10 @@ impl Holdings {
             return devices.iter().filter(|device| is_there(device)).cloned().collect();
         }
         let devices = selector.resolve(cards);
-        let is_lasting = workload != MACHINE && *selector != Selector::All;
+        // A card that is down shows no MIG devices, which shifts the positions after it.
+        let is_guess = matches!(selector, Selector::Position { .. })
+            && cards.iter().any(|card| card.index.is_some() && card.fault.is_some());
+        let is_lasting = workload != MACHINE && *selector != Selector::All && !is_guess;
         if is_lasting && !devices.is_empty() && devices.iter().all(is_there) {
             self.resolved.insert(key, devices.clone());
         }

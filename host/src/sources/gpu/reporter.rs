@@ -10,6 +10,7 @@ use super::kernel_log::KernelLog;
 use super::owners::Locator;
 use super::protocol::{Fault, Sample};
 use super::state::State;
+use crate::sources::blocking;
 
 const HIDDEN_PROCESSES: &str = "the driver hides the processes of other pid namespaces, so each workload's use \
     of the GPUs is unknown; run in the host's, as with `--pid host` or `hostPID: true`";
@@ -42,6 +43,8 @@ impl Reporter {
     /// A watched job has no interest in cards that it cannot use.
     pub fn scan_bus(&mut self) {
         if self.shared.settings.watch.is_none() {
+            // A card's file in `/proc/driver` calls into the driver, and hangs when that does.
+            let _guard = blocking::Guard::new(&self.shared.health);
             self.bus = Bus::scan(&self.shared.settings.root);
         }
     }
@@ -138,6 +141,13 @@ impl Reporter {
                 tracing::debug!("nvml: XIDs are not read from the kernel's log: {error}");
             });
             self.kernel_log = Some(opened.ok());
+        }
+        // The log can tell of a card that has no events, so that card's count begins at 0 too.
+        if matches!(self.kernel_log, Some(Some(_))) {
+            let State { cards, xids, .. } = &mut *state;
+            for card in cards.iter().filter(|card| Address::of(card).is_some()) {
+                xids.last_codes.entry(card.key()).or_default();
+            }
         }
     }
 

@@ -28,7 +28,7 @@ pub fn is_job(tracked: &Tracked) -> bool {
 #[derive(Default)]
 pub struct Slurm {
     jobs: HashMap<WorkloadId, Environment>,
-    /// How this node's Slurm numbers its cards, as far as any job has shown.
+    /// How this node's Slurm numbers its cards, as the running jobs last agreed.
     order: Order,
 }
 
@@ -38,6 +38,8 @@ pub struct Environment {
     /// From Slurm 26.05, a job's cgroup is not named for this.
     pub job_id: Option<String>,
     numbers: BTreeSet<usize>,
+    /// The order that the job's own processes have shown.
+    order: Option<Order>,
     uuids: BTreeSet<String>,
 }
 
@@ -99,21 +101,27 @@ impl Slurm {
     /// Slurm counts in NVML's order under `AutoDetect=nvml`, and otherwise in that of `gres.conf`'s device
     /// files. Where the two differ, the cards that a job's processes are on can rule one out.
     pub fn learn_order(&mut self, job: WorkloadId, used: &BTreeSet<String>, cards: &[Card]) {
-        let Some(environment) = self.jobs.get(&job) else { return };
+        let Some(environment) = self.jobs.get_mut(&job) else { return };
         let fits = |order| {
             let selectors = environment.selectors(order);
             let given: Vec<_> = selectors.iter().flat_map(|one| one.resolve(cards)).collect();
             used.iter().all(|card| given.iter().any(|device| device.card == *card))
         };
-        match (fits(Order::Index), fits(Order::Minor)) {
-            (true, false) => self.order = Order::Index,
-            (false, true) => self.order = Order::Minor,
-            _ => {}
+        let order = match (fits(Order::Index), fits(Order::Minor)) {
+            (true, false) => Order::Index,
+            (false, true) => Order::Minor,
+            _ => return,
+        };
+        environment.order = Some(order);
+        // A job chooses its environment, so it cannot overrule what another has shown.
+        if self.jobs.values().filter_map(|other| other.order).all(|shown| shown == order) {
+            self.order = order;
         }
     }
 
     pub fn by_environment(&self, job: WorkloadId) -> Vec<Selector> {
-        self.jobs.get(&job).map(|known| known.selectors(self.order)).unwrap_or_default()
+        let known = self.jobs.get(&job);
+        known.map(|known| known.selectors(known.order.unwrap_or(self.order))).unwrap_or_default()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeping one NVML child running for as long as a plugin wants it, and sampling through it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -71,12 +72,21 @@ impl Supervisor {
                 return false;
             }
         };
-        let outcome = self.keep_sampling(&mut connection).await;
-        let is_ok = outcome.map_err(|fault| self.reporter.fault(fault)).is_ok();
-        if let Err(error) = connection.close().await {
+        let fault = self.keep_sampling(&mut connection).await.err();
+        let mut closing = pin!(connection.close());
+        // The child may be stuck for good. Each report reads the kernel's log, which then has the XID.
+        let closed = loop {
+            if let Some(fault) = &fault {
+                self.reporter.fault(fault.clone());
+            }
+            if let Ok(closed) = timeout(self.shared.settings.period, &mut closing).await {
+                break closed;
+            }
+        };
+        if let Err(error) = closed {
             self.shared.health.error(format_args!("cannot end the NVML process: {error}"));
         }
-        is_ok
+        fault.is_none()
     }
 
     /// Returns when nothing is wanted, or when it is time for a new child: only that finds a card that came back.
