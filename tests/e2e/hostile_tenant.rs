@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::process::Command;
 
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
@@ -11,7 +10,7 @@ use crate::support::binary::{Daemon, collecting};
 use crate::support::cgroups::{Cgroup, by_version};
 use crate::support::engine_double::EngineDouble;
 use crate::support::tree::Tree;
-use crate::support::{eventually, in_namespaces, needs, stdout_of};
+use crate::support::{eventually, in_namespaces, needs};
 
 const POD_UID: &str = "b3922967-14e1-4867-9388-461bac94b37e";
 const PLUGINS: [&str; 5] = ["containers", "crunchstat", "gpu", "mesos-stats", "pai"];
@@ -192,14 +191,8 @@ impl Host {
         }
     }
 
-    /// The binary on this host, in `cgroup` if there is one.
-    fn command(
-        &self,
-        verb: &[&str],
-        engine: &EngineDouble,
-        cgroup: Option<&Cgroup>,
-        config: &str,
-    ) -> Command {
+    /// A daemon on this host, in `cgroup` if there is one.
+    fn serve(&self, engine: &EngineDouble, cgroup: Option<&Cgroup>, config: &str) -> Daemon {
         // Only the clock is eased, since other tests load the machine.
         let times = PLUGINS.map(|name| format!("plugins.{name}.limits.time = '120s'\n")).concat();
         let config = format!("{config}\nrequest_deadline = '120s'\n{times}");
@@ -208,7 +201,8 @@ impl Host {
         let directories = cgroup.into_iter().flat_map(Cgroup::directories);
         let enter =
             directories.map(|directory| format!("echo 0 >{}/cgroup.procs; ", directory.display()));
-        in_namespaces(&[], &(enter.collect::<String>() + "true"), &collecting(verb, &arguments))
+        let serve = collecting(&["serve", "--listen", "127.0.0.1:0"], &arguments);
+        Daemon::spawn(in_namespaces(&[], &(enter.collect::<String>() + "true"), &serve))
     }
 }
 
@@ -246,8 +240,7 @@ fn workload_series(text: &str) -> impl Iterator<Item = &str> {
 fn assert_neighbours_unchanged(host: &mut Host, config: &str, cgroups: usize) {
     let cgroup = cgroup_of_512_mib();
     let engine = EngineDouble::new(host.containers.clone());
-    let serve = ["serve", "--listen", "127.0.0.1:0"];
-    let daemon = Daemon::spawn(host.command(&serve, &engine, cgroup.as_ref(), config));
+    let daemon = host.serve(&engine, cgroup.as_ref(), config);
     let before = daemon.scrape_until("the neighbours are named and have rates", |scrape| {
         scrape
             .select("crunchstat_cpu_user_delta_seconds")
@@ -312,8 +305,11 @@ fn all_that_the_default_cap_admits_fits_the_default_limits() {
     }
     let cgroup = cgroup_of_512_mib();
     let engine = EngineDouble::new(host.containers.clone());
-    let twice = ["once", "--count", "2", "--interval", "100ms"];
-    let text = stdout_of(&mut host.command(&twice, &engine, cgroup.as_ref(), ""));
+    let daemon = host.serve(&engine, cgroup.as_ref(), "interval = '5s'");
+    eventually("the timer's plugins have all their series", || {
+        daemon.get("/metrics/pai").contains("container_CPUPerc").then_some(())
+    });
+    let text = daemon.get("/metrics");
     assert_no_plugin_failed(&text);
     assert!(MARKS.iter().all(|mark| text.contains(mark)));
     let workloads = text.lines().find_map(|line| line.strip_prefix("gaugelet_workloads "));
