@@ -76,7 +76,10 @@ fn under_docker_it_names_its_neighbours_with_no_privilege() {
         ],
     );
     let log = gaugelet.log();
-    assert!(log.matches("WARN").count() == 1 && log.contains("has no authentication"), "{log}");
+    // Other tests make pods on this machine, and this container has no socket that names them.
+    let warnings = log.lines().filter(|line| line.contains("WARN"));
+    let warnings = warnings.filter(|line| !line.contains("there are pods that nothing names"));
+    assert!(warnings.count() == 1 && log.contains("has no authentication"), "{log}");
     // Last, since it warns if some other test's container is on the host's network.
     until(&gaugelet, &format!("/?filter={}", neighbour.name), |page| {
         page.contains(&format!("<bdi>{}</bdi>", neighbour.name))
