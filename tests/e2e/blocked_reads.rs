@@ -162,6 +162,7 @@ fn record_goes_on_and_ends_on_a_signal_while_a_file_blocks() {
     eventually("it has met the file", || {
         fs::read_to_string(&log).unwrap().contains("memory.stat: it blocks").then_some(())
     });
+    eventually("the first collection has ended", || fs::exists(&file).unwrap().then_some(()));
     record.signal(Signal::TERM);
     assert!(eventually("it ends", || record.0.try_wait().unwrap()).success());
     let replayed = Scrape::parse(&once(&[&["--replay", &file], &CONTAINERS[..]].concat()));

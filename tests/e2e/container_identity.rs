@@ -202,6 +202,28 @@ fn a_pods_traffic_is_its_sandboxs_or_else_its_own() {
 }
 
 #[test]
+fn labels_that_claim_to_be_a_pods_sandbox_do_not_rename_it() {
+    let tree = Tree::v2(&[]);
+    let [real, impostor] = ['a', 'b'].map(id);
+    add(&tree, POD, 1, &[]);
+    add(&tree, &format!("{POD}/{real}"), 2, &[10]);
+    add(&tree, &format!("docker/{impostor}"), 3, &[20]);
+    let sandbox = |id: &str, name: &str, pid: u32, year: u32| {
+        let mut container = running(id, name, pid);
+        container["Created"] = format!("{year}-01-01T00:00:00Z").into();
+        container["Config"]["Labels"] = json!({
+            "io.kubernetes.pod.uid": POD.strip_prefix("kubepods/pod"),
+            "io.kubernetes.pod.name": name,
+            "io.kubernetes.docker.type": "podsandbox",
+        });
+        container
+    };
+    let containers = vec![sandbox(&real, "web-0", 10, 2025), sandbox(&impostor, "other", 20, 2026)];
+    let usage = format!("container_memory_usage_bytes{{id=\"/{POD}\",pod=\"web-0\"}}");
+    assert_eq!(scrape_with(&tree, containers).value(&usage), 1.0);
+}
+
+#[test]
 fn a_jobs_user_is_not_that_of_whichever_process_comes_first() {
     let tree = Tree::v2(&[]);
     tree.write("etc/passwd", "ada:x:1500:1500::/:\n");

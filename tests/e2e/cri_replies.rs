@@ -103,7 +103,9 @@ fn pods_that_nothing_names_are_an_outage_until_a_usual_socket_answers() {
         node.add_cgroup(2);
         until_count(&daemon, r#"container_threads{pod="pod-1",container="app"}"#, 1);
         daemon.scrape_until("it is up", |scrape| scrape.get(UP) == Some(1.0));
-        assert_eq!(daemon.log().matches("WARN").count(), 1, "{}", daemon.log());
+        let log = daemon.log();
+        let warnings = log.lines().filter(|line| line.contains("WARN") && line.contains("cri: "));
+        assert_eq!(warnings.count(), 1, "{log}");
     }
 }
 

@@ -16,6 +16,7 @@ fn a_filter_that_can_never_match_is_refused_with_the_right_form() {
         ("[{ image = 'nginx:.*' }]", "`nginx:*`"),
         ("[{ path = 'system.slice/*' }]", "`/system.slice/*`"),
         ("[{ path = '/docker**' }]", "`/docker*`"),
+        (r"[{ path = '/system\.slice/*' }]", "`/system.slice/*`"),
         ("[{ path = '/sys/fs/cgroup/docker/*' }]", "`/docker/*`"),
         ("[{ kind = 'pod', name = 'web' }]", "only a container has a `name`"),
         ("[{ label.com.docker.compose.project = 'ci' }]", "label.'com.docker.compose.project'"),
@@ -73,6 +74,7 @@ fn a_tilde_is_the_home_directory_in_flags_and_in_the_config() {
     assert_eq!(std::fs::read_dir(work.root()).unwrap().count(), 0);
 
     assert_refused(&["once", "--cache-dir=~bob/cache"], "`~bob` is not expanded");
+    assert_refused(&["once", "--cache-dir=$CACHE"], "`$CACHE` is not expanded");
     let config = work.write("config.toml", "state_dir = '$HOME/state'");
     assert_refused(&["once", "--config", &config], "`$HOME` is not expanded");
 }

@@ -12,8 +12,8 @@ pub fn expand_home(path: &Path) -> Result<PathBuf, String> {
         let home = std::env::home_dir().ok_or("`~` means nothing without a home directory")?;
         return Ok(home.join(rest));
     }
-    match path.to_string_lossy().split_once('/') {
-        Some((first, _)) if first.starts_with(['~', '$']) => Err(format!(
+    match path.to_string_lossy().split('/').next() {
+        Some(first) if first.starts_with(['~', '$']) => Err(format!(
             "`{first}` is not expanded here; write the whole path, or begin it with `~/`"
         )),
         _ => Ok(path.to_owned()),

@@ -11,6 +11,8 @@ use crate::text::excerpt;
 
 /// A plugin in Rust compiles within this, however little the daemon has left.
 const MIN_COMPILE_MEMORY: usize = 128 << 20;
+/// Each compiler may take all the memory that the daemon has left, so files take turns.
+static COMPILING_FILE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 pub struct Engine {
     engine: wasmtime::Engine,
@@ -75,6 +77,7 @@ impl Engine {
             Some(Err(error)) => tracing::debug!("compiling, for want of a cache entry: {error:#}"),
             None => {}
         }
+        let _turn = package.file.is_some().then(|| COMPILING_FILE.lock());
         let code = compiler::compile(&package.bytes, limits, package.file.is_none())?;
         if let Some(Err(error)) =
             self.cache.as_ref().map(|cache| cache.store(&self.engine, &package.sha256, &code))

@@ -72,7 +72,8 @@ pub fn check_cgroup_path(pattern: &str) -> Result<(), String> {
 
 pub fn check_path(pattern: &str) -> Result<(), String> {
     check(pattern)?;
-    if pattern.contains(['(', '[', '{', '?']) {
+    // systemd's escapes, such as `\x2d`, are the only backslashes in real paths.
+    if pattern.contains(['(', '[', '{', '?']) || pattern.contains("\\.") {
         return Err(regular_expression(pattern));
     }
     if pattern != "*" && !pattern.starts_with('/') {

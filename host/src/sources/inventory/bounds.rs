@@ -43,6 +43,16 @@ pub fn bound_attributes(attributes: &mut Vec<Attribute>) -> usize {
     shortened + count - attributes.len()
 }
 
+/// Drops the largest attributes of each group that is over `max_bytes`. Returns how many.
+pub fn trim_groups(attributes: &mut Vec<Attribute>, max_bytes: usize) -> usize {
+    let count = attributes.len();
+    for (prefix, _) in GROUPS {
+        trim_group(attributes, prefix, max_bytes);
+    }
+    attributes.shrink_to_fit();
+    count - attributes.len()
+}
+
 /// What a workload costs the host and the plugins.
 pub struct Size {
     name_bytes: usize,

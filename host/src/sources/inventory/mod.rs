@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::bounds::bound_attributes;
+pub use self::bounds::{attribute_bytes, bound_attributes, trim_groups};
 use self::discovery::{Found, discover};
 use self::environment::Batch;
 pub use self::fair::{Claim, fit, limit_tenants};

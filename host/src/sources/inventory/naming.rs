@@ -15,7 +15,14 @@ impl Inventory {
         let least_nesting = pods.map(|tracked| tracked.recognised.enclosure.nesting).min();
         // A cluster inside a container has a runtime of its own, which nobody expects us to reach.
         runtimes.expect_pods(least_nesting == Some(0));
-        let sandboxes = if least_nesting.is_some() { runtimes.sandboxes() } else { HashMap::new() };
+        let sandboxes = if least_nesting.is_some() {
+            let pod_of = self.workloads.iter().filter_map(|tracked| {
+                Some((tracked.container_id.as_deref()?, tracked.recognised.get("pod.uid")?))
+            });
+            runtimes.sandboxes(&pod_of.collect())
+        } else {
+            HashMap::new()
+        };
         for tracked in &mut self.workloads {
             let described = tracked.container_id.as_ref().and_then(|id| runtimes.container(id));
             if tracked.container_id.is_some()

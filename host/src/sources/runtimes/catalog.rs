@@ -15,8 +15,14 @@ use tokio::time::timeout;
 use crate::backoff::Backoff;
 use crate::sources::docker::Container;
 use crate::sources::health::Health;
+use crate::sources::inventory::{attribute_bytes, trim_groups};
 
 pub const MAX_CONTAINERS: usize = 50_000;
+/// A description of up to this size is always kept whole.
+const SMALL_BYTES: usize = 16 << 10;
+/// Of all the larger ones together. The next keeps only a quarter of [`SMALL_BYTES`] of its labels,
+/// and as much of each other group.
+const MAX_LARGE_BYTES: usize = 64 << 20;
 const MAX_ID_BYTES: usize = 128;
 const CALLS_AT_ONCE: usize = 8;
 /// A call that takes longer goes on, and no longer counts among those at once.
@@ -42,6 +48,8 @@ struct Shared {
 struct State {
     /// Kept while the runtime is down.
     containers: HashMap<String, Arc<Container>>,
+    /// The size of each that is over [`SMALL_BYTES`].
+    large: HashMap<String, usize>,
     pending: HashMap<String, Pending>,
 }
 
@@ -72,9 +80,11 @@ impl Catalog {
         self.0.state.lock().containers.len()
     }
 
-    pub fn sandboxes(&self) -> Vec<Arc<Container>> {
+    /// Each with its id.
+    pub fn sandboxes(&self) -> Vec<(String, Arc<Container>)> {
         let state = self.0.state.lock();
-        state.containers.values().filter(|one| one.sandbox_of.is_some()).cloned().collect()
+        let sandboxes = state.containers.iter().filter(|(_, one)| one.sandbox_of.is_some());
+        sandboxes.map(|(id, one)| (id.clone(), one.clone())).collect()
     }
 
     pub fn has_sandboxes(&self) -> bool {
@@ -182,7 +192,7 @@ impl Catalog {
         if let Some(brief) = state.pending.get_mut(id).and_then(|pending| pending.brief.take())
             && state.containers.get(id).is_none_or(|known| known.is_brief)
         {
-            state.insert(id, brief);
+            state.insert(id, brief, &self.0.health);
         }
     }
 
@@ -194,7 +204,7 @@ impl Catalog {
                 if !state.is_followed(id) {
                     container.mark_stale();
                 }
-                state.insert(id, container);
+                state.insert(id, container, &self.0.health);
             }
             None => drop(state.containers.remove(id)),
         }
@@ -227,7 +237,17 @@ impl State {
     }
 
     /// The inventory takes a new `Arc` for news, so an equal description keeps the old one.
-    fn insert(&mut self, id: &str, container: Container) {
+    fn insert(&mut self, id: &str, mut container: Container, health: &Health) {
+        let bytes: usize = container.attributes.iter().map(attribute_bytes).sum();
+        self.large.remove(id);
+        if bytes > SMALL_BYTES {
+            self.large.retain(|other, _| self.containers.contains_key(other));
+            if self.large.values().sum::<usize>() + bytes <= MAX_LARGE_BYTES {
+                self.large.insert(id.to_owned(), bytes);
+            } else {
+                health.count_cut(trim_groups(&mut container.attributes, SMALL_BYTES / 4) as u64);
+            }
+        }
         if self.containers.get(id).is_none_or(|known| **known != container) {
             self.containers.insert(id.to_owned(), Arc::new(container));
         }
@@ -263,4 +283,30 @@ async fn noting_delay<T>(
     }
     on_delay();
     call.await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_descriptions_are_bounded_together_and_keep_their_short_labels() {
+        let labels = (0..15).map(|key| (format!("label.{key}"), "x".repeat(4000)));
+        let team = ("label.team".to_owned(), "shop".to_owned());
+        let container = Container {
+            attributes: labels.chain([team.clone()]).collect(),
+            ..Container::from_inspect(&serde_json::json!({}), "docker")
+        };
+        let (mut state, health) = (State::default(), Health::new("docker"));
+        for id in 0..2000 {
+            state.insert(&id.to_string(), container.clone(), &health);
+        }
+        let attributes = state.containers.values().flat_map(|kept| &kept.attributes);
+        assert!(attributes.map(attribute_bytes).sum::<usize>() < 70 << 20);
+        assert!(state.containers.values().all(|kept| kept.attributes.contains(&team)));
+
+        state.containers.remove("0");
+        state.insert("next", container.clone(), &health);
+        assert_eq!(*state.containers["next"], container);
+    }
 }

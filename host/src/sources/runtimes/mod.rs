@@ -54,16 +54,20 @@ impl Runtimes {
         self.catalogs().find_map(|catalog| catalog.get(id))
     }
 
-    /// Each pod's sandbox, by the pod's uid. Dead ones stay listed, so the ready one wins, and then the newest.
-    pub fn sandboxes(&self) -> HashMap<String, Arc<Container>> {
+    /// Each pod's sandbox, by the pod's uid. Dead ones stay listed, so the ready one wins, then one
+    /// whose cgroup is in the pod, and then the newest. `pod_of` has each container's pod, by its id.
+    pub fn sandboxes(&self, pod_of: &HashMap<&str, &str>) -> HashMap<String, Arc<Container>> {
         let best_last = |catalog: &Catalog| {
             let mut sandboxes = catalog.sandboxes();
-            sandboxes.sort_by_cached_key(|sandbox| (sandbox.was_running(), sandbox.created));
+            sandboxes.sort_by_cached_key(|(id, sandbox)| {
+                let is_in_pod = pod_of.get(id.as_str()).copied() == sandbox.sandbox_of.as_deref();
+                (sandbox.was_running(), is_in_pod, sandbox.created)
+            });
             sandboxes
         };
         // CRI's come after Docker's, which are known only by labels that any image can set.
         let all = self.catalogs().flat_map(best_last);
-        all.filter_map(|sandbox| Some((sandbox.sandbox_of.clone()?, sandbox))).collect()
+        all.filter_map(|(_, sandbox)| Some((sandbox.sandbox_of.clone()?, sandbox))).collect()
     }
 
     /// Takes note of whether the machine has pods. Pods that nothing names are a fault of the CRI source.
