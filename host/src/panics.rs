@@ -17,6 +17,10 @@ thread_local! {
     static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
 
+tokio::task_local! {
+    static IS_ESSENTIAL: ();
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("the host panicked while it served the call")]
 pub struct Panicked;
@@ -26,13 +30,19 @@ pub fn exit_on_panic() {
     panic::set_hook(Box::new(|panic| {
         let thread = thread::current();
         let name = thread.name().unwrap_or_default();
-        if IS_CONTAINED.get() || tokio::task::try_id().is_some() {
+        let is_lesser_task = tokio::task::try_id().is_some() && IS_ESSENTIAL.try_get().is_err();
+        if IS_CONTAINED.get() || is_lesser_task {
             return tracing::error!("thread `{name}` {panic}");
         }
         tracing::error!("thread `{name}` {panic}; the daemon cannot go on without it");
         stderr::flush_at_exit();
         process::exit(EXIT_STATUS);
     }));
+}
+
+/// For a task that nothing would start again, such as following a runtime. It counts as a thread.
+pub fn essential<F: Future>(task: F) -> impl Future<Output = F::Output> {
+    IS_ESSENTIAL.scope((), task)
 }
 
 /// For work on a plugin's behalf, where a panic must cost only that plugin. What `work` was
@@ -64,20 +74,26 @@ mod tests {
     /// No input is known to make the daemon panic, so the test runs itself again as a process that does.
     #[test]
     fn only_a_panic_that_kills_a_thread_ends_the_process() {
-        if env::var_os(IN_CHILD).is_some() {
+        if let Some(victim) = env::var_os(IN_CHILD) {
             exit_on_panic();
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
             assert!(runtime.block_on(contain(async { fail() })).is_err());
             assert!(runtime.block_on(runtime.spawn(async { fail() })).is_err());
             println!("it went on");
-            drop(thread::spawn(fail).join());
+            if victim == "task" {
+                drop(runtime.block_on(runtime.spawn(essential(async { fail() }))));
+            } else {
+                drop(thread::spawn(fail).join());
+            }
             return;
         }
         let name = "panics::tests::only_a_panic_that_kills_a_thread_ends_the_process";
-        let mut command = Command::new(env::current_exe().unwrap());
-        let child = command.args(["--exact", name, "--nocapture"]).env(IN_CHILD, "1").output();
-        let child = child.unwrap();
-        assert!(String::from_utf8_lossy(&child.stdout).contains("it went on"));
-        assert_eq!(child.status.code(), Some(EXIT_STATUS));
+        for victim in ["thread", "task"] {
+            let mut command = Command::new(env::current_exe().unwrap());
+            command.args(["--exact", name, "--nocapture"]).env(IN_CHILD, victim);
+            let child = command.output().unwrap();
+            assert!(String::from_utf8_lossy(&child.stdout).contains("it went on"));
+            assert_eq!(child.status.code(), Some(EXIT_STATUS), "{victim}");
+        }
     }
 }

@@ -172,6 +172,7 @@ fn a_scrape_is_answered_within_the_timeout_that_it_announces() {
     });
     assert!(scrape.value("gaugelet_plugin_errors_total{reason=\"late\"}") >= 1.0);
     assert_eq!(scrape.value("gaugelet_plugin_series"), 0.0);
+    assert_eq!(daemon.json("/api/v1/plugins")[0]["up"], true, "it is down for others too");
 }
 
 #[test]

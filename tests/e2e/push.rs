@@ -64,7 +64,8 @@ impl Node {
     fn wait_for_queueing(&self) {
         let queued = |scrape: &Scrape| scrape.value("gaugelet_push_queued_samples");
         let mut last = queued(&self.daemon.fresh_scrape());
-        for _ in 0..2 {
+        // A slow collection that was under way can serve two pushes.
+        for _ in 0..3 {
             last =
                 queued(&self.daemon.scrape_until("more is queued", |scrape| queued(scrape) > last));
         }

@@ -121,7 +121,9 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     // A task of its own, since it encodes in place.
     let pushing = server.pusher.clone().map(|pusher| {
         let (server, stop) = (server.clone(), stop.clone());
-        tokio::spawn(async move { pusher.push_until(&server.collector, stop).await })
+        tokio::spawn(crate::panics::essential(async move {
+            pusher.push_until(&server.collector, stop).await
+        }))
     });
     let pushing = async {
         match pushing {

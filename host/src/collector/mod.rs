@@ -24,7 +24,7 @@ pub use self::recent_ooms::OomEvent;
 pub use self::roster::Roster;
 use crate::metrics::{Line, MetricSet, Samples};
 use crate::recording::Playhead;
-use crate::sandbox::{Reason, Reasons, Reply};
+use crate::sandbox::{Failure, Reason, Reasons, Reply};
 use crate::snapshot::{Feed, Workload};
 use crate::sources::{Monitor, SourceReport, Sources};
 use gaugelet_manifest::Occasion;
@@ -173,7 +173,8 @@ impl Collector {
     }
 
     /// As [`refresh`](Collector::refresh), for a caller that can wait no longer than `limit`.
-    pub async fn refresh_within(&self, only: Option<&str>, limit: Duration) {
+    /// Returns the plugins that were not ready by then, whose series are too old for this caller.
+    pub async fn refresh_within(&self, only: Option<&str>, limit: Duration) -> Vec<String> {
         // A timer plugin that has just restarted has nothing to give, so its first tick comes early.
         let is_wanted = |plugin: &Plugin, status: &Status| {
             only.is_none_or(|name| plugin.name() == name)
@@ -190,7 +191,19 @@ impl Collector {
         });
         let plugins = self.plugins();
         let awaited = plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
-        join_all(awaited.map(|plugin| self.wait_within(plugin, limit))).await;
+        let waits = awaited.map(async |plugin| {
+            timeout(limit, self.wait_for(plugin)).await.err()?;
+            // Other callers may have more time, so its series are not withdrawn.
+            let failure = self.lateness(limit);
+            plugin.status.send_modify(|status| {
+                if status.last_failure.as_ref().is_none_or(|last| last.reason != Reason::Late) {
+                    tracing::warn!("{}: {failure}", plugin.blueprint().tag());
+                }
+                status.count(failure);
+            });
+            Some(plugin.name().to_owned())
+        });
+        join_all(waits).await.into_iter().flatten().collect()
     }
 
     /// A plugin's answer on one of its routes, from its current collection, or why there is none.
@@ -293,32 +306,27 @@ impl Collector {
     }
 
     async fn wait_for(&self, plugin: &Plugin) {
-        self.wait_within(plugin, Duration::MAX).await;
-    }
-
-    async fn wait_within(&self, plugin: &Plugin, limit: Duration) {
         let is_stalling = plugin.status.borrow().is_stalling();
         let deadline = if is_stalling {
             STALLING_WAIT.min(self.request_deadline)
         } else {
             self.request_deadline
         };
-        let deadline = deadline.min(limit);
         if timeout(deadline, plugin.idle()).await.is_err() && !is_stalling {
+            let failure = self.lateness(deadline);
             plugin.status.send_modify(|status| {
-                let stuck = self
-                    .monitor()
-                    .and_then(Monitor::now_reading)
-                    .map(|table| format!("; reading `{table}` is stuck or slow"));
-                let failure = Reason::Late.because(format!(
-                    "its collection was not ready within {deadline:?}{}",
-                    stuck.unwrap_or_default()
-                ));
                 if status.mark_late(failure.clone()) {
                     tracing::warn!("{}: {failure}", plugin.blueprint().tag());
                 }
             });
         }
+    }
+
+    fn lateness(&self, waited: Duration) -> Failure {
+        let reading = self.monitor().and_then(Monitor::now_reading);
+        let stuck = reading.map(|table| format!("; reading `{table}` is stuck or slow"));
+        let stuck = stuck.unwrap_or_default();
+        Reason::Late.because(format!("its collection was not ready within {waited:?}{stuck}"))
     }
 
     /// Writes the saved states that wait for their rate. It is for the end of the process.
@@ -328,10 +336,20 @@ impl Collector {
 
     /// What is published now: of every plugin and the host, or of `only` one plugin.
     pub fn report(&self, only: Option<&str>) -> Report {
+        self.report_without(only, &[])
+    }
+
+    /// As [`report`](Collector::report), with the `unready` plugins down.
+    pub fn report_without(&self, only: Option<&str>, unready: &[String]) -> Report {
         let plugins = self.plugins();
         let plugins = plugins.iter().filter(|plugin| only.is_none_or(|name| plugin.name() == name));
         let mut statuses: Vec<_> =
             plugins.map(|plugin| (plugin.as_ref(), plugin.status())).collect();
+        for (plugin, status) in &mut statuses {
+            if unready.iter().any(|name| name == plugin.name()) {
+                status.set = None;
+            }
+        }
         if self.replayed().is_some() {
             statuses.iter_mut().for_each(|(_, status)| status.duration = None);
         }

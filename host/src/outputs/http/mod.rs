@@ -128,10 +128,11 @@ impl Server {
                 &format!("no plugin `{unknown}` is loaded; {}", suggest(unknown, names())),
             );
         }
-        let variant = Variant { plugin, format, compression: negotiate::compression(headers) };
         let recent = if format == Format::Json { &self.recent_json } else { &self.recent_text };
         let max_wait = negotiate::max_wait(headers);
-        self.collector.refresh_within(variant.plugin.as_deref(), max_wait).await;
+        let unready = self.collector.refresh_within(plugin.as_deref(), max_wait).await;
+        let compression = negotiate::compression(headers);
+        let variant = Variant { plugin, unready, format, compression };
         let answer = scrape::answer(&self.collector, recent, variant).await;
         answer.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
     }
@@ -193,9 +194,11 @@ async fn text_metrics(
 
 async fn json_metrics(
     State(server): Shared,
+    Extension(slot): Extension<Arc<Slot>>,
     plugin: Option<Path<String>>,
     headers: HeaderMap,
 ) -> Response {
+    slot.enter(Phase::Scraping);
     server.scrape(plugin, Format::Json, &headers).await
 }
 
@@ -204,10 +207,16 @@ async fn workloads(State(server): Shared) -> Response {
     server.render(async { as_json(&json::workloads(&server.collector)) }).await
 }
 
-async fn plugin_route(State(server): Shared, uri: Uri, headers: HeaderMap) -> Response {
+async fn plugin_route(
+    State(server): Shared,
+    Extension(slot): Extension<Arc<Slot>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
     let Some(plugin) = server.collector.owner_of_route(uri.path()) else {
         return refuse(StatusCode::NOT_FOUND, "no such route; see /");
     };
+    slot.enter(Phase::Scraping);
     let answer = async {
         server.collector.refresh(Some(plugin.name())).await;
         server.collector.respond(&plugin, uri.path(), uri.query().unwrap_or_default()).await

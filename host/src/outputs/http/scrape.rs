@@ -35,6 +35,8 @@ pub enum Format {
 #[derive(Clone, PartialEq)]
 pub struct Variant {
     pub plugin: Option<String>,
+    /// The plugins that this client could not wait for.
+    pub unready: Vec<String>,
     pub format: Format,
     pub compression: Option<Compression>,
 }
@@ -60,7 +62,7 @@ pub async fn answer(
     let mut held = Vec::new();
     let body = match variant {
         Variant { format: Format::Text(dialect), compression: None, .. } => {
-            let report = collector.report(variant.plugin.as_deref());
+            let report = collector.report_without(variant.plugin.as_deref(), &variant.unready);
             held.extend(report.sets.iter().map(|(_, set)| Held {
                 address: Arc::as_ptr(set).addr(),
                 bytes: set.series_count() * BYTES_PER_SERIES,
@@ -104,7 +106,7 @@ impl RecentBodies {
         let asked = Instant::now();
         let mut recent = self.0.clone().lock_owned().await;
         let begun = Instant::now();
-        let report = collector.report(variant.plugin.as_deref());
+        let report = collector.report_without(variant.plugin.as_deref(), &variant.unready);
         let sets: Vec<_> = report.sets.iter().map(|(_, set)| Arc::downgrade(set)).collect();
         let is_current = |encoded: &Encoded| {
             encoded.finished.elapsed() < REUSED_FOR

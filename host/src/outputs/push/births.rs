@@ -9,7 +9,7 @@ use crate::snapshot::{Workload, WorkloadId};
 
 const SECOND: u64 = 1_000_000_000;
 /// `created` is in whole seconds, and a push may use a collection from shortly before it.
-const CLOCK_SLACK: u64 = 2 * SECOND;
+const CLOCK_SLACK: u64 = 5 * SECOND;
 /// How long a workload's first series may take to appear, as a timer plugin's do.
 const MAX_AGE: u64 = 600 * SECOND;
 

@@ -10,6 +10,8 @@ use crate::backoff::Backoff;
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// After this many failures, the batch itself may be at fault.
 const FAILURES_BEFORE_PROBING: usize = 3;
+/// A receiver that fails at random will hardly answer this many probes and fail the batch after each.
+const PROBES_BEFORE_OVERTAKING: usize = 5;
 /// How far down the queue to look for a batch that the receiver takes.
 const MAX_LOOKAHEAD: usize = 16;
 const WARNING_INTERVAL: Duration = Duration::from_secs(600);
@@ -105,17 +107,22 @@ impl Worker {
     }
 
     /// A batch is at fault if it fails both before and after the receiver has taken another. No
-    /// other goes ahead of it until the receiver has answered a probe, so an outage keeps the order.
+    /// other goes ahead of it until the receiver has answered several probes, since that can cost it its place.
     /// `None` while it looks like an outage.
     fn rule_out_outage(&mut self, batch: &Batch) -> Option<Delivery> {
         self.expects_bad_batch = false;
-        if let Delivery::Failed { .. } = (self.transmit)(self.probe.as_ref()?) {
-            self.lookahead = 0;
-            return None;
+        for _ in 0..PROBES_BEFORE_OVERTAKING {
+            if let Delivery::Failed { .. } = (self.transmit)(self.probe.as_ref()?) {
+                self.lookahead = 0;
+                return None;
+            }
+            let delivery = self.retry(batch);
+            if !delivery.may_be_the_batchs_fault() {
+                return Some(delivery);
+            }
         }
-        let delivery = self.retry(batch);
-        if !delivery.may_be_the_batchs_fault() || !self.deliver_another() {
-            return Some(delivery);
+        if !self.deliver_another() {
+            return None;
         }
         Some(match self.retry(batch) {
             Delivery::Failed { cause, retry_after: None } => {

@@ -72,7 +72,7 @@ impl Engines {
                 health: health.clone(),
                 tried: watch::Sender::new(false),
             });
-            tokio::spawn(follow::keep_following(engine.clone()));
+            tokio::spawn(crate::panics::essential(follow::keep_following(engine.clone())));
             engine
         });
         let engines: Vec<_> = engines.collect();

@@ -67,7 +67,7 @@ impl Cri {
                 ooms: ooms.clone(),
                 health,
             }));
-            tokio::spawn(runtime.clone().keep_following());
+            tokio::spawn(crate::panics::essential(runtime.clone().keep_following()));
             runtime
         };
         let runtimes: Vec<_> = sockets.iter().map(start).collect();
