@@ -48,7 +48,8 @@ fn with_stacked_devices(tree: &Tree) {
 
 #[test]
 fn io_through_stacked_devices_is_summed_once() {
-    let cases: [(&str, &[(&str, u32)], f64); 6] = [
+    type BytesByDevice = &'static [(&'static str, u32)];
+    let cases: [(&str, BytesByDevice, f64); 6] = [
         ("lvm", &[("259:0", 300), ("253:2", 300)], 300.0),
         ("deep", &[("8:0", 50), ("8:16", 50), ("9:0", 50), ("253:0", 50), ("253:1", 50)], 50.0),
         ("gap", &[("8:0", 50), ("8:16", 50), ("253:1", 50)], 50.0),

@@ -48,7 +48,7 @@ fn split(text: &str) -> Result<Address> {
         bail!("expected HOST:PORT, as in `127.0.0.1:{text}`, or `:{text}` for every address");
     }
     if let Ok(address) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>()
-        && !text.rsplit_once(':').is_some_and(|(host, _)| host.parse::<Ipv6Addr>().is_ok())
+        && text.rsplit_once(':').is_none_or(|(host, _)| host.parse::<Ipv6Addr>().is_err())
     {
         bail!("expected HOST:PORT, as in `[{address}]:{DEFAULT_PORT}`");
     }
