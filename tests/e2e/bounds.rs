@@ -132,3 +132,22 @@ fn the_cgroups_inside_one_container_or_unit_get_a_quarter_of_the_room() {
     assert_eq!(scrape.value(r#"gaugelet_workloads_left_out{reason="cap"}"#), 10.0);
     assert_eq!(scrape.select("container_network_receive_bytes_total").len(), 6000);
 }
+
+#[test]
+fn too_many_subgroups_cost_only_their_tenants_process_counts() {
+    let tree = Tree::v2(&[]);
+    let crowds = (0..5).map(|number| (format!("a.service/lxc.payload.{number}"), 1000));
+    let others = [("b.service/lxc.payload.small".to_owned(), 1), ("lxc/large".to_owned(), 1024)];
+    for (path, subgroups) in crowds.chain(others) {
+        tree.cgroup_files(&[(&format!("{path}/cgroup.procs"), "7\n")]);
+        for number in 0..subgroups {
+            std::fs::create_dir(tree.path(&format!("sys/fs/cgroup/{path}/{number}"))).unwrap();
+        }
+    }
+    let config = "request_deadline = '120s'\nworkloads.include = [{ kind = 'container' }]";
+    let scrape = scrape_of(&tree, &["--config", &tree.write("config.toml", config)]);
+    let counted = scrape.select("container_processes").into_iter();
+    let names: Vec<_> = counted.map(|series| series.labels["name"].as_str()).collect();
+    assert_eq!(names, ["0", "1", "2", "3", "small"]);
+    assert_eq!(scrape.value("container_scrape_error"), 0.0);
+}

@@ -241,7 +241,10 @@ fn a_jobs_user_is_not_that_of_whichever_process_comes_first() {
             tree.write(&format!("proc/{pid}/status"), format!("Name:\tx\nUid:\t{uid}\t{uid}\n"));
         }
     }
+    add(&tree, "system.slice/slurmstepd.scope/job_4/step_extern/user/task_special", 1, &[40]);
+    tree.write("proc/40/status", "Name:\tsshd\nUid:\t74\t74\n");
     let scrape = scrape_with(&tree, vec![]);
+    assert!(scrape.select(r#"{hpc_user="74"}"#).is_empty());
     assert_eq!(scrape.select(r#"container_memory_usage_bytes{hpc_user="ada"}"#).len(), jobs.len());
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::discovery::Found;
-use super::layouts::{Recognised, container_id, ends_in_id, hash_in};
+use super::layouts::{Kind, Recognised, container_id, ends_in_id, hash_in};
 use super::members::cgroups_in;
 use super::tracked::Tracked;
 use crate::sources::cgroup::mounts::Hierarchy;
@@ -203,7 +203,9 @@ fn fold(found: &mut BTreeMap<String, Found>, path: &str, owner: &str) {
 /// Takes a pod's or a job's identity from the cgroups that copy it inside a tenant's subtree.
 pub fn unmask_copies(workloads: &mut [Tracked]) {
     let mut least = HashMap::new();
-    for tracked in workloads.iter() {
+    for tracked in
+        workloads.iter().filter(|tracked| matches!(tracked.kind(), Kind::Pod | Kind::Job))
+    {
         for (attribute, id, enclosure) in tracked.recognised.memberships() {
             let known = least.entry((attribute, id.to_owned())).or_insert(enclosure);
             *known = enclosure.min(*known);
@@ -213,7 +215,9 @@ pub fn unmask_copies(workloads: &mut [Tracked]) {
         let copied: Vec<_> = tracked
             .recognised
             .memberships()
-            .filter(|&(attribute, id, enclosure)| enclosure > least[&(attribute, id.to_owned())])
+            .filter(|&(attribute, id, enclosure)| {
+                least.get(&(attribute, id.to_owned())).is_some_and(|least| enclosure > *least)
+            })
             .map(|(attribute, ..)| attribute)
             .collect();
         for attribute in copied {

@@ -12,10 +12,10 @@ impl Inventory {
     pub(super) fn name_containers(&mut self, runtimes: &Runtimes) {
         let pods =
             self.workloads.iter().filter(|tracked| tracked.recognised.get("pod.uid").is_some());
-        let least_nesting = pods.map(|tracked| tracked.recognised.enclosure.nesting).min();
-        // A cluster inside a container has a runtime of its own, which nobody expects us to reach.
-        runtimes.expect_pods(least_nesting == Some(0));
-        let sandboxes = if least_nesting.is_some() {
+        let outermost = pods.map(|tracked| tracked.recognised.enclosure).min();
+        // A cluster inside a container or a unit has a runtime of its own, which nobody expects us to reach.
+        runtimes.expect_pods(outermost.is_some_and(|least| !least.may_be_a_tenants()));
+        let sandboxes = if outermost.is_some() {
             let pod_of = self.workloads.iter().filter_map(|tracked| {
                 Some((tracked.container_id.as_deref()?, tracked.recognised.get("pod.uid")?))
             });

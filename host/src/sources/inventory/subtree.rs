@@ -1,6 +1,6 @@
 //! A workload together with the cgroups beneath it. crun and systemd keep a container's processes there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -13,11 +13,29 @@ use crate::sources::cgroup::walk::{child_path, is_leaf};
 use crate::sources::files::{is_absence, read_text};
 
 const MAX_CGROUPS: usize = 1024;
+/// Of all the subtrees inside one container or unit, whose tenant can make any number of them.
+const MAX_SUBGROUPS_PER_TENANT: usize = 4096;
+
+/// How many more subgroups one pass over the workloads may visit, by the tenant's path.
+#[derive(Default)]
+pub struct Allowance(HashMap<String, usize>);
+
+impl Allowance {
+    pub fn subtree_of(&mut self, tracked: &Tracked, location: &Path) -> Subtree {
+        let Some(end) = tracked.recognised.tenant_end.filter(|_| !tracked.is_vouched()) else {
+            return Subtree::of(tracked, location);
+        };
+        let left = self.0.entry(tracked.path[..end].to_owned()).or_insert(MAX_SUBGROUPS_PER_TENANT);
+        let subtree = Subtree::within(tracked, location, MAX_CGROUPS.min(*left + 1));
+        *left -= subtree.cgroups.len() - 1;
+        subtree
+    }
+}
 
 pub struct Subtree {
     /// The workload's own comes first, and then level after level, each in order of name.
     pub cgroups: Vec<Cgroup>,
-    /// False if there are more than [`MAX_CGROUPS`].
+    /// False if there are too many to list.
     is_whole: bool,
 }
 
@@ -29,6 +47,10 @@ pub struct Cgroup {
 impl Subtree {
     /// It leaves out the containers that are nested in the workload, since they are workloads of their own.
     pub fn of(tracked: &Tracked, location: &Path) -> Subtree {
+        Subtree::within(tracked, location, MAX_CGROUPS)
+    }
+
+    fn within(tracked: &Tracked, location: &Path, max_cgroups: usize) -> Subtree {
         let is_nested = |path: &str| {
             container_id(path).is_some_and(|id| Some(id) != tracked.container_id.as_deref())
         };
@@ -39,11 +61,11 @@ impl Subtree {
                 let path = child_path(&parent.path, location.file_name()?);
                 (!is_nested(&path)).then_some(Cgroup { path, location })
             });
-            let mut children: Vec<_> = children.take(MAX_CGROUPS).collect();
+            let mut children: Vec<_> = children.take(max_cgroups).collect();
             children.sort_unstable_by(|one, other| one.path.cmp(&other.path));
             cgroups.append(&mut children);
-            if cgroups.len() > MAX_CGROUPS {
-                cgroups.truncate(MAX_CGROUPS);
+            if cgroups.len() > max_cgroups {
+                cgroups.truncate(max_cgroups);
                 return Subtree { cgroups, is_whole: false };
             }
             next += 1;
@@ -66,7 +88,8 @@ impl Subtree {
             Err(_) => None,
         };
         if !self.is_whole {
-            Cell::Failed
+            // Too many to count is no fault of the machine's, and the own cgroup's count must not stand in.
+            Cell::Unlimited
         } else if !self.cgroups[0].location.join(file).exists() {
             Cell::Absent
         } else {
@@ -92,6 +115,7 @@ impl Inventory {
         // v1 leaves out the members of other pid namespaces.
         let v1 = self.hierarchy(&HierarchyName::V1("cpu".to_owned())).filter(|_| self.knows_pids);
         let v1 = v1.map(|(index, _)| (index, "tasks"));
+        let mut allowance = Allowance::default();
         for tracked in self.workloads.iter().filter(|tracked| tracked.container_id.is_some()) {
             let mut choices = v2.into_iter().chain(v1);
             let Some((own, threads_file)) = choices.find_map(|(index, threads_file)| {
@@ -99,8 +123,8 @@ impl Inventory {
             }) else {
                 continue;
             };
-            let subtree = Subtree::of(tracked, &own.location);
-            if subtree.cgroups.len() > 1 {
+            let subtree = allowance.subtree_of(tracked, &own.location);
+            if subtree.cgroups.len() > 1 || !subtree.is_whole {
                 let files = [("processes", "cgroup.procs"), ("threads", threads_file)];
                 let wanted = files.into_iter().filter(|(key, _)| columns.contains(*key));
                 let cells = wanted.map(|(key, file)| (key, subtree.count_lines(file)));
