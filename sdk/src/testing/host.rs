@@ -8,9 +8,12 @@ use gaugelet_manifest::names::{check_label_names, check_metric_name};
 use gaugelet_manifest::{Grants, Manifest};
 
 use super::collected::{Collected, Series};
-use super::machine::{Given, Machine};
+use super::machine::{Given, Machine, MadeUp};
 
 type Pairs = Vec<(String, String)>;
+
+/// The bit of a cell's status that marks it as shared.
+const SHARED: u8 = 0x20;
 
 thread_local! {
     /// There during a call into the plugin.
@@ -116,10 +119,13 @@ impl Inner {
     }
 
     /// Each row's workload, sub-key and cells.
-    fn rows(&self, table: usize) -> impl Iterator<Item = (u64, &String, &BTreeMap<String, Given>)> {
+    fn rows(
+        &self,
+        table: usize,
+    ) -> impl Iterator<Item = (&MadeUp, &String, &BTreeMap<String, Given>)> {
         self.machine.workloads.iter().flat_map(move |workload| {
             let rows = workload.tables.get(&self.instance.tables[table]).into_iter().flatten();
-            rows.map(|(key, cells)| (workload.id, key, cells))
+            rows.map(move |(key, cells)| (workload, key, cells))
         })
     }
 }
@@ -213,7 +219,7 @@ pub mod readings {
     pub fn read_rows(table: u32) -> Rows {
         with(|host| Rows {
             read_at_nanos: host.now.as_nanos() as u64,
-            workloads: host.rows(table as usize).map(|(workload, ..)| workload).collect(),
+            workloads: host.rows(table as usize).map(|(workload, ..)| workload.id).collect(),
             keys: texts(host.rows(table as usize).map(|(_, key, _)| key)),
         })
     }
@@ -221,16 +227,19 @@ pub mod readings {
     fn read<T: Default + std::str::FromStr>(column: u32) -> (Vec<T>, Vec<u8>) {
         with(|host| {
             let (table, key) = &host.instance.columns[column as usize];
-            let is_granted = host.manifest.asks.allows_column(&host.instance.tables[*table], key);
-            let cells =
-                host.rows(*table).map(|(.., cells)| match cells.get(key).filter(|_| is_granted) {
+            let name = &host.instance.tables[*table];
+            let is_granted = host.manifest.asks.allows_column(name, key);
+            let cells = host.rows(*table).map(|(workload, _, cells)| {
+                let (value, state) = match cells.get(key).filter(|_| is_granted) {
                     None | Some(Given::Absent) => (T::default(), 0),
                     Some(Given::Present(text)) => {
                         text.parse().map_or((T::default(), 3), |value| (value, 1))
                     }
                     Some(Given::Unlimited) => (T::default(), 2),
                     Some(Given::Failed) => (T::default(), 3),
-                });
+                };
+                (value, state | (SHARED * u8::from(workload.shared_tables.contains(name))))
+            });
             cells.unzip()
         })
     }

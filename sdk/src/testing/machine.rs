@@ -1,6 +1,6 @@
 //! The made-up machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A reading's value. Numbers and text turn into one by themselves.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,11 +29,18 @@ pub struct MadeUp {
     pub(super) attributes: Vec<(String, String)>,
     /// By table, then by sub-key, then by key.
     pub(super) tables: BTreeMap<String, BTreeMap<String, BTreeMap<String, Given>>>,
+    pub(super) shared_tables: BTreeSet<String>,
     pub(super) has_ended: bool,
     path: String,
 }
 
 impl MadeUp {
+    /// Its [number](crate::Workload::id), by which the attribute `network.owner` names it.
+    /// A [restart](super::Harness::restart) changes the number, in that attribute too.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Sets any attribute, such as `container.image` or `env.JOB`.
     pub fn attribute(&mut self, name: &str, value: &str) -> &mut MadeUp {
         match self.attributes.iter_mut().find(|(known, _)| known == name) {
@@ -68,6 +75,19 @@ impl MadeUp {
             .entry(row.to_owned())
             .or_default()
             .insert(key.to_owned(), value.into());
+        self
+    }
+
+    /// Makes its readings in a table [shared](crate::Value::Shared), as the host does when it reads
+    /// a file from a cgroup that holds other workloads too.
+    pub fn share(&mut self, table: &str) -> &mut MadeUp {
+        self.shared_tables.insert(table.to_owned());
+        self
+    }
+
+    /// Takes away its rows in a table, as when a file is gone or its processes have left a GPU.
+    pub fn remove_rows(&mut self, table: &str) -> &mut MadeUp {
+        self.tables.remove(table);
         self
     }
 
