@@ -12,6 +12,8 @@ mod page_faults;
 mod restarts;
 mod space;
 mod spec;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

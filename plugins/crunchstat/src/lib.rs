@@ -5,6 +5,8 @@ mod counters;
 mod current;
 mod sample;
 mod series;
+#[cfg(test)]
+mod tests;
 mod totals;
 
 use std::time::UNIX_EPOCH;

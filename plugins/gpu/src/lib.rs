@@ -3,6 +3,8 @@
 mod cards;
 mod fields;
 mod holders;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod workloads;
 mod xid_messages;

@@ -7,6 +7,8 @@ mod identity;
 mod routes;
 mod series;
 mod statistics;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 

@@ -8,6 +8,8 @@ mod network;
 mod node;
 mod roles;
 mod services;
+#[cfg(test)]
+mod tests;
 mod usage;
 mod zombies;
 

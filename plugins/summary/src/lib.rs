@@ -5,6 +5,8 @@ mod now;
 mod peaks;
 mod pressure;
 mod processes;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod traffic;
 
