@@ -35,7 +35,7 @@ cp gaugelet.service "$tree/lib/systemd/system/"
 "$binary" completions fish >"$share/fish/vendor_completions.d/gaugelet.fish"
 "$binary" man-pages "$share/man/man1"
 gzip -9n "$share"/man/man1/*
-cp -r "$repository"/{README.md,LICENSE,docs} "$share/doc/gaugelet/"
+cp -r "$repository"/{*.md,LICENSE,docs} "$share/doc/gaugelet/"
 third_party_notices | gzip -9n >"$share/doc/gaugelet/third-party-notices.gz"
 chmod -R u=rwX,go=rX "$tree"
 tar -C "$work" --owner=0 --group=0 --numeric-owner --sort=name -czf "$out/$name.tar.gz" "$name"
