@@ -1,6 +1,9 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build dist image test test-guest fuzz soak bench bench-start lint toolchain clients guest
+.PHONY: run build dist image check test test-guest fuzz soak bench bench-start lint toolchain clients guest
+
+HOST = gaugelet $(addprefix gaugelet-,util model cgroupfs sources recording sandbox collector outputs)
+NOT_HOST = --workspace $(addprefix --exclude ,$(HOST))
 
 run: build
 	cargo run --release --locked --quiet -- serve $(ARGS)
@@ -14,8 +17,13 @@ dist: build
 image: build
 	host/packaging/image.sh target/release/gaugelet
 
+# What needs no root, no Docker and no release build.
+check: lint
+	cargo test --locked $(NOT_HOST)
+	cargo test --locked $(addprefix --package gaugelet-,util model cgroupfs sources recording)
+
 test: toolchain
-	cargo test --locked --workspace --exclude gaugelet
+	cargo test --locked $(NOT_HOST)
 	cargo test --release --locked
 	@if [ -f target/guest/ready ] || [ "$$GAUGELET_TEST_SKIPS" = fail ]; then $(MAKE) --no-print-directory test-guest; \
 	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
@@ -28,7 +36,7 @@ test-guest: toolchain
 	$(IN_GUEST) --ignored --test-threads 1 a_clock_step with_swap_on
 
 fuzz: toolchain
-	GAUGELET_FUZZ_SECONDS=180 cargo test --release --locked --bin gaugelet -- --nocapture fuzz_
+	GAUGELET_FUZZ_SECONDS=180 cargo test --release --locked --lib --bins -- --nocapture fuzz_
 
 soak: build
 	python3 tests/bench/soak.py target/release/gaugelet
@@ -45,7 +53,7 @@ lint: toolchain
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --package gaugelet-sdk
-	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked --workspace --exclude gaugelet \
+	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked $(NOT_HOST) \
 		--exclude nvml-double --exclude yardstick --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
 
 toolchain:

@@ -2,35 +2,18 @@
 //! serve those. `docs/architecture.md` has the reasons.
 
 mod authoring;
-mod backoff;
+mod bundle;
 mod cli;
-mod client;
-mod collector;
 mod config;
 mod control;
-#[cfg(test)]
-mod fuzz;
 mod guest_build;
-mod heap;
+mod input;
 mod loader;
-mod lock;
-mod metrics;
-mod outputs;
-mod panics;
-mod pem;
-mod recording;
-mod sandbox;
-mod secrets;
-mod snapshot;
-mod sources;
-mod stages;
 mod startup;
-mod text;
-mod usage;
 mod wrapper;
 
 fn main() -> std::process::ExitCode {
     let status = cli::main();
-    outputs::stderr::flush_at_exit();
+    gaugelet_util::stderr::flush_at_exit();
     status
 }

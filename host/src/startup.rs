@@ -6,31 +6,23 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::timeout;
 
-use crate::collector::{Collector, LineSink, Roster};
 use crate::config::{Config, SourceConfig};
+use crate::input::Input;
 use crate::loader::{Loader, Workshop};
-use crate::recording::Playhead;
-use crate::snapshot::Demand;
-use crate::sources::gpu::{self, Gpus};
-use crate::sources::runtimes::Runtimes;
-use crate::sources::watch::Watch;
-use crate::sources::{Selection, Sources};
+use gaugelet_collector::{Collector, LineSink, Roster};
+use gaugelet_model::snapshot::Demand;
+use gaugelet_sources::gpu::{self, Gpus};
+use gaugelet_sources::runtimes::Runtimes;
+use gaugelet_sources::watch::Watch;
+use gaugelet_sources::{Selection, Sources};
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
 const MAX_GPU_PERIOD: Duration = Duration::from_secs(10);
 /// In less, the driver may have no new sample of a busy process.
 const MIN_GPU_PERIOD: Duration = Duration::from_secs(1);
 
-/// What the plugins are shown.
-pub enum Input {
-    Machine,
-    /// Only one workload of the machine.
-    Watched(Watch),
-    Recorded(Playhead),
-}
-
 pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
-    crate::outputs::stderr::start_writer();
+    gaugelet_util::stderr::start_writer();
     // Reading and plugins have threads of their own, so this many do on a machine of any size.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

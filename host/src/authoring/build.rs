@@ -13,9 +13,9 @@ use wit_component::StringEncoding;
 
 use super::{WIT, python};
 use crate::guest_build;
-use crate::sandbox::{MANIFEST_SECTION, Package};
-use crate::snapshot::catalogue;
-use crate::text::matches;
+use gaugelet_model::snapshot::catalogue;
+use gaugelet_sandbox::{MANIFEST_SECTION, Package};
+use gaugelet_util::text::matches;
 
 const TOOLCHAIN_SCRIPT: &str = include_str!("../../../plugins/toolchain.sh");
 

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gaugelet_manifest::Occasion;
 
-use crate::metrics::{Dropped, Family, Kind, Owners};
-use crate::recording::Playhead;
-use crate::sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons};
-use crate::snapshot::{Cell, Feed, Snapshot, TableName, catalogue};
-use crate::text::suggest;
+use gaugelet_model::metrics::{Dropped, Family, Kind, Owners};
+use gaugelet_model::snapshot::{Cell, Feed, Snapshot, TableName, catalogue};
+use gaugelet_recording::Playhead;
+use gaugelet_sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons};
+use gaugelet_util::text::suggest;
 
 #[derive(Default)]
 pub struct Findings {

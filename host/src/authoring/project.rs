@@ -8,7 +8,6 @@ use clap::ValueEnum;
 use gaugelet_manifest::names::{check_metric_name, check_plugin_name, reserved_by};
 
 use super::{WIT, files_in};
-use crate::sandbox::Package;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Language {
@@ -29,7 +28,7 @@ pub fn create(directory: &Path, language: Language) -> Result<()> {
         );
     }
     ensure!(
-        Package::bundled_names().all(|bundled| bundled != name),
+        crate::bundle::names().all(|bundled| bundled != name),
         "`{name}` is a bundled plugin's name"
     );
     let is_free =

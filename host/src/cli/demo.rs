@@ -8,10 +8,10 @@ use serde::Deserialize;
 
 use super::once::{self, Format};
 use super::{print, serve};
-use crate::collector::Report;
 use crate::config::CollectFlags;
-use crate::outputs::spell;
-use crate::recording::{Playhead, Reader};
+use gaugelet_collector::Report;
+use gaugelet_outputs::spell;
+use gaugelet_recording::{Playhead, Reader};
 
 /// What to point out, which is the bundle's to say.
 const TOUR: &str = include_str!("../../../plugins/demo/tour.toml");

@@ -10,9 +10,10 @@ use serde::Deserialize;
 
 use super::print;
 use crate::config::{CollectFlags, Config};
-use crate::sources::diagnosis::{self, Finding};
-use crate::startup::{self, Input};
-use crate::text::printable;
+use crate::input::Input;
+use crate::startup::{self};
+use gaugelet_sources::diagnosis::{self, Finding};
+use gaugelet_util::text::printable;
 
 /// What each missing thing costs, which is the bundle's to say.
 const ADVICE: &str = include_str!("../../../plugins/doctor.toml");
@@ -60,7 +61,7 @@ async fn of_plugins(config: Config) -> Vec<Finding> {
     let has_cache = config
         .cache_dir
         .as_ref()
-        .map(|directory| (directory.clone(), crate::sandbox::Cache::open(directory, false)));
+        .map(|directory| (directory.clone(), gaugelet_sandbox::Cache::open(directory, false)));
     let collector =
         match startup::start(config, Duration::from_secs(1), Input::Machine, Arc::new(|_, _| {}))
             .await

@@ -8,9 +8,9 @@ use clap::Args;
 use super::print;
 use crate::config::docker_urls;
 use crate::control::{Bound, Request, Target, Values, Weight};
-use crate::sources::cgroup::layout::Layout;
-use crate::text::printable;
+use gaugelet_cgroupfs::layout::Layout;
 use gaugelet_manifest::units::spell_size;
+use gaugelet_util::text::printable;
 
 #[derive(Args)]
 pub struct Flags {

@@ -13,14 +13,15 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::outputs::stderr;
-use crate::text::printable;
+use gaugelet_util::stderr;
+use gaugelet_util::text::printable;
 
 /// While the log is diverted, its last line.
 static DIVERTED: Mutex<Option<String>> = Mutex::new(None);
 
 pub fn start(level: Level) {
     // Libraries stay out: at `debug` some would log whole Docker replies, secrets included.
+    // A target is a prefix, so this takes in each of the host's crates.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer()
         .event_format(OneLine)

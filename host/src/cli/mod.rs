@@ -26,11 +26,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use crate::config::{CollectFlags, with_expanded_paths};
-use crate::outputs::lines::to_stderr;
-use crate::sandbox::compiler;
-use crate::sources::gpu;
 use crate::startup::block_on;
-use crate::text::printable;
+use gaugelet_outputs::lines::to_stderr;
+use gaugelet_sandbox::compiler;
+use gaugelet_sources::gpu;
+use gaugelet_util::text::printable;
 
 /// Container and GPU metrics from sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -98,7 +98,7 @@ pub fn main() -> ExitCode {
     logging::start(cli.log_level);
     let outcome = match cli.command {
         Command::Serve(flags) => {
-            crate::heap::restart_tuned();
+            gaugelet_util::heap::restart_tuned();
             block_on(serve::run(flags))
         }
         Command::Once(flags) => block_on(once::run(flags)),

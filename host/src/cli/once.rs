@@ -9,16 +9,17 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use super::print;
-use crate::collector::{Collector, LineSink};
 use crate::config::{CollectFlags, Config};
-use crate::outputs::lines::log_notices;
-use crate::outputs::prometheus::Dialect;
-use crate::outputs::textfile::Textfile;
-use crate::outputs::{json, prometheus, text};
-use crate::recording::{Playhead, Reader};
-use crate::startup::{self, Input};
-use crate::text::suggest;
+use crate::input::Input;
+use crate::startup::{self};
+use gaugelet_collector::{Collector, LineSink};
 use gaugelet_manifest::Occasion;
+use gaugelet_outputs::lines::log_notices;
+use gaugelet_outputs::prometheus::Dialect;
+use gaugelet_outputs::textfile::Textfile;
+use gaugelet_outputs::{json, prometheus, text};
+use gaugelet_recording::{Playhead, Reader};
+use gaugelet_util::text::suggest;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 

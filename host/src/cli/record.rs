@@ -13,11 +13,11 @@ use tokio::task::spawn_blocking;
 
 use super::stop_signal;
 use crate::config::{DEFAULT_REQUEST_DEADLINE, SourceFlags, exported_labels};
-use crate::recording::{Writer, check_tables, everything};
-use crate::sandbox::Grants;
-use crate::snapshot::{Demand, Feed, Snapshot, TableName};
-use crate::sources::Sources;
 use crate::startup;
+use gaugelet_manifest::Grants;
+use gaugelet_model::snapshot::{Demand, Feed, Snapshot, TableName};
+use gaugelet_recording::{Writer, check_tables, everything};
+use gaugelet_sources::Sources;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a read under way may take after a signal to stop.

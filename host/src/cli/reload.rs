@@ -9,9 +9,9 @@ use std::time::Duration;
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
-use crate::collector::Collector;
 use crate::config::{Choice, Reloading};
 use crate::loader::Loader;
+use gaugelet_collector::Collector;
 
 /// Files are polled, because notifications miss network filesystems and a link that is swapped above them.
 const LOOK_GAP: Duration = Duration::from_millis(500);

@@ -15,18 +15,19 @@ use tokio::task::block_in_place;
 
 use super::reload::Reloader;
 use super::stop_signal;
-use crate::collector::{Collector, own_family};
 use crate::config::{CollectFlags, PushFlags};
-use crate::metrics::{Kind, Samples};
-pub use crate::outputs::http::DEFAULT_PORT;
-use crate::outputs::http::{Access, AccessFiles, Address, AllowedSites, Server, Sites};
-use crate::outputs::lines::log_notices;
-use crate::outputs::push::{Pusher, Sender};
-use crate::outputs::stderr;
-use crate::recording::{Playhead, Reader};
-use crate::startup::{self, Input};
-use crate::usage::Usage;
-use crate::{heap, panics};
+use crate::input::Input;
+use crate::startup::{self};
+use gaugelet_collector::{Collector, own_family};
+use gaugelet_model::metrics::{Kind, Samples};
+pub use gaugelet_outputs::http::DEFAULT_PORT;
+use gaugelet_outputs::http::{Access, AccessFiles, Address, AllowedSites, Server, Sites};
+use gaugelet_outputs::lines::log_notices;
+use gaugelet_outputs::push::{Pusher, Sender};
+use gaugelet_outputs::usage::Usage;
+use gaugelet_recording::{Playhead, Reader};
+use gaugelet_util::stderr;
+use gaugelet_util::{heap, panics};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long requests under way may take after a signal to stop.
@@ -102,7 +103,7 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     collector.add_own_metrics(move || of_access.own_metrics());
     collector.add_own_metrics(log_metrics);
 
-    let server = Server::new(collector, Usage::new(loader.workshop.clone(), USAGE_PERIOD), pusher);
+    let server = Server::new(collector, Usage::new(loader.prepare_summary(), USAGE_PERIOD), pusher);
     let collector = &server.collector;
     collector.begin_all();
     let reloading = async {
@@ -121,7 +122,7 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     // A task of its own, since it encodes in place.
     let pushing = server.pusher.clone().map(|pusher| {
         let (server, stop) = (server.clone(), stop.clone());
-        tokio::spawn(crate::panics::essential(async move {
+        tokio::spawn(gaugelet_util::panics::essential(async move {
             pusher.push_until(&server.collector, stop).await
         }))
     });

@@ -18,15 +18,16 @@ use ureq::http::{StatusCode, Uri};
 
 use super::serve::DEFAULT_PORT;
 use super::{logging, print, stop_signal};
-use crate::client::{Client, Credentials, origin, parse_url};
-use crate::collector::Collector;
 use crate::config::{CollectFlags, SourceFlags};
-use crate::outputs::summary;
-use crate::outputs::top::{Screen, as_text};
-use crate::snapshot::WorkloadId;
-use crate::startup::{self, Input};
-use crate::text::excerpt;
-use crate::usage::{History, Listing, Usage, View};
+use crate::input::Input;
+use crate::startup::{self};
+use gaugelet_collector::Collector;
+use gaugelet_model::snapshot::WorkloadId;
+use gaugelet_outputs::client::{Client, Credentials, origin, parse_url};
+use gaugelet_outputs::summary;
+use gaugelet_outputs::top::{Screen, as_text};
+use gaugelet_outputs::usage::{History, Listing, Usage, View};
+use gaugelet_util::text::excerpt;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// After this long without an answer, the figures are taken off the screen.
@@ -189,7 +190,7 @@ impl Feed {
         let period = config.sources.interval.unwrap_or(PERIOD);
         let (collector, loader) =
             startup::start(config, period, Input::Machine, Arc::new(|_, _| {})).await?;
-        Ok(Feed::Own(Box::new((collector, Usage::new(loader.workshop, period)))))
+        Ok(Feed::Own(Box::new((collector, Usage::new(loader.prepare_summary(), period)))))
     }
 
     async fn sample(&self) -> Infallible {

@@ -7,7 +7,7 @@ use gaugelet_manifest::names::{check_metric_name, check_route};
 use gaugelet_manifest::settings;
 
 use super::file::PluginEntry;
-use crate::sandbox::{Grants, Package, Terms};
+use gaugelet_sandbox::{Grants, Package, Terms};
 
 #[derive(Clone)]
 pub struct Chosen {
@@ -23,7 +23,7 @@ pub struct Chosen {
 impl Chosen {
     /// With its defaults, but for these keys and values.
     pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<Chosen> {
-        Chosen::new(name, Package::bundled(name)?, &PluginEntry::default(), settings, &[])
+        Chosen::new(name, crate::bundle::package(name)?, &PluginEntry::default(), settings, &[])
     }
 
     /// `flags` are the keys and values of its `--set` flags.

@@ -10,9 +10,9 @@ use serde::{Deserialize, Deserializer};
 
 use super::home::expand_home;
 use super::push::PushSection;
-use crate::sandbox::{Grants, Limits};
-use crate::snapshot::Filter;
 use gaugelet_manifest::{toml_text, units};
+use gaugelet_model::snapshot::Filter;
+use gaugelet_sandbox::{Grants, Limits};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -19,10 +19,10 @@ pub use self::home::with_expanded_paths;
 pub use self::plugins::{Choice, Selection, Trouble};
 pub use self::push::PushFlags;
 use self::push::PushSection;
-use crate::outputs::http::{AccessFiles, AllowedSites};
-use crate::snapshot::Filter;
-use crate::sources::kubernetes::Socket;
-use crate::sources::{docker, gpu};
+use gaugelet_model::snapshot::Filter;
+use gaugelet_outputs::http::{AccessFiles, AllowedSites};
+use gaugelet_sources::kubernetes::Socket;
+use gaugelet_sources::{docker, gpu};
 
 /// Half of Prometheus's default scrape timeout.
 pub const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);

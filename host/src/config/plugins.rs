@@ -11,8 +11,8 @@ use indexmap::IndexMap;
 
 use super::chosen::Chosen;
 use super::file::PluginEntry;
-use crate::sandbox::Package;
-use crate::text::suggest;
+use gaugelet_sandbox::Package;
+use gaugelet_util::text::suggest;
 
 /// Embedded, and no part of the default bundle.
 const ON_DEMAND: [&str; 1] = ["summary"];
@@ -65,7 +65,7 @@ pub struct Choices {
 }
 
 fn is_bundled(name: &str) -> bool {
-    Package::bundled_names().any(|bundled| bundled == name)
+    crate::bundle::names().any(|bundled| bundled == name)
 }
 
 impl Selection {
@@ -116,7 +116,7 @@ impl Selection {
         // By the bundled manifest, so that no default of a replacement's can open a label. A value that
         // is wrong opens none, and is reported when the plugin is chosen.
         let resolve = || {
-            let declared = Package::bundled(LABEL_EXPORTER).ok()?.manifest.settings;
+            let declared = crate::bundle::package(LABEL_EXPORTER).ok()?.manifest.settings;
             let json = settings::resolve(&declared, &given, &flags).ok()?;
             let mut values: serde_json::Value = serde_json::from_str(&json).ok()?;
             serde_json::from_value(values[LABELS_SETTING].take()).ok()
@@ -161,7 +161,7 @@ impl Selection {
         found.sort_by_cached_key(|name, _| self.entries.get_index_of(name).unwrap_or(usize::MAX));
 
         let mut known: IndexMap<&str, Option<&Path>> =
-            Package::bundled_names().map(|name| (name, None)).collect();
+            crate::bundle::names().map(|name| (name, None)).collect();
         known.extend(
             self.entries
                 .iter()
@@ -268,8 +268,9 @@ impl Selection {
     }
 
     fn read(&self, name: &str, file: Option<&Path>) -> Result<Chosen, Trouble> {
-        let package =
-            file.map_or_else(|| Package::bundled(name), Package::from_file).map_err(|error| {
+        let package = file
+            .map_or_else(|| crate::bundle::package(name), Package::from_file)
+            .map_err(|error| {
                 if file.is_some_and(|file| matches!(file.try_exists(), Ok(false))) {
                     Trouble::Missing(error)
                 } else {

@@ -14,8 +14,8 @@ use serde::{Deserialize, Deserializer};
 use ureq::http::Uri;
 
 use super::file::some_duration;
-use crate::client::{Credentials, Proxy, parse_url};
-use crate::outputs::push::{BatchLimits, Endpoint, Protocol, Settings, Target};
+use gaugelet_outputs::client::{Credentials, Proxy, parse_url};
+use gaugelet_outputs::push::{BatchLimits, Endpoint, Protocol, Settings, Target};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 const DEFAULT_FLUSH_DEADLINE: Duration = Duration::from_secs(5);

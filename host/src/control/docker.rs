@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::request::{Bound, PERIOD_MICROS, Request};
 use super::values::{Quota, Values, Weight};
-use crate::sources::docker::{connect, leniently, within_deadline};
+use gaugelet_sources::docker::{connect, leniently, within_deadline};
 
 const NANO_CPUS_PER_MICRO: u64 = 1_000_000_000 / PERIOD_MICROS;
 const DEFAULT_SHARES: u64 = 1024;

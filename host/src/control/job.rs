@@ -9,8 +9,8 @@ use super::owned::Owned;
 use super::placement::{self, Placement};
 use super::request::Request;
 use super::{limits, names, oom_alarm, write};
-use crate::sources::cgroup::layout::{Cgroup, Layout};
-use crate::sources::watch::NestedKills;
+use gaugelet_cgroupfs::layout::{Cgroup, Layout};
+use gaugelet_sources::watch::NestedKills;
 
 /// Dropping it removes them.
 pub struct Job {

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use super::request::{Bound, PERIOD_MICROS, Request};
 use super::values::{Quota, Values, Weight, spell_cpus};
 use super::{errno_of, write};
-use crate::sources::cgroup::layout::{Cgroup, Node};
+use gaugelet_cgroupfs::layout::{Cgroup, Node};
 
 const V1_QUOTA: &str = "cpu.cfs_quota_us";
 const V1_PERIOD: &str = "cpu.cfs_period_us";

@@ -22,7 +22,7 @@ pub use self::job::Job;
 pub use self::request::{Bound, Request};
 pub use self::target::{Target, resolve_path};
 pub use self::values::{Values, Weight};
-use crate::sources::cgroup::layout::Node;
+use gaugelet_cgroupfs::layout::Node;
 
 fn write(node: &Node, file: &str, value: &str) -> Result<()> {
     let path = node.directory.join(file);

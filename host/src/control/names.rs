@@ -1,6 +1,6 @@
 //! The names of our cgroups: `gaugelet-run-PID-STAMP[-NAME]`, and `gaugelet-wrapper-PID-STAMP`.
 
-use crate::snapshot::monotonic_nanos;
+use gaugelet_model::snapshot::monotonic_nanos;
 
 const JOB: &str = "gaugelet-run-";
 const WRAPPER: &str = "gaugelet-wrapper-";

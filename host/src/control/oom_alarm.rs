@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-use crate::sources::cgroup::layout::Node;
-use crate::sources::watch::{NestedKills, nested_cgroups};
+use gaugelet_cgroupfs::layout::Node;
+use gaugelet_sources::watch::{NestedKills, nested_cgroups};
 
 /// How often new cgroups are looked for. inotify would tell at once, but closing it delays our exit.
 const SEARCH_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::names;
-use crate::lock;
-use crate::sources::cgroup::layout::Node;
-use crate::sources::watch::NestedKills;
+use gaugelet_cgroupfs::layout::Node;
+use gaugelet_sources::watch::NestedKills;
+use gaugelet_util::lock;
 
 const TURN_PATIENCE: Duration = Duration::from_secs(2);
 /// A process that has ended can hold its cgroup for a moment longer.

@@ -15,7 +15,7 @@ use super::owned::Owned;
 use super::request::Request;
 use super::systemd::{self, Unit};
 use super::{errno_of, names, write};
-use crate::sources::cgroup::layout::{Cgroup, Layout, Node};
+use gaugelet_cgroupfs::layout::{Cgroup, Layout, Node};
 
 const V1_CONTROLLERS: [&str; 5] = ["cpu", "cpuacct", "memory", "blkio", "pids"];
 /// Memory is first, because its refusal shows that the cgroup has processes. `cpu` would be taken even so, and spoil it.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::names;
 use super::placement::check_leaving;
-use crate::sources::cgroup::layout::{Layout, Node};
+use gaugelet_cgroupfs::layout::{Layout, Node};
 
 /// As D-Bus has it by default. systemd answers nothing while it reloads.
 const TIMEOUT: Duration = Duration::from_secs(25);

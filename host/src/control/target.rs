@@ -11,9 +11,9 @@ use super::docker::Container;
 use super::request::{Bound, Request};
 use super::values::Values;
 use super::{limits, names};
-use crate::lock;
-use crate::sources::cgroup::layout::{Cgroup, Layout};
-use crate::sources::container_id;
+use gaugelet_cgroupfs::layout::{Cgroup, Layout};
+use gaugelet_sources::container_id;
+use gaugelet_util::lock;
 
 const TURN_PATIENCE: Duration = Duration::from_secs(60);
 /// How long Docker has to say that a job's name is a container's too.

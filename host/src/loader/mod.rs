@@ -11,9 +11,11 @@ use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
 
 pub use self::workshop::Workshop;
-use crate::collector::Roster;
 use crate::config::{Choice, Chosen, Trouble};
-use crate::sandbox::{Blueprint, Failure, Reason, Terms};
+use gaugelet_collector::Roster;
+use gaugelet_outputs::summary;
+use gaugelet_outputs::usage::PrepareSummary;
+use gaugelet_sandbox::{Blueprint, Failure, Reason, Terms};
 
 pub struct Loader {
     pub roster: Arc<Roster>,
@@ -32,6 +34,12 @@ impl Loader {
             uncompilable: HashMap::new(),
             unlisted: HashSet::new(),
         }
+    }
+
+    /// For `top` and the page, which load their plugin only while somebody looks.
+    pub fn prepare_summary(&self) -> PrepareSummary {
+        let workshop = self.workshop.clone();
+        Arc::new(move |settings| workshop.prepare(Chosen::bundled(summary::PLUGIN, settings)?))
     }
 
     /// Starts plugins that must all load, in the order that decides who owns a contested name.

@@ -9,9 +9,9 @@ use tokio::task::spawn_blocking;
 
 use super::Workshop;
 use crate::config::{Chosen, Config};
-use crate::metrics::Owners;
-use crate::sandbox::{Blueprint, Denials, Instance};
-use crate::startup::Input;
+use crate::input::Input;
+use gaugelet_model::metrics::Owners;
+use gaugelet_sandbox::{Blueprint, Denials, Instance};
 
 /// Why each is refused, by name. A plugin declares its families when it is configured, so each is
 /// compiled and started, in the order that decides who owns a name.

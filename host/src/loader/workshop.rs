@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 
 use crate::config::{Chosen, Config};
-use crate::sandbox::{Blueprint, Budget, Cache, Engine, LogRate, Shared, Shelves};
-use crate::sources::cgroup::own_limit::OwnLimit;
-use crate::startup::Input;
+use crate::input::Input;
+use gaugelet_cgroupfs::own_limit::OwnLimit;
+use gaugelet_sandbox::{Blueprint, Budget, Cache, Engine, LogRate, Shared, Shelves};
 
 pub struct Workshop {
     pub shared: Arc<Shared>,

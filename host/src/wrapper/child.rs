@@ -82,7 +82,7 @@ impl Child {
                     status,
                     format!(
                         "cannot run `{}`: {error}",
-                        crate::text::excerpt(&program.to_string_lossy())
+                        gaugelet_util::text::excerpt(&program.to_string_lossy())
                     ),
                 )
             }

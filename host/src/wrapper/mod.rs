@@ -26,10 +26,10 @@ pub use self::sampling::Sampling;
 pub use self::signals::Signals;
 pub use self::system::send as send_signal;
 pub use self::target::{Awaited, Target};
-use crate::collector::Report;
 use crate::control::Job;
-use crate::sources::watch::{ProcessTree, Watch};
 use crate::startup;
+use gaugelet_collector::Report;
+use gaugelet_sources::watch::{ProcessTree, Watch};
 
 /// How long what is left gets to die. Only a process stuck in the kernel needs longer.
 const KILLING_PATIENCE: Duration = Duration::from_secs(5);

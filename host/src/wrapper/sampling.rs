@@ -14,11 +14,12 @@ use tokio::time::{Interval, MissedTickBehavior, interval, sleep_until, timeout};
 use super::child::Gate;
 use super::target::{Look, Target};
 use super::{Event, Listener};
-use crate::collector::{Collector, LineSink, Report};
 use crate::config::Config;
-use crate::outputs::push::Pusher;
-use crate::sources::watch::{Origin, Watch};
-use crate::startup::{self, Input};
+use crate::input::Input;
+use crate::startup::{self};
+use gaugelet_collector::{Collector, LineSink, Report};
+use gaugelet_outputs::push::Pusher;
+use gaugelet_sources::watch::{Origin, Watch};
 
 /// The gap between samples for peaks starts at the first and doubles up to the second, so a short job has some too.
 const SAMPLE_GAPS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];

@@ -14,7 +14,7 @@ use rustix::process::{
 
 use super::STOP_SIGNALS;
 use super::system::{self, Received, SignalSet};
-use crate::outputs::stderr;
+use gaugelet_util::stderr;
 
 const STDERR_POLL_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use crate::sources::watch::Usage;
+use gaugelet_sources::watch::Usage;
 
 #[derive(Clone, Copy)]
 pub struct SignalSet(libc::sigset_t);

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::control::{self, Job};
-use crate::sources::cgroup::layout::{Cgroup, Layout};
-use crate::sources::container_id;
-use crate::sources::watch::{NestedKills, Origin, ProcessTree, Subject};
+use gaugelet_cgroupfs::layout::{Cgroup, Layout};
+use gaugelet_sources::container_id;
+use gaugelet_sources::watch::{NestedKills, Origin, ProcessTree, Subject};
 
 pub struct Target {
     layout: Layout,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::sources::watch::Watch;
+use gaugelet_sources::watch::Watch;
 
 const OF_MACHINE: [&str; 3] = ["/proc/mounts", "/proc/cpuinfo", "/proc/meminfo"];
 const OF_PROCESS: [&str; 3] = ["cgroup", "cpuset", "net/dev"];

@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn fuzz_flags() {
-        crate::fuzz::text(&["--poll=1m30s -debug -wait 3 -cgroup-root /r -- a"], |line| {
+        gaugelet_util::fuzz::text(&["--poll=1m30s -debug -wait 3 -cgroup-root /r -- a"], |line| {
             drop(parse(line))
         });
     }

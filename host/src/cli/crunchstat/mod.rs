@@ -16,11 +16,11 @@ use anyhow::Result;
 use self::flags::{Flags, USAGE, Version};
 use super::print;
 use crate::config::CollectFlags;
-use crate::outputs::lines::{LineWriter, to_stderr};
-use crate::sources::cgroup::layout::Layout;
-use crate::sources::watch::Subject;
-use crate::text::printable;
 use crate::wrapper::{self, Awaited, Event, Plan, Sampling, Signals, Target};
+use gaugelet_cgroupfs::layout::Layout;
+use gaugelet_outputs::lines::{LineWriter, to_stderr};
+use gaugelet_sources::watch::Subject;
+use gaugelet_util::text::printable;
 
 pub const NAME: &str = "crunchstat";
 const VERSION: &str = env!("CARGO_PKG_VERSION");

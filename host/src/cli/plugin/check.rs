@@ -11,10 +11,10 @@ use gaugelet_manifest::units::spell_size;
 use super::{is_bundled, print_lines};
 use crate::authoring::check::{Findings, check};
 use crate::config::{Chosen, CollectFlags};
+use crate::input::Input;
 use crate::loader::Workshop;
-use crate::recording::{Playhead, Reader};
-use crate::sandbox::{Blueprint, Package};
-use crate::startup::Input;
+use gaugelet_recording::{Playhead, Reader};
+use gaugelet_sandbox::Blueprint;
 
 #[derive(Args)]
 pub struct Flags {
@@ -46,7 +46,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     chosen.terms.grants = grants;
 
     let others =
-        Package::bundled_names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));
+        crate::bundle::names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));
     let others = others.map(|name| Chosen::bundled(name, &[])).collect::<Result<Vec<_>>>()?;
     let workshop = Workshop::new(&config, &Input::Recorded(playhead.clone()))?;
     let mut blueprints = thread::scope(|scope| {

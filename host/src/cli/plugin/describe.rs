@@ -5,7 +5,7 @@ use gaugelet_manifest::{IDENTITY_LABELS, Manifest, Occasion};
 use serde_json::Value;
 
 use crate::config::Chosen;
-use crate::sandbox::Package;
+use gaugelet_sandbox::Package;
 
 fn fact(title: &str, text: impl AsRef<str>) -> Option<String> {
     Some(format!("  {title:9}{}", text.as_ref())).filter(|_| !text.as_ref().trim().is_empty())

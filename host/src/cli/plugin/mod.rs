@@ -13,10 +13,10 @@ use super::print;
 use crate::authoring::build::build;
 use crate::authoring::project::{self, Language};
 use crate::config::PluginFlags;
-use crate::sandbox::Package;
-use crate::snapshot::catalogue;
 use crate::startup::block_on;
-use crate::text::printable;
+use gaugelet_model::snapshot::catalogue;
+use gaugelet_sandbox::Package;
+use gaugelet_util::text::printable;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -67,7 +67,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Check(flags) => block_on(check::run(flags)),
         Command::Inspect { plugin } => {
             let package = if is_bundled(&plugin) {
-                Package::bundled(&plugin)
+                crate::bundle::package(&plugin)
             } else {
                 Package::from_file(Path::new(&plugin))
             };
@@ -84,7 +84,7 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 fn is_bundled(word: &str) -> bool {
-    Package::bundled_names().any(|name| name == word)
+    crate::bundle::names().any(|name| name == word)
 }
 
 /// What a plugin says of itself stays on its own line.

@@ -1,0 +1,147 @@
+//! The threads that read batches of files, and waiting for one while it makes progress.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::files::Buffer;
+
+/// A timeout is waited out in this many steps, so that a pause of the whole process uses up only one.
+const STEPS: u32 = 5;
+const STACK_BYTES: usize = 256 << 10;
+
+static IDLE: Mutex<Vec<Helper>> = Mutex::new(Vec::new());
+
+type Job = Box<dyn FnOnce(&mut Buffer) + Send>;
+
+/// Its thread ends once this is dropped and its job has returned.
+struct Helper {
+    jobs: Sender<Job>,
+    thread: JoinHandle<()>,
+}
+
+/// The result of a read that nobody waits for any more.
+pub struct Late<T>(Arc<Mutex<Option<T>>>);
+
+pub struct Outcome<T> {
+    pub done: Vec<T>,
+    /// The read after those that are done, if it took too long.
+    pub stall: Option<Stall<T>>,
+}
+
+pub struct Stall<T> {
+    pub thread: JoinHandle<()>,
+    pub late: Late<T>,
+}
+
+struct Shared<I, T> {
+    batch: Mutex<Batch<I, T>>,
+    finished: Condvar,
+}
+
+struct Batch<I, T> {
+    waiting: VecDeque<I>,
+    done: Vec<T>,
+    is_reading: bool,
+    /// Set when the caller gives up.
+    late: Option<Late<T>>,
+}
+
+impl<T> Late<T> {
+    pub fn take(&self) -> Option<T> {
+        self.0.lock().take()
+    }
+}
+
+impl Helper {
+    fn idle_or_new() -> Option<Helper> {
+        if let Some(helper) = IDLE.lock().pop() {
+            return Some(helper);
+        }
+        let (jobs, received) = channel::<Job>();
+        let builder = thread::Builder::new().name("files".to_owned()).stack_size(STACK_BYTES);
+        let thread = builder.spawn(move || {
+            let mut buffer = Buffer::default();
+            for job in received {
+                job(&mut buffer);
+                buffer.shrink();
+            }
+        });
+        Some(Helper { jobs, thread: thread.ok()? })
+    }
+}
+
+/// Reads the first `count` of `inputs`, or as far as one that takes over `timeout`. The rest stay in `inputs`.
+pub fn run<I: Send + 'static, T: Send + 'static>(
+    inputs: &mut VecDeque<I>,
+    count: usize,
+    read: fn(I, &mut Buffer) -> T,
+    timeout: Duration,
+) -> Outcome<T> {
+    if count == 0 {
+        return Outcome { done: Vec::new(), stall: None };
+    }
+    let Some(helper) = Helper::idle_or_new() else {
+        // With no thread to be had, a risk of blocking is better than no readings.
+        let mut buffer = Buffer::default();
+        let done = inputs.drain(..count).map(|input| read(input, &mut buffer)).collect();
+        return Outcome { done, stall: None };
+    };
+    let batch = Batch {
+        waiting: std::mem::take(inputs),
+        done: Vec::with_capacity(count),
+        is_reading: false,
+        late: None,
+    };
+    let shared = Arc::new(Shared { batch: Mutex::new(batch), finished: Condvar::new() });
+    let for_helper = shared.clone();
+    let job = Box::new(move |buffer: &mut Buffer| for_helper.read(count, read, buffer));
+    helper.jobs.send(job).expect("an idle helper waits for jobs");
+
+    let mut batch = shared.wait(count, timeout);
+    *inputs = std::mem::take(&mut batch.waiting);
+    let done = std::mem::take(&mut batch.done);
+    if done.len() == count {
+        IDLE.lock().push(helper);
+        return Outcome { done, stall: None };
+    }
+    let result = Arc::new(Mutex::new(None));
+    batch.late = Some(Late(result.clone()));
+    Outcome { done, stall: Some(Stall { thread: helper.thread, late: Late(result) }) }
+}
+
+impl<I, T> Shared<I, T> {
+    fn read(&self, count: usize, read: fn(I, &mut Buffer) -> T, buffer: &mut Buffer) {
+        let mut batch = self.batch.lock();
+        while batch.done.len() < count
+            && let Some(input) = batch.waiting.pop_front()
+        {
+            batch.is_reading = true;
+            let result = MutexGuard::unlocked(&mut batch, || read(input, buffer));
+            if let Some(late) = &batch.late {
+                *late.0.lock() = Some(result);
+                return;
+            }
+            batch.done.push(result);
+        }
+        drop(batch);
+        self.finished.notify_one();
+    }
+
+    /// Returns when `count` reads are done, or one has taken `timeout`.
+    fn wait(&self, count: usize, timeout: Duration) -> MutexGuard<'_, Batch<I, T>> {
+        let mut batch = self.batch.lock();
+        let mut idle_steps = 0;
+        while batch.done.len() < count && idle_steps < STEPS {
+            let before = batch.done.len();
+            self.finished.wait_for(&mut batch, timeout / STEPS);
+            let is_stalled = batch.is_reading && batch.done.len() == before;
+            idle_steps = if is_stalled { idle_steps + 1 } else { 0 };
+        }
+        batch
+    }
+}

@@ -1,0 +1,100 @@
+//! The reads that have not returned. Each holds a thread, so their number is bounded.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+
+use gaugelet_model::health::Health;
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MIN_TIMEOUT: Duration = Duration::from_millis(10);
+/// Each read that got stuck this recently halves the timeout, so that many together delay a collection little.
+const RECENT: Duration = Duration::from_secs(5);
+/// When this many of a source's files of one name block, the rest most likely wait for the same lock.
+const MAX_PER_NAME: usize = 4;
+const MAX_THREADS: usize = 128;
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+static STUCK: Mutex<Vec<StuckRead>> = Mutex::new(Vec::new());
+
+struct StuckRead {
+    path: PathBuf,
+    source: Health,
+    inode: Option<u64>,
+    thread: JoinHandle<()>,
+    since: Instant,
+    checked_at: Instant,
+    /// Its file has gone, so a file at that path is another one.
+    is_replaced: bool,
+}
+
+/// Why a file is not read.
+#[derive(Debug, thiserror::Error)]
+pub enum Reason {
+    #[error("cannot read {}: {}", .0.display(), super::BlockedError)]
+    Blocked(PathBuf),
+    #[error("{} files named {} block, so no other is read until one returns", MAX_PER_NAME, .0.display())]
+    TooManyOfName(OsString),
+    #[error("{} reads block, so no file is read until one returns", MAX_THREADS)]
+    TooMany,
+}
+
+pub struct Refusal {
+    pub position: usize,
+    pub reason: Reason,
+}
+
+pub fn add(path: PathBuf, source: Health, thread: JoinHandle<()>) {
+    let inode = inode_of(&path);
+    let now = Instant::now();
+    let read =
+        StuckRead { path, source, inode, thread, since: now, checked_at: now, is_replaced: false };
+    STUCK.lock().push(read);
+}
+
+/// How long the next read may take.
+pub fn timeout() -> Duration {
+    let recent = STUCK.lock().iter().filter(|read| read.since.elapsed() < RECENT).count();
+    (TIMEOUT / 2u32.saturating_pow(recent as u32)).max(MIN_TIMEOUT)
+}
+
+/// The first of `paths` that must not be read now. While nothing is stuck, none is looked at.
+pub fn first_refusal(
+    paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    source: &Health,
+) -> Option<Refusal> {
+    let mut stuck = STUCK.lock();
+    stuck.retain(|read| !read.thread.is_finished());
+    if stuck.is_empty() {
+        return None;
+    }
+    for read in stuck.iter_mut().filter(|read| read.checked_at.elapsed() > CHECK_INTERVAL) {
+        read.is_replaced = inode_of(&read.path) != read.inode;
+        read.checked_at = Instant::now();
+    }
+    paths.into_iter().enumerate().find_map(|(position, path)| {
+        Some(Refusal { position, reason: reason_against(path.as_ref(), source, &stuck)? })
+    })
+}
+
+fn reason_against(path: &Path, source: &Health, stuck: &[StuckRead]) -> Option<Reason> {
+    let name = path.file_name()?;
+    let namesakes =
+        stuck.iter().filter(|read| !read.is_replaced && read.path.file_name() == Some(name));
+    if namesakes.clone().any(|read| read.path == path) {
+        Some(Reason::Blocked(path.to_owned()))
+    } else if namesakes.filter(|read| read.source == *source).count() >= MAX_PER_NAME {
+        Some(Reason::TooManyOfName(name.to_owned()))
+    } else {
+        (stuck.len() >= MAX_THREADS).then_some(Reason::TooMany)
+    }
+}
+
+/// From the kernel's cache, because asking a hung FUSE server such as LXCFS would block too.
+fn inode_of(path: &Path) -> Option<u64> {
+    statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok().map(|status| status.stx_ino)
+}

@@ -1,0 +1,183 @@
+//! Finding one cgroup in every hierarchy, for the commands that are about one.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::{Result, ensure};
+
+use super::mounts::{self, Hierarchy};
+use super::walk::walk;
+use crate::files::read_text;
+use crate::mounts::cgroups_in;
+use gaugelet_model::health::Health;
+
+pub struct Layout {
+    pub root: PathBuf,
+    hierarchies: Vec<Hierarchy>,
+    health: Health,
+}
+
+/// A cgroup in one hierarchy. It need not exist.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub hierarchy: Arc<Hierarchy>,
+    pub path: String,
+    pub directory: PathBuf,
+}
+
+/// One workload's cgroups, at most one in each hierarchy.
+#[derive(Clone, Debug, Default)]
+pub struct Cgroup(pub Vec<Node>);
+
+impl Layout {
+    pub fn of(root: &Path) -> Layout {
+        let health = Health::new("cgroup");
+        Layout { root: root.to_owned(), hierarchies: mounts::find(root, &health), health }
+    }
+
+    /// Where a process is, in the hierarchies that we can see.
+    pub fn of_process(&self, process: &str) -> io::Result<Cgroup> {
+        let text = read_text(self.root.join("proc").join(process).join("cgroup"))?;
+        let paths = cgroups_in(&text, &self.hierarchies, |_| {});
+        Ok(Cgroup(
+            paths
+                .iter()
+                .filter_map(|(index, path)| Node::new(&self.hierarchies[*index], path))
+                .collect(),
+        ))
+    }
+
+    /// The cgroup that a user named, by its path or by its directory in any hierarchy.
+    pub fn existing(&self, given: &Path) -> Result<Cgroup> {
+        ensure!(
+            !given.components().any(|part| part == Component::ParentDir),
+            "a cgroup's path cannot have `..` in it"
+        );
+        // `cpu` is often a link to `cpu,cpuacct`.
+        let directory = given.canonicalize().unwrap_or_default();
+        let in_mount = self.hierarchies.iter().find_map(|hierarchy| {
+            Some(Path::new(&hierarchy.top).join(directory.strip_prefix(&hierarchy.directory).ok()?))
+        });
+        let path: PathBuf =
+            in_mount.unwrap_or_else(|| Path::new("/").join(given)).components().collect();
+        let nodes = self
+            .hierarchies
+            .iter()
+            .filter_map(|hierarchy| Node::new(hierarchy, &path.to_string_lossy()));
+        let cgroup = Cgroup(nodes.filter(|node| node.directory.is_dir()).collect());
+        ensure!(!cgroup.0.is_empty(), "no such cgroup");
+        Ok(cgroup)
+    }
+
+    /// Every cgroup that `key` gives a key to, from its path. Those with one key are one workload.
+    pub fn search(&self, key: impl Fn(&str) -> Option<&str>) -> BTreeMap<String, Cgroup> {
+        let mut found = BTreeMap::<String, Cgroup>::new();
+        for hierarchy in &self.hierarchies {
+            let mut cgroups = walk(hierarchy, &self.health).cgroups;
+            cgroups.sort_by_key(|(path, _)| path.len());
+            for (path, _) in &cgroups {
+                let Some(key) = key(path) else { continue };
+                let Cgroup(nodes) = found.entry(key.to_owned()).or_default();
+                if nodes.last().is_none_or(|node| node.hierarchy.names != hierarchy.names) {
+                    nodes.extend(Node::new(hierarchy, path));
+                }
+            }
+        }
+        found
+    }
+}
+
+impl Node {
+    /// `None` for a path outside the mount.
+    fn new(hierarchy: &Hierarchy, path: &str) -> Option<Node> {
+        let below = Path::new(path)
+            .strip_prefix(&hierarchy.top)
+            .ok()
+            .filter(|_| !path.split('/').any(|part| part == ".."))?;
+        let directory = hierarchy.directory.join(below).components().collect();
+        Some(Node { hierarchy: Arc::new(hierarchy.clone()), path: path.to_owned(), directory })
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn child(&self, name: &str) -> Node {
+        let path = format!("{}/{name}", self.path.trim_end_matches('/'));
+        Node { hierarchy: self.hierarchy.clone(), path, directory: self.directory.join(name) }
+    }
+
+    /// Itself, and then each cgroup around it as far as the mount shows.
+    pub fn and_ancestors(&self) -> impl Iterator<Item = Node> {
+        Path::new(&self.path)
+            .ancestors()
+            .map_while(|path| Node::new(&self.hierarchy, path.to_str()?))
+    }
+
+    /// The directories of itself and all beneath it, each before its children.
+    pub fn subtree(&self) -> Vec<PathBuf> {
+        let mut directories = vec![self.directory.clone()];
+        let mut next = 0;
+        while let Some(directory) = directories.get(next) {
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            directories.extend(
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path()),
+            );
+            next += 1;
+        }
+        directories
+    }
+
+    /// The processes in it and beneath it. One of another pid namespace is 0.
+    pub fn pids(&self) -> Vec<u32> {
+        let lists = self
+            .subtree()
+            .into_iter()
+            .filter_map(|directory| read_text(directory.join("cgroup.procs")).ok());
+        lists
+            .flat_map(|list| list.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>())
+            .collect()
+    }
+
+    pub fn read(&self, file: &str) -> Option<String> {
+        Some(read_text(self.directory.join(file)).ok()?.trim().to_owned())
+    }
+
+    /// Whether a controller's files are here.
+    pub fn has(&self, controller: &str) -> bool {
+        match self.hierarchy.is_v2() {
+            true => self
+                .read("cgroup.controllers")
+                .is_some_and(|list| list.split(' ').any(|name| name == controller)),
+            false => self.hierarchy.holds(controller),
+        }
+    }
+}
+
+impl Cgroup {
+    /// Its longest path, since the others may be those of cgroups around it.
+    pub fn path(&self) -> &str {
+        self.0
+            .iter()
+            .map(|node| node.path.as_str())
+            .max_by_key(|path| path.len())
+            .unwrap_or_default()
+    }
+
+    pub fn with(&self, controller: &str) -> Option<&Node> {
+        self.0.iter().find(|node| node.has(controller))
+    }
+
+    pub fn v2(&self) -> Option<&Node> {
+        self.0.iter().find(|node| node.hierarchy.is_v2())
+    }
+
+    /// The processes of the first hierarchy that has any.
+    pub fn pids(&self) -> Vec<u32> {
+        self.0.iter().map(Node::pids).find(|pids| !pids.is_empty()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,107 @@
+//! Choosing a format, a compression and a deadline from a request's headers.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, HeaderName, header};
+
+use crate::prometheus::Dialect;
+
+const SCRAPE_TIMEOUT: &str = "x-prometheus-scrape-timeout-seconds";
+/// For encoding and sending the answer.
+const MIN_MARGIN: Duration = Duration::from_millis(500);
+/// A plugin that misses the wait counts as late, which no client may bring about at will.
+const MIN_WAIT: Duration = Duration::from_millis(250);
+
+/// How long a request can wait for a collection, and still be answered within the timeout that it announces.
+pub fn max_wait(headers: &HeaderMap) -> Duration {
+    let seconds = headers.get(SCRAPE_TIMEOUT).and_then(|value| value.to_str().ok()?.parse().ok());
+    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+        None | Some(Duration::ZERO) => Duration::MAX,
+        Some(timeout) => timeout.saturating_sub((timeout / 5).max(MIN_MARGIN)).max(MIN_WAIT),
+    }
+}
+
+pub fn dialect(headers: &HeaderMap) -> Dialect {
+    let quality = |name| quality(headers, header::ACCEPT, name);
+    let plain = quality("text/plain").or(quality("text/*")).or(quality("*/*")).unwrap_or(0.0);
+    match quality("application/openmetrics-text") {
+        Some(open) if open > 0.0 && open >= plain => Dialect::OpenMetrics,
+        _ => Dialect::Prometheus,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+}
+
+pub fn compression(headers: &HeaderMap) -> Option<Compression> {
+    let quality = |name| quality(headers, header::ACCEPT_ENCODING, name);
+    let gzip = quality("gzip").or(quality("*")).unwrap_or(0.0);
+    match quality("zstd") {
+        Some(zstd) if zstd > 0.0 && zstd >= gzip => Some(Compression::Zstd),
+        _ => (gzip > 0.0).then_some(Compression::Gzip),
+    }
+}
+
+/// The best `q` that a header gives to `name`, as in `text/plain;version=0.0.4;q=0.5`.
+fn quality(headers: &HeaderMap, header: HeaderName, name: &str) -> Option<f32> {
+    let entries = headers
+        .get_all(header)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    let qualities = entries.filter_map(|entry| {
+        let mut parts = entry.split(';').map(str::trim);
+        parts.next().filter(|first| first.eq_ignore_ascii_case(name))?;
+        Some(parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
+    });
+    qualities.reduce(f32::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(name: HeaderName, value: &str) -> HeaderMap {
+        HeaderMap::from_iter([(name, value.parse().unwrap())])
+    }
+
+    #[test]
+    fn fuzz_headers() {
+        gaugelet_util::fuzz::text(&["text/plain;version=0.0.4;q=0.5, gzip, */*;q=0"], |text| {
+            let Ok(value) = text.parse() else { return };
+            quality(&HeaderMap::from_iter([(header::ACCEPT, value)]), header::ACCEPT, "gzip");
+        });
+    }
+
+    #[test]
+    fn the_clients_preference_decides() {
+        for (accept, expected) in [
+            ("*/*", Dialect::Prometheus),
+            (
+                "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1",
+                Dialect::OpenMetrics,
+            ),
+            ("text/plain, application/openmetrics-text; q=0.3", Dialect::Prometheus),
+            ("application/openmetrics-text;q=0", Dialect::Prometheus),
+        ] {
+            assert_eq!(dialect(&headers(header::ACCEPT, accept)), expected, "{accept}");
+        }
+        for (accept, expected) in [
+            ("br, GZIP", Some(Compression::Gzip)),
+            ("*", Some(Compression::Gzip)),
+            ("gzip, zstd", Some(Compression::Zstd)),
+            ("gzip, zstd;q=0.5", Some(Compression::Gzip)),
+            ("gzip;q=0, *", None),
+            ("identity", None),
+        ] {
+            assert_eq!(
+                compression(&headers(header::ACCEPT_ENCODING, accept)),
+                expected,
+                "{accept}"
+            );
+        }
+    }
+}

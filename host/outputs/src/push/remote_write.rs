@@ -1,0 +1,80 @@
+//! Prometheus remote write 1.0.
+//! <https://prometheus.io/docs/specs/prw/remote_write_spec/>
+
+use prost::Message;
+
+use super::labels::ExtraLabels;
+use super::queue::Batch;
+use super::round::Point;
+use crate::histogram_series;
+use gaugelet_model::metrics::Kind;
+
+pub const HEADERS: [(&str, &str); 3] = [
+    ("content-type", "application/x-protobuf"),
+    ("content-encoding", "snappy"),
+    ("x-prometheus-remote-write-version", "0.1.0"),
+];
+
+/// The NaN that ends a series.
+const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
+
+#[derive(Message)]
+struct WriteRequest {
+    #[prost(message, repeated, tag = "1")]
+    timeseries: Vec<TimeSeries>,
+}
+
+#[derive(Message)]
+struct TimeSeries {
+    /// Sorted by name.
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<Label>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(double, tag = "1")]
+    value: f64,
+    #[prost(int64, tag = "2")]
+    unix_millis: i64,
+}
+
+pub fn is_retried(status: u16) -> bool {
+    status >= 500 || status == 429
+}
+
+pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow::Result<Batch> {
+    let mut timeseries = Vec::with_capacity(points.len());
+    for Point { family, labels, values, .. } in points {
+        let mut add = |suffix: &str, bound: Option<String>, value: f64| {
+            let mut labels = extra.added_to(labels);
+            labels.insert("__name__".to_owned(), format!("{}{suffix}", family.name));
+            labels.extend(bound.map(|bound| ("le".to_owned(), bound)));
+            let value = if values.is_some() { value } else { STALE };
+            timeseries.push(TimeSeries {
+                labels: labels.into_iter().map(|(name, value)| Label { name, value }).collect(),
+                samples: vec![Sample { value, unix_millis: (unix_nanos / 1_000_000) as i64 }],
+            });
+        };
+        let values = values.clone().unwrap_or_else(|| vec![0.0; family.kind.values_per_sample()]);
+        if let Kind::Histogram(bounds) = &family.kind {
+            histogram_series(bounds, &values)
+                .for_each(|(suffix, bound, value)| add(suffix, bound, value));
+        } else {
+            add("", None, values[0]);
+        }
+    }
+    let samples = timeseries.len() as u64;
+    let message = WriteRequest { timeseries }.encode_to_vec();
+    Ok(Batch { body: snap::raw::Encoder::new().compress_vec(&message)?.into(), samples })
+}

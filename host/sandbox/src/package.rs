@@ -1,0 +1,200 @@
+//! A plugin's bytes and its manifest, before anything is compiled or run.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use gaugelet_manifest::Manifest;
+use sha2::{Digest, Sha256};
+use wasmparser::{Chunk, Parser, Payload};
+
+/// Of `gaugelet:plugin`.
+pub const WIT_VERSION: &str = "1.0.0";
+pub const MANIFEST_SECTION: &str = "gaugelet:manifest";
+const DEEPEST_NESTING: usize = 32;
+/// A Python component takes up to 40 MB.
+const LARGEST_FILE: u64 = 128 << 20;
+
+pub struct Package {
+    pub bytes: Cow<'static, [u8]>,
+    pub sha256: String,
+    pub manifest: Manifest,
+    /// The interfaces that it imports, with their versions.
+    pub imports: Vec<String>,
+    /// `None` for a plugin of the bundle.
+    pub file: Option<PathBuf>,
+}
+
+impl Package {
+    /// One that is part of the binary, which has its hash ready.
+    pub fn embedded(bytes: &'static [u8], sha256: &str) -> Result<Package> {
+        let (manifest, imports) = read_component(bytes)?;
+        Ok(Package {
+            bytes: Cow::Borrowed(bytes),
+            sha256: sha256.to_owned(),
+            manifest,
+            imports,
+            file: None,
+        })
+    }
+
+    pub fn from_file(path: &Path) -> Result<Package> {
+        let read = || {
+            let metadata = fs::metadata(path)?;
+            ensure!(metadata.is_file(), "not a file");
+            ensure!(
+                metadata.len() <= LARGEST_FILE,
+                "larger than the limit of {} MiB",
+                LARGEST_FILE >> 20
+            );
+            Package::new(fs::read(path)?, Some(path.to_owned()))
+        };
+        read().with_context(|| format!("plugin file {}", path.display()))
+    }
+
+    pub fn new(bytes: Vec<u8>, file: Option<PathBuf>) -> Result<Package> {
+        let (manifest, imports) = read_component(&bytes)?;
+        Ok(Package {
+            sha256: format!("{:x}", Sha256::digest(&bytes)),
+            bytes: bytes.into(),
+            manifest,
+            imports,
+            file,
+        })
+    }
+
+    pub fn origin(&self) -> String {
+        self.file.as_ref().map_or_else(|| "bundled".to_owned(), |file| file.display().to_string())
+    }
+}
+
+#[derive(Default)]
+struct Outline<'a> {
+    manifests: Vec<&'a [u8]>,
+    imports: Vec<String>,
+    exports: Vec<String>,
+}
+
+impl<'a> Outline<'a> {
+    /// By hand, since going through every function would take a tenth of a short run's time.
+    fn read(&mut self, mut parser: Parser, mut bytes: &'a [u8], depth: usize) -> Result<()> {
+        ensure!(depth <= DEEPEST_NESTING, "it is nested too deeply");
+        loop {
+            let Chunk::Parsed { consumed, payload } = parser.parse(bytes, true)? else {
+                bail!("it ends early")
+            };
+            bytes = &bytes[consumed..];
+            match payload {
+                Payload::End(_) => return Ok(()),
+                Payload::CustomSection(section) if section.name() == MANIFEST_SECTION => {
+                    self.manifests.push(section.data())
+                }
+                Payload::ComponentImportSection(section) if depth == 0 => {
+                    self.imports.extend(
+                        section
+                            .into_iter()
+                            .map_while(Result::ok)
+                            .map(|import| import.name.name.to_owned()),
+                    );
+                }
+                Payload::ComponentExportSection(section) if depth == 0 => {
+                    self.exports.extend(
+                        section
+                            .into_iter()
+                            .map_while(Result::ok)
+                            .map(|export| export.name.name.to_owned()),
+                    );
+                }
+                Payload::CodeSectionStart { size, .. } => {
+                    parser.skip_section();
+                    bytes = bytes.get(size as usize..).context("it ends early")?;
+                }
+                Payload::ModuleSection { parser, unchecked_range }
+                | Payload::ComponentSection { parser, unchecked_range } => {
+                    let length = unchecked_range.len();
+                    let (inner, rest) = bytes.split_at_checked(length).context("it ends early")?;
+                    self.read(parser, inner, depth + 1)?;
+                    bytes = rest;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn read_component(bytes: &[u8]) -> Result<(Manifest, Vec<String>)> {
+    ensure!(
+        !bytes.starts_with(b"\x7fELF"),
+        "native or precompiled code, which is never loaded; use the .wasm component"
+    );
+    ensure!(
+        !Parser::is_core_wasm(bytes),
+        "a core WebAssembly module, not a component; make one with `gaugelet plugin build`"
+    );
+    ensure!(Parser::is_component(bytes), "not a WebAssembly component");
+    let mut outline = Outline::default();
+    outline
+        .read(Parser::new(0), bytes, 0)
+        .map_err(|error| anyhow!("cut short or damaged: {error}"))?;
+    let Outline { manifests, imports, exports } = outline;
+    ensure!(manifests.len() < 2, "it has two manifests");
+    // Before the manifest, whose keys may be newer too.
+    imports.iter().chain(&exports).try_for_each(|interface| check_version(interface))?;
+    ensure!(
+        exports.iter().any(|name| name.starts_with("gaugelet:plugin/guest@")),
+        "cut short, or no plugin: it does not export gaugelet:plugin/guest"
+    );
+    let text = manifests.first().with_context(|| {
+        format!("it has no manifest (a custom section named `{MANIFEST_SECTION}`)")
+    })?;
+    let manifest = Manifest::parse(&String::from_utf8_lossy(text));
+    Ok((manifest.map_err(|error| anyhow!("manifest: {error}"))?, imports))
+}
+
+fn check_version(interface: &str) -> Result<()> {
+    let Some((_, wanted)) =
+        interface.strip_prefix("gaugelet:plugin/").and_then(|rest| rest.split_once('@'))
+    else {
+        return Ok(());
+    };
+    let numbers =
+        |version: &str| [0, 1].map(|index| version.split('.').nth(index)?.parse::<u32>().ok());
+    let (theirs, ours) = (numbers(wanted), numbers(WIT_VERSION));
+    ensure!(
+        theirs[0] == ours[0] && theirs[1] <= ours[1],
+        "it wants gaugelet:plugin@{}, and this host offers {WIT_VERSION}; upgrade Gaugelet, or build the plugin with this version's SDK",
+        gaugelet_util::text::excerpt(wanted)
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_plugin_files() {
+        // A component around a module with a function and a manifest, and an export.
+        let seed = b"\0asm\r\0\x01\0\x01\x2a\0asm\x01\0\0\0\x03\x02\x01\0\x0a\x04\x01\x02\0\x0b\0\x16\x11gaugelet:manifestname\x0b\x07\x01\0\x01a\x05\0\0";
+        assert!(read_component(seed).err().unwrap().to_string().contains("does not export"));
+        gaugelet_util::fuzz::bytes(&[seed], |bytes| drop(read_component(bytes)));
+    }
+
+    #[test]
+    fn fuzz_manifests_and_units() {
+        let seeds = [
+            include_str!("../../../plugins/crunchstat/plugin.toml"),
+            "1m30s",
+            "1.5GiB",
+            "gaugelet:plugin/guest@1.0.0",
+        ];
+        gaugelet_util::fuzz::text(&seeds, |text| {
+            drop((Manifest::parse(text), check_version(text)));
+            drop((
+                gaugelet_manifest::units::parse_duration(text),
+                gaugelet_manifest::units::parse_size(text),
+            ));
+        });
+    }
+}

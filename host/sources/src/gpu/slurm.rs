@@ -1,0 +1,144 @@
+//! Which GPUs Slurm gave to a job, from its device rules or its processes' environment.
+//! <https://slurm.schedmd.com/gres.html#GPU_Management>
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use super::protocol::Card;
+use super::selector::{Order, Selector};
+use crate::inventory::{Inventory, Tracked};
+use gaugelet_cgroupfs::files::{is_within, read_text};
+use gaugelet_model::snapshot::{HierarchyName, WorkloadId};
+
+pub const JOB_ID: &str = "env.SLURM_JOB_ID";
+pub const JOB_GPUS: &str = "env.SLURM_JOB_GPUS";
+pub const STEP_GPUS: &str = "env.SLURM_STEP_GPUS";
+pub const CUDA_DEVICES: &str = "env.CUDA_VISIBLE_DEVICES";
+
+/// A job's processes choose their environment.
+const MAX_DEVICES: usize = 64;
+
+/// Whether it is a Slurm job's own cgroup.
+pub fn is_job(tracked: &Tracked) -> bool {
+    tracked.recognised.get("job.id").is_some()
+        && tracked.recognised.get("job.step").is_none()
+        && tracked.current().attribute("kind") == Some("job")
+}
+
+#[derive(Default)]
+pub struct Slurm {
+    jobs: HashMap<WorkloadId, Environment>,
+    /// How this node's Slurm numbers its cards, as the running jobs last agreed.
+    order: Order,
+}
+
+/// All that a job's steps have said. It keeps its cards between steps.
+#[derive(Default)]
+pub struct Environment {
+    /// From Slurm 26.05, a job's cgroup is not named for this.
+    pub job_id: Option<String>,
+    numbers: BTreeSet<usize>,
+    /// The order that the job's own processes have shown.
+    order: Option<Order>,
+    uuids: BTreeSet<String>,
+}
+
+impl Environment {
+    fn learn(&mut self, part: &Tracked) {
+        let value = |name| part.environment_value(name);
+        if self.job_id.is_none() {
+            self.job_id = value(JOB_ID).map(str::to_owned);
+        }
+        // A step on another node inherits the first node's `SLURM_JOB_GPUS`.
+        let numbers = match part.recognised.get("job.step") {
+            Some("batch" | "interactive") => value(JOB_GPUS).or(value(STEP_GPUS)),
+            _ => value(STEP_GPUS).or(value(JOB_GPUS)),
+        };
+        let Some(numbers) = numbers else { return };
+        let names = |list| str::split(list, ',').map(str::trim).take(MAX_DEVICES);
+        // CUDA's numbers count from 0 within the job, so only UUIDs say anything.
+        let visible = names(value(CUDA_DEVICES).unwrap_or_default());
+        let uuids = visible.filter(|name| name.starts_with("GPU-") || name.starts_with("MIG-"));
+        let uuids: Vec<_> = uuids.map(str::to_owned).collect();
+        if self.numbers.len() + self.uuids.len() >= MAX_DEVICES {
+            return;
+        }
+        if uuids.len() == names(numbers).count() {
+            self.uuids.extend(uuids);
+        } else {
+            self.numbers.extend(names(numbers).filter_map(|name| name.parse::<usize>().ok()));
+        }
+    }
+
+    fn selectors(&self, order: Order) -> Vec<Selector> {
+        let positions = self.numbers.iter().map(|&number| Selector::Position { number, order });
+        positions.chain(self.uuids.iter().cloned().map(Selector::Named)).collect()
+    }
+}
+
+impl Slurm {
+    /// Takes in the environment of the steps that run now.
+    pub fn update(&mut self, jobs: &[&Tracked], inventory: &Inventory) {
+        self.jobs.retain(|id, _| inventory.workload(*id).is_some());
+        if jobs.is_empty() {
+            return;
+        }
+        for part in &inventory.workloads {
+            let id = part.recognised.get("job.id");
+            let is_its = |job: &&&Tracked| {
+                job.recognised.get("job.id") == id && is_within(&part.path, &job.path)
+            };
+            if let Some(job) = id.and_then(|_| jobs.iter().find(is_its)) {
+                self.jobs.entry(job.id).or_default().learn(part);
+            }
+        }
+    }
+
+    pub fn environment(&self, job: WorkloadId) -> Option<&Environment> {
+        self.jobs.get(&job)
+    }
+
+    /// Slurm counts in NVML's order under `AutoDetect=nvml`, and otherwise in that of `gres.conf`'s device
+    /// files. Where the two differ, the cards that a job's processes are on can rule one out.
+    pub fn learn_order(&mut self, job: WorkloadId, used: &BTreeSet<String>, cards: &[Card]) {
+        let Some(environment) = self.jobs.get_mut(&job) else { return };
+        let fits = |order| {
+            let selectors = environment.selectors(order);
+            let given: Vec<_> = selectors.iter().flat_map(|one| one.resolve(cards)).collect();
+            used.iter().all(|card| given.iter().any(|device| device.card == *card))
+        };
+        let order = match (fits(Order::Index), fits(Order::Minor)) {
+            (true, false) => Order::Index,
+            (false, true) => Order::Minor,
+            _ => return,
+        };
+        environment.order = Some(order);
+        // A job chooses its environment, so it cannot overrule what another has shown.
+        if self.jobs.values().filter_map(|other| other.order).all(|shown| shown == order) {
+            self.order = order;
+        }
+    }
+
+    pub fn by_environment(&self, job: WorkloadId) -> Vec<Selector> {
+        let known = self.jobs.get(&job);
+        known.map(|known| known.selectors(known.order.unwrap_or(self.order))).unwrap_or_default()
+    }
+}
+
+/// From v1's `devices.list`, which has a line such as `c 195:2 rwm` for each allowed device. It has only
+/// `a *:* rwm` where the rules deny some and allow the rest, and v2 does not show its rules at all.
+pub fn by_device_rules(job: &Tracked, inventory: &Inventory) -> Vec<Selector> {
+    /// The minors from this up are the driver's control files.
+    const FIRST_CONTROL_MINOR: u64 = 254;
+    let hierarchy = inventory.hierarchy(&HierarchyName::V1("devices".to_owned()));
+    let rules = hierarchy.and_then(|(_, hierarchy)| {
+        let inside = Path::new(&job.path).strip_prefix(&hierarchy.top).ok()?;
+        read_text(hierarchy.directory.join(inside).join("devices.list")).ok()
+    });
+    let rules = rules.unwrap_or_default();
+    let minors = rules.lines().filter_map(|rule| {
+        let (minor, access) = rule.strip_prefix("c 195:")?.split_once(' ')?;
+        minor.parse().ok().filter(|_| access.contains('r'))
+    });
+    minors.filter(|minor| *minor < FIRST_CONTROL_MINOR).map(Selector::Minor).collect()
+}

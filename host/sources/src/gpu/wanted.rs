@@ -1,0 +1,47 @@
+//! What the plugins want of the GPUs, which decides the driver calls.
+
+use super::protocol::{ENERGY, Keys, MEMORY_TOTAL, PROCESSES, UTILIZATION};
+use gaugelet_model::snapshot::{Demand, GpuTable, TableName};
+
+#[derive(Default)]
+pub struct Wanted {
+    pub keys: Keys,
+    /// Whether `gpu:usage` is.
+    pub usage: bool,
+    /// Whether a table is that needs to know who holds each card.
+    pub holders: bool,
+    /// Whether a thread keeps a child running.
+    pub is_supervised: bool,
+}
+
+impl Wanted {
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub fn add(&mut self, demand: &Demand) {
+        for (name, columns) in &demand.tables {
+            let TableName::Gpu(table) = name else { continue };
+            let keys: &[&str] = match table {
+                GpuTable::Processes => &[PROCESSES],
+                GpuTable::Usage => &[PROCESSES, ENERGY, MEMORY_TOTAL],
+                _ => &["up"],
+            };
+            self.keys.extend(keys.iter().map(|key| key.to_string()));
+            if matches!(table, GpuTable::Devices | GpuTable::Instances) {
+                self.keys.extend(columns.iter().cloned());
+            }
+            self.usage |= *table == GpuTable::Usage;
+            self.holders |= matches!(table, GpuTable::Usage | GpuTable::Allocations);
+        }
+        // A process with no sample was idle only if the card's own figure agrees.
+        if self.keys.contains(PROCESSES) {
+            self.keys.insert(UTILIZATION.to_owned());
+        }
+    }
+
+    pub fn replace(&mut self, demand: &Demand) {
+        *self = Wanted { is_supervised: self.is_supervised, ..Wanted::default() };
+        self.add(demand);
+    }
+}

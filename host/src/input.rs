@@ -1,0 +1,12 @@
+//! Where readings come from.
+
+use gaugelet_recording::Playhead;
+use gaugelet_sources::watch::Watch;
+
+/// What the plugins are shown.
+pub enum Input {
+    Machine,
+    /// Only one workload of the machine.
+    Watched(Watch),
+    Recorded(Playhead),
+}
