@@ -1,6 +1,6 @@
 //! Where readings come from.
 
-use gaugelet_recording::Playhead;
+use gaugelet_recording::Player;
 use gaugelet_sources::watch::Watch;
 
 /// What the plugins are shown.
@@ -8,5 +8,5 @@ pub enum Input {
     Machine,
     /// Only one workload of the machine.
     Watched(Watch),
-    Recorded(Playhead),
+    Recorded(Player),
 }

@@ -8,8 +8,8 @@ use tokio::time::timeout;
 
 use crate::config::{Config, SourceConfig};
 use crate::input::Input;
-use crate::loader::{Loader, Workshop};
-use gaugelet_collector::{Collector, LineSink, Roster};
+use crate::loader::{Loader, PluginCompiler};
+use gaugelet_collector::{Collector, LineSink, Registry};
 use gaugelet_model::snapshot::Demand;
 use gaugelet_sources::gpu::{self, Gpus};
 use gaugelet_sources::runtimes::Runtimes;
@@ -39,27 +39,28 @@ pub async fn start(
     input: Input,
     lines: LineSink,
 ) -> Result<(Collector, Loader)> {
-    let workshop = Workshop::new(&config, &input)?;
-    let mut loader = Loader::new(Roster::new(lines, workshop.shared.clone()), workshop);
+    let compiler = PluginCompiler::new(&config, &input)?;
+    let mut loader = Loader::new(Registry::new(lines, compiler.shared.clone()), compiler);
     loader.start(std::mem::take(&mut config.plugins)).await?;
     loader.update(std::mem::take(&mut config.found), false).await;
-    let (roster, deadline) = (loader.roster.clone(), config.request_deadline);
+    let (registry, deadline) = (loader.registry.clone(), config.request_deadline);
     let watch = match input {
-        Input::Recorded(playhead) => {
-            playhead.warn_of_lacking(&roster.demand());
-            return Ok((Collector::replaying(roster, playhead, deadline)?, loader));
+        Input::Recorded(player) => {
+            player.warn_of_lacking(&registry.demand());
+            return Ok((Collector::replaying(registry, player, deadline)?, loader));
         }
         Input::Watched(watch) => Some(watch),
         Input::Machine => None,
     };
     let mut gpus = gpu_settings(&config.sources, interval, watch.clone());
     if let Some(settings) = &mut gpus {
-        let roster = Arc::downgrade(&roster);
-        let demand = move || roster.upgrade().map(|roster| roster.demand()).unwrap_or_default();
+        let registry = Arc::downgrade(&registry);
+        let demand =
+            move || registry.upgrade().map(|registry| registry.demand()).unwrap_or_default();
         settings.current_demand = Some(Box::new(demand));
     }
-    let sources = open(&config.sources, Gpus::new(gpus), &roster.demand(), watch, deadline).await;
-    Ok((Collector::live(roster, sources, deadline)?, loader))
+    let sources = open(&config.sources, Gpus::new(gpus), &registry.demand(), watch, deadline).await;
+    Ok((Collector::live(registry, sources, deadline)?, loader))
 }
 
 /// Waits up to `patience` for the first sample of the GPUs, if any is wanted.
@@ -68,10 +69,10 @@ pub async fn open_sources(
     interval: Duration,
     demand: &Demand,
     watch: Option<Watch>,
-    patience: Duration,
+    max_wait: Duration,
 ) -> Sources {
     let gpus = Gpus::new(gpu_settings(config, interval, watch.clone()));
-    open(config, gpus, demand, watch, patience).await
+    open(config, gpus, demand, watch, max_wait).await
 }
 
 fn gpu_settings(
@@ -97,18 +98,18 @@ async fn open(
     gpus: Gpus,
     demand: &Demand,
     watch: Option<Watch>,
-    patience: Duration,
+    max_wait: Duration,
 ) -> Sources {
     gpus.want(demand);
     let (runtimes, sampled) = tokio::join!(
         Runtimes::follow(&config.docker_urls, &config.cri, config.kubelet.as_ref()),
-        timeout(patience, gpus.first_sample())
+        timeout(max_wait, gpus.first_sample())
     );
     if sampled.is_err() {
         tracing::warn!("NVML is slow to start; GPUs appear when it has");
     }
     if let Some(kubelet) = runtimes.kubelet.as_ref().filter(|_| gpus.has_cards()) {
-        drop(timeout(patience, kubelet.first_answer()).await);
+        drop(timeout(max_wait, kubelet.first_answer()).await);
     }
     Sources::new(
         &config.root,

@@ -7,15 +7,15 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// Each holds about 4.6 kB of kernel memory.
-const MOST_KEPT: u64 = 16_384;
+const MAX_KEPT: u64 = 16_384;
 
-pub struct Budget {
+pub struct FdBudget {
     most: usize,
     /// Each kept file has a clone.
     count: Arc<()>,
 }
 
-pub struct Kept {
+pub struct OpenFile {
     pub file: File,
     _counted: Arc<()>,
 }
@@ -24,20 +24,20 @@ pub struct Kept {
 pub struct Permit(Arc<()>);
 
 impl Permit {
-    pub fn keep(self, file: File) -> Kept {
-        Kept { file, _counted: self.0 }
+    pub fn keep(self, file: File) -> OpenFile {
+        OpenFile { file, _counted: self.0 }
     }
 }
 
-impl Budget {
+impl FdBudget {
     /// Raises the soft limit on open files to the hard one, and takes half.
-    pub fn new() -> Budget {
+    pub fn new() -> FdBudget {
         let mut limit = getrlimit(Resource::Nofile);
         limit.current = limit.maximum;
         if let Err(error) = setrlimit(Resource::Nofile, limit) {
             tracing::debug!("cannot raise the limit on open files: {error}");
         }
-        Budget { most: share_of_limit(2), count: Arc::default() }
+        FdBudget { most: share_of_limit(2), count: Arc::default() }
     }
 
     pub fn reserve(&self) -> Option<Permit> {
@@ -56,5 +56,5 @@ impl Budget {
 }
 
 fn share_of_limit(divisor: u64) -> usize {
-    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / divisor).min(MOST_KEPT) as usize
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / divisor).min(MAX_KEPT) as usize
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::blocking::{self, Blocked, Late};
-use crate::descriptors::{Budget, Kept, Permit};
+use crate::descriptors::{FdBudget, OpenFile, Permit};
 use crate::files::Buffer;
 
 /// With many dying cgroups beneath it, a `memory.stat` can take seconds.
@@ -27,7 +27,7 @@ const MAX_OVERDUE: Duration = Duration::from_secs(60);
 pub enum Known {
     #[default]
     Nothing,
-    Open(Kept),
+    Open(OpenFile),
     Missing,
     /// A setting's text, which stands until its cgroup is written to.
     Unchanged(Box<str>),
@@ -64,14 +64,14 @@ pub enum Plan {
 
 /// A read that another thread can make.
 pub enum Fetch {
-    Kept(Kept),
+    OpenFile(OpenFile),
     /// With a permit, the file stays open.
     Path(PathBuf, Option<Permit>),
 }
 
 pub struct Fetched {
     text: io::Result<String>,
-    kept: Option<Kept>,
+    kept: Option<OpenFile>,
     started: Duration,
     ended: Duration,
 }
@@ -82,7 +82,7 @@ impl Fetch {
         let mut kept = None;
         let mut read = |file: &File| buffer.read(file).map(|text| text.into_owned());
         let text = match self {
-            Fetch::Kept(open) => read(&open.file).inspect(|_| kept = Some(open)),
+            Fetch::OpenFile(open) => read(&open.file).inspect(|_| kept = Some(open)),
             Fetch::Path(path, permit) => File::open(path).and_then(|file| {
                 read(&file).inspect(|_| kept = permit.map(|permit| permit.keep(file)))
             }),
@@ -119,7 +119,7 @@ impl Known {
         &mut self,
         policy: Policy,
         path: impl FnOnce() -> PathBuf,
-        budget: &Budget,
+        budget: &FdBudget,
     ) -> Plan {
         match self {
             Known::Missing if policy.absence => return Plan::Known(Err(Errno::NOENT.into())),
@@ -136,7 +136,7 @@ impl Known {
             _ => {}
         }
         Plan::Read(match std::mem::take(self) {
-            Known::Open(kept) if !policy.text => Fetch::Kept(kept),
+            Known::Open(kept) if !policy.text => Fetch::OpenFile(kept),
             _ if policy.descriptor && !policy.text => Fetch::Path(path(), budget.reserve()),
             _ => Fetch::Path(path(), None),
         })

@@ -17,7 +17,7 @@ use gaugelet_model::health::Health;
 const SURELY_COMPLETE: usize = 2048;
 
 /// Far above any kernel file. It bounds the harm of a captured tree that holds something else.
-const LARGEST: usize = 64 << 20;
+const MAX_FILE_BYTES: usize = 64 << 20;
 
 const BUFFER_BYTES: usize = 16 << 10;
 
@@ -45,7 +45,7 @@ impl Buffer {
         let mut length = 0;
         loop {
             if self.0.len() - length < 2 * SURELY_COMPLETE {
-                if length > LARGEST {
+                if length > MAX_FILE_BYTES {
                     return Err(io::ErrorKind::FileTooLarge.into());
                 }
                 self.0.resize(self.0.len() * 2, 0);
@@ -88,7 +88,7 @@ fn read_with_flags(path: &Path, flags: i32) -> io::Result<String> {
     // The kernel's files have no size to ask for, and without room to begin with they are read in crumbs.
     let mut bytes = Vec::with_capacity(2 * SURELY_COMPLETE);
     let file = File::options().read(true).custom_flags(flags).open(path)?;
-    file.take(LARGEST as u64).read_to_end(&mut bytes)?;
+    file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

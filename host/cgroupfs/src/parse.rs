@@ -18,7 +18,7 @@ const UNLIMITED_FROM: u64 = 1 << 62;
 /// What the I/O files call a device that has no number, such as one path of a multipath NVMe disk.
 const UNKNOWN_DEVICE: &str = "(unknown)";
 /// More CPUs than any kernel supports. It stops a damaged range from filling memory.
-const LONGEST_RANGE: u64 = 1 << 16;
+const MAX_RANGE: u64 = 1 << 16;
 
 enum ListKey {
     Nth(usize),
@@ -182,7 +182,7 @@ impl<'a> Parser<'a> {
         for token in text.split([' ', '\n', '\t', '\r', ',']).filter(|token| !token.is_empty()) {
             match parse_range(token) {
                 // Ranges are bounded together too, since a few bytes of each make a long list.
-                Some(_) if items.len() as u64 >= LONGEST_RANGE => items.push(Cell::Failed),
+                Some(_) if items.len() as u64 >= MAX_RANGE => items.push(Cell::Failed),
                 Some((first, last)) => items.extend((first..=last).map(Cell::Unsigned)),
                 None => items.push(self.cell("", token)),
             }
@@ -254,7 +254,7 @@ fn is_device(token: &str) -> bool {
 fn parse_range(token: &str) -> Option<(u64, u64)> {
     let (first, last) = token.split_once('-')?;
     let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
-    (last.checked_sub(first)? < LONGEST_RANGE).then_some((first, last))
+    (last.checked_sub(first)? < MAX_RANGE).then_some((first, last))
 }
 
 #[cfg(test)]

@@ -11,9 +11,9 @@ use super::fetch::{Fetch, Fetched, Known, Plan, Policy, Text};
 use super::mounts::Hierarchy;
 use super::parse::Parser;
 use super::settings;
-use super::trees::Written;
+use super::trees::DirtyCgroups;
 use crate::blocking;
-use crate::descriptors::Budget;
+use crate::descriptors::FdBudget;
 use crate::files::{OUT_OF_DESCRIPTORS, is_absence};
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Marks, Table, WorkloadId};
@@ -70,10 +70,10 @@ pub struct Reader {
 }
 
 /// The reading of one table.
-struct Pass<'a, 'r> {
+struct TableRead<'a, 'r> {
     request: &'a Request<'r>,
     policy: Policy,
-    budget: &'a Budget,
+    budget: &'a FdBudget,
     health: &'a Health,
 }
 
@@ -110,13 +110,13 @@ impl Request<'_> {
     fn policy(&self) -> Policy {
         let Request { hierarchy, file, .. } = *self;
         let (is_v1, hears_writes) =
-            (!hierarchy.is_v2(), self.is_watched && settings::are_in(hierarchy));
+            (!hierarchy.is_v2(), self.is_watched && settings::has_limit_files(hierarchy));
         Policy {
             // v1 serves an open member list from a cache that each read keeps alive.
             descriptor: hierarchy.live && !(is_v1 && matches!(file, "cgroup.procs" | "tasks")),
             // v2 files come and go as controllers are enabled.
             absence: hierarchy.live && (is_v1 || hears_writes),
-            text: hears_writes && settings::is_one(file),
+            text: hears_writes && settings::is_limit_file(file),
         }
     }
 }
@@ -126,27 +126,29 @@ impl Reader {
         Reader { slots: Mutex::default(), health }
     }
 
-    pub fn read(&self, request: &Request<'_>, budget: &Budget) -> Table {
+    pub fn read(&self, request: &Request<'_>, budget: &FdBudget) -> Table {
         let key = (request.index, request.file.to_owned());
         let mut slots = self.slots.lock().remove(&key).unwrap_or_default();
         slots.align(request.places);
         slots.is_v2 = request.hierarchy.is_v2();
-        let table =
-            match slots.settled.as_ref().filter(|table| table.columns().iter().eq(request.columns))
-            {
-                Some(settled) => settled.as_read_now(),
-                None => {
-                    let pass =
-                        Pass { request, policy: request.policy(), budget, health: &self.health };
-                    let table = pass.read_each(&mut slots.each);
-                    slots.settled = slots
-                        .each
-                        .iter()
-                        .all(|slot| slot.known.stands_until_a_write())
-                        .then(|| table.clone());
-                    table
-                }
-            };
+        let table = match slots
+            .settled
+            .as_ref()
+            .filter(|table| table.columns().iter().eq(request.columns))
+        {
+            Some(settled) => settled.as_read_now(),
+            None => {
+                let pass =
+                    TableRead { request, policy: request.policy(), budget, health: &self.health };
+                let table = pass.read_each(&mut slots.each);
+                slots.settled = slots
+                    .each
+                    .iter()
+                    .all(|slot| slot.known.stands_until_a_write())
+                    .then(|| table.clone());
+                table
+            }
+        };
         self.slots.lock().insert(key, slots);
         table
     }
@@ -160,7 +162,7 @@ impl Reader {
     }
 
     /// Forgets the settings, and the missing files, of cgroups that have been written to.
-    pub fn invalidate(&mut self, written: &Written) {
+    pub fn invalidate(&mut self, written: &DirtyCgroups) {
         for ((hierarchy, _), slots) in
             self.slots.get_mut().iter_mut().filter(|_| written.all || !written.some.is_empty())
         {
@@ -195,7 +197,7 @@ impl Reader {
     }
 }
 
-impl Pass<'_, '_> {
+impl TableRead<'_, '_> {
     fn read_each(&self, slots: &mut [Slot]) -> Table {
         let parser = Parser::new(self.request.file, self.request.columns);
         let mut table = Table::new(self.request.columns);
@@ -240,7 +242,7 @@ impl Pass<'_, '_> {
             match known.plan(self.policy, || self.request.path_of(*place), self.budget) {
                 Plan::Known(text) => texts[index] = text,
                 Plan::Read(fetch) => {
-                    planned.push(Planned { index, was_open: matches!(fetch, Fetch::Kept(_)) });
+                    planned.push(Planned { index, was_open: matches!(fetch, Fetch::OpenFile(_)) });
                     fetches.push(fetch);
                 }
             }

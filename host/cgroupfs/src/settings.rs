@@ -24,12 +24,12 @@ const FILES: [&str; 17] = [
     "pids.max",
 ];
 
-pub fn is_one(file: &str) -> bool {
+pub fn is_limit_file(file: &str) -> bool {
     FILES.contains(&file)
 }
 
 /// Whether writes are watched for in it. On v2 they also decide which files there are.
-pub fn are_in(hierarchy: &Hierarchy) -> bool {
+pub fn has_limit_files(hierarchy: &Hierarchy) -> bool {
     hierarchy.is_v2()
         || ["cpu", "memory", "pids"].iter().any(|controller| hierarchy.holds(controller))
 }

@@ -22,10 +22,10 @@ use super::walk::{
 };
 use crate::files::read_text;
 use gaugelet_model::health::Health;
-use gaugelet_util::heap::MOST_ROOM;
+use gaugelet_util::heap::MAX_CAPACITY_FACTOR;
 
 /// One hierarchy is checked by a walk this often, in case some kernel leaves an event out.
-const CHECK_EVERY: Duration = Duration::from_secs(120);
+const CHECK_INTERVAL: Duration = Duration::from_secs(120);
 
 /// Past this many changes between two collections, it starts over.
 const MAX_MOVED: usize = 16_384;
@@ -45,7 +45,7 @@ pub struct Trees {
     watches: HashMap<i32, (usize, String)>,
     /// By hierarchy and path, what has been made, removed or renamed since the last refresh.
     moved: BTreeMap<(usize, String), PathBuf>,
-    written: Written,
+    written: DirtyCgroups,
     has_complained: bool,
 }
 
@@ -58,7 +58,7 @@ struct Tree {
 
 /// The cgroups whose settings, and set of files, may have changed.
 #[derive(Default)]
-pub struct Written {
+pub struct DirtyCgroups {
     pub all: bool,
     /// By hierarchy and inode.
     pub some: HashSet<(usize, u64)>,
@@ -73,14 +73,14 @@ impl Trees {
         matches!(self.trees.get(&hierarchy), Some(Some(_)))
     }
 
-    pub fn take_written(&mut self) -> Written {
+    pub fn take_written(&mut self) -> DirtyCgroups {
         std::mem::take(&mut self.written)
     }
 
     /// Whether any listing may differ from the last.
     pub fn refresh(&mut self, hierarchies: &[Hierarchy], wanted: &[bool]) -> bool {
         self.take_events();
-        match self.checked_at.map(|at| at.elapsed() > CHECK_EVERY) {
+        match self.checked_at.map(|at| at.elapsed() > CHECK_INTERVAL) {
             Some(false) => {}
             Some(true) if self.notifier.is_some() => self.check_next(hierarchies),
             _ => self.start_over(hierarchies),
@@ -102,7 +102,7 @@ impl Trees {
                 self.trees.insert(*index, None);
             }
         }
-        self.watches.shrink_to(MOST_ROOM * self.watches.len());
+        self.watches.shrink_to(MAX_CAPACITY_FACTOR * self.watches.len());
         !moved.is_empty() || self.trees.is_empty() || self.trees.values().any(Option::is_none)
     }
 
@@ -160,7 +160,7 @@ impl Trees {
             checked_at: Some(Instant::now()),
             // Other programs need them too.
             most_watches: limit.unwrap_or(8192) / 3,
-            written: Written { all: true, ..Written::default() },
+            written: DirtyCgroups { all: true, ..DirtyCgroups::default() },
             has_complained: self.has_complained,
             ..Trees::new(self.max_bytes)
         };
@@ -254,7 +254,7 @@ impl Trees {
         let mut flags =
             WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ONLYDIR;
         // It makes every read in the directory a little dearer.
-        flags.set(WatchFlags::MODIFY, settings::are_in(hierarchy));
+        flags.set(WatchFlags::MODIFY, settings::has_limit_files(hierarchy));
         let mut failure = None;
         let room = self.max_bytes.saturating_sub(tree.bytes);
         // Each is watched before it is looked at, so that no change falls between the two.

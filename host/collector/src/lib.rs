@@ -4,7 +4,7 @@ mod own_metrics;
 mod plugin;
 mod reader;
 mod recent_ooms;
-mod roster;
+mod registry;
 mod worker;
 
 use std::convert::Infallible;
@@ -21,16 +21,16 @@ pub use self::own_metrics::family as own_family;
 pub use self::plugin::{Plugin, Status};
 use self::reader::{Order, Progress};
 pub use self::recent_ooms::OomEvent;
-pub use self::roster::Roster;
+pub use self::registry::Registry;
 use gaugelet_manifest::Occasion;
 use gaugelet_model::metrics::{Line, MetricSet, Samples};
 use gaugelet_model::snapshot::{Feed, Workload};
-use gaugelet_recording::Playhead;
-use gaugelet_sandbox::{Failure, Reason, Reasons, Reply};
+use gaugelet_recording::Player;
+use gaugelet_sandbox::{Failure, FailureKind, Reply, Triggers};
 use gaugelet_sources::{Monitor, SourceReport, Sources};
 
 /// A request is served from a collection this recent, which bounds the load from any number of clients.
-const FRESH_FOR: Duration = Duration::from_millis(500);
+const MAX_COLLECTION_AGE: Duration = Duration::from_millis(500);
 /// How long a request waits for a plugin that ran out of time on its last try.
 const STALLING_WAIT: Duration = Duration::from_millis(250);
 
@@ -38,12 +38,12 @@ const STALLING_WAIT: Duration = Duration::from_millis(250);
 pub type LineSink = Arc<dyn Fn(&str, &[Line]) + Send + Sync>;
 
 pub struct Collector {
-    pub roster: Arc<Roster>,
+    pub registry: Arc<Registry>,
     progress: watch::Sender<Progress>,
     origin: Origin,
     request_deadline: Duration,
     /// The outputs' own metrics.
-    informants: Vec<Box<dyn Fn() -> Vec<Samples> + Send + Sync>>,
+    metric_providers: Vec<Box<dyn Fn() -> Vec<Samples> + Send + Sync>>,
 }
 
 enum Origin {
@@ -61,12 +61,12 @@ pub struct Report {
 
 impl Collector {
     pub fn live(
-        roster: Arc<Roster>,
+        registry: Arc<Registry>,
         sources: Sources,
         request_deadline: Duration,
     ) -> Result<Collector> {
         Collector::start(
-            roster,
+            registry,
             Origin::Live(Box::new(sources.monitor())),
             sources,
             request_deadline,
@@ -74,50 +74,47 @@ impl Collector {
     }
 
     pub fn replaying(
-        roster: Arc<Roster>,
-        playhead: Playhead,
+        registry: Arc<Registry>,
+        player: Player,
         request_deadline: Duration,
     ) -> Result<Collector> {
-        Collector::start(roster, Origin::Replay(playhead.label.clone()), playhead, request_deadline)
+        Collector::start(registry, Origin::Replay(player.label.clone()), player, request_deadline)
     }
 
     fn start(
-        roster: Arc<Roster>,
+        registry: Arc<Registry>,
         origin: Origin,
         feed: impl Feed + 'static,
         request_deadline: Duration,
     ) -> Result<Collector> {
         let orders =
-            roster.received.lock().take().context("these plugins have a collector already")?;
+            registry.received.lock().take().context("these plugins have a collector already")?;
         let collector = Collector {
-            roster: roster.clone(),
+            registry: registry.clone(),
             progress: watch::Sender::default(),
             origin,
             request_deadline,
-            informants: Vec::new(),
+            metric_providers: Vec::new(),
         };
         let progress = collector.progress.clone();
         thread::Builder::new()
             .name("reader".to_owned())
-            .spawn(move || reader::run(feed, &roster, &orders, &progress))?;
+            .spawn(move || reader::run(feed, &registry, &orders, &progress))?;
         Ok(collector)
     }
 
-    pub fn add_own_metrics(
-        &mut self,
-        informant: impl Fn() -> Vec<Samples> + Send + Sync + 'static,
-    ) {
-        self.informants.push(Box::new(informant));
+    pub fn add_own_metrics(&mut self, provider: impl Fn() -> Vec<Samples> + Send + Sync + 'static) {
+        self.metric_providers.push(Box::new(provider));
     }
 
     pub fn plugins(&self) -> Arc<[Arc<Plugin>]> {
-        self.roster.plugins()
+        self.registry.plugins()
     }
 
     pub fn owner_of_route(&self, path: &str) -> Option<Arc<Plugin>> {
         self.plugins()
             .iter()
-            .find(|plugin| plugin.blueprint().routes.iter().any(|route| route == path))
+            .find(|plugin| plugin.prepared().routes.iter().any(|route| route == path))
             .cloned()
     }
 
@@ -187,7 +184,7 @@ impl Collector {
                 && !status.is_collecting()
                 && self.replayed().is_none();
             let request = plugin.runs_on(Occasion::Request);
-            Reasons { request: is_due && request, timer: is_due && !request, sample: false }
+            Triggers { request: is_due && request, timer: is_due && !request, sample: false }
         });
         let plugins = self.plugins();
         let awaited = plugins.iter().filter(|plugin| is_wanted(plugin, &plugin.status.borrow()));
@@ -196,8 +193,9 @@ impl Collector {
             // Other callers may have more time, so its series are not withdrawn.
             let failure = self.lateness(limit);
             plugin.status.send_modify(|status| {
-                if status.last_failure.as_ref().is_none_or(|last| last.reason != Reason::Late) {
-                    tracing::warn!("{}: {failure}", plugin.blueprint().tag());
+                if status.last_failure.as_ref().is_none_or(|last| last.reason != FailureKind::Late)
+                {
+                    tracing::warn!("{}: {failure}", plugin.prepared().tag());
                 }
                 status.count(failure);
             });
@@ -208,7 +206,7 @@ impl Collector {
 
     /// A plugin's answer on one of its routes, from its current collection, or why there is none.
     pub async fn respond(&self, plugin: &Plugin, path: &str, query: &str) -> Result<Reply, String> {
-        let deadline = self.request_deadline.max(plugin.blueprint().terms.limits.route_time);
+        let deadline = self.request_deadline.max(plugin.prepared().config.limits.route_time);
         let answer = timeout(deadline, plugin.respond(path, query))
             .await
             .unwrap_or_else(|_| Err(format!("it was busy for {deadline:?}")));
@@ -223,28 +221,28 @@ impl Collector {
 
     /// As [`collect_all`](Collector::collect_all), without the wait.
     pub fn begin_all(&self) {
-        self.order(|plugin, _| plugin.own_reasons());
+        self.order(|plugin, _| plugin.own_triggers());
     }
 
     /// Collects for the plugins that have had no collection yet.
     pub async fn collect_for_newcomers(&self) {
         self.order(|plugin, status| {
-            if status.read_at.is_none() { plugin.own_reasons() } else { Reasons::default() }
+            if status.read_at.is_none() { plugin.own_triggers() } else { Triggers::default() }
         });
         self.settle().await;
     }
 
-    /// Collects for the plugin that was [loaded apart](Roster::load_apart).
-    pub async fn collect_apart(&self, plugin: &Arc<Plugin>) {
-        self.order_among(std::slice::from_ref(plugin), |plugin, _| plugin.own_reasons());
+    /// Collects for the plugin that was [loaded internally](Registry::load_internal).
+    pub async fn collect_internal(&self, plugin: &Arc<Plugin>) {
+        self.order_among(std::slice::from_ref(plugin), |plugin, _| plugin.own_triggers());
         self.wait_for(plugin).await;
     }
 
     /// Starts a collection for the plugins that want samples between ticks.
     pub fn begin_sample(&self) {
-        self.order(|plugin, _| Reasons {
+        self.order(|plugin, _| Triggers {
             sample: plugin.runs_on(Occasion::Sample),
-            ..Reasons::default()
+            ..Triggers::default()
         });
     }
 
@@ -260,47 +258,47 @@ impl Collector {
         ticks.reset();
         loop {
             ticks.tick().await;
-            self.order(|plugin, _| Reasons {
+            self.order(|plugin, _| Triggers {
                 timer: plugin.runs_on(Occasion::Timer),
-                ..Reasons::default()
+                ..Triggers::default()
             });
         }
     }
 
-    fn order(&self, reasons_for: impl Fn(&Plugin, &Status) -> Reasons) {
-        self.order_among(&self.plugins(), reasons_for);
+    fn order(&self, triggers_for: impl Fn(&Plugin, &Status) -> Triggers) {
+        self.order_among(&self.plugins(), triggers_for);
     }
 
     fn order_among(
         &self,
         plugins: &[Arc<Plugin>],
-        reasons_for: impl Fn(&Plugin, &Status) -> Reasons,
+        triggers_for: impl Fn(&Plugin, &Status) -> Triggers,
     ) {
         let mut order = Vec::new();
         for plugin in plugins {
             plugin.status.send_if_modified(|status| {
-                let reasons = reasons_for(plugin, status);
+                let triggers = triggers_for(plugin, status);
                 let overdue = status
                     .read_at
                     .or(status.begun_at)
                     .is_none_or(|since| since.elapsed() > self.request_deadline);
-                if reasons.timer && status.awaited.timer && overdue {
+                if triggers.timer && status.awaited.timer && overdue {
                     // Nobody waits on the timer, so this is where its old set expires.
                     status.mark_late(
-                        Reason::Late
+                        FailureKind::Late
                             .because("its collection was not ready by the timer's next tick"),
                     );
                 }
-                let reasons = reasons.without(status.awaited);
-                if status.demand.is_some() && reasons != Reasons::default() {
-                    status.awaited = status.awaited.and(reasons);
-                    order.push((plugin.clone(), reasons));
+                let triggers = triggers.without(status.awaited);
+                if status.demand.is_some() && triggers != Triggers::default() {
+                    status.awaited = status.awaited.and(triggers);
+                    order.push((plugin.clone(), triggers));
                 }
                 // Waiters care only for a collection's end.
                 false
             });
         }
-        if !order.is_empty() && self.roster.orders.send(Order::Collect(order)).is_err() {
+        if !order.is_empty() && self.registry.orders.send(Order::Collect(order)).is_err() {
             tracing::error!("the thread that reads the machine has ended");
         }
     }
@@ -316,7 +314,7 @@ impl Collector {
             let failure = self.lateness(deadline);
             plugin.status.send_modify(|status| {
                 if status.mark_late(failure.clone()) {
-                    tracing::warn!("{}: {failure}", plugin.blueprint().tag());
+                    tracing::warn!("{}: {failure}", plugin.prepared().tag());
                 }
             });
         }
@@ -326,12 +324,12 @@ impl Collector {
         let reading = self.monitor().and_then(Monitor::now_reading);
         let stuck = reading.map(|table| format!("; reading `{table}` is stuck or slow"));
         let stuck = stuck.unwrap_or_default();
-        Reason::Late.because(format!("its collection was not ready within {waited:?}{stuck}"))
+        FailureKind::Late.because(format!("its collection was not ready within {waited:?}{stuck}"))
     }
 
     /// Writes the saved states that wait for their rate. It is for the end of the process.
     pub fn store_states(&self) {
-        self.plugins().iter().for_each(|plugin| plugin.blueprint().shelf.flush());
+        self.plugins().iter().for_each(|plugin| plugin.prepared().state_store.flush());
     }
 
     /// What is published now: of every plugin and the host, or of `only` one plugin.
@@ -361,11 +359,11 @@ impl Collector {
                 &progress,
                 self.monitor().map(|monitor| &monitor.selection),
             ));
-            own.extend(own_metrics::of_loading(&self.roster, self.replayed()));
+            own.extend(own_metrics::of_loading(&self.registry, self.replayed()));
             if self.replayed().is_none() {
-                own.extend(own_metrics::of_budget(&self.roster.shared.budget));
+                own.extend(own_metrics::of_budget(&self.registry.shared.budget));
             }
-            own.extend(self.informants.iter().flat_map(|informant| informant()));
+            own.extend(self.metric_providers.iter().flat_map(|provider| provider()));
         }
         own.retain(|samples| !samples.is_empty());
         Report {

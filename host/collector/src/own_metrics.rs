@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::reader::Progress;
-use super::{Plugin, Roster, Status};
+use super::{Plugin, Registry, Status};
 use gaugelet_model::metrics::Kind::{Counter, Gauge};
 use gaugelet_model::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
-use gaugelet_sandbox::Budget;
+use gaugelet_sandbox::MemoryBudget;
 use gaugelet_sources::{Selection, SourceReport};
 use gaugelet_util::stages;
 
@@ -98,7 +98,7 @@ pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
             Counter,
             "Lines that the plugin logged beyond its rate.",
             plugins.iter().map(|(plugin, _)| {
-                let lines = plugin.blueprint().log_rate.dropped_lines();
+                let lines = plugin.prepared().log_rate.dropped_lines();
                 (vec![("plugin", plugin.name())], lines as f64)
             }),
         ),
@@ -119,14 +119,14 @@ pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
             plugins.iter().filter_map(|(plugin, _)| {
                 Some((
                     vec![("plugin", plugin.name())],
-                    plugin.blueprint().shelf.is_stored()?.into(),
+                    plugin.prepared().state_store.is_stored()?.into(),
                 ))
             }),
         ),
     ]
 }
 
-pub fn of_budget(budget: &Budget) -> Vec<Samples> {
+pub fn of_budget(budget: &MemoryBudget) -> Vec<Samples> {
     vec![
         family(
             "memory_budget_bytes",
@@ -143,8 +143,8 @@ pub fn of_budget(budget: &Budget) -> Vec<Samples> {
     ]
 }
 
-pub fn of_loading(roster: &Roster, replayed: Option<&str>) -> Vec<Samples> {
-    let refused: Vec<String> = roster.refusals.lock().keys().cloned().collect();
+pub fn of_loading(registry: &Registry, replayed: Option<&str>) -> Vec<Samples> {
+    let refused: Vec<String> = registry.refusals.lock().keys().cloned().collect();
     vec![
         family(
             "plugin_refused",
@@ -156,7 +156,7 @@ pub fn of_loading(roster: &Roster, replayed: Option<&str>) -> Vec<Samples> {
             "reload_failed",
             Gauge,
             "Whether the last reload was refused as a whole.",
-            [(vec![], roster.reload_error.lock().is_some().into())],
+            [(vec![], registry.reload_error.lock().is_some().into())],
         ),
         family(
             "replay_info",

@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::FRESH_FOR;
-use super::reader::Untold;
+use super::MAX_COLLECTION_AGE;
+use super::reader::PendingEnded;
 use super::worker::{Change, CollectJob, RouteJob};
 use gaugelet_manifest::Occasion;
 use gaugelet_model::metrics::{Dropped, MetricSet};
 use gaugelet_model::snapshot::Demand;
-use gaugelet_sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons, Reply};
+use gaugelet_sandbox::{Denials, Failure, FailureKind, Instance, PreparedPlugin, Reply, Triggers};
 
 pub struct Plugin {
     pub(super) name: String,
     /// A replacement changes it.
-    pub(super) blueprint: RwLock<Arc<Blueprint>>,
+    pub(super) prepared: RwLock<Arc<PreparedPlugin>>,
     pub denials: Denials,
     pub(super) status: watch::Sender<Status>,
-    pub(super) untold: Mutex<Untold>,
+    pub(super) pending_ended: Mutex<PendingEnded>,
     pub(super) collections: mpsc::UnboundedSender<CollectJob>,
     pub(super) routes: mpsc::Sender<RouteJob>,
     /// Each with whom to tell when it is made.
@@ -32,7 +32,7 @@ pub struct Status {
     /// What the running instance subscribes to. `None` while it waits to restart.
     pub(super) demand: Option<Arc<Demand>>,
     /// The collections asked for and not yet finished: at most one for each reason.
-    pub(super) awaited: Reasons,
+    pub(super) awaited: Triggers,
     /// When the machine was read for the last collection that finished.
     pub(super) read_at: Option<Instant>,
     /// Until when requests are served from that collection.
@@ -47,12 +47,12 @@ pub struct Status {
     pub memory_bytes: Option<usize>,
     pub restarts: u64,
     pub dropped: Dropped,
-    errors: [u64; Reason::ALL.len()],
+    errors: [u64; FailureKind::ALL.len()],
 }
 
 impl Status {
-    pub fn errors(&self) -> impl Iterator<Item = (Reason, u64)> {
-        Reason::ALL.into_iter().map(|reason| (reason, self.errors[reason as usize]))
+    pub fn errors(&self) -> impl Iterator<Item = (FailureKind, u64)> {
+        FailureKind::ALL.into_iter().map(|reason| (reason, self.errors[reason as usize]))
     }
 
     /// `None` for one that has just been loaded, and has neither collected nor failed.
@@ -72,13 +72,14 @@ impl Status {
     pub(super) fn finish(&mut self, read_at: Instant) {
         self.read_at = Some(read_at);
         // A slow collection would be too old when it ends, and one eager client would leave no pause.
-        let rested = Instant::now() + read_at.elapsed().min(FRESH_FOR);
-        self.fresh_until = Some(rested.max(read_at + FRESH_FOR));
+        let rested = Instant::now() + read_at.elapsed().min(MAX_COLLECTION_AGE);
+        self.fresh_until = Some(rested.max(read_at + MAX_COLLECTION_AGE));
     }
 
     /// The clash that keeps it from restarting, if one does.
     pub fn clash(self) -> Option<Failure> {
-        self.last_failure.filter(|failure| self.demand.is_none() && failure.reason == Reason::Clash)
+        self.last_failure
+            .filter(|failure| self.demand.is_none() && failure.reason == FailureKind::Clash)
     }
 
     pub(super) fn is_fresh(&self) -> bool {
@@ -111,13 +112,13 @@ impl Status {
     }
 
     pub(super) fn is_collecting(&self) -> bool {
-        self.awaited != Reasons::default()
+        self.awaited != Triggers::default()
     }
 
     /// Whether its last try failed in a way that is likely to take long again.
     pub(super) fn is_stalling(&self) -> bool {
         self.set.is_none()
-            && self.last_failure.as_ref().is_some_and(|failure| failure.reason == Reason::Time)
+            && self.last_failure.as_ref().is_some_and(|failure| failure.reason == FailureKind::Time)
     }
 }
 
@@ -126,8 +127,8 @@ impl Plugin {
         &self.name
     }
 
-    pub fn blueprint(&self) -> Arc<Blueprint> {
-        self.blueprint.read().clone()
+    pub fn prepared(&self) -> Arc<PreparedPlugin> {
+        self.prepared.read().clone()
     }
 
     pub fn status(&self) -> Status {
@@ -135,12 +136,12 @@ impl Plugin {
     }
 
     pub fn runs_on(&self, occasion: Occasion) -> bool {
-        self.blueprint.read().manifest.runs.contains(&occasion)
+        self.prepared.read().manifest.runs.contains(&occasion)
     }
 
     /// All the reasons for which it runs, bar samples.
-    pub(super) fn own_reasons(&self) -> Reasons {
-        Reasons {
+    pub(super) fn own_triggers(&self) -> Triggers {
+        Triggers {
             request: self.runs_on(Occasion::Request),
             timer: self.runs_on(Occasion::Timer),
             sample: false,

@@ -12,22 +12,22 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::plugin::{Plugin, Status};
 use super::reader::Order;
-use super::{LineSink, Roster};
+use super::{LineSink, Registry};
 use gaugelet_model::metrics::{Dropped, Line, MetricSet, Owners};
 use gaugelet_model::snapshot::{Ended, Snapshot};
 use gaugelet_sandbox::{
-    Blueprint, Denials, Eviction, Failure, Instance, Reason, Reasons, Reply, SavedIn,
+    Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Reply, SavedIn, Triggers,
 };
 use gaugelet_util::backoff::Backoff;
 use gaugelet_util::heap;
 
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const ROUTE_QUEUE: usize = 64;
 
 pub struct CollectJob {
     pub snapshot: Arc<Snapshot>,
     pub ended: Vec<Arc<Ended>>,
-    pub reasons: Reasons,
+    pub triggers: Triggers,
     pub read_at: Instant,
 }
 
@@ -39,14 +39,14 @@ pub struct RouteJob {
 
 pub enum Change {
     /// With an instance that has been started from it.
-    Replace(Arc<Blueprint>, Box<Instance>),
+    Replace(Arc<PreparedPlugin>, Box<Instance>),
     Retire,
 }
 
 struct Worker {
     plugin: Arc<Plugin>,
     /// The same as the plugin's.
-    blueprint: Arc<Blueprint>,
+    prepared: Arc<PreparedPlugin>,
     owners: Arc<Owners>,
     orders: Sender<Order>,
     lines: LineSink,
@@ -61,8 +61,8 @@ struct Worker {
 /// Starts a plugin on its own thread. Refused settings and clashes are the operator's to mend, and
 /// are errors. A plugin that traps while starting is retried like any other that fails.
 pub async fn spawn(
-    blueprint: Arc<Blueprint>,
-    roster: &Roster,
+    prepared: Arc<PreparedPlugin>,
+    registry: &Registry,
     owners: Arc<Owners>,
 ) -> Result<Arc<Plugin>> {
     let (collections, collect_jobs) = mpsc::unbounded_channel();
@@ -70,25 +70,25 @@ pub async fn spawn(
     let (changes, change_jobs) = mpsc::unbounded_channel();
     let (first_start, first_started) = oneshot::channel();
     let plugin = Arc::new(Plugin {
-        name: blueprint.name.clone(),
-        denials: Denials::new(&blueprint.name),
-        blueprint: blueprint.clone().into(),
+        name: prepared.name.clone(),
+        denials: Denials::new(&prepared.name),
+        prepared: prepared.clone().into(),
         status: watch::Sender::new(Status::default()),
-        untold: Default::default(),
+        pending_ended: Default::default(),
         collections,
         routes,
         changes,
     });
     let mut worker = Worker {
         plugin: plugin.clone(),
-        blueprint,
+        prepared,
         owners,
-        orders: roster.orders.clone(),
-        lines: roster.lines.clone(),
+        orders: registry.orders.clone(),
+        lines: registry.lines.clone(),
         status: plugin.status.clone(),
         instance: None,
         has_collected: false,
-        restarting: Backoff::up_to(LONGEST_BACKOFF),
+        restarting: Backoff::up_to(MAX_BACKOFF),
         failed_routes: HashMap::new(),
     };
     let runtime = Handle::current();
@@ -125,34 +125,34 @@ impl Worker {
     ) {
         let mut successor = None;
         loop {
-            if let Some((blueprint, instance, done)) = successor.take() {
-                match self.hand_over(&blueprint, instance).await {
+            if let Some((prepared, instance, done)) = successor.take() {
+                match self.hand_over(&prepared, instance).await {
                     Ok(()) => _ = oneshot::Sender::send(done, ()),
-                    Err(instance) => successor = Some((blueprint, instance, done)),
+                    Err(instance) => successor = Some((prepared, instance, done)),
                 }
             }
             let restart_in = self.restarting.remaining(Instant::now());
             // When a restart came would depend on the machine's speed, and so would a replay's output.
             let may_restart =
-                self.instance.is_none() && !self.blueprint.is_replayed && successor.is_none();
+                self.instance.is_none() && !self.prepared.is_replayed && successor.is_none();
             let is_warming_up = !self.has_collected && self.status.borrow().is_taking_over();
             let eviction = self.instance.as_ref().map(Instance::eviction);
-            let store_in = self.blueprint.shelf.due_in(&self.blueprint.terms.limits);
+            let store_in = self.prepared.state_store.due_in(&self.prepared.config.limits);
             tokio::select! {
                 biased;
                 Some(failure) = evicted(eviction) => self.stop(failure),
                 Some((change, done)) = change_jobs.recv() => match change {
-                    Change::Replace(blueprint, instance) => successor = Some((blueprint, instance, done)),
+                    Change::Replace(prepared, instance) => successor = Some((prepared, instance, done)),
                     Change::Retire => {
                         collect_jobs.close();
                         self.instance = None;
-                        self.blueprint.shelf.flush();
+                        self.prepared.state_store.flush();
                         self.status.send_modify(|status| (status.demand, status.awaited) = Default::default());
                         _ = done.send(());
                         return;
                     }
                 },
-                () = tokio::time::sleep(store_in.unwrap_or_default()), if store_in.is_some() => self.blueprint.shelf.flush(),
+                () = tokio::time::sleep(store_in.unwrap_or_default()), if store_in.is_some() => self.prepared.state_store.flush(),
                 Some(job) = collect_jobs.recv() => self.collect(job).await,
                 () = tokio::time::sleep(restart_in), if may_restart => self.restart().await,
                 Some(job) = route_jobs.recv(), if !is_warming_up => self.answer(job).await,
@@ -161,7 +161,7 @@ impl Worker {
     }
 
     async fn start(&mut self) -> Result<(), Failure> {
-        let instance = Instance::start(&self.blueprint, &self.owners, &self.plugin.denials).await?;
+        let instance = Instance::start(&self.prepared, &self.owners, &self.plugin.denials).await?;
         self.status.send_modify(|status| status.begin(&instance));
         (self.instance, self.has_collected) = (Some(instance), false);
         self.keep_saved(SavedIn::OtherCall);
@@ -171,16 +171,16 @@ impl Worker {
     /// Puts a new instance in the old one's place. It comes back while a collection that was read for the old one is on its way.
     async fn hand_over(
         &mut self,
-        blueprint: &Arc<Blueprint>,
+        prepared: &Arc<PreparedPlugin>,
         instance: Box<Instance>,
     ) -> Result<(), Box<Instance>> {
         let is_idle = self.status.send_if_modified(|status| {
             let is_idle = !status.is_collecting();
             if is_idle {
-                *self.plugin.blueprint.write() = blueprint.clone();
+                *self.plugin.prepared.write() = prepared.clone();
                 status.begin(&instance);
                 // Requests then wait for the new one's first set, and never find a gap.
-                status.awaited = self.plugin.own_reasons();
+                status.awaited = self.plugin.own_triggers();
             }
             is_idle
         });
@@ -188,11 +188,11 @@ impl Worker {
             return Err(instance);
         }
         // The new one may have another file.
-        self.blueprint.shelf.flush();
+        self.prepared.state_store.flush();
         self.plugin.denials.forget_labels();
-        self.blueprint = blueprint.clone();
-        (self.restarting, self.failed_routes) = (Backoff::up_to(LONGEST_BACKOFF), HashMap::new());
-        if instance.inherited() == blueprint.shelf.get().as_ref() {
+        self.prepared = prepared.clone();
+        (self.restarting, self.failed_routes) = (Backoff::up_to(MAX_BACKOFF), HashMap::new());
+        if instance.inherited() == prepared.state_store.get().as_ref() {
             (self.instance, self.has_collected) = (Some(*instance), false);
             self.keep_saved(SavedIn::OtherCall);
         } else {
@@ -203,13 +203,13 @@ impl Worker {
                 self.stop(failure);
             }
         }
-        self.order(Order::Collect(vec![(self.plugin.clone(), self.plugin.own_reasons())]));
+        self.order(Order::Collect(vec![(self.plugin.clone(), self.plugin.own_triggers())]));
         Ok(())
     }
 
     fn keep_saved(&mut self, saved_in: SavedIn) {
         if let Some(blob) = self.instance.as_mut().and_then(Instance::take_saved) {
-            self.blueprint.shelf.put(blob, saved_in, &self.blueprint.terms.limits);
+            self.prepared.state_store.put(blob, saved_in, &self.prepared.config.limits);
         }
     }
 
@@ -230,13 +230,13 @@ impl Worker {
     fn stop(&mut self, failure: Failure) {
         self.instance = None;
         let wait = self.restarting.fail(Instant::now());
-        let next = if self.blueprint.is_replayed {
+        let next = if self.prepared.is_replayed {
             "a replay restarts no plugin".to_owned()
         } else {
             format!("it restarts in {wait:?}")
         };
-        tracing::warn!("{}: stopped: {failure}; {next}", self.blueprint.tag());
-        let was_greedy = matches!(failure.reason, Reason::Memory | Reason::Output);
+        tracing::warn!("{}: stopped: {failure}; {next}", self.prepared.tag());
+        let was_greedy = matches!(failure.reason, FailureKind::Memory | FailureKind::Output);
         self.status.send_modify(|status| {
             status.demand = None;
             status.memory_bytes = None;
@@ -251,7 +251,7 @@ impl Worker {
     async fn collect(&mut self, job: CollectJob) {
         if let Some(instance) = &mut self.instance {
             let started = Instant::now();
-            let outcome = instance.collect(job.snapshot, job.ended, job.reasons).await;
+            let outcome = instance.collect(job.snapshot, job.ended, job.triggers).await;
             self.has_collected = outcome.is_ok();
             let requests = instance.take_requests();
             self.status.send_modify(|status| {
@@ -264,13 +264,13 @@ impl Worker {
             }
             match outcome {
                 Ok((set, dropped)) => self.publish(set, dropped),
-                Err(failure) if failure.reason == Reason::Error => {
+                Err(failure) if failure.reason == FailureKind::Error => {
                     self.keep_saved(SavedIn::Collection);
                     self.status.send_modify(|status| {
                         if status.set.is_some() || status.last_failure.as_ref() != Some(&failure) {
                             tracing::warn!(
                                 "{}: its collection failed: {failure}",
-                                self.blueprint.tag()
+                                self.prepared.tag()
                             );
                         }
                         status.withdraw(failure);
@@ -283,7 +283,7 @@ impl Worker {
         }
         self.status.send_modify(|status| {
             status.is_late = false;
-            status.awaited = status.awaited.without(job.reasons);
+            status.awaited = status.awaited.without(job.triggers);
         });
     }
 
@@ -295,7 +295,7 @@ impl Worker {
         }
         self.status.send_modify(|status| {
             if let Some((family, cause)) = dropped.examples.first_key_value().filter(|_| status.dropped.examples.is_empty()) {
-                let (tag, invalid, duplicate) = (self.blueprint.tag(), dropped.invalid, dropped.duplicate);
+                let (tag, invalid, duplicate) = (self.prepared.tag(), dropped.invalid, dropped.duplicate);
                 tracing::warn!("{tag}: dropped {invalid} invalid and {duplicate} duplicate series, as in `{family}`: {cause}; more are only counted");
             }
             status.set = Some(Arc::new(set));
@@ -305,7 +305,7 @@ impl Worker {
 
     /// Notices end up in the log, so those of a plugin from a file count against its rate.
     fn pass_on(&self, lines: &[Line]) {
-        let Blueprint { name, is_bundled, log_rate, .. } = &*self.blueprint;
+        let PreparedPlugin { name, is_bundled, log_rate, .. } = &*self.prepared;
         if *is_bundled || lines.iter().all(Line::is_data) {
             return (self.lines)(name, lines);
         }
@@ -338,8 +338,8 @@ impl Worker {
             return Err(format!("it has no current collection{}", cause.unwrap_or_default()));
         };
         let own_path = path
-            .strip_prefix(&self.blueprint.terms.route_prefix)
-            .filter(|_| self.blueprint.routes.iter().any(|route| route == path));
+            .strip_prefix(&self.prepared.config.route_prefix)
+            .filter(|_| self.prepared.routes.iter().any(|route| route == path));
         let failure =
             match instance.respond(own_path.ok_or("it no longer has this route")?, query).await {
                 Ok(reply) => {
@@ -351,15 +351,15 @@ impl Worker {
         let backoff = self
             .failed_routes
             .entry(path.to_owned())
-            .or_insert_with(|| Backoff::up_to(LONGEST_BACKOFF));
+            .or_insert_with(|| Backoff::up_to(MAX_BACKOFF));
         let wait = backoff.fail(Instant::now());
         tracing::warn!(
             "{}: route {path} failed: {failure}; it is off for {wait:?}",
-            self.blueprint.tag()
+            self.prepared.tag()
         );
         self.status.send_modify(|status| status.count(failure.clone()));
         // The route takes the back-off, so that the plugin's metrics go on without a gap.
-        if failure.reason == Reason::Memory {
+        if failure.reason == FailureKind::Memory {
             self.instance = None;
             heap::trim();
         }

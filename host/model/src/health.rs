@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 /// A fault usually repeats at every collection, so each is logged once, and only this many are.
-const MOST_LOGGED: usize = 100;
+const MAX_LOGGED: usize = 100;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct SourceReport {
@@ -98,9 +98,9 @@ impl Health {
         self.count_error(&message);
         let record = &mut *self.0.lock();
         let source = record.report.name;
-        if record.logged.len() < MOST_LOGGED && record.logged.insert(message.clone()) {
+        if record.logged.len() < MAX_LOGGED && record.logged.insert(message.clone()) {
             tracing::warn!("{source}: {message}");
-            if record.logged.len() == MOST_LOGGED {
+            if record.logged.len() == MAX_LOGGED {
                 tracing::warn!("{source}: further errors are counted and not logged");
             }
         }

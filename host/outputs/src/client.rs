@@ -14,7 +14,7 @@ use crate::{pem, secrets};
 
 const USER_AGENT: &str = concat!("gaugelet/", env!("CARGO_PKG_VERSION"));
 /// Shorter text is no secret, and hiding it would garble messages.
-const SHORTEST_SECRET: usize = 4;
+const MIN_SECRET_BYTES: usize = 4;
 const PUBLIC_WORDS: [&str; 8] =
     ["Basic", "Bearer", "metrics", "opentelemetry", "otlp", "push", "usage", "write"];
 /// What rustls says of the usual mistakes, and what they are.
@@ -153,7 +153,7 @@ impl Client {
     /// For quoting an answer, which may echo the request.
     pub fn without_secrets(&self, text: &str) -> String {
         let mut secrets: Vec<_> =
-            self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
+            self.secrets.iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect();
         // One may be part of another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         secrets.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, "..."))

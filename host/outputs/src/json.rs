@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{cumulative_buckets, histogram_count, spell};
+use super::{cumulative_buckets, format_number, histogram_count};
 use gaugelet_collector::{Collector, Plugin, Report};
 use gaugelet_manifest::Grants;
 use gaugelet_model::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
@@ -75,24 +75,24 @@ fn series(kind: &Kind, labels: &LabelSet, values: &[f64]) -> Value {
 
 /// JSON has no infinity or NaN, so those are strings.
 fn number(value: f64) -> Value {
-    let text = spell(value);
+    let text = format_number(value);
     text.parse().unwrap_or(Value::String(text))
 }
 
 pub fn plugins(collector: &Collector) -> Value {
-    let mut refusals = collector.roster.refusals.lock().clone();
+    let mut refusals = collector.registry.refusals.lock().clone();
     let describe = |plugin: &Arc<Plugin>| {
-        let (status, blueprint) = (plugin.status(), plugin.blueprint());
+        let (status, prepared) = (plugin.status(), plugin.prepared());
         json!({
             "name": plugin.name(),
-            "version": blueprint.manifest.version,
-            "description": blueprint.manifest.description,
-            "origin": blueprint.origin,
-            "sha256": blueprint.sha256,
-            "runs": blueprint.manifest.runs,
-            "routes": blueprint.routes,
-            "grants": blueprint.terms.grants,
-            "withheld_grants": blueprint.withheld,
+            "version": prepared.manifest.version,
+            "description": prepared.manifest.description,
+            "origin": prepared.origin,
+            "sha256": prepared.sha256,
+            "runs": prepared.manifest.runs,
+            "routes": prepared.routes,
+            "grants": prepared.config.grants,
+            "withheld_grants": prepared.withheld,
             "withheld_labels": plugin.denials.withheld_labels(),
             "up": status.set.is_some(),
             "series": status.set.map_or(0, |set| set.series_count()),
@@ -111,7 +111,7 @@ pub fn plugins(collector: &Collector) -> Value {
 }
 
 pub fn workloads(collector: &Collector) -> Value {
-    let exported = collector.roster.shared.exported_labels();
+    let exported = collector.registry.shared.exported_labels();
     let is_public = |attribute: &str| {
         !is_sensitive(attribute) && Grants::default().withheld_label(&exported, attribute).is_none()
     };

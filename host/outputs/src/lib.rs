@@ -41,7 +41,7 @@ fn histogram_series(
     values: &[f64],
 ) -> impl Iterator<Item = (&'static str, Option<String>, f64)> {
     let buckets = cumulative_buckets(bounds, values)
-        .map(|(bound, count)| ("_bucket", Some(spell_bound(bound)), count));
+        .map(|(bound, count)| ("_bucket", Some(format_bound(bound)), count));
     let (sum, count) = (values[bounds.len() + 1], histogram_count(bounds, values));
     buckets.chain([("_sum", None, sum), ("_count", None, count)])
 }
@@ -60,11 +60,11 @@ fn push_number(text: &mut String, value: f64) {
 }
 
 /// As OpenMetrics requires, and so everywhere, that a bucket is one series however it travels.
-fn spell_bound(bound: f64) -> String {
-    spell(bound) + if bound.fract() == 0.0 && bound.abs() < 1e15 { ".0" } else { "" }
+fn format_bound(bound: f64) -> String {
+    format_number(bound) + if bound.fract() == 0.0 && bound.abs() < 1e15 { ".0" } else { "" }
 }
 
-pub fn spell(value: f64) -> String {
+pub fn format_number(value: f64) -> String {
     let mut text = String::new();
     push_number(&mut text, value);
     text

@@ -14,12 +14,12 @@ use gaugelet_util::text::printable;
 /// The stream of lines that programs read. Every other stream is for people.
 pub const DATA_STREAM: &str = "data";
 /// From one plugin in one collection.
-const MOST_LOGGED: usize = 100;
+const MAX_LOGGED: usize = 100;
 
 /// Sends the lines that are for people to the log.
 pub fn log_notices(plugin: &str, lines: &[Line]) {
     let mut notices = lines.iter().filter(|line| line.stream != DATA_STREAM);
-    notices.by_ref().take(MOST_LOGGED).for_each(|line| tracing::info!("{plugin}: {}", line.text));
+    notices.by_ref().take(MAX_LOGGED).for_each(|line| tracing::info!("{plugin}: {}", line.text));
     match notices.count() {
         0 => {}
         more => tracing::info!("{plugin}: {more} more notices are not logged"),

@@ -46,7 +46,7 @@ pub fn encode<R: Borrow<Report>>(report: R, dialect: Dialect) -> Pieces<R> {
 impl<R> Pieces<R> {
     /// Writes every other family backwards. gzip looks back only 32 KiB, which is less than one family
     /// of a few hundred containers, and this way each begins with the labels that it has just seen.
-    pub fn turning_about(self, turns_about: bool) -> Self {
+    pub fn reverse_odd_families(self, turns_about: bool) -> Self {
         Pieces { turns_about, ..self }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 use gaugelet_model::metrics::MetricSet;
 use gaugelet_util::lock;
 use gaugelet_util::text::printable;
@@ -66,7 +66,7 @@ impl Summary<'_> {
     pub fn text(&self) -> String {
         let seconds = |key| self.figure(key).map(|seconds| format!("{seconds:.3} s"));
         let size = |key, what: &str| {
-            self.figure(key).map(|bytes| format!("{}{what}", spell_size(bytes as u64)))
+            self.figure(key).map(|bytes| format!("{}{what}", format_size(bytes as u64)))
         };
         let joined = |parts: &[Option<String>]| {
             parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ")

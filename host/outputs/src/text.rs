@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
+use super::format_number;
 use super::lines::DATA_STREAM;
-use super::spell;
 use gaugelet_collector::Report;
 use gaugelet_model::metrics::{Kind, MetricSet};
 use gaugelet_util::text::printable;
@@ -25,9 +25,13 @@ pub fn listing(plugin: &str, set: &MetricSet) -> String {
         for (labels, values) in samples.iter() {
             let value = match (&samples.family.kind, values) {
                 (Kind::Histogram(_), [counts @ .., sum]) => {
-                    format!("count {} sum {}", spell(counts.iter().sum()), spell(*sum))
+                    format!(
+                        "count {} sum {}",
+                        format_number(counts.iter().sum()),
+                        format_number(*sum)
+                    )
                 }
-                _ => spell(values[0]),
+                _ => format_number(values[0]),
             };
             *groups.entry(labels.text()).or_default() +=
                 &format!("  {} {value}\n", samples.family.name);

@@ -3,12 +3,12 @@
 mod allowance;
 mod cell;
 mod format;
-mod playhead;
+mod player;
 mod reader;
 mod tables;
 mod writer;
 
-pub use self::playhead::Playhead;
+pub use self::player::Player;
 pub use self::reader::Reader;
 pub use self::tables::{check_tables, everything};
 pub use self::writer::Writer;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::GzDecoder;
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 
 use super::allowance::{self, LineCost, Packed};
 use super::format::{END, Frame, Header, NAME, VERSION};
@@ -147,7 +147,7 @@ impl Reader {
         if self.held + more <= self.allowance() {
             return Ok(());
         }
-        let allowance = spell_size(self.allowance() as u64);
+        let allowance = format_size(self.allowance() as u64);
         Err(TooLarge(format!("a file of its size may take {allowance} of memory")))
     }
 

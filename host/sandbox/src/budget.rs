@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use super::{Failure, Reason};
+use super::{Failure, FailureKind};
 
 /// What the host needs with no workloads. A quarter of the rest is left to it too.
 const HOST_RESERVE: usize = 32 << 20;
@@ -20,7 +20,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Charges are rounded up to this, so that most changes take no lock.
 const STEP: usize = 64 << 10;
 
-pub struct Budget {
+pub struct MemoryBudget {
     /// Gives the bytes that the whole process may use.
     read_limit: Box<dyn Fn() -> usize + Send + Sync>,
     ledger: Mutex<Ledger>,
@@ -41,15 +41,15 @@ struct Entry {
     eviction: watch::Sender<Option<Failure>>,
 }
 
-impl Budget {
-    pub fn new(read_limit: impl Fn() -> usize + Send + Sync + 'static) -> Arc<Budget> {
+impl MemoryBudget {
+    pub fn new(read_limit: impl Fn() -> usize + Send + Sync + 'static) -> Arc<MemoryBudget> {
         let ledger = Ledger {
             limit: read_limit(),
             limit_read_at: Instant::now(),
             entries: BTreeMap::new(),
             last_id: 0,
         };
-        Arc::new(Budget {
+        Arc::new(MemoryBudget {
             read_limit: Box::new(read_limit),
             ledger: Mutex::new(ledger),
             changed: Condvar::new(),
@@ -70,7 +70,7 @@ impl Budget {
         ledger.limit.saturating_sub(HOST_RESERVE + ledger.used())
     }
 
-    pub(super) fn open_account(self: &Arc<Budget>, is_bundled: bool) -> Arc<Account> {
+    pub(super) fn open_account(self: &Arc<MemoryBudget>, is_bundled: bool) -> Arc<Account> {
         let (eviction, evicted) = watch::channel(None);
         let mut ledger = self.ledger.lock();
         ledger.last_id += 1;
@@ -112,10 +112,10 @@ impl Ledger {
             && let Some(entry) = staying.pop()
         {
             used -= entry.bytes;
-            entry.eviction.send_replace(Some(Reason::Memory.because(format!(
+            entry.eviction.send_replace(Some(FailureKind::Memory.because(format!(
                 "it needs {}, and all plugins together are over their memory budget of {}",
-                spell_size(entry.bytes as u64),
-                spell_size(budget as u64)
+                format_size(entry.bytes as u64),
+                format_size(budget as u64)
             ))));
         }
     }
@@ -123,7 +123,7 @@ impl Ledger {
 
 /// One instance's part of the budget.
 pub(super) struct Account {
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     id: u64,
     pub eviction: Eviction,
 }

@@ -6,7 +6,7 @@ use wasmtime::component::{Component, HasSelf, Linker};
 use super::bindings::PluginPre;
 use super::bindings::gaugelet::plugin::{logging, metrics, readings, state};
 use super::instance::State;
-use super::{Budget, Cache, Limits, Package, WIT_VERSION, compiler, wasi};
+use super::{Cache, Limits, MemoryBudget, Package, WIT_VERSION, compiler, wasi};
 use gaugelet_util::text::excerpt;
 
 /// A plugin in Rust compiles within this, however little the daemon has left.
@@ -42,7 +42,12 @@ impl Engine {
         Ok(Engine { engine: configured()?, cache })
     }
 
-    pub fn compile(&self, package: &Package, limits: &Limits, budget: &Budget) -> Result<Compiled> {
+    pub fn compile(
+        &self,
+        package: &Package,
+        limits: &Limits,
+        budget: &MemoryBudget,
+    ) -> Result<Compiled> {
         // The compiler shares the daemon's cgroup, where an OOM kill may take every process.
         let compile_memory = match package.file {
             Some(_) => limits.compile_memory.min(budget.headroom().max(MIN_COMPILE_MEMORY)),
@@ -58,7 +63,7 @@ impl Engine {
             &mut state.readings
         })?;
         metrics::add_to_linker::<_, HasSelf<_>>(&mut linker, |state: &mut State| {
-            &mut state.recorder
+            &mut state.metrics_host
         })?;
         logging::add_to_linker::<_, HasSelf<_>>(&mut linker, |state: &mut State| &mut state.log)?;
         state::add_to_linker::<_, HasSelf<_>>(&mut linker, |state: &mut State| &mut state.saving)?;

@@ -4,7 +4,7 @@ use gaugelet_model::metrics::Clash;
 use gaugelet_util::text::excerpt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum FailureKind {
     Time,
     Memory,
     Series,
@@ -26,36 +26,36 @@ pub enum Reason {
     Late,
 }
 
-impl Reason {
-    pub const ALL: [Reason; 12] = [
-        Reason::Time,
-        Reason::Memory,
-        Reason::Series,
-        Reason::Output,
-        Reason::Log,
-        Reason::Churn,
-        Reason::State,
-        Reason::Contract,
-        Reason::Trap,
-        Reason::Error,
-        Reason::Clash,
-        Reason::Late,
+impl FailureKind {
+    pub const ALL: [FailureKind; 12] = [
+        FailureKind::Time,
+        FailureKind::Memory,
+        FailureKind::Series,
+        FailureKind::Output,
+        FailureKind::Log,
+        FailureKind::Churn,
+        FailureKind::State,
+        FailureKind::Contract,
+        FailureKind::Trap,
+        FailureKind::Error,
+        FailureKind::Clash,
+        FailureKind::Late,
     ];
 
     pub fn label(self) -> &'static str {
         match self {
-            Reason::Time => "time",
-            Reason::Memory => "memory",
-            Reason::Series => "series",
-            Reason::Output => "output",
-            Reason::Log => "log",
-            Reason::Churn => "churn",
-            Reason::State => "state",
-            Reason::Contract => "contract",
-            Reason::Trap => "trap",
-            Reason::Error => "error",
-            Reason::Clash => "clash",
-            Reason::Late => "late",
+            FailureKind::Time => "time",
+            FailureKind::Memory => "memory",
+            FailureKind::Series => "series",
+            FailureKind::Output => "output",
+            FailureKind::Log => "log",
+            FailureKind::Churn => "churn",
+            FailureKind::State => "state",
+            FailureKind::Contract => "contract",
+            FailureKind::Trap => "trap",
+            FailureKind::Error => "error",
+            FailureKind::Clash => "clash",
+            FailureKind::Late => "late",
         }
     }
 
@@ -71,7 +71,7 @@ impl Reason {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    pub reason: Reason,
+    pub reason: FailureKind,
     pub message: String,
     /// After a clash, every plugin that has one of the names.
     pub owners: Vec<String>,
@@ -79,14 +79,14 @@ pub struct Failure {
 
 impl From<Clash> for Failure {
     fn from(clash: Clash) -> Failure {
-        Failure { owners: clash.owners, ..Reason::Clash.because(clash.message) }
+        Failure { owners: clash.owners, ..FailureKind::Clash.because(clash.message) }
     }
 }
 
 impl Failure {
     /// Whether a failure to start is the operator's to mend. After any other, the plugin is tried again.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.reason, Reason::Error | Reason::Clash)
+        matches!(self.reason, FailureKind::Error | FailureKind::Clash)
     }
 }
 
@@ -97,11 +97,11 @@ impl From<wasmtime::Error> for Failure {
             Some(failure) => failure.clone(),
             // wasmtime has no type for this one.
             None if cause.starts_with("too much data is being copied") => {
-                Reason::Memory.because(
+                FailureKind::Memory.because(
                     "it passed the host more in one call than its memory limit, or than an eighth of the memory budget",
                 )
             }
-            None => Reason::Trap.because(cause),
+            None => FailureKind::Trap.because(cause),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One running plugin. After any failure but [`Reason::Error`] its store is poisoned: drop it.
+//! One running plugin. After any failure but [`FailureKind::Error`] its store is poisoned: drop it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,11 +11,11 @@ use super::bindings::exports::gaugelet::plugin::guest::{Collection, Response};
 use super::budget::{Account, Charge};
 use super::limits::MemoryLimiter;
 use super::log::Log;
+use super::metrics_host::{MetricsHost, Rules};
 use super::readings::Readings;
-use super::recorder::{Recorder, Rules};
-use super::saving::Saving;
+use super::saving::PendingState;
 use super::wasi::Wasi;
-use super::{Blueprint, Denials, Eviction, Failure, Reason};
+use super::{Denials, Eviction, Failure, FailureKind, PreparedPlugin};
 use gaugelet_model::metrics::{Dropped, Family, MetricSet, Owners};
 use gaugelet_model::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
 use gaugelet_util::panics;
@@ -27,23 +27,23 @@ pub type Reply = Response;
 
 /// Why a collection happens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Reasons {
+pub struct Triggers {
     pub request: bool,
     pub timer: bool,
     pub sample: bool,
 }
 
-impl Reasons {
-    pub fn and(self, other: Reasons) -> Reasons {
-        Reasons {
+impl Triggers {
+    pub fn and(self, other: Triggers) -> Triggers {
+        Triggers {
             request: self.request | other.request,
             timer: self.timer | other.timer,
             sample: self.sample | other.sample,
         }
     }
 
-    pub fn without(self, other: Reasons) -> Reasons {
-        Reasons {
+    pub fn without(self, other: Triggers) -> Triggers {
+        Triggers {
             request: self.request & !other.request,
             timer: self.timer & !other.timer,
             sample: self.sample & !other.sample,
@@ -53,9 +53,9 @@ impl Reasons {
 
 pub(super) struct State {
     pub readings: Readings,
-    pub recorder: Recorder,
+    pub metrics_host: MetricsHost,
     pub log: Log,
-    pub saving: Saving,
+    pub saving: PendingState,
     pub wasi: Wasi,
     memory: MemoryLimiter,
 }
@@ -69,7 +69,7 @@ impl WasiView for State {
 pub struct Instance {
     store: Store<State>,
     plugin: Plugin,
-    blueprint: Arc<Blueprint>,
+    prepared: Arc<PreparedPlugin>,
     /// For the cells that it subscribes to.
     readings: Charge,
     /// Last, so that the account closes only when the store's memory is free.
@@ -79,33 +79,33 @@ pub struct Instance {
 impl Instance {
     /// Instantiates and configures the plugin, and claims its metrics and routes.
     pub async fn start(
-        blueprint: &Arc<Blueprint>,
+        prepared: &Arc<PreparedPlugin>,
         owners: &Owners,
         denials: &Denials,
     ) -> Result<Instance, Failure> {
-        let account = blueprint.shared.budget.open_account(blueprint.is_bundled);
-        let mut store = new_store(blueprint, denials, &account);
-        let time = blueprint.terms.limits.time;
-        let (plugin, accepted) = call(&mut store, blueprint, &account, time, async |store| {
-            let plugin = blueprint.compiled.0.instantiate_async(&mut *store).await?;
+        let account = prepared.shared.budget.open_account(prepared.is_bundled);
+        let mut store = new_store(prepared, denials, &account);
+        let time = prepared.config.limits.time;
+        let (plugin, accepted) = call(&mut store, prepared, &account, time, async |store| {
+            let plugin = prepared.compiled.0.instantiate_async(&mut *store).await?;
             let accepted = plugin
                 .gaugelet_plugin_guest()
-                .call_configure(store, &blueprint.terms.settings)
+                .call_configure(store, &prepared.config.settings)
                 .await?;
             Ok((plugin, accepted))
         })
         .await?;
-        accepted.map_err(|message| Reason::Error.because(message))?;
+        accepted.map_err(|message| FailureKind::Error.because(message))?;
 
-        let mut names = blueprint.routes.clone();
-        names.extend(store.data_mut().recorder.end_configuring());
+        let mut names = prepared.routes.clone();
+        names.extend(store.data_mut().metrics_host.end_configuring());
         names.sort_unstable();
-        owners.claim(&blueprint.name, names)?;
-        if let Some(refusal) = store.data().recorder.refusals.first() {
-            tracing::warn!("{}: it goes on without a family: {refusal}", blueprint.tag());
+        owners.claim(&prepared.name, names)?;
+        if let Some(refusal) = store.data().metrics_host.refusals.first() {
+            tracing::warn!("{}: it goes on without a family: {refusal}", prepared.tag());
         }
         let readings = account.new_charge();
-        Ok(Instance { store, plugin, blueprint: blueprint.clone(), readings, account })
+        Ok(Instance { store, plugin, prepared: prepared.clone(), readings, account })
     }
 
     /// The instance must be dropped as soon as this says so, even between calls.
@@ -122,11 +122,11 @@ impl Instance {
     }
 
     pub fn families(&self) -> &[Arc<Family>] {
-        self.store.data().recorder.families()
+        self.store.data().metrics_host.families()
     }
 
     pub fn refused_declarations(&self) -> &[String] {
-        &self.store.data().recorder.refusals
+        &self.store.data().metrics_host.refusals
     }
 
     /// What it has saved since this was last called.
@@ -147,46 +147,46 @@ impl Instance {
         &mut self,
         snapshot: Arc<Snapshot>,
         ended: Vec<Arc<Ended>>,
-        reasons: Reasons,
+        triggers: Triggers,
     ) -> Result<(MetricSet, Dropped), Failure> {
         let collection = Collection {
-            reasons: u32::from(reasons.request)
-                | u32::from(reasons.timer) << 1
-                | u32::from(reasons.sample) << 2,
+            reasons: u32::from(triggers.request)
+                | u32::from(triggers.timer) << 1
+                | u32::from(triggers.sample) << 2,
             unix_nanos: snapshot.unix_nanos,
             monotonic_nanos: snapshot.monotonic_nanos,
         };
         self.store.data().wasi.set_clocks(&snapshot);
         self.store.data_mut().readings.begin(snapshot, ended);
-        let limits = &self.blueprint.terms.limits;
+        let limits = &self.prepared.config.limits;
         let cell_bytes = self.store.data().readings.cell_bytes();
         if cell_bytes > limits.memory {
             let limit = limits.memory;
-            return Err(Reason::Memory
+            return Err(FailureKind::Memory
                 .because(format!("its readings are over its memory limit of {limit} bytes")));
         }
         self.readings.set(cell_bytes)?;
-        if self.blueprint.is_replayed {
-            self.blueprint.log_rate.refill();
+        if self.prepared.is_replayed {
+            self.prepared.log_rate.refill();
         }
-        self.store.data_mut().recorder.begin(Duration::from_nanos(collection.monotonic_nanos));
+        self.store.data_mut().metrics_host.begin(Duration::from_nanos(collection.monotonic_nanos));
         let guest = self.plugin.gaugelet_plugin_guest();
         let outcome =
-            call(&mut self.store, &self.blueprint, &self.account, limits.time, async |store| {
+            call(&mut self.store, &self.prepared, &self.account, limits.time, async |store| {
                 guest.call_collect(store, collection).await
             })
             .await?;
         self.store.data_mut().readings.end();
-        let recorded = self.store.data_mut().recorder.end()?;
-        outcome.map(|()| recorded).map_err(|message| Reason::Error.because(message))
+        let recorded = self.store.data_mut().metrics_host.end()?;
+        outcome.map(|()| recorded).map_err(|message| FailureKind::Error.because(message))
     }
 
     pub async fn respond(&mut self, path: &str, query: &str) -> Result<Reply, Failure> {
         let guest = self.plugin.gaugelet_plugin_guest();
-        let limits = &self.blueprint.terms.limits;
+        let limits = &self.prepared.config.limits;
         let reply = call(
             &mut self.store,
-            &self.blueprint,
+            &self.prepared,
             &self.account,
             limits.route_time,
             async |store| guest.call_respond(store, path, query).await,
@@ -198,7 +198,7 @@ impl Instance {
         if reply.body.len() > limits.output {
             Err(limits.over_output())
         } else if !(200..=599).contains(&reply.status) || !is_header_text(&reply.content_type) {
-            Err(Reason::Contract.because("its answer has an invalid status or content type"))
+            Err(FailureKind::Contract.because("its answer has an invalid status or content type"))
         } else {
             Ok(reply)
         }
@@ -206,53 +206,53 @@ impl Instance {
 }
 
 fn new_store(
-    blueprint: &Arc<Blueprint>,
+    prepared: &Arc<PreparedPlugin>,
     denials: &Denials,
     account: &Arc<Account>,
 ) -> Store<State> {
-    let limits = &blueprint.terms.limits;
-    let log = Log::new(blueprint.tag(), limits.log, blueprint.log_rate.clone());
+    let limits = &prepared.config.limits;
+    let log = Log::new(prepared.tag(), limits.log, prepared.log_rate.clone());
     let rules = Rules {
-        plugin: blueprint.name.clone(),
-        is_bundled: blueprint.is_bundled,
+        plugin: prepared.name.clone(),
+        is_bundled: prepared.is_bundled,
         limits: limits.clone(),
-        grants: blueprint.terms.grants.clone(),
-        prefix: blueprint.terms.metric_prefix.clone(),
+        grants: prepared.config.grants.clone(),
+        prefix: prepared.config.metric_prefix.clone(),
     };
     let state = State {
-        readings: Readings::new(blueprint.clone(), denials.clone()),
-        recorder: Recorder::new(rules, account),
-        saving: Saving::new(blueprint.shelf.get(), limits.state, account.new_charge()),
+        readings: Readings::new(prepared.clone(), denials.clone()),
+        metrics_host: MetricsHost::new(rules, account),
+        saving: PendingState::new(prepared.state_store.get(), limits.state, account.new_charge()),
         memory: MemoryLimiter::new(limits.memory, account.new_charge()),
-        wasi: Wasi::new(&log, denials.clone(), blueprint.is_replayed),
+        wasi: Wasi::new(&log, denials.clone(), prepared.is_replayed),
         log,
     };
-    let mut store = Store::new(blueprint.compiled.0.engine(), state);
+    let mut store = Store::new(prepared.compiled.0.engine(), state);
     store.limiter(|state| &mut state.memory);
     store
 }
 
 /// The most that the plugin may pass in one call. A list may name the same bytes again and again, and each would be copied.
-fn max_passed_bytes(blueprint: &Blueprint) -> usize {
-    let limit = blueprint.terms.limits.memory;
-    if blueprint.is_bundled {
+fn max_passed_bytes(prepared: &PreparedPlugin) -> usize {
+    let limit = prepared.config.limits.memory;
+    if prepared.is_bundled {
         return limit;
     }
-    limit.min(blueprint.shared.budget.size() / CALLS_IN_BUDGET)
+    limit.min(prepared.shared.budget.size() / CALLS_IN_BUDGET)
 }
 
 /// Runs guest code for at most `limit`, or until it is evicted, whether it computes or waits in a WASI call.
 async fn call<T>(
     store: &mut Store<State>,
-    blueprint: &Blueprint,
+    prepared: &PreparedPlugin,
     account: &Account,
     limit: Duration,
     guest: impl AsyncFnOnce(&mut Store<State>) -> wasmtime::Result<T>,
 ) -> Result<T, Failure> {
     account.enforce()?;
-    store.set_hostcall_fuel(max_passed_bytes(blueprint));
+    store.set_hostcall_fuel(max_passed_bytes(prepared));
     let deadline = Instant::now() + limit;
-    let over_time = move || Reason::Time.because(format!("over its time limit of {limit:?}"));
+    let over_time = move || FailureKind::Time.because(format!("over its time limit of {limit:?}"));
     // The epoch is shared by all plugins, so a tick only makes each look at its own deadline.
     store.set_epoch_deadline(1);
     let eviction = account.eviction.clone();
@@ -281,8 +281,10 @@ async fn call<T>(
     alarm.abort();
     let last_error = store.data().log.end_call();
     outcome.map_err(|_| over_time())?.map_err(|error| match (Failure::from(error), last_error) {
-        (Failure { reason: Reason::Trap, .. }, Some(panic)) if panic.starts_with("panicked") => {
-            Reason::Trap.because(panic)
+        (Failure { reason: FailureKind::Trap, .. }, Some(panic))
+            if panic.starts_with("panicked") =>
+        {
+            FailureKind::Trap.because(panic)
         }
         (failure, _) => failure,
     })

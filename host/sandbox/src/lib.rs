@@ -1,6 +1,5 @@
 //! Running plugins: one wasmtime store each, within limits, seeing only what they were granted.
 
-mod blueprint;
 mod budget;
 mod cache;
 pub mod compiler;
@@ -11,29 +10,30 @@ mod instance;
 mod limits;
 mod log;
 mod log_rate;
+mod metrics_host;
 mod package;
+mod prepared;
 mod rate;
 mod readings;
-mod recorder;
 mod saving;
 mod shared;
-mod shelf;
+mod state_store;
 mod view;
 mod wasi;
 
-pub use blueprint::{Blueprint, Terms};
-pub use budget::{Budget, Eviction};
+pub use budget::{Eviction, MemoryBudget};
 pub use cache::Cache;
 pub use denials::{Denials, Denied};
 pub use engine::{Compiled, Engine};
-pub use failure::{Failure, Reason};
+pub use failure::{Failure, FailureKind};
 pub use gaugelet_manifest::Grants;
-pub use instance::{Instance, Reasons, Reply};
+pub use instance::{Instance, Reply, Triggers};
 pub use limits::Limits;
 pub use log_rate::LogRate;
 pub use package::{MANIFEST_SECTION, Package, WIT_VERSION};
+pub use prepared::{PluginConfig, PreparedPlugin};
 pub use shared::Shared;
-pub use shelf::{SavedIn, Shelf, Shelves};
+pub use state_store::{SavedIn, StateDir, StateStore};
 
 mod bindings {
     wasmtime::component::bindgen!({

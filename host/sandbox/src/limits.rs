@@ -6,7 +6,7 @@ use serde::Deserialize;
 use wasmtime::ResourceLimiter;
 
 use super::budget::Charge;
-use super::{Failure, Reason};
+use super::{Failure, FailureKind};
 use gaugelet_manifest::units;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -69,7 +69,7 @@ impl Default for Limits {
 
 impl Limits {
     pub(super) fn over_output(&self) -> Failure {
-        Reason::Output.because(format!("over its output limit of {} bytes", self.output))
+        FailureKind::Output.because(format!("over its output limit of {} bytes", self.output))
     }
 }
 
@@ -98,7 +98,7 @@ impl MemoryLimiter {
         let used = self.used.saturating_add((desired - current).saturating_mul(unit));
         if used > self.limit {
             // A trap names the cause, where a refusal would surface as some allocator's abort.
-            return Err(Reason::Memory
+            return Err(FailureKind::Memory
                 .because(format!("over its memory limit of {} bytes", self.limit))
                 .into());
         }
@@ -109,7 +109,7 @@ impl MemoryLimiter {
 }
 
 /// A Python component has about ten of each. Every memory reserves 4 GiB of address space.
-const MOST_PARTS: usize = 64;
+const MAX_PARTS: usize = 64;
 
 impl ResourceLimiter for MemoryLimiter {
     fn memory_growing(
@@ -131,14 +131,14 @@ impl ResourceLimiter for MemoryLimiter {
     }
 
     fn instances(&self) -> usize {
-        4 * MOST_PARTS
+        4 * MAX_PARTS
     }
 
     fn tables(&self) -> usize {
-        MOST_PARTS
+        MAX_PARTS
     }
 
     fn memories(&self) -> usize {
-        MOST_PARTS
+        MAX_PARTS
     }
 }

@@ -13,7 +13,7 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
 
 use super::bindings::gaugelet::plugin::logging::{Host, Level};
 use super::log_rate::LINE_OVERHEAD;
-use super::{Failure, LogRate, Reason};
+use super::{Failure, FailureKind, LogRate};
 
 #[derive(Clone)]
 pub struct Log(Arc<Mutex<Sink>>);
@@ -65,9 +65,8 @@ impl Sink {
     fn spend(&mut self, bytes: usize) -> Result<(), Failure> {
         self.spent += bytes;
         if self.spent > self.limit {
-            return Err(
-                Reason::Log.because(format!("over its log limit of {} bytes a call", self.limit))
-            );
+            return Err(FailureKind::Log
+                .because(format!("over its log limit of {} bytes a call", self.limit)));
         }
         Ok(())
     }

@@ -12,9 +12,9 @@ use wasmparser::{Chunk, Parser, Payload};
 /// Of `gaugelet:plugin`.
 pub const WIT_VERSION: &str = "1.0.0";
 pub const MANIFEST_SECTION: &str = "gaugelet:manifest";
-const DEEPEST_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 /// A Python component takes up to 40 MB.
-const LARGEST_FILE: u64 = 128 << 20;
+const MAX_FILE_BYTES: u64 = 128 << 20;
 
 pub struct Package {
     pub bytes: Cow<'static, [u8]>,
@@ -44,9 +44,9 @@ impl Package {
             let metadata = fs::metadata(path)?;
             ensure!(metadata.is_file(), "not a file");
             ensure!(
-                metadata.len() <= LARGEST_FILE,
+                metadata.len() <= MAX_FILE_BYTES,
                 "larger than the limit of {} MiB",
-                LARGEST_FILE >> 20
+                MAX_FILE_BYTES >> 20
             );
             Package::new(fs::read(path)?, Some(path.to_owned()))
         };
@@ -79,7 +79,7 @@ struct Outline<'a> {
 impl<'a> Outline<'a> {
     /// By hand, since going through every function would take a tenth of a short run's time.
     fn read(&mut self, mut parser: Parser, mut bytes: &'a [u8], depth: usize) -> Result<()> {
-        ensure!(depth <= DEEPEST_NESTING, "it is nested too deeply");
+        ensure!(depth <= MAX_NESTING, "it is nested too deeply");
         loop {
             let Chunk::Parsed { consumed, payload } = parser.parse(bytes, true)? else {
                 bail!("it ends early")

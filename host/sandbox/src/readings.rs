@@ -8,16 +8,16 @@ use wasmtime::Result;
 
 use super::bindings::gaugelet::plugin::readings::{Changes, Host, Rows, Texts};
 use super::view::View;
-use super::{Blueprint, Denials, Denied, Failure, Grants, Reason};
+use super::{Denials, Denied, Failure, FailureKind, Grants, PreparedPlugin};
 use gaugelet_model::snapshot::{
     Cell, Demand, Ended, Snapshot, Table, TableName, Workload, WorkloadId, is_sensitive,
 };
 use gaugelet_util::text::excerpt;
 
-const MOST_TABLES: usize = 256;
-const MOST_COLUMNS_IN_A_TABLE: usize = 128;
-const MOST_ATTRIBUTE_PATTERNS: usize = 1024;
-const LONGEST_NAME: usize = 256;
+const MAX_TABLES: usize = 256;
+const MAX_COLUMNS_PER_TABLE: usize = 128;
+const MAX_ATTRIBUTE_PATTERNS: usize = 1024;
+const MAX_NAME_BYTES: usize = 256;
 /// Cells are charged only once they have been read, so a plugin gets a column for this much of the
 /// budget. At 10,000 workloads its cells then take under a third of that.
 const BUDGET_PER_COLUMN: usize = 512 << 10;
@@ -32,7 +32,7 @@ const STALE: u8 = 0x10;
 const SHARED: u8 = 0x20;
 
 pub struct Readings {
-    blueprint: Arc<Blueprint>,
+    prepared: Arc<PreparedPlugin>,
     denials: Denials,
     demand: Arc<Demand>,
     tables: IndexSet<TableName>,
@@ -40,7 +40,7 @@ pub struct Readings {
     columns: IndexSet<(usize, String)>,
     known: Vec<Arc<Workload>>,
     /// It has subscribed to more attributes since it was last told any.
-    retell: bool,
+    resend_attributes: bool,
     /// As of the last collection.
     exported_labels: Arc<[String]>,
     /// By table, since they were last taken.
@@ -50,16 +50,16 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn new(blueprint: Arc<Blueprint>, denials: Denials) -> Readings {
+    pub fn new(prepared: Arc<PreparedPlugin>, denials: Denials) -> Readings {
         Readings {
-            exported_labels: blueprint.shared.exported_labels(),
-            blueprint,
+            exported_labels: prepared.shared.exported_labels(),
+            prepared,
             denials,
             demand: Arc::default(),
             tables: IndexSet::new(),
             columns: IndexSet::new(),
             known: Vec::new(),
-            retell: false,
+            resend_attributes: false,
             requests: BTreeSet::new(),
             current: None,
         }
@@ -70,18 +70,18 @@ impl Readings {
     }
 
     pub fn begin(&mut self, snapshot: Arc<Snapshot>, ended: Vec<Arc<Ended>>) {
-        let exported_labels = self.blueprint.shared.exported_labels();
+        let exported_labels = self.prepared.shared.exported_labels();
         if exported_labels != self.exported_labels {
             self.exported_labels = exported_labels;
-            self.retell = true;
+            self.resend_attributes = true;
             self.denials.forget_labels();
         }
         let view = View::new(
             snapshot,
             ended,
             &self.known,
-            std::mem::take(&mut self.retell),
-            &self.blueprint.terms.filter,
+            std::mem::take(&mut self.resend_attributes),
+            &self.prepared.config.filter,
         );
         self.known.clone_from(&view.live);
         let tables = self.tables.iter().map(|name| view.table(name)).collect();
@@ -113,12 +113,12 @@ impl Readings {
     }
 
     fn is_shown(&self, attribute: &str) -> bool {
-        let grants = &self.blueprint.terms.grants;
+        let grants = &self.prepared.config.grants;
         let Some(key) = grants.withheld_label(&self.exported_labels, attribute) else {
             return Grants::shows(&self.demand.attributes, attribute);
         };
         // A bundled plugin's manifest names every label that it reads.
-        if !self.blueprint.is_bundled {
+        if !self.prepared.is_bundled {
             self.denials.note_label(key);
         }
         false
@@ -127,13 +127,13 @@ impl Readings {
     fn collection(&self) -> Result<&(View, Vec<Arc<Table>>), Failure> {
         self.current
             .as_ref()
-            .ok_or_else(|| Reason::Contract.because("it asked for readings outside `collect`"))
+            .ok_or_else(|| FailureKind::Contract.because("it asked for readings outside `collect`"))
     }
 
     fn table(&self, id: usize) -> Result<&Table, Failure> {
         let table = self.collection()?.1.get(id).map(Arc::as_ref);
         table.ok_or_else(|| {
-            Reason::Contract.because(format!("it read table {id} without a subscription"))
+            FailureKind::Contract.because(format!("it read table {id} without a subscription"))
         })
     }
 
@@ -144,7 +144,7 @@ impl Readings {
         convert: impl Fn(&Cell) -> Option<T>,
     ) -> Result<(Vec<T>, Vec<u8>)> {
         let unknown =
-            || Reason::Contract.because(format!("it read column {id} without a subscription"));
+            || FailureKind::Contract.because(format!("it read column {id} without a subscription"));
         let (table, key) = self.columns.get_index(id as usize).ok_or_else(unknown)?;
         // Another plugin's grant may have put the column in the table.
         let is_granted =
@@ -165,36 +165,35 @@ impl Readings {
     }
 
     fn add_column(&mut self, table: &str, key: String) -> Result<(u32, u32), String> {
-        if table.len() > LONGEST_NAME || key.len() > LONGEST_NAME {
+        if table.len() > MAX_NAME_BYTES || key.len() > MAX_NAME_BYTES {
             return Err(format!(
-                "a table name or key is over {LONGEST_NAME} bytes: `{}`",
+                "a table name or key is over {MAX_NAME_BYTES} bytes: `{}`",
                 excerpt(table)
             ));
         }
         let name: TableName = table.parse()?;
-        self.blueprint.manifest.check_table(table)?;
+        self.prepared.manifest.check_table(table)?;
         let known_table = self.tables.get_index_of(&name);
         let known_column =
             known_table.is_some_and(|table| self.columns.contains(&(table, key.clone())));
         let columns = self.columns.iter().filter(|(table, _)| Some(*table) == known_table).count();
-        if (known_table.is_none() && self.tables.len() == MOST_TABLES)
-            || (!known_column && columns == MOST_COLUMNS_IN_A_TABLE)
+        if (known_table.is_none() && self.tables.len() == MAX_TABLES)
+            || (!known_column && columns == MAX_COLUMNS_PER_TABLE)
         {
             return Err(format!(
-                "over the limit of {MOST_TABLES} tables of {MOST_COLUMNS_IN_A_TABLE} columns"
+                "over the limit of {MAX_TABLES} tables of {MAX_COLUMNS_PER_TABLE} columns"
             ));
         }
-        let max_columns =
-            (self.blueprint.shared.budget.size() / BUDGET_PER_COLUMN).max(MIN_COLUMNS);
+        let max_columns = (self.prepared.shared.budget.size() / BUDGET_PER_COLUMN).max(MIN_COLUMNS);
         if !known_column && self.columns.len() >= max_columns {
             return Err(format!("over the {max_columns} columns that the memory budget allows"));
         }
-        if !self.blueprint.manifest.asks.allows_column(table, &key) {
+        if !self.prepared.manifest.asks.allows_column(table, &key) {
             self.denials.note(
                 Denied::Secret,
                 &format!("`{key}` of `{table}`, which its manifest does not ask for"),
             );
-        } else if !known_column && self.blueprint.terms.grants.allows_column(table, &key) {
+        } else if !known_column && self.prepared.config.grants.allows_column(table, &key) {
             Arc::make_mut(&mut self.demand)
                 .tables
                 .entry(name.clone())
@@ -226,17 +225,18 @@ impl Host for Readings {
     }
 
     fn subscribe_attributes(&mut self, pattern: String) -> Result<()> {
-        if pattern.len() > LONGEST_NAME || self.demand.attributes.len() >= MOST_ATTRIBUTE_PATTERNS {
+        if pattern.len() > MAX_NAME_BYTES || self.demand.attributes.len() >= MAX_ATTRIBUTE_PATTERNS
+        {
             let limit =
-                format!("{MOST_ATTRIBUTE_PATTERNS} attribute patterns of {LONGEST_NAME} bytes");
-            return Err(Reason::Contract.because(format!("over the limit of {limit}")).into());
+                format!("{MAX_ATTRIBUTE_PATTERNS} attribute patterns of {MAX_NAME_BYTES} bytes");
+            return Err(FailureKind::Contract.because(format!("over the limit of {limit}")).into());
         }
-        if is_sensitive(&pattern) && self.blueprint.manifest.asks.narrow(&pattern).is_empty() {
+        if is_sensitive(&pattern) && self.prepared.manifest.asks.narrow(&pattern).is_empty() {
             self.denials
                 .note(Denied::Secret, &format!("`{pattern}`, which its manifest does not ask for"));
         }
-        for granted in self.blueprint.terms.grants.narrow(&pattern) {
-            self.retell |= Arc::make_mut(&mut self.demand).attributes.insert(granted);
+        for granted in self.prepared.config.grants.narrow(&pattern) {
+            self.resend_attributes |= Arc::make_mut(&mut self.demand).attributes.insert(granted);
         }
         Ok(())
     }
@@ -260,7 +260,7 @@ impl Host for Readings {
 
     fn attributes(&mut self, id: u64) -> Result<Vec<(String, String)>> {
         let unknown =
-            || Reason::Contract.because(format!("workload {id} is not in this collection"));
+            || FailureKind::Contract.because(format!("workload {id} is not in this collection"));
         let attributes = self.collection()?.0.workload(id).ok_or_else(unknown)?.attributes.iter();
         Ok(attributes.filter(|(name, _)| self.is_shown(name)).cloned().collect())
     }

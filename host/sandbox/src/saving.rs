@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use wasmtime::Result;
 
-use super::Reason;
+use super::FailureKind;
 use super::bindings::gaugelet::plugin::state::Host;
 use super::budget::Charge;
 
-pub struct Saving {
+pub struct PendingState {
     pub inherited: Option<Arc<[u8]>>,
     latest: Option<Arc<[u8]>>,
     is_taken: bool,
@@ -16,9 +16,9 @@ pub struct Saving {
     charge: Charge,
 }
 
-impl Saving {
-    pub fn new(inherited: Option<Arc<[u8]>>, limit: usize, charge: Charge) -> Saving {
-        Saving { inherited, latest: None, is_taken: false, limit, charge }
+impl PendingState {
+    pub fn new(inherited: Option<Arc<[u8]>>, limit: usize, charge: Charge) -> PendingState {
+        PendingState { inherited, latest: None, is_taken: false, limit, charge }
     }
 
     pub fn take(&mut self) -> Option<Arc<[u8]>> {
@@ -26,7 +26,7 @@ impl Saving {
     }
 }
 
-impl Host for Saving {
+impl Host for PendingState {
     fn load(&mut self) -> Result<Option<Vec<u8>>> {
         Ok(self.latest.as_ref().or(self.inherited.as_ref()).map(|blob| blob.to_vec()))
     }
@@ -38,7 +38,7 @@ impl Host for Saving {
                 blob.len(),
                 self.limit
             );
-            return Err(Reason::State.because(message).into());
+            return Err(FailureKind::State.because(message).into());
         }
         // The last save is kept beside this one until the call has returned.
         let inherited = self.inherited.as_ref().map_or(0, |blob| blob.len());

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::Budget;
+use super::MemoryBudget;
 
 pub struct Shared {
-    pub budget: Arc<Budget>,
+    pub budget: Arc<MemoryBudget>,
     exported_labels: RwLock<Arc<[String]>>,
 }
 
 impl Shared {
-    pub fn new(budget: Arc<Budget>, exported_labels: Vec<String>) -> Shared {
+    pub fn new(budget: Arc<MemoryBudget>, exported_labels: Vec<String>) -> Shared {
         Shared { budget, exported_labels: RwLock::new(exported_labels.into()) }
     }
 

@@ -24,7 +24,7 @@ impl View {
         snapshot: Arc<Snapshot>,
         batches: Vec<Arc<Ended>>,
         known: &[Arc<Workload>],
-        retell: bool,
+        resend_attributes: bool,
         filter: &Filter,
     ) -> View {
         let admitted = |workload: &&Arc<Workload>| filter.admits(workload);
@@ -49,7 +49,7 @@ impl View {
         for workload in live.iter().chain(ended.values().map(|(workload, _)| workload)) {
             match find(known, workload.id) {
                 None => changes.added.push(workload.id),
-                Some(old) if retell || !Arc::ptr_eq(old, workload) => {
+                Some(old) if resend_attributes || !Arc::ptr_eq(old, workload) => {
                     changes.changed.push(workload.id)
                 }
                 Some(_) => {}

@@ -16,8 +16,8 @@ use super::log::Log;
 use super::{Denials, Denied};
 use gaugelet_model::snapshot::Snapshot;
 
-const MOST_HANDLES: usize = 1024;
-const LARGEST_RANDOM_REQUEST: u64 = 64 << 10;
+const MAX_HANDLES: usize = 1024;
+const MAX_RANDOM_BYTES: u64 = 64 << 10;
 
 pub struct Wasi {
     context: WasiCtx,
@@ -31,7 +31,7 @@ impl Wasi {
     pub fn new(log: &Log, denials: Denials, is_replayed: bool) -> Wasi {
         let clocks = <[StillClock; 2]>::default();
         let mut builder = WasiCtx::builder();
-        builder.stdout(log.clone()).stderr(log.clone()).max_random_size(LARGEST_RANDOM_REQUEST);
+        builder.stdout(log.clone()).stderr(log.clone()).max_random_size(MAX_RANDOM_BYTES);
         builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         if is_replayed {
             let noise = || {
@@ -43,7 +43,7 @@ impl Wasi {
             builder.wall_clock(clocks[0].clone()).monotonic_clock(clocks[1].clone());
         }
         let mut handles = ResourceTable::new();
-        handles.set_max_capacity(MOST_HANDLES);
+        handles.set_max_capacity(MAX_HANDLES);
         Wasi { context: builder.build(), handles, denials, clocks }
     }
 

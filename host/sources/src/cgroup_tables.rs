@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use super::inventory::Inventory;
 use super::monitor::NowReading;
-use gaugelet_cgroupfs::descriptors::Budget;
+use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_cgroupfs::reader::{Place, Reader, Request};
-use gaugelet_cgroupfs::trees::Written;
+use gaugelet_cgroupfs::trees::DirtyCgroups;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Demand, HierarchyName, Table, TableName, Tables};
 
 /// With fewer workloads, a second thread costs more than the wait that it saves.
-const CROWD: usize = 200;
+const PARALLEL_READ_THRESHOLD: usize = 200;
 
 /// Finding out reads several files, which a short `run` need not wait for.
 static HAS_SECOND_CPU: LazyLock<bool> =
@@ -32,7 +32,7 @@ impl CgroupTables {
         CgroupTables { reader: Reader::new(health), places: Mutex::default() }
     }
 
-    pub fn begin(&mut self, written: &Written) {
+    pub fn begin(&mut self, written: &DirtyCgroups) {
         self.places.get_mut().clear();
         self.reader.invalidate(written);
     }
@@ -51,10 +51,10 @@ impl CgroupTables {
         &self,
         demand: &Demand,
         inventory: &Inventory,
-        budget: &Budget,
+        budget: &FdBudget,
         now_reading: &NowReading,
     ) -> Tables {
-        if inventory.workloads.len() < CROWD || !*HAS_SECOND_CPU {
+        if inventory.workloads.len() < PARALLEL_READ_THRESHOLD || !*HAS_SECOND_CPU {
             return Tables::new();
         }
         let wanted = demand.tables.iter().filter(|(name, _)| !demand.fallbacks.contains_key(name));
@@ -85,7 +85,7 @@ impl CgroupTables {
         columns: &BTreeSet<String>,
         preferred: &[&TableName],
         inventory: &Inventory,
-        budget: &Budget,
+        budget: &FdBudget,
     ) -> Table {
         let is_elsewhere = is_on_v1(name, file, |v1| inventory.hierarchy(v1).is_some());
         // v1 leaves out the members of other pid namespaces, so every list would be falsely short.

@@ -1,6 +1,6 @@
 //! Reading the machine. Nothing here knows of the sandbox or of any output.
 
-mod apart;
+mod blocking_reads;
 mod cgroup_tables;
 mod device_stack;
 pub mod diagnosis;
@@ -36,8 +36,8 @@ use self::processes::Processes;
 use self::runtimes::Runtimes;
 use self::space::{DiskUsage, TempSpace};
 use self::traffic::Traffic;
-use self::watch::{FileRequest, Subject, Watch};
-use gaugelet_cgroupfs::descriptors::Budget;
+use self::watch::{FileRequest, RunTarget, Watch};
+use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_model::health::Health;
 pub use gaugelet_model::health::SourceReport;
 use gaugelet_model::snapshot::{
@@ -53,7 +53,7 @@ pub struct Sources {
     root: PathBuf,
     inventory: Inventory,
     cgroups: CgroupTables,
-    descriptors: Budget,
+    descriptors: FdBudget,
     machine: Machine,
     processes: Processes,
     traffic: Traffic,
@@ -85,7 +85,7 @@ impl Sources {
                 monitor.cgroup.clone(),
             ),
             cgroups: CgroupTables::new(monitor.cgroup.clone()),
-            descriptors: Budget::new(),
+            descriptors: FdBudget::new(),
             machine: Machine::new(root, monitor.machine.clone()),
             processes: Processes::new(root.join("proc")),
             traffic: Traffic::new(monitor.traffic.clone()),
@@ -225,7 +225,7 @@ impl Sources {
         name: &TableName,
         columns: &BTreeSet<String>,
         demand: &Demand,
-        subject: Option<&Subject>,
+        subject: Option<&RunTarget>,
     ) -> Arc<Table> {
         let Sources { root, inventory, monitor, .. } = self;
         let watched = subject.zip(inventory.workloads.first().map(|tracked| tracked.id));

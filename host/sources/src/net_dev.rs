@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::inventory::{MAX_EXAMINED_PIDS, Tracked};
 use gaugelet_cgroupfs::blocking;
-use gaugelet_cgroupfs::descriptors::{Budget, Kept, Permit};
+use gaugelet_cgroupfs::descriptors::{FdBudget, OpenFile, Permit};
 use gaugelet_cgroupfs::files::Buffer;
 use gaugelet_model::health::Health;
 
@@ -18,26 +18,26 @@ pub struct Namespace {
     /// The inode of its `net/dev`. That is as unique as `ns/net`, and needs no privilege to see.
     pub id: u64,
     pub(super) counters: PathBuf,
-    pub kept: Option<Kept>,
+    pub kept: Option<OpenFile>,
 }
 
 /// A workload whose namespace is to be read.
 pub struct Owner<'a> {
     pub tracked: &'a mut Tracked,
     /// With one, the file stays open.
-    pub budget: Option<&'a Budget>,
+    pub budget: Option<&'a FdBudget>,
 }
 
 /// A read that another thread can make.
 enum Fetch {
-    Kept(Kept),
+    OpenFile(OpenFile),
     Open(Namespace, Option<Permit>),
     NoNamespace,
 }
 
 struct Fetched {
     text: String,
-    kept: Option<Kept>,
+    kept: Option<OpenFile>,
 }
 
 impl Namespace {
@@ -69,7 +69,7 @@ impl Namespace {
 impl Fetch {
     fn run(self, buffer: &mut Buffer) -> io::Result<Fetched> {
         match self {
-            Fetch::Kept(kept) => {
+            Fetch::OpenFile(kept) => {
                 Ok(Fetched { text: buffer.read(&kept.file)?.into_owned(), kept: Some(kept) })
             }
             Fetch::Open(namespace, permit) => {
@@ -88,8 +88,8 @@ impl Owner<'_> {
             return Fetch::NoNamespace;
         };
         match namespace.kept.take() {
-            Some(kept) if self.budget.is_some() => Fetch::Kept(kept),
-            _ => Fetch::Open(namespace.unopened(), self.budget.and_then(Budget::reserve)),
+            Some(kept) if self.budget.is_some() => Fetch::OpenFile(kept),
+            _ => Fetch::Open(namespace.unopened(), self.budget.and_then(FdBudget::reserve)),
         }
     }
 
@@ -106,7 +106,7 @@ impl Owner<'_> {
         let mut others = examined.filter_map(|pid| Namespace::of(proc, &pid.to_string()));
         let other = others.find(|other| other.id == id)?;
         let path = other.counters.clone();
-        let fetch = Fetch::Open(other, self.budget.and_then(Budget::reserve));
+        let fetch = Fetch::Open(other, self.budget.and_then(FdBudget::reserve));
         fetch_each(vec![fetch], |_| path.clone(), health).pop()
     }
 }

@@ -13,7 +13,7 @@ use super::inventory::{Claim, Inventory, Tracked, fit, limit_tenants};
 pub use super::net_dev::Namespace;
 use super::net_dev::{self, Owner};
 use gaugelet_cgroupfs::blocking::is_blocked;
-use gaugelet_cgroupfs::descriptors::Budget;
+use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_cgroupfs::files::{is_absence, read_text};
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Marks, Table};
@@ -51,7 +51,7 @@ pub fn read(
     inventory: &mut Inventory,
     columns: &BTreeSet<String>,
     root: &Path,
-    budget: &Budget,
+    budget: &FdBudget,
     health: &Health,
 ) -> Table {
     let room = inventory.selection.places().saturating_mul(INTERFACES_PER_PLACE);
@@ -67,7 +67,7 @@ pub fn read(
 struct Request<'a> {
     columns: &'a BTreeSet<String>,
     root: &'a Path,
-    budget: &'a Budget,
+    budget: &'a FdBudget,
     health: &'a Health,
 }
 
@@ -139,7 +139,7 @@ fn read_chosen(
                         Stage::Parsing.time(|| push_rows(&mut table, tracked, &text, request));
                     }
                 }
-                Err(error) if is_absence(&error) => tracked.members.look_again(),
+                Err(error) if is_absence(&error) => tracked.members.refresh(),
                 Err(error) if is_blocked(&error) => {}
                 Err(error) => {
                     health.error(format_args!("cannot read {}: {error}", file_of(tracked)))

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use procfs_core::FromRead;
 use procfs_core::process::{Stat, StatFlags};
 
-use super::apart::Apart;
+use super::blocking_reads::BlockingReads;
 use super::inventory::Join;
 use gaugelet_cgroupfs::blocking::is_blocked;
 use gaugelet_cgroupfs::files::read_texts;
@@ -32,12 +32,12 @@ pub struct Processes {
     proc: PathBuf,
     /// Each is read once, because reading one can block.
     commands: HashMap<Process, String>,
-    reading: Apart<Process, String>,
+    reading: BlockingReads<Process, String>,
 }
 
 impl Processes {
     pub fn new(proc: PathBuf) -> Processes {
-        Processes { proc, commands: HashMap::new(), reading: Apart::default() }
+        Processes { proc, commands: HashMap::new(), reading: BlockingReads::default() }
     }
 
     pub fn read(&mut self, columns: &BTreeSet<String>, join: &Join<'_>, health: &Health) -> Table {

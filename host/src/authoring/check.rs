@@ -9,8 +9,8 @@ use gaugelet_manifest::Occasion;
 
 use gaugelet_model::metrics::{Dropped, Family, Kind, Owners};
 use gaugelet_model::snapshot::{Cell, Feed, Snapshot, TableName, catalogue};
-use gaugelet_recording::Playhead;
-use gaugelet_sandbox::{Blueprint, Denials, Failure, Instance, Reason, Reasons};
+use gaugelet_recording::Player;
+use gaugelet_sandbox::{Denials, Failure, FailureKind, Instance, PreparedPlugin, Triggers};
 use gaugelet_util::text::suggest;
 
 #[derive(Default)]
@@ -30,9 +30,9 @@ pub struct Findings {
 
 /// `bundle` is started first, to find the names that are taken.
 pub async fn check(
-    plugin: Arc<Blueprint>,
-    bundle: Vec<Arc<Blueprint>>,
-    mut playhead: Playhead,
+    plugin: Arc<PreparedPlugin>,
+    bundle: Vec<Arc<PreparedPlugin>>,
+    mut player: Player,
 ) -> Result<Findings> {
     let (mut findings, denials) = (Findings::default(), Denials::new(&plugin.name));
     let started = Instant::now();
@@ -59,7 +59,7 @@ pub async fn check(
     findings.problems.extend(clash.map(|clash| clash.message));
 
     let mut seen = BTreeMap::new();
-    let is_alive = findings.collect_all(&plugin, &mut instance, &mut playhead, &mut seen).await?;
+    let is_alive = findings.collect_all(&plugin, &mut instance, &mut player, &mut seen).await?;
     findings.check_keys(&instance, &seen);
     for route in plugin.manifest.routes.iter().filter(|_| is_alive) {
         let asked = Instant::now();
@@ -95,32 +95,32 @@ impl Findings {
     /// Whether the instance can still answer on its routes.
     async fn collect_all(
         &mut self,
-        plugin: &Blueprint,
+        plugin: &PreparedPlugin,
         instance: &mut Instance,
-        playhead: &mut Playhead,
+        player: &mut Player,
         seen: &mut Seen,
     ) -> Result<bool> {
         let runs = &plugin.manifest.runs;
-        let reasons = Reasons {
+        let triggers = Triggers {
             request: runs.contains(&Occasion::Request),
             timer: runs.contains(&Occasion::Timer),
             sample: false,
         };
         let (mut all_dropped, mut first_error, mut has_output) = (Dropped::default(), None, false);
         let is_alive = loop {
-            let (snapshot, ended) = playhead.read((*instance.demand()).clone());
+            let (snapshot, ended) = player.read((*instance.demand()).clone());
             note_keys(&snapshot, seen);
             self.collections += 1;
             self.most_workloads = self.most_workloads.max(snapshot.workloads.len());
             let started = Instant::now();
             let outcome = instance
-                .collect(Arc::new(snapshot), ended.into_iter().map(Arc::new).collect(), reasons)
+                .collect(Arc::new(snapshot), ended.into_iter().map(Arc::new).collect(), triggers)
                 .await;
             self.longest_collection = self.longest_collection.max(started.elapsed());
             self.state_bytes = self.state_bytes.max(instance.take_saved().map(|blob| blob.len()));
             let (has_succeeded, may_go_on) = (
                 outcome.is_ok(),
-                !outcome.as_ref().is_err_and(|failure| failure.reason != Reason::Error),
+                !outcome.as_ref().is_err_and(|failure| failure.reason != FailureKind::Error),
             );
             match outcome {
                 Ok((set, dropped)) => {
@@ -131,7 +131,7 @@ impl Findings {
                 Err(failure) if may_go_on && first_error.replace(()).is_some() => drop(failure),
                 Err(failure) => self.fail(&format!("collection {}", self.collections), &failure),
             }
-            if !may_go_on || !playhead.advance()? {
+            if !may_go_on || !player.advance()? {
                 break has_succeeded;
             }
         };

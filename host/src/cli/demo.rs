@@ -10,8 +10,8 @@ use super::once::{self, Format};
 use super::{print, serve};
 use crate::config::CollectFlags;
 use gaugelet_collector::Report;
-use gaugelet_outputs::spell;
-use gaugelet_recording::{Playhead, Reader};
+use gaugelet_outputs::format_number;
+use gaugelet_recording::{Player, Reader};
 
 /// What to point out, which is the bundle's to say.
 const TOUR: &str = include_str!("../../../plugins/demo/tour.toml");
@@ -37,15 +37,15 @@ struct Stop {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let (playhead, mut collect) = (Playhead::new(Reader::demo()?)?, CollectFlags::default());
+    let (player, mut collect) = (Player::new(Reader::demo()?)?, CollectFlags::default());
     if flags.listen.is_some() {
         collect.sources.interval = Some(std::time::Duration::from_secs(1));
         let flags = serve::Flags { listen: flags.listen, collect, ..Default::default() };
-        return serve::serve(flags, Some(playhead)).await;
+        return serve::serve(flags, Some(player)).await;
     }
-    let label = playhead.label.clone();
+    let label = player.label.clone();
     let collector =
-        once::replay(collect.resolve()?, playhead, None, std::sync::Arc::new(|_, _| {})).await?;
+        once::replay(collect.resolve()?, player, None, std::sync::Arc::new(|_, _| {})).await?;
     match flags.format {
         Some(format) => {
             tracing::info!("this is a replay, and not this machine: {label}");
@@ -84,7 +84,7 @@ fn tour(label: &str, report: &Report) -> Result<String> {
                         "  {}{{{}}} {}\n",
                         samples.family.name,
                         pairs.join(","),
-                        spell((values[0] * 1000.0).round() / 1000.0)
+                        format_number((values[0] * 1000.0).round() / 1000.0)
                     );
                 }
             }

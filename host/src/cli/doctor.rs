@@ -82,8 +82,8 @@ async fn of_plugins(config: Config) -> Vec<Finding> {
         None => Finding { topic: "cache", text: "none".to_owned(), lack: Some("cache") },
     }];
     for plugin in collector.plugins().iter() {
-        let (status, blueprint) = (plugin.status(), plugin.blueprint());
-        let name = format!("{} {}", plugin.name(), blueprint.manifest.version);
+        let (status, prepared) = (plugin.status(), plugin.prepared());
+        let name = format!("{} {}", plugin.name(), prepared.manifest.version);
         findings.push(match (status.set, status.last_failure) {
             (Some(set), _) => Finding {
                 topic: "plugin",
@@ -95,12 +95,12 @@ async fn of_plugins(config: Config) -> Vec<Finding> {
                 failure.map(|failure| failure.message).unwrap_or_default()
             )),
         });
-        findings.extend(blueprint.withheld.iter().map(|line| Finding {
+        findings.extend(prepared.withheld.iter().map(|line| Finding {
             topic: "grant",
             text: line.clone(),
             lack: Some("grant"),
         }));
     }
-    findings.extend(collector.roster.refusals.lock().values().cloned().map(failed));
+    findings.extend(collector.registry.refusals.lock().values().cloned().map(failed));
     findings
 }

@@ -9,7 +9,7 @@ use super::print;
 use crate::config::docker_urls;
 use crate::control::{Bound, Request, Target, Values, Weight};
 use gaugelet_cgroupfs::layout::Layout;
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 use gaugelet_util::text::printable;
 
 #[derive(Args)]
@@ -77,11 +77,11 @@ pub async fn run(flags: Flags) -> Result<()> {
 /// Each limit's title and value.
 fn rows(values: &Values) -> [(&'static str, Option<String>); 5] {
     let memory = |bound: Option<Bound>| {
-        Some(bound?.spell("none", |bytes| format!("{bytes} ({})", spell_size(bytes))))
+        Some(bound?.format_number("none", |bytes| format!("{bytes} ({})", format_size(bytes))))
     };
     let quota = values.quota.map(|quota| {
         let period = quota.period_micros;
-        quota.micros.spell("none", |micros| {
+        quota.micros.format_number("none", |micros| {
             format!("{micros}/{period} us ({} CPUs)", micros as f64 / period as f64)
         })
     });

@@ -18,7 +18,7 @@ use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::prometheus::Dialect;
 use gaugelet_outputs::textfile::Textfile;
 use gaugelet_outputs::{json, prometheus, text};
-use gaugelet_recording::{Playhead, Reader};
+use gaugelet_recording::{Player, Reader};
 use gaugelet_util::text::suggest;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -60,7 +60,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     let textfile = flags.textfile.as_deref().map(Textfile::new).transpose()?;
     let collector = match &flags.replay {
         Some(file) => {
-            replay(config, Playhead::new(Reader::open(file)?)?, flags.count, Arc::new(log_notices))
+            replay(config, Player::new(Reader::open(file)?)?, flags.count, Arc::new(log_notices))
                 .await?
         }
         None => collect(config, flags.count).await?,
@@ -89,17 +89,17 @@ async fn collect(config: Config, count: Option<NonZeroU32>) -> Result<Collector>
 /// With no waiting between the collections.
 pub async fn replay(
     mut config: Config,
-    playhead: Playhead,
+    player: Player,
     count: Option<NonZeroU32>,
     lines: LineSink,
 ) -> Result<Collector> {
     // Each plugin has its own time limit, and one that was merely late would miss a frame.
     config.request_deadline = Duration::from_secs(24 * 3600);
     let (collector, _) =
-        startup::start(config, DEFAULT_INTERVAL, Input::Recorded(playhead.clone()), lines).await?;
+        startup::start(config, DEFAULT_INTERVAL, Input::Recorded(player.clone()), lines).await?;
     collector.collect_all().await;
     for _ in 1..count.map_or(u32::MAX, NonZeroU32::get) {
-        if !playhead.advance()? {
+        if !player.advance()? {
             break;
         }
         collector.collect_all().await;

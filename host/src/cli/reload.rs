@@ -9,12 +9,12 @@ use std::time::Duration;
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
-use crate::config::{Choice, Reloading};
+use crate::config::{Candidate, Reloading};
 use crate::loader::Loader;
 use gaugelet_collector::Collector;
 
 /// Files are polled, because notifications miss network filesystems and a link that is swapped above them.
-const LOOK_GAP: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Each file with its inode, size and time of last change.
 type Stamps = Vec<(PathBuf, Option<[i64; 4]>)>;
@@ -38,7 +38,7 @@ impl Reloader {
         loop {
             let is_hangup = tokio::select! {
                 _ = self.hangups.recv() => true,
-                () = tokio::time::sleep(LOOK_GAP), if has_files => false,
+                () = tokio::time::sleep(POLL_INTERVAL), if has_files => false,
             };
             let now = self.look().await;
             // A file that is still being copied is left until it has held still.
@@ -70,8 +70,8 @@ impl Reloader {
             spawn_blocking(move || reloading.choose(is_hangup).map(|choices| (choices, reloading)));
         let error = match choosing.await.map_err(Into::into).flatten() {
             Ok((choices, reloading)) => {
-                if !choices.iter().any(Choice::is_refused_label_exporter) {
-                    collector.roster.shared.export_labels(reloading.selection.exported_labels());
+                if !choices.iter().any(Candidate::is_refused_label_exporter) {
+                    collector.registry.shared.export_labels(reloading.selection.exported_labels());
                 }
                 self.reloading = reloading;
                 self.loader.reconcile(choices, is_hangup).await;
@@ -80,7 +80,7 @@ impl Reloader {
             }
             Err(error) => Some(format!("{error:#}")),
         };
-        self.loader.roster.reload_error.lock().clone_from(&error);
+        self.loader.registry.reload_error.lock().clone_from(&error);
         match error {
             Some(cause) => tracing::warn!("nothing is reloaded: {cause}"),
             None if is_hangup => tracing::info!("reloaded"),

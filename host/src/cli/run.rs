@@ -141,7 +141,7 @@ fn try_run(mut flags: Flags) -> Result<ExitCode> {
     }
     signals.wait_for_stderr();
     if let Some(signal) = outcome.status.and_then(|status| status.signal()) {
-        signals.die_of(signal);
+        signals.exit_by_signal(signal);
     }
     Ok(code)
 }

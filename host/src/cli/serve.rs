@@ -25,7 +25,7 @@ use gaugelet_outputs::http::{Access, AccessFiles, Address, AllowedSites, Server,
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::push::{Pusher, Sender};
 use gaugelet_outputs::usage::Usage;
-use gaugelet_recording::{Playhead, Reader};
+use gaugelet_recording::{Player, Reader};
 use gaugelet_util::stderr;
 use gaugelet_util::{heap, panics};
 
@@ -62,12 +62,12 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let playhead =
-        flags.replay.as_deref().map(|file| Playhead::new(Reader::open(file)?)).transpose()?;
-    serve(flags, playhead).await
+    let player =
+        flags.replay.as_deref().map(|file| Player::new(Reader::open(file)?)).transpose()?;
+    serve(flags, player).await
 }
 
-pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
+pub async fn serve(flags: Flags, player: Option<Player>) -> Result<()> {
     panics::exit_on_panic();
     let (stop, hangups) = (stop_signal()?.shared(), signal(SignalKind::hangup())?);
     let pace = flags.collect.sources.interval;
@@ -88,12 +88,12 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
     };
     let sites = Sites::new(&allowed, &address.host, listener.local_addr()?.ip())?;
     let access = Access::start(files, sites)?;
-    if playhead.is_none() {
+    if player.is_none() {
         // The reloader sees to them while the others are served, since compiling one can take long.
         config.found.clear();
     }
     let (reloading, input) =
-        (config.reloading.clone(), playhead.clone().map_or(Input::Machine, Input::Recorded));
+        (config.reloading.clone(), player.clone().map_or(Input::Machine, Input::Recorded));
     let (mut collector, loader) = tokio::select! {
         started = startup::start(config, interval, input, Arc::new(log_notices)) => started?,
         () = stop.clone() => return Ok(()),
@@ -114,8 +114,8 @@ pub async fn serve(flags: Flags, playhead: Option<Playhead>) -> Result<()> {
             .await
     };
     let collecting = async {
-        match &playhead {
-            Some(playhead) => play(collector, playhead, pace).await,
+        match &player {
+            Some(player) => play(collector, player, pace).await,
             None => Ok(collector.run_timer(interval).await),
         }
     };
@@ -163,13 +163,13 @@ fn announce(collector: &Collector, listener: &TcpListener, access: &Access) -> R
 
 async fn play(
     collector: &Collector,
-    playhead: &Playhead,
+    player: &Player,
     pace: Option<Duration>,
 ) -> Result<Infallible> {
-    tracing::info!("this is a replay, and not this machine: {}", playhead.label);
-    while let Some(gap) = playhead.gap() {
+    tracing::info!("this is a replay, and not this machine: {}", player.label);
+    while let Some(gap) = player.gap() {
         tokio::join!(collector.settle(), tokio::time::sleep(pace.unwrap_or(gap)));
-        block_in_place(|| playhead.advance())?;
+        block_in_place(|| player.advance())?;
         collector.begin_all();
     }
     collector.settle().await;

@@ -32,8 +32,8 @@ use gaugelet_util::text::excerpt;
 const PERIOD: Duration = Duration::from_secs(1);
 /// After this long without an answer, the figures are taken off the screen.
 const OUTDATED: Duration = Duration::from_secs(5);
-const DAEMON_PATIENCE: Duration = Duration::from_secs(30);
-const LONGEST_ANSWER: u64 = 256 << 20;
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 #[derive(Args)]
 pub struct Flags {
@@ -178,12 +178,12 @@ impl Feed {
                 flags.login;
             let tls = Credentials { ca_file, cert_file, key_file, ..Credentials::default() };
             let credentials = Credentials { bearer_token_file, username, password_file, ..tls };
-            let client = Client::new(&url, credentials, DAEMON_PATIENCE)?;
+            let client = Client::new(&url, credentials, DAEMON_TIMEOUT)?;
             return Ok(Feed::Daemon(url, Arc::new(client.into())));
         }
         let mut collect = CollectFlags { sources: flags.sources, ..CollectFlags::default() };
         (collect.plugins.config, collect.cache_dir) = (flags.config, flags.cache_dir);
-        // Naming one keeps the config's own plugins from being read. It is loaded apart, later.
+        // Naming one keeps the config's own plugins from being read. It is loaded internally, later.
         collect.plugins.plugins = vec![summary::PLUGIN.to_owned()];
         let mut config = collect.resolve()?;
         (config.plugins, config.state_dir) = (Vec::new(), None);
@@ -223,7 +223,7 @@ async fn ask<T: DeserializeOwned>(
     let (place, client) = (origin(daemon), client.clone());
     let prefix = daemon.path().trim_end_matches("/metrics").trim_end_matches('/');
     let url: Uri = format!("{place}{prefix}/api/v1/usage{ending}").parse()?;
-    let call = move || client.lock().call(&url, &[], None, LONGEST_ANSWER);
+    let call = move || client.lock().call(&url, &[], None, MAX_ANSWER_BYTES);
     let answer = tokio::task::spawn_blocking(call).await?.context(place.clone())?;
     let said = || excerpt(String::from_utf8_lossy(answer.body()).trim()).into_owned();
     match answer.status() {

@@ -1,24 +1,24 @@
 //! The settings in force: flags, over the config file, over the defaults.
 
-mod chosen;
 mod file;
 mod flags;
 mod home;
 mod plugins;
 mod push;
+mod spec;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-pub use self::chosen::Chosen;
 use self::file::ConfigFile;
 pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
 pub use self::home::with_expanded_paths;
-pub use self::plugins::{Choice, Selection, Trouble};
+pub use self::plugins::{Candidate, ResolveError, Selection};
 pub use self::push::PushFlags;
 use self::push::PushSection;
+pub use self::spec::PluginSpec;
 use gaugelet_model::snapshot::Filter;
 use gaugelet_outputs::http::{AccessFiles, AllowedSites};
 use gaugelet_sources::kubernetes::Socket;
@@ -49,9 +49,9 @@ pub struct Config {
     pub cache_dir: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
     /// Those that must load.
-    pub plugins: Vec<Chosen>,
+    pub plugins: Vec<PluginSpec>,
     /// The plugin directory's, which may fail one by one.
-    pub found: Vec<Choice>,
+    pub found: Vec<Candidate>,
     pub reloading: Reloading,
 }
 
@@ -111,17 +111,19 @@ impl Reloading {
         file
     }
 
-    fn choose_at_start(&self) -> Result<(Vec<Chosen>, Vec<Choice>)> {
+    fn choose_at_start(&self) -> Result<(Vec<PluginSpec>, Vec<Candidate>)> {
         let choices = self.selection.choose()?;
         choices.unmatched.iter().for_each(|remark| tracing::warn!("{remark}"));
-        let named = choices.named.into_iter().map(|choice| {
-            choice.outcome.map_err(|(Trouble::Missing(error) | Trouble::Unfit(error))| error)
+        let named = choices.named.into_iter().map(|candidate| {
+            candidate
+                .outcome
+                .map_err(|(ResolveError::Missing(error) | ResolveError::Unfit(error))| error)
         });
         Ok((named.collect::<Result<_>>()?, choices.found))
     }
 
     /// Reads the plugins' files again and, with `with_config`, the config file. On an error nothing changes.
-    pub fn choose(&mut self, with_config: bool) -> Result<Vec<Choice>> {
+    pub fn choose(&mut self, with_config: bool) -> Result<Vec<Candidate>> {
         let mut next = self.clone();
         if with_config && next.take_plugins(read_file(self.flags.config.as_deref())?) != self.rest {
             tracing::warn!(

@@ -9,8 +9,8 @@ use gaugelet_manifest::names::check_plugin_name;
 use gaugelet_manifest::settings;
 use indexmap::IndexMap;
 
-use super::chosen::Chosen;
 use super::file::PluginEntry;
+use super::spec::PluginSpec;
 use gaugelet_sandbox::Package;
 use gaugelet_util::text::suggest;
 
@@ -33,21 +33,21 @@ pub struct Selection {
     pub(super) takes_directory: bool,
 }
 
-pub struct Choice {
+pub struct Candidate {
     pub name: String,
     /// Whether it only lies in the directory, with no entry. Such a plugin gives way in a clash.
     pub is_unlisted: bool,
-    pub outcome: Result<Chosen, Trouble>,
+    pub outcome: Result<PluginSpec, ResolveError>,
 }
 
-impl Choice {
+impl Candidate {
     /// Whether the labels that its settings export cannot come into force, since it is refused.
     pub fn is_refused_label_exporter(&self) -> bool {
         self.name == LABEL_EXPORTER && self.outcome.is_err()
     }
 }
 
-pub enum Trouble {
+pub enum ResolveError {
     /// Its file is gone.
     Missing(anyhow::Error),
     Unfit(anyhow::Error),
@@ -55,11 +55,11 @@ pub enum Trouble {
 
 /// In the order that decides who owns a contested name.
 #[derive(Default)]
-pub struct Choices {
+pub struct Candidates {
     /// The bundle, and what the flags or the config name.
-    pub named: Vec<Choice>,
+    pub named: Vec<Candidate>,
     /// The directory's: those with an entry in the config's order, and then the others.
-    pub found: Vec<Choice>,
+    pub found: Vec<Candidate>,
     /// Entries and `--set` flags for plugins that may yet come to the directory.
     pub unmatched: Vec<String>,
 }
@@ -141,7 +141,7 @@ impl Selection {
     }
 
     /// Fails only for what is wrong with the selection as a whole.
-    pub fn choose(&self) -> Result<Choices> {
+    pub fn choose(&self) -> Result<Candidates> {
         let mut found = self.in_directory()?;
         // One that an entry names is that entry's, under whatever name, unless it has an entry of its own too.
         let claimed: BTreeSet<_> = self
@@ -199,17 +199,17 @@ impl Selection {
             (file.is_some(), known.get_index_of(name).unwrap_or(usize::MAX))
         });
 
-        let mut choices = Choices::default();
+        let mut choices = Candidates::default();
         for (name, file) in &wanted {
             check_plugin_name(name).map_err(|error| anyhow!("config: {error}"))?;
             let outcome = self.read(name, *file);
-            choices.named.push(Choice { name: name.to_string(), is_unlisted: false, outcome });
+            choices.named.push(Candidate { name: name.to_string(), is_unlisted: false, outcome });
         }
         for (name, file) in
             found.iter().filter(|(name, _)| self.takes_directory && is_enabled(name))
         {
             let unfit = |cause: String| {
-                Err(Trouble::Unfit(anyhow!(
+                Err(ResolveError::Unfit(anyhow!(
                     "plugin file {}: {cause}; rename the file",
                     file.display()
                 )))
@@ -227,11 +227,15 @@ impl Selection {
                 Ok(()) => (name.clone(), self.read(name, Some(file))),
             };
             let is_unlisted = !self.entries.contains_key(&name);
-            choices.found.push(Choice { name, is_unlisted, outcome });
+            choices.found.push(Candidate { name, is_unlisted, outcome });
         }
 
-        let loaded: Vec<String> =
-            choices.named.iter().chain(&choices.found).map(|choice| choice.name.clone()).collect();
+        let loaded: Vec<String> = choices
+            .named
+            .iter()
+            .chain(&choices.found)
+            .map(|candidate| candidate.name.clone())
+            .collect();
         let loaded: Vec<&str> = loaded.iter().map(String::as_str).collect();
         let strays = self.entries.keys().filter(|name| {
             !known.contains_key(name.as_str())
@@ -258,7 +262,7 @@ impl Selection {
             ensure!(unmatched.is_empty(), "{}", unmatched[0]);
             ensure!(!loaded.is_empty(), "config: every plugin has `enabled = false`");
         }
-        Ok(Choices { unmatched, ..choices })
+        Ok(Candidates { unmatched, ..choices })
     }
 
     /// The keys and values of a plugin's `--set` flags.
@@ -267,19 +271,19 @@ impl Selection {
         flags.map(|[_, key, value]| (key.as_str(), value.as_str())).collect()
     }
 
-    fn read(&self, name: &str, file: Option<&Path>) -> Result<Chosen, Trouble> {
+    fn read(&self, name: &str, file: Option<&Path>) -> Result<PluginSpec, ResolveError> {
         let package = file
             .map_or_else(|| crate::bundle::package(name), Package::from_file)
             .map_err(|error| {
                 if file.is_some_and(|file| matches!(file.try_exists(), Ok(false))) {
-                    Trouble::Missing(error)
+                    ResolveError::Missing(error)
                 } else {
-                    Trouble::Unfit(error)
+                    ResolveError::Unfit(error)
                 }
             })?;
         let entry = self.entries.get(name).cloned().unwrap_or_default();
-        Chosen::new(name, package, &entry, &self.flags_of(name), &self.exported_labels())
-            .map_err(Trouble::Unfit)
+        PluginSpec::new(name, package, &entry, &self.flags_of(name), &self.exported_labels())
+            .map_err(ResolveError::Unfit)
     }
 
     /// Each file's name is the plugin's, because that is the operator's choice. By its manifest's name, a

@@ -5,7 +5,7 @@ use gaugelet_model::snapshot::monotonic_nanos;
 const JOB: &str = "gaugelet-run-";
 const WRAPPER: &str = "gaugelet-wrapper-";
 /// Leaves room for the rest in a directory's name.
-const LONGEST_LABEL: usize = 200;
+const MAX_LABEL_BYTES: usize = 200;
 
 pub fn for_job(name: Option<&str>) -> String {
     format!("{}{}", unique(JOB), name.map(|name| format!("-{}", label(name))).unwrap_or_default())
@@ -26,7 +26,7 @@ fn label(name: &str) -> String {
         .bytes()
         .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
         .collect();
-    label.truncate(LONGEST_LABEL);
+    label.truncate(MAX_LABEL_BYTES);
     label
 }
 

@@ -20,7 +20,7 @@ use gaugelet_sources::watch::{NestedKills, nested_cgroups};
 const SEARCH_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// The alarm comes before the kill, so the counts are read again and again for this long.
 const READ_FOR: Duration = Duration::from_millis(250);
-const MIN_READ_GAP: Duration = Duration::from_millis(1);
+const MIN_READ_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The thread ends when the cgroup is removed.
 pub fn start(job: Node, kills: Arc<NestedKills>) -> io::Result<()> {
@@ -69,6 +69,6 @@ fn read_for_a_while(top: &Path, kills: &NestedKills) {
         let read_at = Instant::now();
         kills.count(top);
         // A job with many cgroups must not keep a CPU busy.
-        thread::sleep(MIN_READ_GAP.max(10 * read_at.elapsed()));
+        thread::sleep(MIN_READ_INTERVAL.max(10 * read_at.elapsed()));
     }
 }

@@ -12,7 +12,7 @@ use gaugelet_cgroupfs::layout::Node;
 use gaugelet_sources::watch::NestedKills;
 use gaugelet_util::lock;
 
-const TURN_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A process that has ended can hold its cgroup for a moment longer.
 const REMOVAL_TRIES: u32 = 200;
 
@@ -26,7 +26,7 @@ impl Owned {
     pub fn make(parent: &Node, name: &str) -> Result<Owned> {
         // Runs take turns here, so that none sees another's cgroup between its making and its locking.
         let turn = File::open(parent.directory.join("cgroup.procs"))
-            .and_then(|file| lock::within(&file, TURN_PATIENCE).map(|()| file));
+            .and_then(|file| lock::within(&file, LOCK_TIMEOUT).map(|()| file));
         match &turn {
             Ok(_) => remove_orphans(parent),
             Err(error) => {
@@ -37,7 +37,7 @@ impl Owned {
         let cannot = || format!("cannot make a cgroup in {}", parent.directory.display());
         fs::create_dir(&node.directory).with_context(cannot)?;
         match File::open(&node.directory)
-            .and_then(|file| lock::within(&file, TURN_PATIENCE).map(|()| file))
+            .and_then(|file| lock::within(&file, LOCK_TIMEOUT).map(|()| file))
         {
             Ok(lock) => Ok(Owned { node, _lock: lock }),
             Err(error) => Err(remove(&node).err().unwrap_or(error)).with_context(cannot),

@@ -95,7 +95,7 @@ impl Bound {
             .map_or(Bound::Unlimited, Bound::At)
     }
 
-    pub fn spell(self, unlimited: &str, spell_number: impl Fn(u64) -> String) -> String {
+    pub fn format_number(self, unlimited: &str, spell_number: impl Fn(u64) -> String) -> String {
         match self {
             Bound::At(number) => spell_number(number),
             Bound::Unlimited => unlimited.to_owned(),

@@ -15,9 +15,9 @@ use gaugelet_cgroupfs::layout::{Cgroup, Layout};
 use gaugelet_sources::container_id;
 use gaugelet_util::lock;
 
-const TURN_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long Docker has to say that a job's name is a container's too.
-const RIVAL_PATIENCE: Duration = Duration::from_secs(1);
+const RIVAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Target {
     /// Empty for a container on another machine.
@@ -64,7 +64,7 @@ impl Target {
         }
         if !word.starts_with('/') {
             if let Some(cgroup) = find_job(layout, word)? {
-                let rival = timeout(RIVAL_PATIENCE, find_container(docker_urls, word)).await;
+                let rival = timeout(RIVAL_TIMEOUT, find_container(docker_urls, word)).await;
                 if matches!(rival, Ok(Ok(Some(rival))) if rival.name == word && rival.is_running) {
                     bail!(
                         "`{word}` is both a job and a container; say job:{word} or docker:{word}"
@@ -106,7 +106,7 @@ impl Target {
             node.directory.join(if node.hierarchy.is_v2() { "cgroup.controllers" } else { "tasks" })
         });
         let locked =
-            File::open(&path).and_then(|file| lock::within(&file, TURN_PATIENCE).map(|()| file));
+            File::open(&path).and_then(|file| lock::within(&file, LOCK_TIMEOUT).map(|()| file));
         locked.with_context(|| format!("cannot lock {}", path.display()))
     }
 

@@ -1,6 +1,6 @@
 //! The limits in force, and how they differ from those asked for.
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 use rustix::param::page_size;
 
 use super::request::{Bound, PERIOD_MICROS, Request};
@@ -46,7 +46,7 @@ impl Quota {
 
 /// `quota` is for each [`PERIOD_MICROS`].
 pub fn spell_cpus(quota: Bound) -> String {
-    quota.spell("none", |micros| format!("{} CPUs", micros as f64 / PERIOD_MICROS as f64))
+    quota.format_number("none", |micros| format!("{} CPUs", micros as f64 / PERIOD_MICROS as f64))
 }
 
 impl Values {
@@ -88,8 +88,8 @@ impl Values {
             {
                 differences.push(format!(
                     "the {kind} memory limit is {}, not {}",
-                    found.spell("none", spell_size),
-                    spell_size(asked)
+                    found.format_number("none", format_size),
+                    format_size(asked)
                 ));
             }
         }

@@ -7,35 +7,38 @@ use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
-use super::Workshop;
-use crate::config::{Chosen, Config};
+use super::PluginCompiler;
+use crate::config::{Config, PluginSpec};
 use crate::input::Input;
 use gaugelet_model::metrics::Owners;
-use gaugelet_sandbox::{Blueprint, Denials, Instance};
+use gaugelet_sandbox::{Denials, Instance, PreparedPlugin};
 
 /// Why each is refused, by name. A plugin declares its families when it is configured, so each is
 /// compiled and started, in the order that decides who owns a name.
-pub async fn refusals(config: &Config, plugins: &[&Chosen]) -> Result<BTreeMap<String, String>> {
+pub async fn refusals(
+    config: &Config,
+    plugins: &[&PluginSpec],
+) -> Result<BTreeMap<String, String>> {
     let mut refusals = BTreeMap::new();
-    let is_as_shipped = |plugin: &&Chosen| {
-        let terms = &plugin.terms;
+    let is_as_shipped = |plugin: &&PluginSpec| {
+        let config = &plugin.config;
         plugin.package.file.is_none()
-            && terms.metric_prefix.is_empty()
-            && terms.route_prefix.is_empty()
+            && config.metric_prefix.is_empty()
+            && config.route_prefix.is_empty()
     };
     if plugins.iter().all(is_as_shipped) {
         return Ok(refusals);
     }
-    let workshop = Arc::new(Workshop::new(config, &Input::Machine)?);
+    let compiler = Arc::new(PluginCompiler::new(config, &Input::Machine)?);
     let compiling = plugins.iter().map(|plugin| {
-        let workshop = workshop.clone();
-        let plugin = Chosen::clone(plugin);
-        spawn_blocking(move || workshop.prepare(plugin))
+        let compiler = compiler.clone();
+        let plugin = PluginSpec::clone(plugin);
+        spawn_blocking(move || compiler.prepare(plugin))
     });
     let owners = Owners::default();
     for (plugin, prepared) in plugins.iter().zip(join_all(compiling).await) {
         let outcome = match prepared? {
-            Ok(blueprint) => claim_names(Arc::new(blueprint), &owners).await,
+            Ok(prepared) => claim_names(Arc::new(prepared), &owners).await,
             Err(error) => Err(error),
         };
         if let Err(error) = outcome {
@@ -45,13 +48,13 @@ pub async fn refusals(config: &Config, plugins: &[&Chosen]) -> Result<BTreeMap<S
     Ok(refusals)
 }
 
-async fn claim_names(blueprint: Arc<Blueprint>, owners: &Owners) -> Result<()> {
-    match Instance::start(&blueprint, owners, &Denials::new(&blueprint.name)).await {
+async fn claim_names(prepared: Arc<PreparedPlugin>, owners: &Owners) -> Result<()> {
+    match Instance::start(&prepared, owners, &Denials::new(&prepared.name)).await {
         Err(failure) if failure.is_refusal() => {
-            Err(failure).with_context(|| format!("plugin {}", blueprint.name))
+            Err(failure).with_context(|| format!("plugin {}", prepared.name))
         }
         Err(failure) => {
-            tracing::warn!("{}: stopped: {failure}; a daemon would try it again", blueprint.tag());
+            tracing::warn!("{}: stopped: {failure}; a daemon would try it again", prepared.tag());
             Ok(())
         }
         Ok(_) => Ok(()),

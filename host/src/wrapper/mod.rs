@@ -32,7 +32,7 @@ use gaugelet_collector::Report;
 use gaugelet_sources::watch::{ProcessTree, Watch};
 
 /// How long what is left gets to die. Only a process stuck in the kernel needs longer.
-const KILLING_PATIENCE: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// With no command to pass them on to, these end the watch.
 const STOP_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
@@ -148,7 +148,7 @@ fn kill_leftovers(job: Option<&Job>, tree: &ProcessTree) -> usize {
     let count = pids.len();
     job.filter(|_| count > 0).inspect(|job| job.begin_killing());
     while !pids.is_empty() {
-        if started.elapsed() > KILLING_PATIENCE {
+        if started.elapsed() > KILL_TIMEOUT {
             tracing::warn!(
                 "{} of the command's processes cannot be killed, such as pid {}",
                 pids.len(),

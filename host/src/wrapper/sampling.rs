@@ -22,10 +22,10 @@ use gaugelet_outputs::push::Pusher;
 use gaugelet_sources::watch::{Origin, Watch};
 
 /// The gap between samples for peaks starts at the first and doubles up to the second, so a short job has some too.
-const SAMPLE_GAPS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
-const LOOK_GAPS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+const SAMPLE_INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 /// The longest that a slow first read keeps the command waiting.
-const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_millis(500);
+const FIRST_SAMPLE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Sampling {
     pub config: Config,
@@ -99,7 +99,7 @@ impl Sampler {
     async fn take_first_sample(&mut self) -> Result<bool> {
         let Look::Here(subject) = self.target.look() else { return Ok(false) };
         self.watch.set(Some(subject));
-        drop(timeout(FIRST_SAMPLE_PATIENCE, self.collector.read_first()).await);
+        drop(timeout(FIRST_SAMPLE_TIMEOUT, self.collector.read_first()).await);
         (self.listener)(Event::FirstSample(&self.watch))?;
         Ok(true)
     }
@@ -119,7 +119,7 @@ impl Sampler {
                 is_told = true;
                 drop((self.listener)(Event::Overdue(self.interval)));
             }
-            let gap = (since.elapsed() / 50).clamp(LOOK_GAPS[0], LOOK_GAPS[1]);
+            let gap = (since.elapsed() / 50).clamp(POLL_INTERVALS[0], POLL_INTERVALS[1]);
             drop(timeout(gap, stopped(&mut self.stop)).await);
         }
         false
@@ -131,7 +131,8 @@ impl Sampler {
         let after_gap = |[least, most]: [Duration; 2]| {
             tokio::time::Instant::now() + since.elapsed().clamp(least, most)
         };
-        let (mut next_sample, mut next_look) = (after_gap(SAMPLE_GAPS), after_gap(LOOK_GAPS));
+        let (mut next_sample, mut next_look) =
+            (after_gap(SAMPLE_INTERVALS), after_gap(POLL_INTERVALS));
         let mut ticks = interval(self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         ticks.reset();
@@ -159,18 +160,18 @@ impl Sampler {
                     ticks_left -= 1;
                     if ticks_left == 0 { break; }
                     self.collector.begin_all();
-                    next_sample = after_gap(SAMPLE_GAPS) + SAMPLE_GAPS[0];
+                    next_sample = after_gap(SAMPLE_INTERVALS) + SAMPLE_INTERVALS[0];
                 }
                 Some(pusher) = next_push(&mut pushes) => pusher.collect_and_push(&self.collector).await,
                 () = sleep_until(next_sample) => {
                     self.collector.begin_sample();
-                    next_sample = after_gap(SAMPLE_GAPS);
+                    next_sample = after_gap(SAMPLE_INTERVALS);
                 }
                 () = sleep_until(next_look), if may_vanish => {
                     if !self.is_still_here() {
                         break;
                     }
-                    next_look = after_gap(LOOK_GAPS);
+                    next_look = after_gap(POLL_INTERVALS);
                 }
             }
         }

@@ -89,7 +89,7 @@ impl Signals {
 
     /// Ends this process as the command ended, since a shell stops its script only for a child that
     /// died of Ctrl-C. It returns in a container's first process, which cannot signal itself so.
-    pub fn die_of(&self, signal: i32) {
+    pub fn exit_by_signal(&self, signal: i32) {
         stderr::flush_at_exit();
         // A core of ours could overwrite the command's. A limit of zero would not stop one that is piped.
         if set_dumpable_behavior(DumpableBehavior::NotDumpable).is_ok() {

@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use crate::control::{self, Job};
 use gaugelet_cgroupfs::layout::{Cgroup, Layout};
 use gaugelet_sources::container_id;
-use gaugelet_sources::watch::{NestedKills, Origin, ProcessTree, Subject};
+use gaugelet_sources::watch::{NestedKills, Origin, ProcessTree, RunTarget};
 
 pub struct Target {
     layout: Layout,
     kind: Kind,
     /// The last that was seen of it.
-    subject: Option<Subject>,
+    subject: Option<RunTarget>,
     has_had_processes: bool,
     pub name: Option<String>,
     pub temp_dir: Option<PathBuf>,
@@ -40,16 +40,16 @@ pub struct Awaited {
     pub locate: Box<Locate>,
 }
 
-type Locate = dyn Fn(&Layout, &str) -> Option<Subject> + Send;
+type Locate = dyn Fn(&Layout, &str) -> Option<RunTarget> + Send;
 
 pub enum Look {
     NotYet,
-    Here(Subject),
+    Here(RunTarget),
     Ended,
 }
 
 impl Target {
-    fn new(layout: Layout, kind: Kind, subject: Option<Subject>) -> Target {
+    fn new(layout: Layout, kind: Kind, subject: Option<RunTarget>) -> Target {
         Target { layout, kind, subject, has_had_processes: false, name: None, temp_dir: None }
     }
 
@@ -60,14 +60,14 @@ impl Target {
         around
             .0
             .retain(|node| !own.0.iter().any(|own| own.hierarchy.names == node.hierarchy.names));
-        let mut subject = Subject::in_own_cgroups(&own, &around);
+        let mut subject = RunTarget::in_own_cgroups(&own, &around);
         subject.origin = Origin::Started;
         Target::new(layout, Kind::Command, Some(subject))
     }
 
     /// The cgroups that the command inherits from us.
     pub fn inherited(layout: Layout) -> Target {
-        let subject = Subject::in_cgroups(&layout.of_process("self").unwrap_or_default());
+        let subject = RunTarget::in_cgroups(&layout.of_process("self").unwrap_or_default());
         Target::new(layout, Kind::Command, Some(subject))
     }
 
@@ -75,14 +75,14 @@ impl Target {
         let cgroup =
             layout.of_process(&pid.to_string()).with_context(|| format!("no process {pid}"))?;
         ensure!(!cgroup.0.is_empty(), "process {pid} is in no cgroup that is mounted here");
-        let mut subject = Subject::in_cgroups(&cgroup);
+        let mut subject = RunTarget::in_cgroups(&cgroup);
         subject.pid = Some(pid);
         Ok(Target::new(layout, Kind::Process, Some(subject)))
     }
 
     pub fn cgroup(layout: Layout, path: &Path) -> Result<Target> {
         let subject =
-            Subject::in_own_cgroups(&control::resolve_path(&layout, path)?, &Cgroup::default());
+            RunTarget::in_own_cgroups(&control::resolve_path(&layout, path)?, &Cgroup::default());
         Ok(Target::new(layout, Kind::Cgroup, Some(subject)))
     }
 
@@ -91,7 +91,7 @@ impl Target {
             let mut found =
                 layout.search(|path| container_id(path).filter(|whole| whole.starts_with(id)));
             let (_, cgroup) = found.pop_first().filter(|_| found.is_empty())?;
-            Some(Subject::in_own_cgroups(&cgroup, &Cgroup::default()))
+            Some(RunTarget::in_own_cgroups(&cgroup, &Cgroup::default()))
         };
         Target::awaited(
             layout,

@@ -6,10 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-const TRIM_EVERY: Duration = Duration::from_secs(30);
+const TRIM_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A collection that a crowd has grown keeps room for this many times what it still holds.
-pub const MOST_ROOM: usize = 4;
+pub const MAX_CAPACITY_FACTOR: usize = 4;
 
 /// Each chunk in a thread's cache pins a page, and trimming reaches the end of the first arena only.
 const TUNABLES: (&str, &str) =
@@ -47,6 +47,6 @@ pub fn trim() {
 pub async fn keep_trimming() -> Infallible {
     loop {
         trim();
-        tokio::time::sleep(TRIM_EVERY).await;
+        tokio::time::sleep(TRIM_INTERVAL).await;
     }
 }

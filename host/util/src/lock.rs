@@ -6,11 +6,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Locks `file` until it is closed.
-pub fn within(file: &File, patience: Duration) -> io::Result<()> {
+pub fn within(file: &File, max_wait: Duration) -> io::Result<()> {
     let started = Instant::now();
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if started.elapsed() < patience => {
+            Err(TryLockError::WouldBlock) if started.elapsed() < max_wait => {
                 sleep(
                     started.elapsed().clamp(Duration::from_micros(200), Duration::from_millis(20)),
                 );
@@ -18,7 +18,7 @@ pub fn within(file: &File, patience: Duration) -> io::Result<()> {
             Err(TryLockError::WouldBlock) => {
                 return Err(io::Error::new(
                     io::ErrorKind::TimedOut,
-                    format!("another process has held its lock for {patience:?}"),
+                    format!("another process has held its lock for {max_wait:?}"),
                 ));
             }
             other => return Ok(other?),

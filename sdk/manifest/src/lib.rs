@@ -19,8 +19,8 @@ use self::names::{check_plugin_name, check_route};
 use self::settings::Setting;
 
 /// The version begins each of the plugin's log lines, and the rest is shown on pages.
-const LONGEST_VERSION: usize = 64;
-const LARGEST: usize = 64 << 10;
+const MAX_VERSION_BYTES: usize = 64;
+const MAX_FILE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,13 +61,13 @@ fn on_request() -> Vec<Occasion> {
 
 impl Manifest {
     pub fn parse(text: &str) -> Result<Manifest, String> {
-        if text.len() > LARGEST {
-            return Err(format!("it is over {LARGEST} bytes"));
+        if text.len() > MAX_FILE_BYTES {
+            return Err(format!("it is over {MAX_FILE_BYTES} bytes"));
         }
         let manifest: Manifest = toml_text::parse(text)?;
         check_plugin_name(&manifest.name)?;
-        if manifest.version.len() > LONGEST_VERSION {
-            return Err(format!("`version` is over {LONGEST_VERSION} bytes"));
+        if manifest.version.len() > MAX_VERSION_BYTES {
+            return Err(format!("`version` is over {MAX_VERSION_BYTES} bytes"));
         }
         if manifest.runs.iter().all(|occasion| *occasion == Occasion::Sample) {
             return Err("`runs` needs `request`, `timer` or both".to_owned());

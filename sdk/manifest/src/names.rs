@@ -6,7 +6,7 @@ use crate::text::{excerpt, matches};
 pub const HOST_PREFIX: &str = "gaugelet_";
 /// Paths that the host serves, or keeps for itself, with all that lies beneath them.
 const HOST_ROUTES: [&str; 4] = ["metrics", "api", "healthz", "readyz"];
-const LONGEST: usize = 256;
+const MAX_NAME_BYTES: usize = 256;
 /// The metric names of Prometheus itself, node_exporter and kube-state-metrics. Alerts trust them.
 pub const RESERVED_METRICS: [&str; 5] = ["up", "ALERTS*", "scrape_*", "node_*", "kube_*"];
 
@@ -32,7 +32,7 @@ pub fn check_route(route: &str) -> Result<(), String> {
     };
     match route
         .strip_prefix('/')
-        .filter(|path| path.len() < LONGEST && path.split('/').all(is_plain))
+        .filter(|path| path.len() < MAX_NAME_BYTES && path.split('/').all(is_plain))
     {
         None => Err(format!(
             "route `{}` is not a plain path such as `/report/daily.json`",
@@ -46,7 +46,7 @@ pub fn check_route(route: &str) -> Result<(), String> {
 }
 
 pub fn check_metric_name(name: &str) -> Result<(), String> {
-    let is_valid = name.len() <= LONGEST
+    let is_valid = name.len() <= MAX_NAME_BYTES
         && name.starts_with(|first: char| !first.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b':');
     if !is_valid {

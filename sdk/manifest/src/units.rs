@@ -6,7 +6,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 /// Far beyond any use, and safe to add to a clock.
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Takes `500ms`, `10s` or `1m30s`. A bare number could be seconds or milliseconds, so it is refused.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -17,7 +17,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         _ if has_capital_m => {
             Err(format!("`{text}` could be minutes or months; write `m` for minutes"))
         }
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(format!("`{text}` is over ten years")),
         Err(_) => Err(format!(
             "`{text}` is not a duration with a unit, such as `500ms`, `10s` or `1m30s`"
@@ -39,7 +39,7 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
 }
 
 /// As in `512 B` or `1.5 GiB`.
-pub fn spell_size(bytes: u64) -> String {
+pub fn format_size(bytes: u64) -> String {
     match bytes.checked_ilog(1024).unwrap_or(0) {
         0 => format!("{bytes} B"),
         power => {

@@ -2,8 +2,8 @@
 
 use gaugelet_manifest::names::check_metric_name;
 
-const LONGEST_HELP: usize = 2048;
-const MOST_BUCKETS: usize = 256;
+const MAX_HELP_BYTES: usize = 2048;
+const MAX_BUCKETS: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub enum Kind {
@@ -48,15 +48,15 @@ impl Family {
     pub fn check(&self) -> Result<(), String> {
         let name = &self.name;
         check_metric_name(name)?;
-        if self.help.len() > LONGEST_HELP {
-            return Err(format!("the help of `{name}` is over {LONGEST_HELP} bytes"));
+        if self.help.len() > MAX_HELP_BYTES {
+            return Err(format!("the help of `{name}` is over {MAX_HELP_BYTES} bytes"));
         }
         if let Kind::Histogram(bounds) = &self.kind
-            && !(bounds.len() <= MOST_BUCKETS
+            && !(bounds.len() <= MAX_BUCKETS
                 && bounds.iter().all(|bound| bound.is_finite())
                 && bounds.is_sorted_by(|lower, upper| lower < upper))
         {
-            return Err(format!("`{name}` needs at most {MOST_BUCKETS} bounds, finite and rising"));
+            return Err(format!("`{name}` needs at most {MAX_BUCKETS} bounds, finite and rising"));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Family, Kind, LabelSet};
 use gaugelet_util::text::excerpt;
 
-const MOST_EXAMPLES: usize = 20;
+const MAX_EXAMPLES: usize = 20;
 /// The stream of lines that programs read. Every other stream is for people.
 const DATA_STREAM: &str = "data";
 
@@ -56,7 +56,7 @@ impl Dropped {
     }
 
     pub fn note(&mut self, family: &str, cause: impl FnOnce() -> String) {
-        if self.examples.len() < MOST_EXAMPLES && !self.examples.contains_key(family) {
+        if self.examples.len() < MAX_EXAMPLES && !self.examples.contains_key(family) {
             self.examples.insert(family.to_owned(), cause());
         }
     }

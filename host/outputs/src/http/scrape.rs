@@ -22,7 +22,7 @@ use gaugelet_model::metrics::MetricSet;
 use gaugelet_util::stages::Stage;
 
 /// The host's own figures can change without a collection, so even a matching body expires.
-const REUSED_FOR: Duration = Duration::from_millis(250);
+const BODY_TTL: Duration = Duration::from_millis(250);
 /// A value and a pointer to its labels, which are shared with later collections.
 const BYTES_PER_SERIES: usize = 16;
 
@@ -97,7 +97,7 @@ pub async fn answer(
 
 impl Encoded {
     fn has_expired(&self) -> bool {
-        self.finished.elapsed() >= REUSED_FOR
+        self.finished.elapsed() >= BODY_TTL
     }
 }
 
@@ -109,7 +109,7 @@ impl RecentBodies {
         let report = collector.report_without(variant.plugin.as_deref(), &variant.unready);
         let sets: Vec<_> = report.sets.iter().map(|(_, set)| Arc::downgrade(set)).collect();
         let is_current = |encoded: &Encoded| {
-            encoded.finished.elapsed() < REUSED_FOR
+            encoded.finished.elapsed() < BODY_TTL
                 && encoded.sets.iter().map(Weak::as_ptr).eq(sets.iter().map(Weak::as_ptr))
         };
         // A body begun after the request came is new enough, or each client in a queue would need its own.
@@ -126,7 +126,7 @@ impl RecentBodies {
                 Format::Text(dialect) => {
                     let is_gzip = variant.compression == Some(Compression::Gzip);
                     compress(
-                        prometheus::encode(&report, dialect).turning_about(is_gzip),
+                        prometheus::encode(&report, dialect).reverse_odd_families(is_gzip),
                         variant.compression,
                     )
                 }
@@ -138,7 +138,7 @@ impl RecentBodies {
             recent.push(Encoded { variant, sets, begun, finished, body: body.clone() });
             // No later request may come to free it.
             tokio::spawn(async move {
-                tokio::time::sleep(REUSED_FOR).await;
+                tokio::time::sleep(BODY_TTL).await;
                 all.lock().await.retain(|encoded| !encoded.has_expired());
             });
             Ok(body)

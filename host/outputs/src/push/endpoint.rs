@@ -14,9 +14,9 @@ use super::{otlp, remote_write};
 use crate::client::{Client, Credentials, origin};
 use gaugelet_util::text::excerpt;
 
-const LONGEST_ANSWER: u64 = 64 << 10;
+const MAX_ANSWER_BYTES: u64 = 64 << 10;
 /// A wrong header must not stop the pushing for good.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -62,7 +62,7 @@ impl Endpoint {
             Some(proxy) => format!("{} through {}", origin(&self.url), origin(&proxy.url)),
             None => origin(&self.url),
         };
-        let answer = match client.call(&self.url, headers, Some(&batch.body), LONGEST_ANSWER) {
+        let answer = match client.call(&self.url, headers, Some(&batch.body), MAX_ANSWER_BYTES) {
             Ok(answer) => answer,
             Err(error) => {
                 return Delivery::Failed {
@@ -107,5 +107,5 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
     let until_date =
         || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    Some(text.parse().ok().map(Duration::from_secs).or_else(until_date)?.min(LONGEST_RETRY_AFTER))
+    Some(text.parse().ok().map(Duration::from_secs).or_else(until_date)?.min(MAX_RETRY_AFTER))
 }

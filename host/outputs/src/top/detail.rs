@@ -1,6 +1,6 @@
 //! One workload, with a chart of each figure's recent history, and its processes.
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -49,7 +49,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Optio
 fn draw_processes(frame: &mut Frame<'_>, area: Rect, processes: &Processes) {
     let line = |pid: &str, size: &str, name: &str| plain(&format!("{pid:>7} {size:>10} {name}"));
     let lines = processes.largest.iter().map(|process| {
-        line(&process.pid.to_string(), &spell_size(process.rss_bytes), &process.name)
+        line(&process.pid.to_string(), &format_size(process.rss_bytes), &process.name)
     });
     let text: Vec<_> = [line("PID", "RSS", "Name").bold()].into_iter().chain(lines).collect();
     // The border and the header take three lines.
@@ -70,17 +70,21 @@ fn draw_chart(
     let room = usize::from(area.width.saturating_sub(2));
     let first = values.len().saturating_sub(room);
     let values = &values[first..];
-    let spell = |value: Option<f32>| column.spell_or_dash(value.map(f64::from));
+    let format_number = |value: Option<f32>| column.spell_or_dash(value.map(f64::from));
     let block = Block::bordered()
         .border_style(Style::new().dim())
         .title(
-            plain(&format!(" {} {} ", column.title, spell(values.last().copied().flatten())))
-                .bold()
-                .not_dim(),
+            plain(&format!(
+                " {} {} ",
+                column.title,
+                format_number(values.last().copied().flatten())
+            ))
+            .bold()
+            .not_dim(),
         )
         .title_bottom(format!(
             " peak {} in {:.0} s ",
-            spell(values.iter().flatten().copied().reduce(f32::max)),
+            format_number(values.iter().flatten().copied().reduce(f32::max)),
             seconds_ago.get(first).unwrap_or(&0.0)
         ));
     let top = column.chart_top(values);

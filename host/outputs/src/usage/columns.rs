@@ -61,7 +61,7 @@ pub static DETAILS: [Column; 4] = [
 
 impl Column {
     /// In six characters or so. Sizes are powers of 1024.
-    pub fn spell(&self, value: f64) -> String {
+    pub fn format_number(&self, value: f64) -> String {
         let short = |value: f64| format!("{value:.*}", usize::from(value != 0.0 && value < 99.95));
         match self.unit {
             Percent => format!("{}%", short(value * 100.0)),
@@ -74,7 +74,7 @@ impl Column {
     }
 
     pub fn spell_or_dash(&self, value: Option<f64>) -> String {
-        value.map_or_else(|| NOT_MEASURED.to_owned(), |value| self.spell(value))
+        value.map_or_else(|| NOT_MEASURED.to_owned(), |value| self.format_number(value))
     }
 
     /// What a chart's top stands for. It has a floor, so that noise does not look like load.
@@ -91,9 +91,9 @@ mod tests {
     #[test]
     fn figures_are_short() {
         let (cpu, memory) = (&COLUMNS[0], &COLUMNS[2]);
-        let percents = [0.0, 0.0004, 0.256, 0.9999, 12.0].map(|value| cpu.spell(value));
+        let percents = [0.0, 0.0004, 0.256, 0.9999, 12.0].map(|value| cpu.format_number(value));
         assert_eq!(percents, ["0%", "0.0%", "25.6%", "100%", "1200%"]);
-        let sizes = [0.0, 1023.0, 1536.0, 1e6, 1e30].map(|value| memory.spell(value));
+        let sizes = [0.0, 1023.0, 1536.0, 1e6, 1e30].map(|value| memory.format_number(value));
         assert_eq!(sizes[..4], ["0", "1023", "1.5K", "977K"]);
         assert!(sizes[4].ends_with('E'));
     }

@@ -1,6 +1,6 @@
 //! What each workload uses now and has used of late, for `top` and the page.
 //!
-//! The figures are the `summary` plugin's. It is loaded apart from the others, and only while somebody
+//! The figures are the `summary` plugin's. It is loaded internally from the others, and only while somebody
 //! looks, so a daemon that nobody watches pays nothing.
 
 mod columns;
@@ -28,18 +28,18 @@ pub use self::status::Status;
 pub use self::view::{History, Listing, Row, View, trouble_notice};
 use gaugelet_collector::{Collector, Plugin};
 use gaugelet_model::snapshot::WorkloadId;
-use gaugelet_sandbox::Blueprint;
+use gaugelet_sandbox::PreparedPlugin;
 
 /// How long sampling goes on after the last look.
 const LINGER: Duration = Duration::from_secs(120);
 /// Between the first two samples, which a first look waits for so that it has rates.
-const FIRST_GAP: Duration = Duration::from_millis(500);
+const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(20);
 /// Sampling rests this many times as long as it works, however many workloads there are.
 const MIN_REST: u32 = 4;
 
 /// Compiles the `summary` plugin with these settings. It may block.
-pub type PrepareSummary = Arc<dyn Fn(&[(&str, &str)]) -> Result<Blueprint> + Send + Sync>;
+pub type PrepareSummary = Arc<dyn Fn(&[(&str, &str)]) -> Result<PreparedPlugin> + Send + Sync>;
 
 pub struct Usage {
     prepare_summary: PrepareSummary,
@@ -106,7 +106,7 @@ impl Usage {
                 continue;
             }
             let outcome = self.sample_while_watched(collector).await;
-            collector.roster.remove_apart().await;
+            collector.registry.remove_internal().await;
             if let Err(error) = outcome {
                 self.ledger.lock().error = Some(format!("{error:#}"));
                 self.has_figures.send_replace(true);
@@ -131,7 +131,7 @@ impl Usage {
                 let successor = self.prepare(lists_processes).await?;
                 // The successor's rates begin anew, so this closes the interval before them.
                 self.sample(collector, &plugin).await;
-                collector.roster.remove_apart().await;
+                collector.registry.remove_internal().await;
                 plugin = start(collector, successor).await?;
             }
             let began = Instant::now();
@@ -143,14 +143,14 @@ impl Usage {
         Ok(())
     }
 
-    async fn prepare(&self, lists_processes: bool) -> Result<Blueprint> {
+    async fn prepare(&self, lists_processes: bool) -> Result<PreparedPlugin> {
         let prepare = self.prepare_summary.clone();
         let processes = lists_processes.to_string();
         spawn_blocking(move || prepare(&[("figures", "now"), ("processes", &processes)])).await?
     }
 
     async fn sample(&self, collector: &Collector, plugin: &Arc<Plugin>) {
-        collector.collect_apart(plugin).await;
+        collector.collect_internal(plugin).await;
         let (status, mut ledger) = (plugin.status(), self.ledger.lock());
         ledger.add(&collector.workloads(), status.set.as_deref());
         let failure = status.last_failure.filter(|_| status.set.is_none());
@@ -159,9 +159,9 @@ impl Usage {
 }
 
 /// Returns when the plugin's next sample will have rates.
-async fn start(collector: &Collector, blueprint: Blueprint) -> Result<Arc<Plugin>> {
-    let plugin = collector.roster.load_apart(blueprint).await?;
-    collector.collect_apart(&plugin).await;
-    sleep(FIRST_GAP).await;
+async fn start(collector: &Collector, prepared: PreparedPlugin) -> Result<Arc<Plugin>> {
+    let plugin = collector.registry.load_internal(prepared).await?;
+    collector.collect_internal(&plugin).await;
+    sleep(FIRST_INTERVAL).await;
     Ok(plugin)
 }

@@ -91,7 +91,7 @@ impl Row {
     /// What its detail says beside its charts, in one line.
     pub fn facts(&self) -> String {
         let figures = LIMITS.iter().chain(&DETAILS).filter_map(|column| {
-            Some(format!("{} {}", column.title, column.spell(self.get(column)?)))
+            Some(format!("{} {}", column.title, column.format_number(self.get(column)?)))
         });
         let last_kill = self
             .status
@@ -112,7 +112,7 @@ impl View {
         let root = self.workloads.iter().find(|row| row.kind == "root");
         let columns = COLUMNS.iter().filter(|column| ["cpu", "memory"].contains(&column.key));
         let known = columns.filter_map(|column| {
-            Some(format!("{} {}", column.title, column.spell(root?.get(column)?)))
+            Some(format!("{} {}", column.title, column.format_number(root?.get(column)?)))
         });
         known.collect::<Vec<_>>().join(", ")
     }

@@ -23,7 +23,7 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(10);
 /// Between event streams that keep being cut, or cannot be read.
 const MAX_REOPEN_WAIT: Duration = Duration::from_secs(4);
 /// An engine that hangs sends no events, just as a quiet one.
-const PROBE_EVERY: Duration = Duration::from_secs(60);
+const PROBE_INTERVAL: Duration = Duration::from_secs(60);
 /// Listing 300 containers costs the engine more than several collections cost us.
 const PROBES_TO_A_RECONCILE: u32 = 10;
 
@@ -120,7 +120,7 @@ impl Session {
     async fn take_events(&self, position: &mut Position) -> Result<Ending> {
         let start = *position;
         let mut events = pin!(events::stream(&self.engine.client, start));
-        let mut probing = interval(PROBE_EVERY);
+        let mut probing = interval(PROBE_INTERVAL);
         let mut probes = 0_u32;
         probing.set_missed_tick_behavior(MissedTickBehavior::Delay);
         probing.reset();

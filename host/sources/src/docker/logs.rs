@@ -15,8 +15,8 @@ use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Table, WorkloadId};
 
 /// However many plugins ask, and however often.
-const SHORTEST_BETWEEN_FETCHES: Duration = Duration::from_secs(5);
-const KEPT_FOR: Duration = Duration::from_secs(120);
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
+const TAIL_TTL: Duration = Duration::from_secs(120);
 const FETCHES_AT_ONCE: usize = 4;
 
 pub struct Logs {
@@ -50,7 +50,7 @@ impl Logs {
         {
             let mut tails = self.tails.lock();
             if tails.get(&workload).is_some_and(|tail| {
-                tail.tried_at.is_none_or(|at| at.elapsed() < SHORTEST_BETWEEN_FETCHES)
+                tail.tried_at.is_none_or(|at| at.elapsed() < MIN_FETCH_INTERVAL)
             }) {
                 return;
             }
@@ -82,7 +82,7 @@ impl Logs {
     pub fn read(&self, columns: &BTreeSet<String>) -> Table {
         let mut table = Table::new(columns);
         for (workload, tail) in self.tails.lock().iter_mut() {
-            tail.text.take_if(|(fetched_at, _)| fetched_at.elapsed() > KEPT_FOR);
+            tail.text.take_if(|(fetched_at, _)| fetched_at.elapsed() > TAIL_TTL);
             if let Some((fetched_at, text)) = &tail.text {
                 let age = Cell::Float(fetched_at.elapsed().as_secs_f64());
                 table.push_named(

@@ -16,8 +16,8 @@ use gaugelet_cgroupfs::mounts::{Hierarchy, cgroups_in};
 use gaugelet_cgroupfs::walk::Directory;
 use gaugelet_model::health::Health;
 
-const SHORTEST_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
-const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 /// For a container whose runtime tells of changes.
 const BETWEEN_LOOKS_IF_FOLLOWED: Duration = Duration::from_secs(600);
 /// The first process may be a launcher without the job's environment, so a few are kept.
@@ -56,7 +56,7 @@ impl Members {
         }
     }
 
-    pub fn look_again(&mut self) {
+    pub fn refresh(&mut self) {
         self.next_look = self.first_seen;
     }
 
@@ -86,7 +86,7 @@ pub fn look(
     let mut members = Members::new(tracked.members.first_seen);
     // A young workload is still being set up, so the wait starts short and doubles.
     members.next_look =
-        now + (now - members.first_seen).clamp(SHORTEST_BETWEEN_LOOKS, LONGEST_BETWEEN_LOOKS);
+        now + (now - members.first_seen).clamp(MIN_REFRESH_INTERVAL, MAX_REFRESH_INTERVAL);
     if tracked.is_root() {
         members.namespace = Namespace::of_host(proc);
         return members;

@@ -32,15 +32,15 @@ pub use self::layouts::container_id;
 pub use self::members::{MAX_EXAMINED_PIDS, pids_in};
 pub use self::selection::Selection;
 pub use self::tracked::Tracked;
-use super::apart::Apart;
+use super::blocking_reads::BlockingReads;
 use super::ooms::{Ledger, Watcher};
 use super::runtimes::Runtimes;
-use super::watch::Subject;
+use super::watch::RunTarget;
 use gaugelet_cgroupfs::mounts::{self, Hierarchy};
 use gaugelet_cgroupfs::trees::Trees;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Demand, HierarchyName, TableName, Workload, WorkloadId};
-use gaugelet_util::heap::MOST_ROOM;
+use gaugelet_util::heap::MAX_CAPACITY_FACTOR;
 
 /// The v1 hierarchies that account for resources. Others are listed only once a plugin reads them.
 const ALWAYS_WALKED: &str = "cpu,cpuacct,memory,blkio,pids";
@@ -68,7 +68,7 @@ pub struct Inventory {
     oom_watcher: Watcher,
     recently_gone: HashMap<String, (Instant, Arc<Workload>)>,
     last_id: WorkloadId,
-    environments: Apart<WorkloadId, Vec<(String, String)>>,
+    environments: BlockingReads<WorkloadId, Vec<(String, String)>>,
     attribute_patterns: Arc<BTreeSet<String>>,
     health: Health,
 }
@@ -89,7 +89,7 @@ impl Inventory {
             oom_watcher: Watcher::new(ooms, health.clone()),
             recently_gone: HashMap::new(),
             last_id: 0,
-            environments: Apart::default(),
+            environments: BlockingReads::default(),
             attribute_patterns: Arc::default(),
             health,
         }
@@ -208,7 +208,7 @@ impl Inventory {
     /// As [`update`](Inventory::update), where the only workload is `subject`, if there is one.
     pub fn update_watched(
         &mut self,
-        subject: Option<&Subject>,
+        subject: Option<&RunTarget>,
         demand: &Demand,
         runtimes: &Runtimes,
     ) -> Vec<Arc<Workload>> {
@@ -268,7 +268,7 @@ impl Inventory {
             true
         });
         let gone = gone.collect();
-        self.workloads.shrink_to(MOST_ROOM * (self.workloads.len() + found.len()));
+        self.workloads.shrink_to(MAX_CAPACITY_FACTOR * (self.workloads.len() + found.len()));
         if !found.is_empty() {
             let mut ids: HashMap<PathBuf, WorkloadId> = self
                 .workloads
@@ -295,7 +295,7 @@ impl Inventory {
         let batch = Arc::new(Batch::new(proc.clone(), patterns, self.health.clone()));
         let mut undescribed = Vec::new();
         if new_keys {
-            self.workloads.iter_mut().for_each(|tracked| tracked.members.look_again());
+            self.workloads.iter_mut().for_each(|tracked| tracked.members.refresh());
         }
         let started = Instant::now();
         let is_next = |tracked: &&mut Tracked| {

@@ -30,11 +30,11 @@ impl Inventory {
                 && !tracked.is_hidden
                 && described.as_ref().is_none_or(|known| known.state.as_deref() != Some("running"))
             {
-                runtimes.look_again();
+                runtimes.refresh();
             }
             if let Some(latest) = described.filter(|latest| is_news(&tracked.container, latest)) {
                 tracked.container = Some(latest);
-                tracked.members.look_again();
+                tracked.members.refresh();
                 tracked.published = None;
             }
             let is_of_pod = match tracked.kind() {

@@ -7,7 +7,7 @@ use super::layouts::Kind;
 use super::{Inventory, Tracked};
 use crate::ooms::{Ledger, kills_in};
 use gaugelet_model::snapshot::{HierarchyName, Workload};
-use gaugelet_util::heap::MOST_ROOM;
+use gaugelet_util::heap::MAX_CAPACITY_FACTOR;
 
 /// A runtime tells of a kill a moment after the cgroup has gone.
 const GONE_REMEMBERED: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ impl Inventory {
             live.map(Tracked::publish).or_else(|| Some(self.recently_gone.get(key)?.1.clone()))
         });
         self.recently_gone.retain(|_, (at, _)| at.elapsed() < GONE_REMEMBERED);
-        self.recently_gone.shrink_to(MOST_ROOM * self.recently_gone.len());
+        self.recently_gone.shrink_to(MAX_CAPACITY_FACTOR * self.recently_gone.len());
         let events = news.into_iter().map(|attributes| {
             self.last_id += 1;
             Arc::new(Workload { id: self.last_id, attributes })

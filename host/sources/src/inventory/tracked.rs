@@ -120,7 +120,7 @@ impl Tracked {
         self.container_id = id;
         self.container = None;
         self.sandbox = None;
-        self.members.look_again();
+        self.members.refresh();
         self.published = None;
     }
 
@@ -129,7 +129,7 @@ impl Tracked {
         self.members.close();
         if !self.environment.attributes().is_empty() {
             self.dropped_environment_bytes = std::mem::take(&mut self.environment).bytes();
-            self.members.look_again();
+            self.members.refresh();
             self.published = None;
         }
     }

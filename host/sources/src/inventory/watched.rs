@@ -8,12 +8,12 @@ use std::path::Path;
 use super::discovery::Found;
 use super::tracked::{NetworkRole, Tracked};
 use crate::network::Namespace;
-use crate::watch::Subject;
+use crate::watch::RunTarget;
 use gaugelet_cgroupfs::mounts::Hierarchy;
 use gaugelet_cgroupfs::walk::Directory;
 
 /// In place of a walk of the hierarchies.
-pub fn discover(subject: &Subject, hierarchies: &[Hierarchy]) -> BTreeMap<String, Found> {
+pub fn discover(subject: &RunTarget, hierarchies: &[Hierarchy]) -> BTreeMap<String, Found> {
     let directories = hierarchies.iter().map(|hierarchy| {
         let (location, _) =
             subject.directories_in(&hierarchy.names[0]).first().filter(|(_, shared)| !shared)?;
@@ -27,7 +27,7 @@ pub fn discover(subject: &Subject, hierarchies: &[Hierarchy]) -> BTreeMap<String
 }
 
 /// `earlier` is the namespace that it was last seen in.
-pub fn describe(tracked: &mut Tracked, subject: &Subject, earlier: Option<u64>, proc: &Path) {
+pub fn describe(tracked: &mut Tracked, subject: &RunTarget, earlier: Option<u64>, proc: &Path) {
     let of_subject = subject.pid.and_then(|pid| Namespace::of(proc, &pid.to_string()));
     // A namespace that it shared with us can still be read after its last process has ended.
     let shared = || {

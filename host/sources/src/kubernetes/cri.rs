@@ -23,10 +23,10 @@ use crate::runtimes::{Catalog, is_id, within_deadline};
 use gaugelet_model::health::{Health, SourceReport};
 
 const SERVICE: &str = "runtime.v1.RuntimeService";
-const LIST_EVERY: Duration = Duration::from_secs(10);
+const LIST_INTERVAL: Duration = Duration::from_secs(10);
 /// A resize in place changes nothing that is listed.
 const LISTINGS_TO_A_REVIEW: u64 = 30;
-const MIN_GAP: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Cri(Arc<Shared>);
@@ -91,7 +91,7 @@ impl Cri {
         self.0.error.lock().clone()
     }
 
-    pub fn look_again(&self) {
+    pub fn refresh(&self) {
         self.0.wanted.notify_one();
     }
 
@@ -112,8 +112,8 @@ impl Cri {
                 outcome.as_ref().err().map(|error| error.root_cause().to_string());
             outage.note(&outcome, &self.0.socket, &self.0.health, "new containers have no names");
             self.0.tried.send_replace(true);
-            sleep(MIN_GAP).await;
-            drop(timeout(LIST_EVERY, self.0.wanted.notified()).await);
+            sleep(MIN_INTERVAL).await;
+            drop(timeout(LIST_INTERVAL, self.0.wanted.notified()).await);
         }
     }
 

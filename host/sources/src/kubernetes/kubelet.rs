@@ -19,8 +19,8 @@ use super::{Outage, Socket};
 use gaugelet_model::health::{Health, SourceReport};
 use gaugelet_model::snapshot::Workload;
 
-const LIST_EVERY: Duration = Duration::from_secs(10);
-const MIN_GAP: Duration = Duration::from_secs(1);
+const LIST_INTERVAL: Duration = Duration::from_secs(10);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Each container's device ids, by its name.
 type Pod = HashMap<String, Vec<String>>;
@@ -91,8 +91,8 @@ impl Kubelet {
                 "new pods' GPUs are known only from their environment",
             );
             self.0.tried.send_replace(true);
-            sleep(MIN_GAP).await;
-            drop(timeout(LIST_EVERY, self.0.wanted.notified()).await);
+            sleep(MIN_INTERVAL).await;
+            drop(timeout(LIST_INTERVAL, self.0.wanted.notified()).await);
         }
     }
 

@@ -15,7 +15,7 @@ use gaugelet_model::snapshot::Workload;
 
 /// How long a count is kept once its workload is not seen, for one that restarts and is killed again.
 const KEPT: Duration = Duration::from_secs(3600);
-const MOST_KEPT: usize = 10_000;
+const MAX_KEPT: usize = 10_000;
 /// v1 raises an alarm each time a task finds no memory, which one victim may do several times.
 const ALARMS_OF_ONE_KILL: Duration = Duration::from_millis(250);
 
@@ -43,7 +43,7 @@ struct Entry {
 impl Ledger {
     pub fn add(&self, key: &str, witness: Witness, kills: u64, attributes: &[(String, String)]) {
         let entries = &mut *self.0.lock();
-        if entries.len() < MOST_KEPT || entries.contains_key(key) {
+        if entries.len() < MAX_KEPT || entries.contains_key(key) {
             let new = || Entry {
                 counts: [0; 2],
                 at: Instant::now(),

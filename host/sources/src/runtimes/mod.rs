@@ -77,8 +77,8 @@ impl Runtimes {
     }
 
     /// A container or a pod has appeared that none of them knows. CRI has no events to tell of one.
-    pub fn look_again(&self) {
-        self.cri.iter().for_each(Cri::look_again);
+    pub fn refresh(&self) {
+        self.cri.iter().for_each(Cri::refresh);
     }
 
     pub fn reports(&self) -> impl Iterator<Item = SourceReport> {

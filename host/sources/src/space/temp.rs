@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, StatVfs};
 
-use crate::apart::Apart;
+use crate::blocking_reads::BlockingReads;
 use crate::inventory::Tracked;
 use gaugelet_cgroupfs::files::is_absence;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Table, WorkloadId};
 
 #[derive(Default)]
-pub struct TempSpace(Apart<WorkloadId, io::Result<StatVfs>>);
+pub struct TempSpace(BlockingReads<WorkloadId, io::Result<StatVfs>>);
 
 impl TempSpace {
     /// Of the directory `given`, or else of each container's own `/tmp`.

@@ -10,14 +10,14 @@ use rustix::fs::{StatVfs, fstatvfs};
 
 use super::filesystems::{self, Directory, Mount};
 use super::layer;
-use crate::apart::Apart;
+use crate::blocking_reads::BlockingReads;
 use crate::inventory::Tracked;
 use gaugelet_cgroupfs::files::is_absence;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Table, WorkloadId};
 
 /// A little under a minute, so that each of a minute's scrapes finds it due.
-const MEASURE_EVERY: Duration = Duration::from_secs(59);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(59);
 /// Beyond the time since the last collection, which is the soonest that a figure can have been asked for.
 const EXPIRES_AFTER: Duration = Duration::from_secs(300);
 /// Only the very first collection waits, so that `once` has figures.
@@ -46,7 +46,7 @@ struct Known {
 #[derive(Default)]
 pub struct DiskUsage {
     /// For filesystems, and for layers. So no dead mount holds up a container's.
-    apart: [Apart<Key, io::Result<Measured>>; 2],
+    blocking_reads: [BlockingReads<Key, io::Result<Measured>>; 2],
     read_at: Option<Instant>,
     known: BTreeMap<Key, Known>,
     mounts: Option<(Instant, Arc<[Mount]>)>,
@@ -63,7 +63,7 @@ impl DiskUsage {
         health: &Health,
     ) -> Table {
         let gap = self.read_at.replace(Instant::now()).map(|at| at.elapsed());
-        let finished = self.apart.iter().flat_map(Apart::take_done).collect();
+        let finished = self.blocking_reads.iter().flat_map(BlockingReads::take_done).collect();
         self.take(finished, workloads, health);
         let (layers, filesystems) = self
             .due(workloads, root, health)
@@ -71,10 +71,10 @@ impl DiskUsage {
             .partition::<Vec<_>, _>(|((_, device), _)| device.is_empty());
         let wait = if gap.is_none() { FIRST_WAIT } else { Duration::ZERO };
         let started = self
-            .apart
+            .blocking_reads
             .iter()
             .zip([filesystems, layers])
-            .flat_map(|(apart, due)| apart.run_unhurried(due, wait, health));
+            .flat_map(|(blocking_reads, due)| blocking_reads.run_unhurried(due, wait, health));
         self.take(started.collect(), workloads, health);
         let oldest = EXPIRES_AFTER + gap.unwrap_or_default();
         let mut table = Table::new(columns);
@@ -136,7 +136,7 @@ impl DiskUsage {
     /// Also forgets what has ended or been unmounted.
     fn due(&mut self, workloads: &[Tracked], root: &Path, health: &Health) -> Vec<(Key, Measure)> {
         let proc = root.join("proc");
-        self.mounts.take_if(|(at, _)| at.elapsed() >= MEASURE_EVERY);
+        self.mounts.take_if(|(at, _)| at.elapsed() >= MEASURE_INTERVAL);
         let read_mounts = || (Instant::now(), filesystems::of_host(&proc).into());
         let mounts = self.mounts.get_or_insert_with(read_mounts).1.clone();
         let (mut earlier, mut due) = (std::mem::take(&mut self.known), Vec::new());
@@ -146,13 +146,16 @@ impl DiskUsage {
             let overdue = if key.1.is_empty() { LAYER_OVERDUE } else { OVERDUE };
             if known.is_awaited
                 && age > Some(overdue)
-                && self.apart.iter().any(|apart| apart.is_under_way(&key))
+                && self
+                    .blocking_reads
+                    .iter()
+                    .any(|blocking_reads| blocking_reads.is_under_way(&key))
             {
                 health.error(format_args!(
                     "{} does not answer, so its space is not known",
                     name_of(&key, workloads)
                 ));
-            } else if !known.is_awaited && age.is_none_or(|age| age >= MEASURE_EVERY) {
+            } else if !known.is_awaited && age.is_none_or(|age| age >= MEASURE_INTERVAL) {
                 let measure = measure();
                 (known.asked_at, known.is_awaited) = (Some(Instant::now()), measure.is_some());
                 due.extend(measure.map(|measure| (key.clone(), measure)));

@@ -20,7 +20,7 @@ use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Table, WorkloadId};
 
 /// Each takes two descriptors.
-const MOST_COUNTED: usize = 2048;
+const MAX_COUNTED: usize = 2048;
 const COLUMNS: [[&str; 4]; 2] = [
     ["rx_bytes", "rx_packets", "loopback_rx_bytes", "loopback_rx_packets"],
     ["tx_bytes", "tx_packets", "loopback_tx_bytes", "loopback_tx_packets"],
@@ -58,8 +58,8 @@ impl Traffic {
             return;
         }
         let attached = match cgroup {
-            _ if self.counted.values().flatten().count() >= MOST_COUNTED => {
-                Err(io::Error::other(format!("{MOST_COUNTED} workloads are counted already")))
+            _ if self.counted.values().flatten().count() >= MAX_COUNTED => {
+                Err(io::Error::other(format!("{MAX_COUNTED} workloads are counted already")))
             }
             Some(cgroup) => self.attach(cgroup),
             None => Err(io::Error::other(

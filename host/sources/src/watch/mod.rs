@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 pub use self::engine_client::EngineClient;
 pub use self::nested_kills::{NestedKills, nested_cgroups};
 pub use self::process_tree::{ProcessTree, Usage};
-pub use self::subject::{Origin, Subject};
+pub use self::subject::{Origin, RunTarget};
 use gaugelet_cgroupfs::files::{is_absence, read_text};
 use gaugelet_cgroupfs::parse::Parser;
 use gaugelet_model::health::Health;
@@ -27,7 +27,7 @@ pub struct Watch(Arc<Mutex<Shared>>);
 
 #[derive(Default)]
 struct Shared {
-    subject: Option<Arc<Subject>>,
+    subject: Option<Arc<RunTarget>>,
     trail: Trail,
 }
 
@@ -39,11 +39,11 @@ pub struct Trail {
 }
 
 impl Watch {
-    pub fn set(&self, subject: Option<Subject>) {
+    pub fn set(&self, subject: Option<RunTarget>) {
         self.0.lock().subject = subject.map(Arc::new);
     }
 
-    pub fn subject(&self) -> Option<Arc<Subject>> {
+    pub fn subject(&self) -> Option<Arc<RunTarget>> {
         self.0.lock().subject.clone()
     }
 
@@ -112,7 +112,7 @@ impl Watch {
 pub(super) struct FileRequest<'a> {
     pub root: &'a Path,
     pub workload: WorkloadId,
-    pub subject: &'a Subject,
+    pub subject: &'a RunTarget,
     pub hierarchy: &'a HierarchyName,
     pub file: &'a str,
     pub columns: &'a BTreeSet<String>,

@@ -25,7 +25,7 @@ pub enum Origin {
 type Directories = Vec<(PathBuf, bool)>;
 
 #[derive(Clone, Default)]
-pub struct Subject {
+pub struct RunTarget {
     /// Empty if it has no cgroup of its own.
     pub path: String,
     pub origin: Origin,
@@ -38,18 +38,18 @@ pub struct Subject {
     hierarchies: Vec<(Vec<HierarchyName>, Directories)>,
 }
 
-impl Subject {
+impl RunTarget {
     /// The workload of a process with these cgroups.
-    pub fn in_cgroups(cgroups: &Cgroup) -> Subject {
+    pub fn in_cgroups(cgroups: &Cgroup) -> RunTarget {
         // It may be in a session's cgroup in one hierarchy, and only in its user's in another.
         let is_wider =
             |node: &Node| node.path != cgroups.path() && is_within(cgroups.path(), &node.path);
         let (around, own) = cgroups.0.iter().cloned().partition(is_wider);
-        Subject::in_own_cgroups(&Cgroup(own), &Cgroup(around))
+        RunTarget::in_own_cgroups(&Cgroup(own), &Cgroup(around))
     }
 
     /// A workload with the cgroups `own`, and with those of `around` in the other hierarchies.
-    pub fn in_own_cgroups(own: &Cgroup, around: &Cgroup) -> Subject {
+    pub fn in_own_cgroups(own: &Cgroup, around: &Cgroup) -> RunTarget {
         let path = own.path();
         let nodes =
             own.0.iter().map(|node| (node, false)).chain(around.0.iter().map(|node| (node, true)));
@@ -60,11 +60,15 @@ impl Subject {
                 .map(|(height, node)| (node.directory, shared || height > 0));
             (node.hierarchy.names.clone(), directories.collect())
         });
-        Subject { path: path.to_owned(), hierarchies: hierarchies.collect(), ..Subject::default() }
+        RunTarget {
+            path: path.to_owned(),
+            hierarchies: hierarchies.collect(),
+            ..RunTarget::default()
+        }
     }
 
     /// A workload whose files are in directories that the user gave, for each v1 controller and for none.
-    pub fn in_directories(candidates: impl Fn(Option<&str>) -> Vec<PathBuf>) -> Option<Subject> {
+    pub fn in_directories(candidates: impl Fn(Option<&str>) -> Vec<PathBuf>) -> Option<RunTarget> {
         let existing = |controller, is_v2| -> Directories {
             let is_it = |directory: &PathBuf| {
                 directory.is_dir() && directory.join("cgroup.controllers").exists() == is_v2
@@ -79,9 +83,9 @@ impl Subject {
             .map(|controller| (v1_names(controller), existing(Some(controller), false)));
         let hierarchies: Vec<_> =
             v1.into_iter().chain([(vec![HierarchyName::V2], existing(None, true))]).collect();
-        let subject = Subject { hierarchies, ..Subject::default() };
+        let subject = RunTarget { hierarchies, ..RunTarget::default() };
         let path = subject.own_directories().next()?.to_string_lossy().into_owned();
-        Some(Subject { path, ..subject })
+        Some(RunTarget { path, ..subject })
     }
 
     pub fn container_id(&self) -> Option<&str> {

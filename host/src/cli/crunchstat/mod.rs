@@ -19,7 +19,7 @@ use crate::config::CollectFlags;
 use crate::wrapper::{self, Awaited, Event, Plan, Sampling, Signals, Target};
 use gaugelet_cgroupfs::layout::Layout;
 use gaugelet_outputs::lines::{LineWriter, to_stderr};
-use gaugelet_sources::watch::Subject;
+use gaugelet_sources::watch::RunTarget;
 use gaugelet_util::text::printable;
 
 pub const NAME: &str = "crunchstat";
@@ -146,7 +146,7 @@ impl Crunchstat {
                         .flatten(),
                 )
             };
-            Subject::in_directories(|controller| match (&root, controller) {
+            RunTarget::in_directories(|controller| match (&root, controller) {
                 (Some(root), Some(_)) => {
                     vec![within(Some(root), controller), within(Some(root), None)]
                 }

@@ -6,15 +6,15 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 
 use super::{is_bundled, print_lines};
 use crate::authoring::check::{Findings, check};
-use crate::config::{Chosen, CollectFlags};
+use crate::config::{CollectFlags, PluginSpec};
 use crate::input::Input;
-use crate::loader::Workshop;
-use gaugelet_recording::{Playhead, Reader};
-use gaugelet_sandbox::Blueprint;
+use crate::loader::PluginCompiler;
+use gaugelet_recording::{Player, Reader};
+use gaugelet_sandbox::PreparedPlugin;
 
 #[derive(Args)]
 pub struct Flags {
@@ -32,28 +32,28 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let playhead = Playhead::new(flags.replay.as_deref().map_or_else(Reader::demo, Reader::open)?)?;
+    let player = Player::new(flags.replay.as_deref().map_or_else(Reader::demo, Reader::open)?)?;
     let mut collect = CollectFlags::default();
     (collect.plugins.config, collect.plugins.assignments) = (flags.config, flags.assignments);
     collect.plugins.plugins = vec![flags.plugin.clone()];
     let mut config = collect.resolve()?;
-    let mut chosen = config.plugins.pop().context("no plugin is chosen")?;
+    let mut spec = config.plugins.pop().context("no plugin is chosen")?;
     // Whatever it does with them goes no further than this terminal.
-    let mut grants = chosen.package.manifest.asks.clone();
+    let mut grants = spec.package.manifest.asks.clone();
     // These two can be granted unasked.
-    grants.labels.append(&mut chosen.terms.grants.labels);
-    grants.metrics.append(&mut chosen.terms.grants.metrics);
-    chosen.terms.grants = grants;
+    grants.labels.append(&mut spec.config.grants.labels);
+    grants.metrics.append(&mut spec.config.grants.metrics);
+    spec.config.grants = grants;
 
     let others =
-        crate::bundle::names().filter(|name| *name != chosen.name && !is_bundled(&flags.plugin));
-    let others = others.map(|name| Chosen::bundled(name, &[])).collect::<Result<Vec<_>>>()?;
-    let workshop = Workshop::new(&config, &Input::Recorded(playhead.clone()))?;
+        crate::bundle::names().filter(|name| *name != spec.name && !is_bundled(&flags.plugin));
+    let others = others.map(|name| PluginSpec::bundled(name, &[])).collect::<Result<Vec<_>>>()?;
+    let compiler = PluginCompiler::new(&config, &Input::Recorded(player.clone()))?;
     let mut blueprints = thread::scope(|scope| {
         let compiling: Vec<_> = others
             .into_iter()
-            .chain([chosen])
-            .map(|chosen| scope.spawn(|| workshop.prepare(chosen)))
+            .chain([spec])
+            .map(|spec| scope.spawn(|| compiler.prepare(spec)))
             .collect();
         compiling
             .into_iter()
@@ -62,8 +62,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     })?;
     let plugin = blueprints.pop().context("no plugin is chosen")?;
 
-    let label = playhead.label.clone();
-    let findings = check(plugin.clone(), blueprints, playhead).await?;
+    let label = player.label.clone();
+    let findings = check(plugin.clone(), blueprints, player).await?;
     print_lines(report(&plugin, &label, &findings))?;
     let count = findings.problems.len();
     ensure!(
@@ -75,10 +75,10 @@ pub async fn run(flags: Flags) -> Result<()> {
     Ok(())
 }
 
-fn report(plugin: &Blueprint, label: &str, findings: &Findings) -> Vec<String> {
-    let limits = &plugin.terms.limits;
+fn report(plugin: &PreparedPlugin, label: &str, findings: &Findings) -> Vec<String> {
+    let limits = &plugin.config.limits;
     let of_limit = |bytes: usize, limit: usize| {
-        format!("{} (limit {})", spell_size(bytes as u64), spell_size(limit as u64))
+        format!("{} (limit {})", format_size(bytes as u64), format_size(limit as u64))
     };
     let mut rows = vec![("recording", label.to_owned())];
     if findings.collections > 0 {

@@ -1,10 +1,10 @@
 //! A plugin in words, for `plugin list` and `plugin inspect`.
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 use gaugelet_manifest::{IDENTITY_LABELS, Manifest, Occasion};
 use serde_json::Value;
 
-use crate::config::Chosen;
+use crate::config::PluginSpec;
 use gaugelet_sandbox::Package;
 
 fn fact(title: &str, text: impl AsRef<str>) -> Option<String> {
@@ -12,13 +12,13 @@ fn fact(title: &str, text: impl AsRef<str>) -> Option<String> {
 }
 
 /// As the operator has set it up.
-pub fn chosen(plugin: &Chosen, exported_labels: &[String]) -> Vec<String> {
-    let Chosen { name, package, terms, routes, withheld } = plugin;
+pub fn spec(plugin: &PluginSpec, exported_labels: &[String]) -> Vec<String> {
+    let PluginSpec { name, package, config, routes, withheld } = plugin;
     let mut lines = heading(name, package, routes);
-    lines.extend(fact("grants", terms.grants.as_toml().join(", ")));
+    lines.extend(fact("grants", config.grants.as_toml().join(", ")));
     lines.extend(withheld.iter().filter_map(|line| fact("lacks", line)));
     if package.file.is_some() {
-        let given: Vec<_> = terms.grants.label_patterns(exported_labels).collect();
+        let given: Vec<_> = config.grants.label_patterns(exported_labels).collect();
         if given.contains(&"*") {
             lines.extend(fact("labels", "all"));
         } else {
@@ -28,7 +28,7 @@ pub fn chosen(plugin: &Chosen, exported_labels: &[String]) -> Vec<String> {
             lines.extend(fact("", others));
         }
     }
-    let values: Value = serde_json::from_str(&terms.settings).unwrap_or_default();
+    let values: Value = serde_json::from_str(&config.settings).unwrap_or_default();
     lines.extend(settings(&package.manifest, |key| values.get(key).map(Value::to_string)));
     lines
 }
@@ -55,7 +55,7 @@ pub fn package(package: &Package) -> Vec<String> {
     let mut lines = heading(&manifest.name, package, &manifest.routes);
     let facts = [
         fact("sha256", &package.sha256),
-        fact("size", spell_size(package.bytes.len() as u64)),
+        fact("size", format_size(package.bytes.len() as u64)),
         fact("imports", own.join(", ")),
         fact("wasi", wasi.join(", ")).map(|line| line + " (with no files, sockets or environment)"),
         fact("tables", manifest.tables.join(", ")),

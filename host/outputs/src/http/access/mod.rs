@@ -31,7 +31,7 @@ use crate::secrets;
 use gaugelet_collector::own_family;
 use gaugelet_model::metrics::{Kind, Samples};
 
-const LOOK_GAP: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default, PartialEq)]
 pub struct AccessFiles {
@@ -116,7 +116,7 @@ impl Access {
     fn follow(&self, files: &AccessFiles, first: Contents) {
         let (mut seen, mut tried) = (Ok(first.clone()), Ok(first));
         loop {
-            thread::sleep(LOOK_GAP);
+            thread::sleep(POLL_INTERVAL);
             let now = files.read().map_err(|error| format!("{error:#}"));
             // A certificate and its key are seldom replaced in one step.
             if now == seen && now != tried {

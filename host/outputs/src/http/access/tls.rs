@@ -64,7 +64,7 @@ pub fn names_of(certificate: &[u8]) -> Vec<String> {
     let Ok((_, certificate)) = X509Certificate::from_der(certificate) else { return Vec::new() };
     let extension = certificate.subject_alternative_name().ok().flatten();
     let names = extension.into_iter().flat_map(|extension| &extension.value.general_names);
-    let spell = |name: &GeneralName<'_>| match name {
+    let format_number = |name: &GeneralName<'_>| match name {
         GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {
             Some((*text).to_owned())
         }
@@ -74,7 +74,7 @@ pub fn names_of(certificate: &[u8]) -> Vec<String> {
         }
         _ => None,
     };
-    names.filter_map(spell).collect()
+    names.filter_map(format_number).collect()
 }
 
 /// The handshake lets a client without a certificate through, for the health checks. Each other route refuses it.

@@ -1,6 +1,6 @@
 //! The page's section on one workload, with its processes.
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 
 use super::escape;
 use crate::usage::{Processes, Row};
@@ -26,7 +26,7 @@ fn table(processes: &Processes) -> String {
         format!(
             "<tr><td class=number>{}<td class=number>{}<td><bdi>{}</bdi>\n",
             process.pid,
-            spell_size(process.rss_bytes),
+            format_size(process.rss_bytes),
             escape(&process.name)
         )
     });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gaugelet_manifest::units::spell_size;
+use gaugelet_manifest::units::format_size;
 
 use super::{Server, escape, link};
 use crate::usage::NOT_MEASURED;
@@ -74,25 +74,24 @@ pub fn sections(server: &Server) -> Vec<Section> {
 }
 
 fn of_plugin(plugin: &Arc<Plugin>) -> Entry {
-    let (status, blueprint) = (plugin.status(), plugin.blueprint());
+    let (status, prepared) = (plugin.status(), plugin.prepared());
     let small = |text: String| format!("<small>{}</small>", escape(&text));
-    let granted = blueprint.terms.grants.as_toml();
+    let granted = prepared.config.grants.as_toml();
     let kinds: Vec<_> = granted.iter().filter_map(|line| line.split(' ').next()).collect();
     let gist = if kinds.is_empty() { "no secrets".to_owned() } else { kinds.join(", ") };
-    let tables = format!("tables = {:?}", blueprint.manifest.tables);
+    let tables = format!("tables = {:?}", prepared.manifest.tables);
     let whole: String = [&tables].into_iter().chain(&granted).cloned().map(small).collect();
     let permissions = format!("<details><summary>{gist}</summary>{whole}</details>");
-    let withheld = blueprint.withheld.iter().map(|line| small(format!("not granted: {line}")));
-    let routes =
-        [format!("/metrics/{}", plugin.name())].into_iter().chain(blueprint.routes.clone());
+    let withheld = prepared.withheld.iter().map(|line| small(format!("not granted: {line}")));
+    let routes = [format!("/metrics/{}", plugin.name())].into_iter().chain(prepared.routes.clone());
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| NOT_MEASURED.to_owned());
     Entry {
         name: escape(plugin.name())
-            + &small(format!("{}, {}", blueprint.manifest.version, blueprint.origin)),
+            + &small(format!("{}, {}", prepared.manifest.version, prepared.origin)),
         is_up: status.is_up(),
         cells: vec![
             or_dash(status.duration.map(milliseconds)),
-            or_dash(status.memory_bytes.map(|bytes| spell_size(bytes as u64))),
+            or_dash(status.memory_bytes.map(|bytes| format_size(bytes as u64))),
             status.set.map_or(0, |set| set.series_count()).to_string(),
             status.restarts.to_string(),
             [permissions].into_iter().chain(withheld).collect(),

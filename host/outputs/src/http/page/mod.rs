@@ -30,8 +30,8 @@ pub async fn render(server: &Server, query: &str) -> String {
     let view = server.usage.view(collector).await;
     let replayed =
         view.replay.iter().map(|label| format!("This is a replay, and not this machine: {label}"));
-    let refusals = collector.roster.refusals.lock().clone().into_values();
-    let refusals = refusals.chain(collector.roster.reload_error.lock().clone());
+    let refusals = collector.registry.refusals.lock().clone().into_values();
+    let refusals = refusals.chain(collector.registry.reload_error.lock().clone());
     let notices = replayed
         .chain(refusals.map(|cause| format!("Not loaded: {cause}")))
         .chain(view.error.iter().map(|cause| format!("No figures: {cause}")))

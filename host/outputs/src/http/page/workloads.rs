@@ -12,7 +12,7 @@ const USUAL_ROWS: usize = 50;
 const MAX_ROWS: usize = 1000;
 /// As in the style sheet.
 const CHART: (f32, f32) = (80.0, 18.0);
-const SHORTEST_SPAN_SECONDS: f32 = 20.0;
+const MIN_SPAN_SECONDS: f32 = 20.0;
 
 #[derive(Clone)]
 pub struct Query {
@@ -136,7 +136,7 @@ fn line(row: &Row, history: Option<&History>, query: &Query) -> String {
     let cells = COLUMNS.iter().map(|column| {
         let limit = LIMITS.iter().find(|limit| limit.key == column.key);
         let limit = limit.and_then(|limit| {
-            Some(format!(" <span class=faint>/ {}</span>", limit.spell(row.get(limit)?)))
+            Some(format!(" <span class=faint>/ {}</span>", limit.format_number(row.get(limit)?)))
         });
         let values = history.and_then(|history| history.figures.get(column.figure));
         let is_idle = values.into_iter().flatten().flatten().all(|value| *value == 0.0);
@@ -168,7 +168,7 @@ fn chart(column: &Column, values: &[Option<f32>], seconds_ago: &[f32]) -> String
     let (Some(oldest), Some(newest)) = (seconds_ago.first(), seconds_ago.last()) else {
         return String::new();
     };
-    let (span, top) = ((oldest - newest).max(SHORTEST_SPAN_SECONDS), column.chart_top(values));
+    let (span, top) = ((oldest - newest).max(MIN_SPAN_SECONDS), column.chart_top(values));
     let (mut path, mut is_drawing) = (String::new(), false);
     for (index, (value, age)) in values.iter().zip(seconds_ago).enumerate() {
         let was_drawing = std::mem::replace(&mut is_drawing, value.is_some());

@@ -26,7 +26,7 @@ const METRICS: [(&str, GpmMetricId); 12] = [
     ("gpm_nvlink_rx_mib_per_second", GpmMetricId::NvlinkTotalRxPerSec),
 ];
 /// NVML needs more than 100 ms between two samples.
-const MIN_GAP: Duration = Duration::from_millis(120);
+const MIN_INTERVAL: Duration = Duration::from_millis(120);
 
 pub fn keys() -> [&'static str; METRICS.len()] {
     METRICS.map(|(key, _)| key)
@@ -80,7 +80,7 @@ impl Profiler {
             }
         }
         if let Some(last_taken) = self.last_taken.filter(|_| !earlier.is_empty()) {
-            thread::sleep(MIN_GAP.saturating_sub(last_taken.elapsed()));
+            thread::sleep(MIN_INTERVAL.saturating_sub(last_taken.elapsed()));
         }
         let mut figures = HashMap::new();
         for (uuid, gpu_instance) in targets {

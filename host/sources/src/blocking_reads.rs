@@ -12,15 +12,15 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use gaugelet_model::health::Health;
 
-const LONGEST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_millis(250);
+const MAX_TURN: Duration = Duration::from_secs(2);
 /// A stuck read keeps its thread, and the next call goes on with another.
-const MOST_THREADS: usize = 16;
+const MAX_THREADS: usize = 16;
 
 type Read<T> = Box<dyn FnOnce() -> T + Send>;
 
 /// Reads that each have a key `K` and give a `T`.
-pub struct Apart<K, T>(Arc<(Mutex<Work<K, T>>, Condvar)>);
+pub struct BlockingReads<K, T>(Arc<(Mutex<Work<K, T>>, Condvar)>);
 
 struct Work<K, T> {
     waiting: BTreeMap<K, Read<T>>,
@@ -30,7 +30,7 @@ struct Work<K, T> {
     last_begun: Instant,
 }
 
-impl<K, T> Default for Apart<K, T> {
+impl<K, T> Default for BlockingReads<K, T> {
     fn default() -> Self {
         let work = Work {
             waiting: BTreeMap::new(),
@@ -39,18 +39,18 @@ impl<K, T> Default for Apart<K, T> {
             threads: 0,
             last_begun: Instant::now(),
         };
-        Apart(Arc::new((Mutex::new(work), Condvar::new())))
+        BlockingReads(Arc::new((Mutex::new(work), Condvar::new())))
     }
 }
 
-impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Apart<K, T> {
+impl<K: Ord + Clone + Send + 'static, T: Send + 'static> BlockingReads<K, T> {
     /// Starts on `reads`, and returns the results that are ready soon. A late one comes with a later call.
     pub fn run(
         &self,
         reads: impl IntoIterator<Item = (K, impl FnOnce() -> T + Send + 'static)>,
         health: &Health,
     ) -> Vec<(K, T)> {
-        let (results, is_late) = self.start(reads, LONGEST_WAIT, Duration::ZERO, health);
+        let (results, is_late) = self.start(reads, MAX_WAIT, Duration::ZERO, health);
         if is_late {
             health.error("a read is slow or stuck; its result comes late or never");
         }
@@ -64,7 +64,7 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Apart<K, T> {
         wait: Duration,
         health: &Health,
     ) -> Vec<(K, T)> {
-        self.start(reads, wait, LONGEST_TURN, health).0
+        self.start(reads, wait, MAX_TURN, health).0
     }
 
     pub fn take_done(&self) -> Vec<(K, T)> {
@@ -86,17 +86,18 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Apart<K, T> {
         let (work, finished) = &*self.0;
         let (mut work, mut is_late) = (work.lock(), false);
         for (key, read) in reads {
-            if !work.under_way.contains(&key) && (work.threads < MOST_THREADS || !turn.is_zero()) {
+            if !work.under_way.contains(&key) && (work.threads < MAX_THREADS || !turn.is_zero()) {
                 work.waiting.insert(key, Box::new(read));
             }
         }
-        if work.threads == MOST_THREADS {
-            health.error(format_args!("{MOST_THREADS} reads are stuck, so no more are started"));
+        if work.threads == MAX_THREADS {
+            health.error(format_args!("{MAX_THREADS} reads are stuck, so no more are started"));
         } else if !work.waiting.is_empty()
             && (work.threads == 0 || work.last_begun.elapsed() >= turn)
         {
             let shared = self.0.clone();
-            match thread::Builder::new().name("apart".to_owned()).spawn(move || drain(&shared)) {
+            match thread::Builder::new().name("slow-reads".to_owned()).spawn(move || drain(&shared))
+            {
                 Ok(_) => {
                     work.threads += 1;
                     is_late = finished.wait_for(&mut work, wait).timed_out();

@@ -31,14 +31,14 @@ pub enum SavedIn {
     OtherCall,
 }
 
-pub struct Shelves {
+pub struct StateDir {
     directory: Option<PathBuf>,
-    /// A replacement shares the shelf of the plugin that it replaces.
-    open: Mutex<HashMap<String, Weak<Shelf>>>,
+    /// A replacement shares the state store of the plugin that it replaces.
+    open: Mutex<HashMap<String, Weak<StateStore>>>,
 }
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct StateStore {
     blob: Mutex<Option<Arc<[u8]>>>,
     file: Option<Mutex<StateFile>>,
     has_failed: AtomicBool,
@@ -56,34 +56,32 @@ struct StateFile {
     has_told_of_rate: bool,
 }
 
-impl Shelves {
-    pub fn new(directory: Option<PathBuf>) -> Shelves {
-        Shelves { directory, open: Mutex::default() }
+impl StateDir {
+    pub fn new(directory: Option<PathBuf>) -> StateDir {
+        StateDir { directory, open: Mutex::default() }
     }
 
-    /// Another plugin, loaded under the same name later, gets a shelf of its own.
-    pub fn open(&self, name: &str, manifest_name: &str) -> Arc<Shelf> {
+    /// Another plugin, loaded under the same name later, gets a state store of its own.
+    pub fn open(&self, name: &str, manifest_name: &str) -> Arc<StateStore> {
         let file_name = if name == manifest_name {
             format!("{name}.state")
         } else {
             format!("{name}.{manifest_name}.state")
         };
         let mut open = self.open.lock();
-        open.retain(|_, shelf| shelf.strong_count() > 0);
-        let shelf = open.get(&file_name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            Arc::new(
-                self.directory
-                    .as_ref()
-                    .map_or_else(Shelf::default, |directory| Shelf::at(directory.join(&file_name))),
-            )
+        open.retain(|_, state_store| state_store.strong_count() > 0);
+        let state_store = open.get(&file_name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            Arc::new(self.directory.as_ref().map_or_else(StateStore::default, |directory| {
+                StateStore::at(directory.join(&file_name))
+            }))
         });
-        open.insert(file_name, Arc::downgrade(&shelf));
-        shelf
+        open.insert(file_name, Arc::downgrade(&state_store));
+        state_store
     }
 }
 
-impl Shelf {
-    fn at(path: PathBuf) -> Shelf {
+impl StateStore {
+    fn at(path: PathBuf) -> StateStore {
         let blob = read(&path)
             .inspect_err(|error| tracing::warn!("saved state {}: {error:#}", path.display()));
         let file = StateFile {
@@ -93,10 +91,10 @@ impl Shelf {
             written: Bucket::default(),
             has_told_of_rate: false,
         };
-        Shelf {
+        StateStore {
             blob: Mutex::new(blob.unwrap_or_default()),
             file: Some(Mutex::new(file)),
-            ..Shelf::default()
+            ..StateStore::default()
         }
     }
 
@@ -139,7 +137,7 @@ impl Shelf {
         }
     }
 
-    /// How long it is until a deferred state may be [flushed](Shelf::flush), if there is one.
+    /// How long it is until a deferred state may be [flushed](StateStore::flush), if there is one.
     pub fn due_in(&self, limits: &Limits) -> Option<Duration> {
         let file = self.file.as_ref().filter(|_| self.is_deferred.load(Ordering::Relaxed))?;
         Some(file.lock().wait_for(&self.get()?, limits))

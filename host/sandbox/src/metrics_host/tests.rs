@@ -1,18 +1,18 @@
 use super::*;
-use crate::Budget;
+use crate::MemoryBudget;
 
 /// Long runs of the same slots take the short way, and each change must leave it.
 #[test]
 fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted() {
     let mut random = fastrand::Rng::with_seed(7);
-    let account = Budget::new(|| 1 << 30).open_account(false);
-    let mut recorder = Recorder::new(Rules::default(), &account);
-    recorder.declare_counter("a_total".to_owned(), String::new()).unwrap().unwrap();
-    recorder.end_configuring();
+    let account = MemoryBudget::new(|| 1 << 30).open_account(false);
+    let mut metrics_host = MetricsHost::new(Rules::default(), &account);
+    metrics_host.declare_counter("a_total".to_owned(), String::new()).unwrap().unwrap();
+    metrics_host.end_configuring();
     let (mut texts, mut slots, mut repeats) = ([const { None }; 5], vec![0, 1], 0);
     let mut last = MetricSet::default();
     for _ in 0..5000 {
-        recorder.begin(Duration::ZERO);
+        metrics_host.begin(Duration::ZERO);
         let mut expected = Vec::new();
         for step in [0, 1, 0, 2] {
             if step == 0 && random.u8(..12) == 0 {
@@ -21,7 +21,7 @@ fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted(
                     ["k", "k", "k", "k", "1"][random.usize(..5)],
                     random.u8(..9),
                 );
-                recorder
+                metrics_host
                     .define_labels(slot as u32, vec![(name.to_owned(), value.to_string())])
                     .unwrap();
                 texts[slot] = (name == "k").then(|| format!("k=\"{value}\""));
@@ -36,10 +36,10 @@ fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted(
                         texts[*slot as usize].clone().filter(is_new).map(|text| (text, *value)),
                     );
                 }
-                recorder.emit(0, slots.clone(), values).unwrap();
+                metrics_host.emit(0, slots.clone(), values).unwrap();
             }
         }
-        let (set, _) = recorder.end().unwrap();
+        let (set, _) = metrics_host.end().unwrap();
         let found = set
             .families
             .iter()

@@ -14,7 +14,7 @@ use gaugelet_model::snapshot::{
 };
 
 #[derive(Clone)]
-pub struct Playhead {
+pub struct Player {
     /// The recording's own, or else its file.
     pub label: String,
     position: Arc<Mutex<Position>>,
@@ -29,13 +29,13 @@ struct Position {
     shown: (Vec<Arc<Workload>>, Tables),
 }
 
-impl Playhead {
+impl Player {
     /// At the first frame.
-    pub fn new(mut reader: Reader) -> Result<Playhead> {
+    pub fn new(mut reader: Reader) -> Result<Player> {
         let label =
             if reader.label.is_empty() { reader.name.clone() } else { reader.label.clone() };
         let (now, next) = (reader.next()?.context("the recording is empty")?, reader.next()?);
-        Ok(Playhead {
+        Ok(Player {
             label,
             position: Arc::new(Mutex::new(Position {
                 reader,
@@ -80,7 +80,7 @@ impl Playhead {
     }
 }
 
-impl Feed for Playhead {
+impl Feed for Player {
     fn read(&mut self, demand: Demand) -> (Snapshot, Option<Ended>) {
         let Position { reader, now, shown: (workloads, latest), .. } = &mut *self.position.lock();
         // A few bytes of a cgroup file's text can be a whole row of cells.

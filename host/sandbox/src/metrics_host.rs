@@ -8,19 +8,19 @@ use wasmtime::Result;
 
 use super::bindings::gaugelet::plugin::metrics::Host;
 use super::budget::{Account, Charge};
-use super::{Failure, Grants, Limits, Reason};
+use super::{Failure, FailureKind, Grants, Limits};
 use gaugelet_model::metrics::{
     Dropped, Family, Kind, LabelSet, Line, MetricSet, Samples, SeriesLabels,
 };
 
-const MOST_FAMILIES: usize = 4096;
+const MAX_FAMILIES: usize = 4096;
 /// What the host spends on a label set, a line or a sample, beyond its text.
 const OVERHEAD: usize = 48;
 /// A series' value, the pointer to its labels, and its slot's number.
 const SERIES_BYTES: usize = 20;
 const CHURN_WINDOW: Duration = Duration::from_secs(3600);
 /// Of refused declarations, and of invalid label sets.
-const MOST_CAUSES: usize = 64;
+const MAX_CAUSES: usize = 64;
 
 /// For every slot that a plugin gives back. One each, made as a crowd ends, would lie all over its freed pages and keep them.
 static NO_LABELS: LazyLock<Arc<LabelSet>> = LazyLock::new(|| {
@@ -37,7 +37,7 @@ pub struct Rules {
     pub prefix: String,
 }
 
-pub struct Recorder {
+pub struct MetricsHost {
     rules: Rules,
     /// For the families and label sets.
     kept: Charge,
@@ -98,9 +98,9 @@ struct Draft {
     dropped: Dropped,
 }
 
-impl Recorder {
-    pub fn new(rules: Rules, account: &Arc<Account>) -> Recorder {
-        Recorder {
+impl MetricsHost {
+    pub fn new(rules: Rules, account: &Arc<Account>) -> MetricsHost {
+        MetricsHost {
             rules,
             kept: account.new_charge(),
             published: account.new_charge(),
@@ -179,7 +179,7 @@ impl Recorder {
 
     fn declare(&mut self, name: String, help: String, kind: Kind) -> Result<Result<u32, String>> {
         if !matches!(self.phase, Phase::Configuring) {
-            return Err(Reason::Contract
+            return Err(FailureKind::Contract
                 .because("it declared a family outside `configure`")
                 .into());
         }
@@ -190,8 +190,8 @@ impl Recorder {
             if let Some(name) = family.names().find(|name| self.names.contains(name)) {
                 return Err(format!("`{name}` is declared twice"));
             }
-            if self.families.len() == MOST_FAMILIES {
-                return Err(format!("over the limit of {MOST_FAMILIES} families"));
+            if self.families.len() == MAX_FAMILIES {
+                return Err(format!("over the limit of {MAX_FAMILIES} families"));
             }
             self.names.extend(family.names());
             let bounds = family.kind.values_per_sample() * size_of::<f64>();
@@ -199,7 +199,7 @@ impl Recorder {
             self.families.push(Arc::new(family));
             Ok(self.families.len() as u32 - 1)
         });
-        if self.refusals.len() < MOST_CAUSES {
+        if self.refusals.len() < MAX_CAUSES {
             self.refusals.extend(declared.clone().err());
         }
         self.charge_kept(0)?;
@@ -211,7 +211,7 @@ impl Phase {
     fn draft(&mut self) -> Result<&mut Draft, Failure> {
         match self {
             Phase::Collecting(draft) => Ok(draft),
-            _ => Err(Reason::Contract.because("it emitted outside `collect`")),
+            _ => Err(FailureKind::Contract.because("it emitted outside `collect`")),
         }
     }
 }
@@ -221,7 +221,7 @@ impl Draft {
         self.series += series;
         self.bytes += bytes;
         if self.series > limits.series {
-            Err(Reason::Series.because(format!("over its limit of {} series", limits.series)))
+            Err(FailureKind::Series.because(format!("over its limit of {} series", limits.series)))
         } else if self.bytes > limits.output {
             Err(limits.over_output())
         } else {
@@ -236,7 +236,7 @@ impl Draft {
     }
 }
 
-impl Host for Recorder {
+impl Host for MetricsHost {
     fn declare_counter(&mut self, name: String, help: String) -> Result<Result<u32, String>> {
         self.declare(name, help, Kind::Counter)
     }
@@ -261,7 +261,7 @@ impl Host for Recorder {
         let most_slots = series.saturating_mul(2).saturating_add(1024);
         if slot >= most_slots {
             let message = format!("label slot {slot} is beyond its limit of {series} series");
-            return Err(Reason::Series.because(message).into());
+            return Err(FailureKind::Series.because(message).into());
         }
         // Escaping can double the text.
         let given: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -287,18 +287,18 @@ impl Host for Recorder {
             }
             Err(cause) => {
                 self.invalid_slots
-                    .extend((self.invalid_slots.len() < MOST_CAUSES).then_some((slot, cause)));
+                    .extend((self.invalid_slots.len() < MAX_CAUSES).then_some((slot, cause)));
                 None
             }
         };
         if self.recent.len() > label_sets {
             let message = format!("over its limit of {label_sets} different label sets an hour");
-            return Err(Reason::Churn.because(message).into());
+            return Err(FailureKind::Churn.because(message).into());
         }
         self.slot_bytes += size(&self.slots[slot]);
         if self.slot_bytes > memory {
             let message = format!("its labels are over its memory limit of {memory} bytes");
-            return Err(Reason::Memory.because(message).into());
+            return Err(FailureKind::Memory.because(message).into());
         }
         Ok(self.charge_kept(0)?)
     }
@@ -307,7 +307,8 @@ impl Host for Recorder {
         let draft = self.phase.draft()?;
         let index = family as usize;
         let undeclared = || {
-            Reason::Contract.because(format!("it emitted family {family}, which it never declared"))
+            FailureKind::Contract
+                .because(format!("it emitted family {family}, which it never declared"))
         };
         let Family { name, kind, .. } = &**self.families.get(index).ok_or_else(undeclared)?;
         let (width, series) = (kind.values_per_sample(), kind.series_per_sample());
@@ -317,7 +318,7 @@ impl Host for Recorder {
                 values.len(),
                 labels.len()
             );
-            return Err(Reason::Contract.because(message).into());
+            return Err(FailureKind::Contract.because(message).into());
         }
         let (is_first, bytes_before) = (matches!(draft.emitted[index], Emitted::Not), draft.bytes);
         if let Some(Some(last)) = self.repeatable.get(index)

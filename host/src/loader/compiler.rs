@@ -1,23 +1,23 @@
-//! Making a blueprint of a chosen plugin.
+//! Making a prepared plugin of a chosen plugin.
 
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use crate::config::{Chosen, Config};
+use crate::config::{Config, PluginSpec};
 use crate::input::Input;
 use gaugelet_cgroupfs::own_limit::OwnLimit;
-use gaugelet_sandbox::{Blueprint, Budget, Cache, Engine, LogRate, Shared, Shelves};
+use gaugelet_sandbox::{Cache, Engine, LogRate, MemoryBudget, PreparedPlugin, Shared, StateDir};
 
-pub struct Workshop {
+pub struct PluginCompiler {
     pub shared: Arc<Shared>,
     engine: Engine,
-    shelves: Shelves,
+    state_dir: StateDir,
     is_replay: bool,
 }
 
-impl Workshop {
-    pub fn new(config: &Config, input: &Input) -> Result<Workshop> {
+impl PluginCompiler {
+    pub fn new(config: &Config, input: &Input) -> Result<PluginCompiler> {
         let is_replay = matches!(input, Input::Recorded(_));
         let cache = config.cache_dir.as_ref().and_then(|directory| {
             let warn = |error: &_| {
@@ -29,23 +29,23 @@ impl Workshop {
             Cache::open(directory, matches!(input, Input::Watched(_))).inspect_err(warn).ok()
         });
         // A replay that began from saved totals would come out differently each time.
-        let shelves = Shelves::new(config.state_dir.clone().filter(|_| !is_replay));
+        let state_dir = StateDir::new(config.state_dir.clone().filter(|_| !is_replay));
         let own_limit = OwnLimit::find();
-        let budget = Budget::new(move || own_limit.bytes().try_into().unwrap_or(usize::MAX));
+        let budget = MemoryBudget::new(move || own_limit.bytes().try_into().unwrap_or(usize::MAX));
         let shared = Arc::new(Shared::new(budget, config.reloading.selection.exported_labels()));
-        Ok(Workshop { shared, engine: Engine::new(cache)?, shelves, is_replay })
+        Ok(PluginCompiler { shared, engine: Engine::new(cache)?, state_dir, is_replay })
     }
 
-    pub fn prepare(&self, chosen: Chosen) -> Result<Blueprint> {
-        let Chosen { name, package, terms, routes, withheld } = chosen;
+    pub fn prepare(&self, spec: PluginSpec) -> Result<PreparedPlugin> {
+        let PluginSpec { name, package, config, routes, withheld } = spec;
         let origin = package.origin();
         let compiled = self
             .engine
-            .compile(&package, &terms.limits, &self.shared.budget)
+            .compile(&package, &config.limits, &self.shared.budget)
             .map_err(|error| anyhow!("plugin {name} ({origin}): {error:#}"))?;
-        Ok(Blueprint {
-            shelf: self.shelves.open(&name, &package.manifest.name),
-            log_rate: Arc::new(LogRate::new(&name, &terms.limits)),
+        Ok(PreparedPlugin {
+            state_store: self.state_dir.open(&name, &package.manifest.name),
+            log_rate: Arc::new(LogRate::new(&name, &config.limits)),
             shared: self.shared.clone(),
             is_replayed: self.is_replay,
             is_bundled: package.file.is_none(),
@@ -53,7 +53,7 @@ impl Workshop {
             manifest: package.manifest.clone(),
             name,
             origin,
-            terms,
+            config,
             routes,
             withheld,
             compiled,

@@ -16,15 +16,15 @@ use super::reader::Order;
 use super::worker::{self, Change};
 use gaugelet_model::metrics::Owners;
 use gaugelet_model::snapshot::Demand;
-use gaugelet_sandbox::{Blueprint, Instance, Shared};
+use gaugelet_sandbox::{Instance, PreparedPlugin, Shared};
 
 /// Beyond its own time limits, for a plugin's thread that is stuck saving its state.
-const CHANGE_PATIENCE: Duration = Duration::from_secs(30);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Roster {
+pub struct Registry {
     plugins: RwLock<Arc<[Arc<Plugin>]>>,
     /// It is read for, and has no part in what is published.
-    apart: Mutex<Option<Arc<Plugin>>>,
+    internal: Mutex<Option<Arc<Plugin>>>,
     /// Why a plugin, or its replacement, is not loaded; by name.
     pub refusals: Mutex<BTreeMap<String, String>>,
     /// Why the last reload changed nothing.
@@ -36,12 +36,12 @@ pub struct Roster {
     pub(super) lines: LineSink,
 }
 
-impl Roster {
-    pub fn new(lines: LineSink, shared: Arc<Shared>) -> Arc<Roster> {
+impl Registry {
+    pub fn new(lines: LineSink, shared: Arc<Shared>) -> Arc<Registry> {
         let (orders, received) = mpsc::channel();
-        Arc::new(Roster {
+        Arc::new(Registry {
             plugins: RwLock::default(),
-            apart: Mutex::default(),
+            internal: Mutex::default(),
             refusals: Mutex::default(),
             reload_error: Mutex::default(),
             shared,
@@ -58,7 +58,7 @@ impl Roster {
 
     /// Every plugin that the machine is read for.
     pub(super) fn readers(&self) -> Vec<Arc<Plugin>> {
-        self.plugins().iter().cloned().chain(self.apart.lock().clone()).collect()
+        self.plugins().iter().cloned().chain(self.internal.lock().clone()).collect()
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<Plugin>> {
@@ -73,30 +73,30 @@ impl Roster {
     }
 
     /// Adds a plugin, or puts it in the place of the one with its name. On an error nothing changes.
-    pub async fn load(&self, blueprint: Arc<Blueprint>) -> Result<()> {
-        let Some(old) = self.find(&blueprint.name) else {
-            let plugin = worker::spawn(blueprint, self, self.owners.clone()).await?;
+    pub async fn load(&self, prepared: Arc<PreparedPlugin>) -> Result<()> {
+        let Some(old) = self.find(&prepared.name) else {
+            let plugin = worker::spawn(prepared, self, self.owners.clone()).await?;
             let mut plugins = self.plugins.write();
             *plugins = plugins.iter().cloned().chain([plugin]).collect();
             return Ok(());
         };
         // Apart, so that the old one goes on answering however long this takes.
-        let (owners, denials, new) = (self.owners.clone(), old.denials.clone(), blueprint.clone());
+        let (owners, denials, new) = (self.owners.clone(), old.denials.clone(), prepared.clone());
         let starting = move || Handle::current().block_on(Instance::start(&new, &owners, &denials));
         let instance = tokio::task::spawn_blocking(starting)
             .await?
             .with_context(|| format!("plugin {}", old.name()))?;
-        tell(&old, Change::Replace(blueprint, Box::new(instance))).await
+        tell(&old, Change::Replace(prepared, Box::new(instance))).await
     }
 
     /// Starts a plugin for the host's own use. It takes no name from the others.
-    pub async fn load_apart(&self, blueprint: Blueprint) -> Result<Arc<Plugin>> {
-        let plugin = worker::spawn(blueprint.into(), self, Arc::default()).await?;
-        Ok(self.apart.lock().insert(plugin).clone())
+    pub async fn load_internal(&self, prepared: PreparedPlugin) -> Result<Arc<Plugin>> {
+        let plugin = worker::spawn(prepared.into(), self, Arc::default()).await?;
+        Ok(self.internal.lock().insert(plugin).clone())
     }
 
-    pub async fn remove_apart(&self) {
-        let Some(plugin) = self.apart.lock().take() else { return };
+    pub async fn remove_internal(&self) {
+        let Some(plugin) = self.internal.lock().take() else { return };
         retire(&plugin).await;
     }
 
@@ -120,9 +120,9 @@ async fn retire(plugin: &Plugin) {
 /// Returns once the plugin's thread has made the change.
 async fn tell(plugin: &Plugin, change: Change) -> Result<()> {
     let (done, is_done) = oneshot::channel();
-    let limits = plugin.blueprint().terms.limits.clone();
+    let limits = plugin.prepared().config.limits.clone();
     drop(plugin.changes.send((change, done)));
-    let answer = timeout(2 * limits.time + limits.route_time + CHANGE_PATIENCE, is_done).await;
+    let answer = timeout(2 * limits.time + limits.route_time + CHANGE_TIMEOUT, is_done).await;
     answer
         .ok()
         .and_then(Result::ok)

@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use gaugelet_manifest::Manifest;
 
-use super::{Compiled, Grants, Limits, LogRate, Shared, Shelf};
+use super::{Compiled, Grants, Limits, LogRate, Shared, StateStore};
 use gaugelet_model::snapshot::Filter;
 
-pub struct Blueprint {
+pub struct PreparedPlugin {
     pub name: String,
     /// Its file, or `bundled`.
     pub origin: String,
     pub is_bundled: bool,
     pub sha256: String,
     pub manifest: Manifest,
-    pub terms: Terms,
+    pub config: PluginConfig,
     /// The manifest's, with the prefix.
     pub routes: Vec<String>,
     /// The config lines that would grant what it asks for and lacks.
     pub withheld: Vec<String>,
     pub compiled: Compiled,
-    pub shelf: Arc<Shelf>,
+    pub state_store: Arc<StateStore>,
     pub log_rate: Arc<LogRate>,
     pub shared: Arc<Shared>,
     /// Its clocks and random numbers must then be the same each time.
@@ -29,7 +29,7 @@ pub struct Blueprint {
 
 /// What the operator has decided for it.
 #[derive(Clone, PartialEq)]
-pub struct Terms {
+pub struct PluginConfig {
     /// JSON.
     pub settings: String,
     pub grants: Grants,
@@ -39,7 +39,7 @@ pub struct Terms {
     pub route_prefix: String,
 }
 
-impl Blueprint {
+impl PreparedPlugin {
     /// Begins every message from or about the plugin.
     pub fn tag(&self) -> String {
         format!("plugin {} {}", self.name, self.manifest.version)

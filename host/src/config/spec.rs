@@ -7,23 +7,23 @@ use gaugelet_manifest::names::{check_metric_name, check_route};
 use gaugelet_manifest::settings;
 
 use super::file::PluginEntry;
-use gaugelet_sandbox::{Grants, Package, Terms};
+use gaugelet_sandbox::{Grants, Package, PluginConfig};
 
 #[derive(Clone)]
-pub struct Chosen {
+pub struct PluginSpec {
     pub name: String,
     pub package: Arc<Package>,
-    pub terms: Terms,
+    pub config: PluginConfig,
     /// The manifest's, with the prefix.
     pub routes: Vec<String>,
     /// The config lines that would grant what it asks for and lacks.
     pub withheld: Vec<String>,
 }
 
-impl Chosen {
+impl PluginSpec {
     /// With its defaults, but for these keys and values.
-    pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<Chosen> {
-        Chosen::new(name, crate::bundle::package(name)?, &PluginEntry::default(), settings, &[])
+    pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<PluginSpec> {
+        PluginSpec::new(name, crate::bundle::package(name)?, &PluginEntry::default(), settings, &[])
     }
 
     /// `flags` are the keys and values of its `--set` flags.
@@ -33,7 +33,7 @@ impl Chosen {
         entry: &PluginEntry,
         flags: &[(&str, &str)],
         exported_labels: &[String],
-    ) -> Result<Chosen> {
+    ) -> Result<PluginSpec> {
         if let Some(pinned) = &entry.sha256 {
             ensure!(
                 pinned.eq_ignore_ascii_case(&package.sha256),
@@ -66,7 +66,7 @@ impl Chosen {
             check_route(&route_prefix).map_err(in_entry("route_prefix"))?;
         }
         let routes = manifest.routes.iter().map(|route| format!("{route_prefix}{route}")).collect();
-        let terms = Terms {
+        let config = PluginConfig {
             settings,
             grants,
             limits: entry.limits.clone(),
@@ -74,6 +74,6 @@ impl Chosen {
             metric_prefix,
             route_prefix,
         };
-        Ok(Chosen { name: name.to_owned(), package: package.into(), terms, routes, withheld })
+        Ok(PluginSpec { name: name.to_owned(), package: package.into(), config, routes, withheld })
     }
 }
