@@ -1,6 +1,6 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build dist image check test test-guest fuzz soak bench bench-start lint toolchain clients guest
+.PHONY: run build dist image check test test-guest fuzz soak bench bench-start lint deny toolchain clients guest
 
 HOST = gaugelet $(addprefix gaugelet-,util model cgroupfs sources recording sandbox collector outputs)
 NOT_HOST = --workspace $(addprefix --exclude ,$(HOST))
@@ -24,13 +24,13 @@ check: lint
 
 test: toolchain
 	cargo test --locked $(NOT_HOST)
-	cargo test --release --locked
+	cargo test --release --locked --no-fail-fast $(TEST_FLAGS)
 	@if [ -f target/guest/ready ] || [ "$$GAUGELET_TEST_SKIPS" = fail ]; then $(MAKE) --no-print-directory test-guest; \
 	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
 
 # The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler for `rogue`.
 GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_memory:: run_placement:: run_systemd:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
-IN_GUEST = cargo test --release --locked --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
+IN_GUEST = cargo test --release --locked $(TEST_FLAGS) --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
 test-guest: toolchain
 	$(IN_GUEST) $(GUEST_TESTS)
 	$(IN_GUEST) --ignored --test-threads 1 a_clock_step with_swap_on
@@ -55,6 +55,11 @@ lint: toolchain
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --package gaugelet-sdk
 	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked $(NOT_HOST) \
 		--exclude nvml-double --exclude yardstick --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
+
+deny:
+	cargo-deny --locked check licenses bans sources
+	@if timeout 120 cargo-deny fetch db; then cargo-deny --locked check advisories; \
+	else echo 'SKIPPED the check for advisories: their database cannot be reached'; fi
 
 toolchain:
 	@plugins/toolchain.sh >/dev/null
