@@ -1,5 +1,5 @@
 //! Gaugelet's host: sources fill a snapshot, sandboxed plugins turn it into metric sets, and outputs
-//! serve those. `docs/architecture.md` has the reasons.
+//! serve those. `docs/architecture.md` has the map.
 
 mod authoring;
 mod bundle;
