@@ -31,7 +31,7 @@ impl Permit {
 
 impl FdBudget {
     /// Raises the soft limit on open files to the hard one, and takes half.
-    pub fn new() -> FdBudget {
+    pub fn claim() -> FdBudget {
         let mut limit = getrlimit(Resource::Nofile);
         limit.current = limit.maximum;
         if let Err(error) = setrlimit(Resource::Nofile, limit) {

@@ -34,7 +34,8 @@ impl Player {
     pub fn new(mut reader: Reader) -> Result<Player> {
         let label =
             if reader.label.is_empty() { reader.name.clone() } else { reader.label.clone() };
-        let (now, next) = (reader.next()?.context("the recording is empty")?, reader.next()?);
+        let (now, next) =
+            (reader.next_snapshot()?.context("the recording is empty")?, reader.next_snapshot()?);
         Ok(Player {
             label,
             position: Arc::new(Mutex::new(Position {
@@ -58,7 +59,7 @@ impl Player {
     pub fn advance(&self) -> Result<bool> {
         let position = &mut *self.position.lock();
         let Some(next) = position.next.take() else { return Ok(false) };
-        (position.now, position.next) = (next, position.reader.next()?);
+        (position.now, position.next) = (next, position.reader.next_snapshot()?);
         Ok(true)
     }
 

@@ -85,7 +85,7 @@ impl Reader {
     }
 
     /// The next collection, with each cgroup file as text. `None` at the end, or at a cut, of which it warns.
-    pub fn next(&mut self) -> Result<Option<Snapshot>> {
+    pub fn next_snapshot(&mut self) -> Result<Option<Snapshot>> {
         let cause = match self.read_frame() {
             Ok(Some(snapshot)) => return Ok(Some(snapshot)),
             Ok(None) if self.frames > 0 => return Ok(None),

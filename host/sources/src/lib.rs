@@ -85,7 +85,7 @@ impl Sources {
                 monitor.cgroup.clone(),
             ),
             cgroups: CgroupTables::new(monitor.cgroup.clone()),
-            descriptors: FdBudget::new(),
+            descriptors: FdBudget::claim(),
             machine: Machine::new(root, monitor.machine.clone()),
             processes: Processes::new(root.join("proc")),
             traffic: Traffic::new(monitor.traffic.clone()),

@@ -111,7 +111,7 @@ impl Target {
     /// The process tree to keep, if the command is the workload. To be called before it is forked.
     pub(super) fn follow_own_processes(&mut self) -> Option<Arc<ProcessTree>> {
         let subject = self.subject.as_mut().filter(|subject| subject.origin == Origin::Started)?;
-        Some(subject.tree.insert(Arc::new(ProcessTree::new())).clone())
+        Some(subject.tree.insert(Arc::new(ProcessTree::start())).clone())
     }
 
     pub(super) fn nested_kills(&self) -> Option<Arc<NestedKills>> {

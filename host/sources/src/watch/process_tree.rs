@@ -40,7 +40,7 @@ struct Known {
 
 impl ProcessTree {
     /// To be made before the command's process.
-    pub fn new() -> ProcessTree {
+    pub fn start() -> ProcessTree {
         let strangers = own_children().into_iter().collect();
         ProcessTree(Mutex::new(Known { strangers, ..Known::default() }))
     }
