@@ -101,7 +101,10 @@ pub async fn serve(flags: Flags, player: Option<Player>) -> Result<()> {
     announce(&collector, &listener, &access)?;
     let of_access = access.clone();
     collector.add_own_metrics(move || of_access.own_metrics());
-    collector.add_own_metrics(log_metrics);
+    // A replay gives the same output whether it is served or printed.
+    if collector.replayed().is_none() {
+        collector.add_own_metrics(log_metrics);
+    }
 
     let server = Server::new(collector, Usage::new(loader.prepare_summary(), USAGE_PERIOD), pusher);
     let collector = &server.collector;

@@ -59,8 +59,11 @@ type Shared = State<Arc<Server>>;
 impl Server {
     pub fn new(mut collector: Collector, usage: Usage, pusher: Option<Arc<Pusher>>) -> Arc<Server> {
         let connections = Arc::new(Connections::default());
-        let counted = connections.clone();
-        collector.add_own_metrics(move || vec![counted.own_metrics()]);
+        // A replay gives the same output whether it is served or printed.
+        if collector.replayed().is_none() {
+            let counted = connections.clone();
+            collector.add_own_metrics(move || vec![counted.own_metrics()]);
+        }
         if let Some(pusher) = pusher.clone() {
             collector.add_own_metrics(move || pusher.own_metrics());
         }

@@ -151,7 +151,10 @@ fn share_out(mut waiting: Vec<Claim<'_>>, mut room: Room) -> Vec<Claim<'_>> {
     };
     round(Tracked::is_root, |room| room);
     round(Tracked::is_vouched, |room| Room { places: room.places / 4 * 3, ..room });
-    round(is_managed, |room| Room { workloads: room.workloads / 2, places: room.places / 2 });
+    round(is_managed, |room| Room {
+        workloads: room.workloads.div_ceil(2),
+        places: room.places / 2,
+    });
     round(|_| true, |room| room);
     admitted
 }
