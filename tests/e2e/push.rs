@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::support::binary::{Daemon, Running, once, request};
 use crate::support::certificates::{Authority, PASSWORD, PASSWORD_HASH};
 use crate::support::guests::PROBE;
-use crate::support::jobs::{Anywhere, Reports, detached_burner, ran};
+use crate::support::jobs::{Anywhere, KernelAccount, Reports, accounted_burner_and_sleeper, ran};
 use crate::support::prometheus::Prometheus;
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
@@ -165,7 +165,7 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
         format!("http://{}/opentelemetry/v1/metrics", victoria.address),
     );
     let (textfile, script) =
-        (format!("{}/job.prom", reports.tree.root()), detached_burner(1) + "; exit 3");
+        (format!("{}/job.prom", reports.tree.root()), accounted_burner_and_sleeper() + "; exit 3");
     let daemons = reports.tree.write("config.toml", "push.to.machine.textfile = 'machine.prom'");
     let flags = [
         "--config",
@@ -181,15 +181,14 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
         "--push-label",
         "name=ci",
     ];
-    ran(&mut place.gaugelet(&reports.run(&flags, &script))).expect(3, "");
+    let said = ran(&mut place.gaugelet(&reports.run(&flags, &script))).expect(3, "");
 
     let (used, series) = (
         reports.figure("cpu_seconds"),
         "summary_cpu_seconds_total{name=\"ci\",exported_name=\"build\"}",
     );
     assert!(!reports.tree.path("machine.prom").exists());
-    // The kernel ended the burner at one second.
-    assert!((0.95..1.5).contains(&used), "{used}");
+    crate::support::assert_near(used, KernelAccount::parse(&said.stdout).cpu_seconds, 0.12);
     assert_eq!(Scrape::parse(&fs::read_to_string(textfile).unwrap()).value(series), used);
     assert_eq!(prometheus.samples(series).last(), Some(&used));
     assert_eq!(prometheus.query(series)[0].0["job"], "gaugelet-run");
