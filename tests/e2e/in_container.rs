@@ -48,8 +48,9 @@ fn it_sees_its_neighbours_under_root_and_says_so_when_it_cannot() {
     let host =
         ["--volume", "/sys:/host/sys:ro", "--volume", "/proc:/host/proc:ro", "--volume", &socket];
     for pids in [&["--pid", "host"][..], &[]] {
-        let said =
-            inside(&image, &[&host, pids].concat(), &["once", "--root", "/host"]).expect(0, "");
+        // Other tests make pods on this machine, and this container has no socket that names them.
+        let arguments = ["once", "--root", "/host", "--cri", "none"];
+        let said = inside(&image, &[&host, pids].concat(), &arguments).expect(0, "");
         assert_eq!(said.stderr, "", "{pids:?}");
         let scrape = Scrape::parse(&said.stdout);
         scrape.expect(

@@ -25,7 +25,8 @@ fn podmans_containers_have_their_names_and_conmon_is_no_container() {
     let Some(podman) = Podman::start() else { return };
     let early = podman.run(&["--name", "early", "--label", "team=ml", "--memory", "32m"], IDLE);
     let daemon = Daemon::start(&["--docker", &podman.socket, "--set", "containers.labels=team"]);
-    let scrape = daemon.scrape();
+    // Podman can take longer to describe a container than the daemon waits at its start.
+    let scrape = until(&daemon, r#"container_restarts_total{name="early"}"#, 0.0);
     scrape.expect(
         &format!(r#"id="{early}",name="early",container_label_team="ml""#),
         &[
