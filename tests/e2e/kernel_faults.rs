@@ -55,7 +55,7 @@ fn on_v2_an_oom_kill_is_counted_though_its_cgroup_goes_before_the_next_scrape() 
     assert_eq!(daemon.fresh_scrape().value(&kills), 0.0);
     assert_eq!(
         ran(&mut unit.command(&["dd", "if=/dev/zero", "of=/dev/null", "bs=100M"])).status,
-        None
+        Some(128 + 9)
     );
     std::thread::sleep(std::time::Duration::from_millis(500));
     drop(unit);
@@ -79,7 +79,7 @@ fn on_v2_the_kill_of_a_whole_cgroup_is_one_event_there_and_above() {
     let daemon = Daemon::start(&["--plugin", "containers"]);
     let [_, _, of_machine] = events(&daemon.fresh_scrape());
     let script = "sleep 600 & sleep 600 & sleep 600 & dd if=/dev/zero of=/dev/null bs=100M";
-    assert_eq!(ran(&mut unit.command(&["sh", "-c", script])).status, None);
+    assert_eq!(ran(&mut unit.command(&["sh", "-c", script])).status, Some(128 + 9));
     let [own, above, of_machine_after] = events(&daemon.fresh_scrape());
     assert_eq!([own, above], [1.0, 1.0]);
     // Other tests have kills too.
