@@ -168,7 +168,7 @@ fn a_killed_recording_replays_up_to_the_cut_with_the_workloads_that_ended() {
         .unwrap(),
     );
     eventually("the job is recorded", || unpacked(&file).contains("4096").then_some(()));
-    machine.remove_cgroup("job");
+    machine.unlist_cgroup("job");
     eventually("its end is recorded", || unpacked(&file).contains("\"ended\":[2]").then_some(()));
     recorder.signal(Signal::KILL);
     recorder.0.wait().unwrap();

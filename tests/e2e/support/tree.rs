@@ -77,6 +77,15 @@ impl Tree {
             .unwrap();
     }
 
+    /// Makes it no cgroup in one step, and leaves its files readable for a collection that has already listed it.
+    pub fn unlist_cgroup(&self, name: &str) {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        let aside = self.path(&super::unique_name());
+        std::os::unix::fs::symlink(&aside, &aside).unwrap();
+        let cgroup = self.path(&format!("sys/fs/cgroup/{name}"));
+        renameat_with(CWD, &aside, CWD, &cgroup, RenameFlags::EXCHANGE).unwrap();
+    }
+
     /// Shows a file or directory in place, without a copy. Cgroups themselves are real directories.
     pub fn link(&self, path: &str, target: &Path) {
         if target.is_dir() {
