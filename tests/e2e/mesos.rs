@@ -212,7 +212,7 @@ fn history_stays_within_its_budget_and_outlives_its_container() {
     daemon.scrape_until("the history is full", |scrape| {
         scrape.value("gaugelet_collections_total") > collections + 30.0
     });
-    tree.remove_cgroup("mesos/c1");
+    tree.unlist_cgroup("mesos/c1");
     let record = eventually("it has finished", || {
         Some(daemon.json("/monitor/history?container_id=c1")[0].take())
             .filter(|record| record["finished"] == true)
