@@ -184,7 +184,7 @@ impl MetricsHost {
                 .into());
         }
         let family = Family { name: format!("{}{name}", self.rules.prefix), help, kind };
-        let declared = family.check().and_then(|()| {
+        let declared = family.check().map_err(|error| error.to_string()).and_then(|()| {
             let Rules { plugin, grants, .. } = &self.rules;
             family.names().try_for_each(|name| grants.check_metric(plugin, &name))?;
             if let Some(name) = family.names().find(|name| self.names.contains(name)) {
@@ -286,8 +286,9 @@ impl Host for MetricsHost {
                 Some(if labels.is_empty() { NO_LABELS.clone() } else { Arc::new(set) })
             }
             Err(cause) => {
-                self.invalid_slots
-                    .extend((self.invalid_slots.len() < MAX_CAUSES).then_some((slot, cause)));
+                self.invalid_slots.extend(
+                    (self.invalid_slots.len() < MAX_CAUSES).then_some((slot, cause.to_string())),
+                );
                 None
             }
         };

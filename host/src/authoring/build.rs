@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gaugelet_manifest::Manifest;
 use wasmparser::{Parser, Payload};
 use wit_component::StringEncoding;
@@ -24,9 +24,9 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
     let manifest_file = directory.join("plugin.toml");
     let text = fs::read_to_string(&manifest_file)
         .with_context(|| format!("cannot read {}", manifest_file.display()))?;
-    let in_manifest = |error: String| anyhow!("{}: {error}", manifest_file.display());
-    let manifest = Manifest::parse(&text).map_err(in_manifest)?;
-    manifest.asks.check().map_err(in_manifest)?;
+    let manifest_name = || manifest_file.display().to_string();
+    let manifest = Manifest::parse(&text).with_context(manifest_name)?;
+    manifest.asks.check().with_context(manifest_name)?;
     warn_of_idle_patterns(&manifest);
     let mut component = if let Some(module) = module {
         from_module(module)

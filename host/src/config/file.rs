@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::home::expand_home;
 use super::push::PushSection;
-use gaugelet_manifest::{toml_text, units};
+use gaugelet_manifest::toml_text;
+use gaugelet_manifest::units::some_duration;
 use gaugelet_model::snapshot::Filter;
 use gaugelet_sandbox::{Grants, Limits};
 
@@ -123,12 +124,6 @@ impl ConfigFile {
         }
         Ok(config)
     }
-}
-
-pub fn some_duration<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Duration>, D::Error> {
-    units::duration(deserializer).map(Some)
 }
 
 fn some_hash<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {

@@ -223,7 +223,7 @@ impl Selection {
                 {
                     (format!("{name}.wasm"), unfit(format!("another plugin is called `{name}`")))
                 }
-                Err(cause) => (format!("{name}.wasm"), unfit(cause)),
+                Err(cause) => (format!("{name}.wasm"), unfit(cause.to_string())),
                 Ok(()) => (name.clone(), self.read(name, Some(file))),
             };
             let is_unlisted = !self.entries.contains_key(&name);

@@ -8,12 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use gaugelet_manifest::names::check_label_names;
-use gaugelet_manifest::units;
+use gaugelet_manifest::units::{self, some_duration};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 use ureq::http::Uri;
 
-use super::file::some_duration;
 use gaugelet_outputs::client::{Credentials, Proxy, parse_url};
 use gaugelet_outputs::push::{BatchLimits, Endpoint, Protocol, Settings, Target};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gaugelet_manifest::names::{check_metric_name, check_route};
 use gaugelet_manifest::settings;
 
@@ -45,14 +45,12 @@ impl PluginSpec {
         let manifest = &package.manifest;
         let settings = settings::resolve(&manifest.settings, &entry.settings, flags)
             .map_err(|error| anyhow!("plugin {name}: {error}"))?;
-        let in_entry = |key: &'static str| {
-            move |error: String| anyhow!("config: plugins.{name}.{key}: {error}")
-        };
+        let entry_key = |key| format!("config: plugins.{name}.{key}");
 
         let nothing = Grants::default();
         let granted =
             entry.grants.over(if package.file.is_none() { &manifest.asks } else { &nothing });
-        granted.check().map_err(in_entry("grants"))?;
+        granted.check().with_context(|| entry_key("grants"))?;
         let grants = manifest.asks.within(&granted);
         let lacking = manifest.asks.beyond(&granted, exported_labels).as_toml();
         let withheld = lacking.iter().map(|line| format!("plugins.{name}.grants.{line}")).collect();
@@ -60,10 +58,10 @@ impl PluginSpec {
         let (metric_prefix, route_prefix) =
             (entry.metric_prefix.clone(), entry.route_prefix.clone());
         if !metric_prefix.is_empty() {
-            check_metric_name(&metric_prefix).map_err(in_entry("metric_prefix"))?;
+            check_metric_name(&metric_prefix).with_context(|| entry_key("metric_prefix"))?;
         }
         if !route_prefix.is_empty() {
-            check_route(&route_prefix).map_err(in_entry("route_prefix"))?;
+            check_route(&route_prefix).with_context(|| entry_key("route_prefix"))?;
         }
         let routes = manifest.routes.iter().map(|route| format!("{route_prefix}{route}")).collect();
         let config = PluginConfig {

@@ -41,7 +41,7 @@ fn parse_cpus(text: &str) -> Result<f64, String> {
 }
 
 fn parse_memory(text: &str) -> Result<u64, String> {
-    let bytes = units::parse_size(text)? as u64;
+    let bytes = units::parse_size(text).map_err(|error| error.to_string())? as u64;
     Some(bytes)
         .filter(|bytes| (1..UNLIMITED_FROM).contains(bytes))
         .ok_or_else(|| "expected a size above zero and below 4 EiB".to_owned())

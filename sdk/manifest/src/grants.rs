@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::IDENTITY_LABELS;
-use crate::names::reserved_by;
-use crate::patterns;
+use crate::labels::IDENTITY_LABELS;
+use crate::names::{NameError, reserved_by};
+use crate::patterns::{self, PatternError};
 use crate::text::{matches, overlap};
 
 /// Whether an attribute needs both a grant and a subscription. For labels, see [`Grants::withheld_label`].
@@ -34,7 +34,7 @@ pub struct Grants {
 
 impl Grants {
     /// Refuses a pattern that could never match. A plugin that is already built is not held to this.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), PatternError> {
         self.env.iter().try_for_each(|key| patterns::check_env_key(key))?;
         self.mounts.iter().try_for_each(|path| patterns::check_path(path))?;
         self.labels.iter().try_for_each(|key| patterns::check_label_key(key))?;
@@ -127,13 +127,12 @@ impl Grants {
     }
 
     /// Refuses a reserved name that is not granted. `name` is as a scrape spells it, with any prefix and suffix.
-    pub fn check_metric(&self, plugin: &str, name: &str) -> Result<(), String> {
+    pub fn check_metric(&self, plugin: &str, name: &str) -> Result<(), NameError> {
         let is_granted = self.metrics.iter().any(|pattern| matches(pattern, name));
         match reserved_by(name) {
-            Some(reserved) if !is_granted => Err(format!(
-                "the metric name `{name}` is reserved for other exporters; it needs the grant \
-                 plugins.{plugin}.grants.metrics = [\"{reserved}\"]"
-            )),
+            Some(pattern) if !is_granted => {
+                Err(NameError::ReservedMetric { name: name.into(), plugin: plugin.into(), pattern })
+            }
             _ => Ok(()),
         }
     }

@@ -1,6 +1,6 @@
 //! The container labels that need no grant. Others can hold passwords, as those of Traefik and Ofelia do.
 
-/// Patterns for the keys that say whose a container is.
+/// Patterns for the keys that identify a container or its owner.
 pub const IDENTITY_LABELS: &[&str] = &[
     "team",
     "owner",
@@ -10,7 +10,7 @@ pub const IDENTITY_LABELS: &[&str] = &[
     "org.opencontainers.image.*",
     "app.kubernetes.io/*",
     "k8s-app",
-    // By exact key, since the kubelet also keeps a container's hook commands under `io.kubernetes`.
+    // These are exact keys, since the kubelet also keeps a container's hook commands under `io.kubernetes`.
     "io.kubernetes.container.name",
     "io.kubernetes.docker.type",
     "io.kubernetes.pod.name",

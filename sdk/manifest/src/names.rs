@@ -1,77 +1,108 @@
-//! What plugins, routes, metrics and labels may be called.
+//! The rules for the names of plugins, routes, metrics and labels.
 
 use crate::text::{excerpt, matches};
 
-/// Begins the name of each of the host's own families, and of no plugin's.
+/// Begins the name of each of the host's own families. No plugin may use this prefix.
 pub const HOST_PREFIX: &str = "gaugelet_";
-/// Paths that the host serves, or keeps for itself, with all that lies beneath them.
+/// The host keeps these paths, and everything beneath them, for itself.
 const HOST_ROUTES: [&str; 4] = ["metrics", "api", "healthz", "readyz"];
+const MAX_PLUGIN_NAME_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 /// The metric names of Prometheus itself, node_exporter and kube-state-metrics. Alerts trust them.
 pub const RESERVED_METRICS: [&str; 5] = ["up", "ALERTS*", "scrape_*", "node_*", "kube_*"];
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NameError {
+    #[error("`{0}` is not a plugin name: use letters, digits, `-` and `_`")]
+    InvalidPlugin(String),
+    #[error("route `{0}` is not a plain path such as `/report/daily.json`")]
+    InvalidRoute(String),
+    #[error("route `{0}` belongs to the host")]
+    HostRoute(String),
+    #[error("`{0}` is not a valid metric name")]
+    InvalidMetric(String),
+    #[error("`{0}` begins with `{HOST_PREFIX}`, which is the host's")]
+    HostMetric(String),
+    #[error(
+        "the metric name `{name}` is reserved for other exporters; it needs the grant \
+         plugins.{plugin}.grants.metrics = [\"{pattern}\"]"
+    )]
+    ReservedMetric { name: String, plugin: String, pattern: &'static str },
+    #[error("`{0}` is not a valid label name")]
+    InvalidLabel(String),
+    #[error("the label `{0}` is given twice")]
+    RepeatedLabel(String),
+}
+
+/// The plugin interface passes errors as text.
+impl From<NameError> for String {
+    fn from(error: NameError) -> String {
+        error.to_string()
+    }
+}
 
 /// The pattern of [`RESERVED_METRICS`] that a metric's name falls under.
 pub fn reserved_by(name: &str) -> Option<&'static str> {
     RESERVED_METRICS.into_iter().find(|pattern| matches(pattern, name))
 }
 
-/// A plugin's name appears in routes, flags, file names and config keys, so it is kept plain.
-pub fn check_plugin_name(name: &str) -> Result<(), String> {
-    let is_plain = (1..=64).contains(&name.len())
+/// A plugin's name appears in routes, flags, file names and config keys, so few characters are allowed.
+pub fn check_plugin_name(name: &str) -> Result<(), NameError> {
+    let is_valid = name.len() <= MAX_PLUGIN_NAME_BYTES
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    is_plain.then_some(()).ok_or_else(|| {
-        format!("`{}` is not a plugin name: use letters, digits, `-` and `_`", excerpt(name))
-    })
-}
-
-pub fn check_route(route: &str) -> Result<(), String> {
-    let is_plain = |part: &str| {
-        !matches!(part, "" | "." | "..")
-            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
-    };
-    match route
-        .strip_prefix('/')
-        .filter(|path| path.len() < MAX_NAME_BYTES && path.split('/').all(is_plain))
-    {
-        None => Err(format!(
-            "route `{}` is not a plain path such as `/report/daily.json`",
-            excerpt(route)
-        )),
-        Some(path) if path.split('/').next().is_some_and(|first| HOST_ROUTES.contains(&first)) => {
-            Err(format!("route `{route}` belongs to the host"))
-        }
-        Some(_) => Ok(()),
+        && is_alphanumeric_or(name, b"-_");
+    if !is_valid {
+        return Err(NameError::InvalidPlugin(excerpt(name).into()));
     }
+    Ok(())
 }
 
-pub fn check_metric_name(name: &str) -> Result<(), String> {
+pub fn check_route(route: &str) -> Result<(), NameError> {
+    let is_plain =
+        |part: &str| !matches!(part, "" | "." | "..") && is_alphanumeric_or(part, b"-._~");
+    let path = route.strip_prefix('/').unwrap_or_default();
+    if path.len() >= MAX_NAME_BYTES || !path.split('/').all(is_plain) {
+        return Err(NameError::InvalidRoute(excerpt(route).into()));
+    }
+    if path.split('/').next().is_some_and(|first| HOST_ROUTES.contains(&first)) {
+        return Err(NameError::HostRoute(route.to_owned()));
+    }
+    Ok(())
+}
+
+pub fn check_metric_name(name: &str) -> Result<(), NameError> {
     let is_valid = name.len() <= MAX_NAME_BYTES
         && name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b':');
+        && is_alphanumeric_or(name, b"_:");
     if !is_valid {
-        Err(format!("`{}` is not a valid metric name", excerpt(name)))
-    } else if name.starts_with(HOST_PREFIX) {
-        Err(format!("`{name}` begins with `{HOST_PREFIX}`, which is the host's"))
-    } else {
-        Ok(())
+        return Err(NameError::InvalidMetric(excerpt(name).into()));
     }
+    if name.starts_with(HOST_PREFIX) {
+        return Err(NameError::HostMetric(name.to_owned()));
+    }
+    Ok(())
 }
 
-/// `sorted` are the names of one series' labels.
-pub fn check_label_names<'a>(sorted: impl IntoIterator<Item = &'a str>) -> Result<(), String> {
+/// Checks the names of one series' labels, which must be given in sorted order.
+pub fn check_label_names<'a>(sorted: impl IntoIterator<Item = &'a str>) -> Result<(), NameError> {
     let mut previous = None;
     for name in sorted {
         let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
             && !name.starts_with("__")
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            && is_alphanumeric_or(name, b"_");
         if !is_valid {
-            return Err(format!("`{}` is not a valid label name", excerpt(name)));
-        } else if previous.replace(name) == Some(name) {
-            return Err(format!("the label `{}` is given twice", excerpt(name)));
+            return Err(NameError::InvalidLabel(excerpt(name).into()));
         }
+        if previous == Some(name) {
+            return Err(NameError::RepeatedLabel(excerpt(name).into()));
+        }
+        previous = Some(name);
     }
     Ok(())
+}
+
+fn is_alphanumeric_or(text: &str, punctuation: &[u8]) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
 }
 
 #[cfg(test)]

@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 use toml::{Table, Value};
 
+use crate::patterns::{self, PatternError};
 use crate::text::suggest;
-use crate::{patterns, units};
+use crate::units::{self, UnitError};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +22,7 @@ pub struct Setting {
     pub matches: Option<Keys>,
 }
 
-/// What the patterns in a string or a list are matched against, so that a mistyped one can be refused.
+/// What the patterns in a string or a list are matched against, so that a mistyped pattern can be refused.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Keys {
@@ -40,63 +41,82 @@ pub enum Kind {
     Duration,
     /// Reaches the plugin as bytes.
     Size,
-    /// Of strings.
+    /// A list of strings.
     List,
     Table,
 }
 
-/// The JSON for `configure`: the defaults, under what the config file gives, under what flags give.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingError {
+    #[error("unknown setting `{key}`; {advice}")]
+    Unknown { key: String, advice: String },
+    #[error("setting `{0}`: it lies inside something that is not a table")]
+    NotInTable(String),
+    #[error("setting `{0}`: {1}")]
+    Invalid(String, ValueError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ValueError {
+    #[error("expected {expected}, found {found}")]
+    WrongType { expected: &'static str, found: String },
+    #[error("`{text}` is not one of: {}", choices.join(", "))]
+    NotAChoice { text: String, choices: Vec<String> },
+    #[error(transparent)]
+    Unit(#[from] UnitError),
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+/// The JSON that a plugin's `configure` gets. Flags override the config file, which overrides the defaults.
 /// A flag's key may reach into a table, as `prices.gpu` does.
 pub fn resolve(
     declared: &IndexMap<String, Setting>,
     config: &Table,
     flags: &[(&str, &str)],
-) -> Result<String, String> {
+) -> Result<String, SettingError> {
     let find = |key: &str| {
-        let unknown = || {
-            format!(
-                "unknown setting `{key}`; {}",
-                suggest(key, declared.keys().map(String::as_str))
-            )
-        };
-        declared.get(key).ok_or_else(unknown)
+        declared.get(key).ok_or_else(|| SettingError::Unknown {
+            key: key.to_owned(),
+            advice: suggest(key, declared.keys().map(String::as_str)),
+        })
     };
     let mut given = config.clone();
-    for (key, text) in flags {
-        let Some((name, inner)) = key.split_once('.').filter(|_| !declared.contains_key(*key))
-        else {
-            given.insert(key.to_string(), find(key)?.read_flag(text));
-            continue;
-        };
-        let default = find(name)?.default.clone().unwrap_or_else(|| Table::new().into());
-        let value = text.parse().unwrap_or_else(|_| Value::from(*text));
-        set_within(given.entry(name).or_insert(default), inner, value).ok_or_else(|| {
-            format!("setting `{key}`: it lies inside something that is not a table")
-        })?;
+    for &(key, text) in flags {
+        if !declared.contains_key(key)
+            && let Some((name, inner_key)) = key.split_once('.')
+        {
+            let default = find(name)?.default.clone().unwrap_or_else(|| Table::new().into());
+            let target = nested_value(given.entry(name).or_insert(default), inner_key)
+                .ok_or_else(|| SettingError::NotInTable(key.to_owned()))?;
+            *target = text.parse().unwrap_or_else(|_| text.into());
+        } else {
+            given.insert(key.to_owned(), find(key)?.read_flag(text));
+        }
     }
+    let defaults =
+        declared.iter().filter_map(|(key, setting)| Some((key, setting.default.as_ref()?)));
     let mut settings = Map::new();
-    for (key, setting) in declared {
-        settings.extend(setting.default_value()?.map(|value| (key.clone(), value)));
-    }
-    for (key, value) in &given {
-        let value =
-            find(key)?.convert(value).map_err(|error| format!("setting `{key}`: {error}"))?;
-        settings.insert(key.clone(), value);
+    for (key, value) in defaults.chain(&given) {
+        let json =
+            find(key)?.convert(value).map_err(|error| SettingError::Invalid(key.clone(), error))?;
+        settings.insert(key.clone(), json);
     }
     Ok(Json::Object(settings).to_string())
 }
 
-/// `path` is dotted. The tables on the way are made if need be.
-fn set_within(outer: &mut Value, path: &str, value: Value) -> Option<()> {
-    let place = path.split('.').try_fold(outer, |outer, key| {
-        Some(outer.as_table_mut()?.entry(key).or_insert_with(|| Table::new().into()))
-    })?;
-    *place = value;
-    Some(())
+/// Follows a dotted key, and creates the tables that are missing. `None` if the key passes through another kind of value.
+fn nested_value<'a>(mut value: &'a mut Value, dotted_key: &str) -> Option<&'a mut Value> {
+    for key in dotted_key.split('.') {
+        value = value.as_table_mut()?.entry(key).or_insert_with(|| Table::new().into());
+    }
+    Some(value)
 }
 
 impl Setting {
-    pub fn default_value(&self) -> Result<Option<Json>, String> {
+    pub fn default_value(&self) -> Result<Option<Json>, ValueError> {
         self.default.as_ref().map(|value| self.convert(value)).transpose()
     }
 
@@ -114,10 +134,10 @@ impl Setting {
         }
     }
 
-    fn convert(&self, value: &Value) -> Result<Json, String> {
-        let expected = |what: &str| Err(format!("expected {what}, found {value}"));
+    fn convert(&self, value: &Value) -> Result<Json, ValueError> {
+        let expected = |expected| Err(ValueError::WrongType { expected, found: value.to_string() });
         match (self.kind, value) {
-            (Kind::String, Value::String(text)) => self.choose(text),
+            (Kind::String, Value::String(text)) => self.convert_string(text),
             (Kind::String, _) => expected("a string"),
             (Kind::Boolean, Value::Boolean(flag)) => Ok((*flag).into()),
             (Kind::Boolean, _) => expected("true or false"),
@@ -129,18 +149,18 @@ impl Setting {
                 Ok(units::parse_duration(&units::as_text(value))?.as_secs_f64().into())
             }
             (Kind::Size, _) => Ok(units::parse_size(&units::as_text(value))?.into()),
-            (Kind::List, Value::Array(items)) if items.iter().all(Value::is_str) => {
-                items.iter().filter_map(Value::as_str).map(|item| self.choose(item)).collect()
-            }
+            (Kind::List, Value::Array(items)) if items.iter().all(Value::is_str) => items
+                .iter()
+                .filter_map(Value::as_str)
+                .map(|item| self.convert_string(item))
+                .collect(),
             (Kind::List, _) => expected("a list of strings, such as ['a', 'b']"),
-            (Kind::Table, Value::Table(table)) => {
-                serde_json::to_value(table).map_err(|error| error.to_string())
-            }
+            (Kind::Table, Value::Table(table)) => Ok(serde_json::to_value(table)?),
             (Kind::Table, _) => expected("a table"),
         }
     }
 
-    fn choose(&self, text: &str) -> Result<Json, String> {
+    fn convert_string(&self, text: &str) -> Result<Json, ValueError> {
         match self.matches {
             Some(Keys::Labels) => patterns::check_label_key(text)?,
             Some(Keys::Env) => patterns::check_env_key(text)?,
@@ -149,7 +169,7 @@ impl Setting {
         if self.choices.is_empty() || self.choices.iter().any(|choice| choice == text) {
             Ok(text.into())
         } else {
-            Err(format!("`{text}` is not one of: {}", self.choices.join(", ")))
+            Err(ValueError::NotAChoice { text: text.to_owned(), choices: self.choices.clone() })
         }
     }
 }

@@ -1,10 +1,13 @@
-//! Patterns, and the parts of error messages.
+//! Matching patterns, and building the parts of error messages.
 
 use std::borrow::Cow;
 
+const MAX_EXCERPT_CHARS: usize = 400;
+const MAX_TYPO_EDITS: usize = 2;
+
 /// The start of `text`, short enough for an error message.
 pub fn excerpt(text: &str) -> Cow<'_, str> {
-    match text.char_indices().nth(400) {
+    match text.char_indices().nth(MAX_EXCERPT_CHARS) {
         Some((end, _)) => Cow::Owned(format!("{}...", &text[..end])),
         None => Cow::Borrowed(text),
     }
@@ -24,7 +27,13 @@ pub fn overlap<'a>(first: &'a str, second: &'a str) -> Option<&'a str> {
         wide == narrow
             || (wide.ends_with('*') && matches(wide, narrow.strip_suffix('*').unwrap_or(narrow)))
     };
-    if covers(first, second) { Some(second) } else { covers(second, first).then_some(first) }
+    if covers(first, second) {
+        Some(second)
+    } else if covers(second, first) {
+        Some(first)
+    } else {
+        None
+    }
 }
 
 /// Ends an "unknown name" message with the nearest right name, or else with all of them.
@@ -37,10 +46,10 @@ pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-/// The name that `wrong` is a slip of the fingers away from, if there is one.
+/// The known name that `wrong` is probably a typo for.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance = |name: &&str| strsim::damerau_levenshtein(wrong, name);
-    known.into_iter().min_by_key(distance).filter(|name| distance(name) <= 2)
+    known.into_iter().min_by_key(distance).filter(|name| distance(name) <= MAX_TYPO_EDITS)
 }
 
 #[cfg(test)]

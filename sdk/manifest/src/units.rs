@@ -1,4 +1,4 @@
-//! Durations and sizes as people write them.
+//! Parsing and formatting durations and sizes.
 
 use std::time::Duration;
 
@@ -8,34 +8,47 @@ use serde::{Deserialize, Deserializer};
 /// Far beyond any use, and safe to add to a clock.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
+/// Each variant holds the text that was refused.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnitError {
+    #[error("`{0}` is not a duration with a unit, such as `500ms`, `10s` or `1m30s`")]
+    NotADuration(String),
+    #[error("`{0}` could be minutes or months; write `m` for minutes")]
+    MinutesOrMonths(String),
+    #[error("`{0}` is over ten years")]
+    TooLong(String),
+    #[error("`{0}` must be above zero")]
+    Zero(String),
+    #[error("`{0}` is not a size, such as `4096`, `512M` or `1.5GiB`")]
+    NotASize(String),
+}
+
 /// Takes `500ms`, `10s` or `1m30s`. A bare number could be seconds or milliseconds, so it is refused.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    // To humantime that is months, and to most people minutes.
-    let has_capital_m =
-        text.split(|character: char| !character.is_ascii_alphabetic()).any(|unit| unit == "M");
+pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
+    // humantime reads `M` as months, and most people mean minutes.
+    if text.split(|character: char| !character.is_ascii_alphabetic()).any(|unit| unit == "M") {
+        return Err(UnitError::MinutesOrMonths(text.to_owned()));
+    }
     match humantime::parse_duration(text.trim()) {
-        _ if has_capital_m => {
-            Err(format!("`{text}` could be minutes or months; write `m` for minutes"))
-        }
         Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err(format!("`{text}` is over ten years")),
-        Err(_) => Err(format!(
-            "`{text}` is not a duration with a unit, such as `500ms`, `10s` or `1m30s`"
-        )),
+        Ok(_) => Err(UnitError::TooLong(text.to_owned())),
+        Err(_) => Err(UnitError::NotADuration(text.to_owned())),
     }
 }
 
-pub fn parse_nonzero_duration(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| format!("`{text}` must be above zero"))
+pub fn parse_nonzero_duration(text: &str) -> Result<Duration, UnitError> {
+    let duration = parse_duration(text)?;
+    if duration.is_zero() {
+        return Err(UnitError::Zero(text.to_owned()));
+    }
+    Ok(duration)
 }
 
 /// Takes `4096`, `512M`, `512MiB` or `1.5g`. Every unit is a power of 1024, as in Docker.
-pub fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, UnitError> {
     let size = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
     size.and_then(|size| usize::try_from(size).ok())
-        .ok_or_else(|| format!("`{text}` is not a size, such as `4096`, `512M` or `1.5GiB`"))
+        .ok_or_else(|| UnitError::NotASize(text.to_owned()))
 }
 
 /// As in `512 B` or `1.5 GiB`.
@@ -59,6 +72,12 @@ pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, 
         .map_err(D::Error::custom)
 }
 
+pub fn some_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
 pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     parse_size(&as_text(&toml::Value::deserialize(deserializer)?)).map_err(D::Error::custom)
 }
@@ -71,7 +90,7 @@ mod tests {
     fn usual_spellings_are_taken_and_ambiguous_ones_refused() {
         assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
         assert!(parse_duration("10").is_err());
-        assert!(parse_duration("5M").unwrap_err().contains("minutes or months"));
+        assert_eq!(parse_duration("5M"), Err(UnitError::MinutesOrMonths("5M".to_owned())));
         assert!(parse_nonzero_duration("0s").is_err());
         for (text, bytes) in
             [("4096", 4096), ("512M", 512 << 20), ("512MiB", 512 << 20), ("1.5g", 3 << 29)]

@@ -1,5 +1,6 @@
 //! A metric family's declaration.
 
+use anyhow::{Result, ensure};
 use gaugelet_manifest::names::check_metric_name;
 
 const MAX_HELP_BYTES: usize = 2048;
@@ -9,7 +10,7 @@ const MAX_BUCKETS: usize = 256;
 pub enum Kind {
     Counter,
     Gauge,
-    /// With the buckets' upper bounds.
+    /// Holds the buckets' upper bounds.
     Histogram(Vec<f64>),
 }
 
@@ -29,7 +30,7 @@ impl Kind {
         }
     }
 
-    /// A histogram has a count for each bucket, one for what lies above them all, and a sum.
+    /// A histogram has a count for each bucket, a count for the `+Inf` bucket, and a sum.
     pub fn values_per_sample(&self) -> usize {
         match self {
             Kind::Histogram(bounds) => bounds.len() + 2,
@@ -45,18 +46,20 @@ impl Kind {
 
 impl Family {
     /// Checks what a plugin declared.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<()> {
         let name = &self.name;
         check_metric_name(name)?;
-        if self.help.len() > MAX_HELP_BYTES {
-            return Err(format!("the help of `{name}` is over {MAX_HELP_BYTES} bytes"));
-        }
-        if let Kind::Histogram(bounds) = &self.kind
-            && !(bounds.len() <= MAX_BUCKETS
-                && bounds.iter().all(|bound| bound.is_finite())
-                && bounds.is_sorted_by(|lower, upper| lower < upper))
-        {
-            return Err(format!("`{name}` needs at most {MAX_BUCKETS} bounds, finite and rising"));
+        ensure!(
+            self.help.len() <= MAX_HELP_BYTES,
+            "the help of `{name}` is over {MAX_HELP_BYTES} bytes"
+        );
+        if let Kind::Histogram(bounds) = &self.kind {
+            ensure!(
+                bounds.len() <= MAX_BUCKETS
+                    && bounds.iter().all(|bound| bound.is_finite())
+                    && bounds.is_sorted_by(|lower, upper| lower < upper),
+                "`{name}` needs at most {MAX_BUCKETS} bounds, finite and rising"
+            );
         }
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-use gaugelet_manifest::names::check_label_names;
+use gaugelet_manifest::names::{NameError, check_label_names};
 
-/// Keyed at random, since plugins and containers choose the text.
+/// The hash is keyed at random, since plugins and containers choose the text.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct LabelSet {
 impl LabelSet {
     /// Fails if a name is invalid or repeated. Prometheus takes an empty value for no label, so
     /// those are left out.
-    pub fn new<N: AsRef<str>, V: AsRef<str>>(labels: &[(N, V)]) -> Result<LabelSet, String> {
+    pub fn new<N: AsRef<str>, V: AsRef<str>>(labels: &[(N, V)]) -> Result<LabelSet, NameError> {
         let mut labels: Vec<_> =
             labels.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
         labels.retain(|(_, value)| !value.is_empty());
@@ -54,7 +54,7 @@ impl LabelSet {
         &self.text
     }
 
-    /// Whether it has `le`, which a histogram needs for its buckets.
+    /// Whether the set has the label `le`, which a histogram needs for its buckets.
     pub fn has_bucket_label(&self) -> bool {
         self.has_bucket_label
     }
@@ -64,15 +64,15 @@ impl LabelSet {
         let mut rest = &*self.text;
         std::iter::from_fn(move || {
             let (name, quoted) = rest.trim_start_matches(',').split_once("=\"")?;
-            let (mut characters, mut value) = (quoted.chars(), String::new());
+            let mut characters = quoted.chars();
+            let mut value = String::new();
             loop {
                 match characters.next()? {
                     '"' => break,
-                    '\\' => value.push(
-                        characters
-                            .next()
-                            .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
-                    ),
+                    '\\' => match characters.next()? {
+                        'n' => value.push('\n'),
+                        escaped => value.push(escaped),
+                    },
                     other => value.push(other),
                 }
             }

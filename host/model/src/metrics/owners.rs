@@ -4,18 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 
+/// Maps a name to its plugin.
 #[derive(Default)]
 pub struct Owners(Mutex<HashMap<String, String>>);
 
 pub struct Clash {
-    /// Names the first contested name.
+    /// Describes the first name that is already taken.
     pub message: String,
-    /// Every plugin that has one of the names.
+    /// Every plugin that owns one of the names.
     pub owners: Vec<String>,
 }
 
 impl Owners {
-    /// Makes `names` all that `plugin` owns, or changes nothing. Routes begin with `/` and metric
+    /// Replaces the names that `plugin` owns. After a clash nothing has changed. Routes begin with `/` and metric
     /// names cannot, so one map serves both.
     pub fn claim(&self, plugin: &str, names: Vec<String>) -> Result<(), Clash> {
         let mut owners = self.0.lock();

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
+use gaugelet_util::text::excerpt;
 use serde::Serialize;
 
-use super::{Family, Kind, LabelSet};
-use gaugelet_util::text::excerpt;
+use super::family::{Family, Kind};
+use super::labels::LabelSet;
 
 const MAX_EXAMPLES: usize = 20;
 /// The stream of lines that programs read. Every other stream is for people.
@@ -21,9 +22,10 @@ pub struct MetricSet {
 
 pub type SeriesLabels = Arc<Vec<Arc<LabelSet>>>;
 
+/// The series of one family.
 pub struct Samples {
     pub family: Arc<Family>,
-    /// Shared with the last collection, if they are the same.
+    /// Shared with the previous collection if that had the same series.
     labels: SeriesLabels,
     values: Vec<f64>,
 }
@@ -40,6 +42,7 @@ impl Line {
     }
 }
 
+/// The series that were left out of a collection.
 #[derive(Clone, Debug, Default)]
 pub struct Dropped {
     pub invalid: u64,
@@ -52,7 +55,9 @@ impl Dropped {
     pub fn add(&mut self, later: Dropped) {
         self.invalid += later.invalid;
         self.duplicate += later.duplicate;
-        later.examples.into_iter().for_each(|(family, cause)| self.note(&family, || cause));
+        for (family, cause) in later.examples {
+            self.note(&family, || cause);
+        }
     }
 
     pub fn note(&mut self, family: &str, cause: impl FnOnce() -> String) {
@@ -98,14 +103,16 @@ impl Samples {
         &self.labels
     }
 
-    /// Takes all its samples at once, under labels that it has had before. Gives the values back if any needs a closer look.
+    /// Sets all the samples at once, under labels that were validated in an earlier collection. Returns the
+    /// values as the error if they have to go through [`push`](Samples::push) one by one.
     pub fn fill(&mut self, labels: &SeriesLabels, values: Vec<f64>) -> Result<(), Vec<f64>> {
         match self.family.kind {
             Kind::Gauge => {}
             Kind::Counter if values.iter().all(|value| *value >= 0.0) => {}
             _ => return Err(values),
         }
-        (self.labels, self.values) = (labels.clone(), values);
+        self.labels = labels.clone();
+        self.values = values;
         Ok(())
     }
 
@@ -129,7 +136,7 @@ impl Samples {
         Ok(())
     }
 
-    /// Keeps the first of each series.
+    /// Keeps the first sample of each label set, and counts the others in `dropped`.
     pub fn drop_duplicates(&mut self, dropped: &mut Dropped) {
         let mut seen = HashSet::with_capacity_and_hasher(
             self.labels.len(),

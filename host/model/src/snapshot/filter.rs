@@ -2,21 +2,22 @@
 
 use std::fmt;
 
+use anyhow::{Result, bail, ensure};
 use gaugelet_manifest::patterns;
+use gaugelet_util::text::{matches, suggest};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use super::Workload;
-use gaugelet_util::text::{matches, suggest};
+use super::workload::Workload;
 
 const KINDS: [&str; 7] = ["root", "container", "pod", "job", "step", "unit", "cgroup"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table with `include` or `exclude`")]
 pub struct Filter {
-    /// With none, every workload is included.
+    /// With `None`, every workload is included.
     include: Option<Rules>,
     exclude: Rules,
 }
@@ -24,11 +25,12 @@ pub struct Filter {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Rules(Vec<Rule>);
 
-/// It matches a workload if all of its patterns do.
+/// Pairs of an attribute and a pattern. A rule matches a workload if all of its patterns do.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Patterns")]
 struct Rule(Vec<(String, String)>);
 
+/// A rule as the config file has it.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a rule, such as { name = 'web-*' }")]
 struct Patterns {
@@ -39,7 +41,7 @@ struct Patterns {
     label: Option<Value>,
 }
 
-// A derived one would answer a wrong type with only "expected a sequence".
+// A derived implementation would answer a wrong type with only "expected a sequence".
 impl<'de> Deserialize<'de> for Rules {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Rules, D::Error> {
         deserializer.deserialize_seq(Rules::default())
@@ -59,9 +61,9 @@ impl<'de> Visitor<'de> for Rules {
 }
 
 impl TryFrom<Patterns> for Rule {
-    type Error = String;
+    type Error = anyhow::Error;
 
-    fn try_from(Patterns { path, kind, name, image, label }: Patterns) -> Result<Rule, String> {
+    fn try_from(Patterns { path, kind, name, image, label }: Patterns) -> Result<Rule> {
         let mut rule = Vec::new();
         if let Some(path) = path {
             patterns::check_cgroup_path(&path)?;
@@ -85,36 +87,35 @@ impl TryFrom<Patterns> for Rule {
                     rule.push((format!("label.{key}"), label_pattern(&key, value)?));
                 }
             }
-            Some(_) => return Err("a label needs its key, as in label.team = 'shop'".to_owned()),
+            Some(_) => bail!("a label needs its key, as in label.team = 'shop'"),
             None => {}
         }
-        if rule.is_empty() {
-            return Err("a rule needs `path`, `kind`, `name`, `image` or `label`".to_owned());
-        }
+        ensure!(!rule.is_empty(), "a rule needs `path`, `kind`, `name`, `image` or `label`");
         Ok(Rule(rule))
     }
 }
 
-fn check_kind(kind: &str, has_name: bool) -> Result<(), String> {
+fn check_kind(kind: &str, has_name: bool) -> Result<()> {
     patterns::check(kind)?;
-    if !KINDS.iter().any(|known| matches(kind, known)) {
-        return Err(format!("no workload is of the kind `{kind}`; {}", suggest(kind, KINDS)));
-    }
+    ensure!(
+        KINDS.iter().any(|known| matches(kind, known)),
+        "no workload is of the kind `{kind}`; {}",
+        suggest(kind, KINDS)
+    );
     if has_name && !matches(kind, "container") {
-        return Err(format!("only a container has a `name`; choose a {kind} by `path` or `label`"));
+        bail!("only a container has a `name`; choose a {kind} by `path` or `label`");
     }
     Ok(())
 }
 
-fn label_pattern(key: &str, value: Value) -> Result<String, String> {
+fn label_pattern(key: &str, value: Value) -> Result<String> {
     match value {
         Value::String(pattern) => {
             patterns::check_label_key(key)?;
-            if key.ends_with('*') {
-                return Err(format!(
-                    "a rule needs a label's whole key, and not `{key}`; label.team = '*' matches any value"
-                ));
-            }
+            ensure!(
+                !key.ends_with('*'),
+                "a rule needs a label's whole key, and not `{key}`; label.team = '*' matches any value"
+            );
             patterns::check(&pattern)?;
             Ok(pattern)
         }
@@ -125,29 +126,28 @@ fn label_pattern(key: &str, value: Value) -> Result<String, String> {
                 whole = format!("{whole}.{part}");
                 table = inner.as_table().cloned().unwrap_or_default();
             }
-            Err(format!("a key with dots needs quotes; write label.'{whole}'"))
+            bail!("a key with dots needs quotes; write label.'{whole}'")
         }
-        _ => Err(format!(
-            "the value of label.{key} is one string, in quotes, as in label.{key} = '1'"
-        )),
+        _ => bail!("the value of label.{key} is one string, in quotes, as in label.{key} = '1'"),
+    }
+}
+
+impl Rule {
+    fn matches(&self, workload: &Workload) -> bool {
+        self.0.iter().all(|(attribute, pattern)| {
+            let value = match attribute.as_str() {
+                // An OOM event is filtered as the workload that was killed.
+                "kind" => workload.attribute("oom.of").or(workload.attribute("kind")),
+                other => workload.attribute(other),
+            };
+            value.is_some_and(|value| matches(pattern, value))
+        })
     }
 }
 
 impl Filter {
     pub fn admits(&self, workload: &Workload) -> bool {
-        // An OOM event goes with its victim.
-        let value_of = |attribute: &str| {
-            workload
-                .attribute("oom.of")
-                .filter(|_| attribute == "kind")
-                .or(workload.attribute(attribute))
-        };
-        let holds = |Rule(patterns): &Rule| {
-            patterns.iter().all(|(attribute, pattern)| {
-                value_of(attribute).is_some_and(|value| matches(pattern, value))
-            })
-        };
-        self.include.as_ref().is_none_or(|rules| rules.0.iter().any(holds))
-            && !self.exclude.0.iter().any(holds)
+        let any_matches = |rules: &Rules| rules.0.iter().any(|rule| rule.matches(workload));
+        self.include.as_ref().is_none_or(any_matches) && !any_matches(&self.exclude)
     }
 }
