@@ -10,7 +10,7 @@ mod writer;
 
 pub use self::player::Player;
 pub use self::reader::Reader;
-pub use self::tables::{check_tables, everything};
+pub use self::tables::{check_tables, everything, requested_tables};
 pub use self::writer::Writer;
 
 /// The one column kept of a cgroup file. Any key can be parsed from it later.

@@ -12,7 +12,7 @@ use gaugelet_manifest::units::format_size;
 
 use super::allowance::{self, LineCost, Packed};
 use super::format::{END, Frame, Header, NAME, VERSION};
-use gaugelet_model::snapshot::{MACHINE, Snapshot, Table, TableName, Tables, Workload, WorkloadId};
+use gaugelet_model::snapshot::{Catalogue, MACHINE, Snapshot, Table, Tables, Workload, WorkloadId};
 
 /// Made by `tests/rigs/record_demo.py`.
 const DEMO: &[u8] = include_bytes!("../../../plugins/demo/demo.recording");
@@ -34,6 +34,7 @@ pub struct Reader {
     /// The file, as messages name it.
     pub name: String,
     pub label: String,
+    catalogue: Catalogue,
     lines: BufReader<GzDecoder<Packed>>,
     /// The memory that the workloads and tables take.
     held: usize,
@@ -44,27 +45,28 @@ pub struct Reader {
 
 impl Reader {
     /// The word `demo` is the embedded recording, unless a file has that name.
-    pub fn open(path: &Path) -> Result<Reader> {
+    pub fn open(path: &Path, catalogue: Catalogue) -> Result<Reader> {
         if path == Path::new("demo") && !path.is_file() {
-            return Reader::demo();
+            return Reader::demo(catalogue);
         }
         let open = || {
             let file = File::open(path)?;
             let size = file.metadata()?.len().try_into()?;
-            Reader::new(path.display().to_string(), Packed::new(file, size))
+            Reader::new(path.display().to_string(), Packed::new(file, size), catalogue)
         };
         open().with_context(|| format!("recording {}", path.display()))
     }
 
-    pub fn demo() -> Result<Reader> {
-        Reader::new("demo".to_owned(), Packed::new(DEMO, DEMO.len()))
+    pub fn demo(catalogue: Catalogue) -> Result<Reader> {
+        Reader::new("demo".to_owned(), Packed::new(DEMO, DEMO.len()), catalogue)
     }
 
-    fn new(name: String, bytes: Packed) -> Result<Reader> {
+    fn new(name: String, bytes: Packed, catalogue: Catalogue) -> Result<Reader> {
         let lines = BufReader::new(GzDecoder::new(bytes));
         let mut reader = Reader {
             name,
             label: String::new(),
+            catalogue,
             lines,
             held: 0,
             frames: 0,
@@ -166,7 +168,7 @@ impl Reader {
             .tables
             .into_iter()
             .filter(|(name, _)| name.len() <= MAX_TABLE_NAME)
-            .filter_map(|(name, rows)| Some((name.parse::<TableName>().ok()?, rows)))
+            .filter_map(|(name, rows)| Some((self.catalogue.parse(&name).ok()?, rows)))
         {
             let table = rows.into_table().map_err(|error| anyhow!("table {name}: {error}"))?;
             self.tables.insert(name, Arc::new(table));
@@ -210,7 +212,7 @@ mod tests {
     fn fuzz_frames() {
         let frame = r##"{"unix_nanos":1,"monotonic_nanos":2,"workloads":{"1":[["path","/"]]},"ended":[2],"read_at_nanos":{},
             "tables":{"cgroup2:cpu.max":{"columns":["#text","a"],"rows":[[1,"",false,["max",{"is":"failed"}]]]}}}"##;
-        let mut reader = Reader::demo().unwrap();
+        let mut reader = Reader::demo(Catalogue::default()).unwrap();
         assert!(reader.apply(serde_json::from_str(frame).unwrap()).is_ok());
         gaugelet_util::fuzz::text(&[frame], |line| {
             reader.workloads.clear();

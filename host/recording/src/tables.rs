@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail};
-
-use super::WHOLE_TEXT;
 use gaugelet_manifest::Grants;
-use gaugelet_model::snapshot::{Demand, Snapshot, TableName, catalogue};
+use gaugelet_model::snapshot::{Catalogue, Demand, Fill, Snapshot, TableName};
 use gaugelet_util::text::nearest;
 
-/// Files that kernels have beyond the catalogue. A cgroup that has one may yet come, or be on the next machine.
+use super::WHOLE_TEXT;
+
+/// Files that some kernels have beyond the catalogue. `--table` accepts these even if no cgroup has them yet.
 const OTHER_KERNEL_FILES: [&str; 24] = [
     "cgroup2:cgroup.stat.local",
     "cgroup2:cpu.stat.local",
@@ -37,55 +37,68 @@ const OTHER_KERNEL_FILES: [&str; 24] = [
     "cgroup1.memory:memory.numa_stat",
 ];
 
-/// Every known table, and `more`, as far as `grants` allow.
-pub fn everything(grants: &Grants, more: &[String]) -> Result<Demand> {
-    let mut demand =
-        Demand { attributes: grants.narrow("*").into_iter().collect(), ..Demand::default() };
-    for name in catalogue::TABLES.keys().chain(more) {
-        let table = parse(name)?;
-        let keys = match table {
-            TableName::Cgroup { .. } => BTreeSet::from([WHOLE_TEXT.to_owned()]),
-            _ => catalogue::TABLES[name]
-                .iter()
-                .filter(|key| grants.allows_column(name, key))
-                .cloned()
-                .collect(),
+/// Every table of the catalogue, and the cgroup files in `more`, as far as `grants` allow.
+pub fn everything(catalogue: &Catalogue, grants: &Grants, more: &[String]) -> Result<Demand> {
+    let attributes = grants.narrow("*").into_iter().collect();
+    let mut demand = Demand { attributes, ..Demand::default() };
+    let mut names: Vec<&str> = catalogue.names().collect();
+    names.extend(more.iter().map(String::as_str));
+    for name in names {
+        let table = parse(catalogue, name)?;
+        let mut keys = match table {
+            TableName::Cgroup { .. } => BTreeSet::from([WHOLE_TEXT]),
+            TableName::Named(name) => catalogue.keys(name).unwrap_or_default(),
         };
-        demand.tables.extend((!keys.is_empty()).then_some((table, keys)));
+        keys.retain(|key| catalogue.allows(&table, key, grants));
+        if !keys.is_empty() {
+            demand.tables.insert(table, keys.into_iter().map(str::to_owned).collect());
+        }
     }
     Ok(demand)
 }
 
+/// The tables of `demand` to request for every container. `flags` are those that `record` was given.
+pub fn requested_tables(catalogue: &Catalogue, demand: &Demand, flags: &[&str]) -> Vec<TableName> {
+    let is_requested = |table: &&TableName| match catalogue.fill(table) {
+        Fill::Always => false,
+        Fill::OnRequest => true,
+        Fill::OnCostlyRequest { record_flag } => flags.contains(&record_flag),
+    };
+    demand.tables.keys().filter(is_requested).cloned().collect()
+}
+
 /// Refuses a table that is no known file, and that no cgroup had in the `first` collection.
-pub fn check_tables(names: &[String], first: &Snapshot) -> Result<()> {
+pub fn check_tables(catalogue: &Catalogue, names: &[String], first: &Snapshot) -> Result<()> {
     for name in names {
-        let is_there = first.tables.get(&parse(name)?).is_some_and(|table| table.row_count() > 0);
-        if !is_there && !known().any(|known| known == name) {
-            bail!("--table: no cgroup here has the file of `{name}`; {}", hint(name));
+        let table = first.tables.get(&parse(catalogue, name)?);
+        let has_rows = table.is_some_and(|table| table.row_count() > 0);
+        if !has_rows && !known_tables(catalogue).any(|known| known == name) {
+            bail!("--table: no cgroup here has the file of `{name}`; {}", hint(catalogue, name));
         }
     }
     Ok(())
 }
 
-fn parse(name: &str) -> Result<TableName> {
-    name.parse().map_err(|error| match with_source(name) {
+fn parse(catalogue: &Catalogue, name: &str) -> Result<TableName> {
+    catalogue.parse(name).map_err(|error| match table_of_file(catalogue, name) {
         Some(whole) => anyhow!("--table: `{name}` lacks its source; did you mean `{whole}`?"),
         None => anyhow!("--table: {error}"),
     })
 }
 
-fn known<'a>() -> impl Iterator<Item = &'a str> {
-    catalogue::TABLES.keys().map(String::as_str).chain(OTHER_KERNEL_FILES)
+fn known_tables(catalogue: &Catalogue) -> impl Iterator<Item = &'static str> {
+    catalogue.names().chain(OTHER_KERNEL_FILES)
 }
 
-/// The table of a file, v2's if both versions have one.
-fn with_source(file: &str) -> Option<&'static str> {
-    known().filter(|known| known.split_once(':').is_some_and(|(_, name)| name == file)).max()
+/// Prefers v2's table if both versions have the file.
+fn table_of_file(catalogue: &Catalogue, file: &str) -> Option<&'static str> {
+    let has_file = |table: &&str| table.split_once(':').is_some_and(|(_, name)| name == file);
+    known_tables(catalogue).filter(has_file).max()
 }
 
-fn hint(name: &str) -> String {
-    let elsewhere = || with_source(name.split_once(':')?.1);
-    match nearest(name, known()).or_else(elsewhere) {
+fn hint(catalogue: &Catalogue, name: &str) -> String {
+    let in_other_hierarchy = || table_of_file(catalogue, name.split_once(':')?.1);
+    match nearest(name, known_tables(catalogue)).or_else(in_other_hierarchy) {
         Some(right) => format!("did you mean `{right}`?"),
         None => "a table is cgroup2:FILE or cgroup1.CONTROLLER:FILE".to_owned(),
     }

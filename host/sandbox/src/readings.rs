@@ -171,7 +171,8 @@ impl Readings {
                 excerpt(table)
             ));
         }
-        let name: TableName = table.parse()?;
+        let catalogue = &self.prepared.shared.catalogue;
+        let name = catalogue.parse(table).map_err(|error| error.to_string())?;
         self.prepared.manifest.check_table(table)?;
         let known_table = self.tables.get_index_of(&name);
         let known_column =
@@ -188,12 +189,12 @@ impl Readings {
         if !known_column && self.columns.len() >= max_columns {
             return Err(format!("over the {max_columns} columns that the memory budget allows"));
         }
-        if !self.prepared.manifest.asks.allows_column(table, &key) {
+        if !catalogue.allows(&name, &key, &self.prepared.manifest.asks) {
             self.denials.note(
                 Denied::Secret,
                 &format!("`{key}` of `{table}`, which its manifest does not ask for"),
             );
-        } else if !known_column && self.prepared.config.grants.allows_column(table, &key) {
+        } else if !known_column && catalogue.allows(&name, &key, &self.prepared.config.grants) {
             Arc::make_mut(&mut self.demand)
                 .tables
                 .entry(name.clone())
@@ -214,8 +215,14 @@ impl Host for Readings {
     }
 
     fn mark_fallback(&mut self, table: String, preferred: String) -> Result<()> {
-        let subscribed =
-            |name: String| name.parse().ok().filter(|name| self.demand.tables.contains_key(name));
+        let subscribed = |name: String| {
+            self.prepared
+                .shared
+                .catalogue
+                .parse(&name)
+                .ok()
+                .filter(|name| self.demand.tables.contains_key(name))
+        };
         if let (Some(table @ TableName::Cgroup { .. }), Some(preferred)) =
             (subscribed(table), subscribed(preferred))
         {
@@ -245,7 +252,7 @@ impl Host for Readings {
         let table = table as usize;
         self.table(table)?;
         let name = &self.tables[table];
-        let is_on_request = matches!(name, TableName::DockerLogs | TableName::NetworkTraffic);
+        let is_on_request = self.prepared.shared.catalogue.is_on_request(name);
         if is_on_request && self.demand.tables.contains_key(name) {
             let (view, _) = self.collection()?;
             workloads.retain(|id| view.workload(*id).is_some());

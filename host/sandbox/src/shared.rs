@@ -2,18 +2,24 @@
 
 use std::sync::Arc;
 
+use gaugelet_model::snapshot::Catalogue;
 use parking_lot::RwLock;
 
 use super::MemoryBudget;
 
 pub struct Shared {
     pub budget: Arc<MemoryBudget>,
+    pub catalogue: Catalogue,
     exported_labels: RwLock<Arc<[String]>>,
 }
 
 impl Shared {
-    pub fn new(budget: Arc<MemoryBudget>, exported_labels: Vec<String>) -> Shared {
-        Shared { budget, exported_labels: RwLock::new(exported_labels.into()) }
+    pub fn new(
+        budget: Arc<MemoryBudget>,
+        exported_labels: Vec<String>,
+        catalogue: Catalogue,
+    ) -> Shared {
+        Shared { budget, catalogue, exported_labels: RwLock::new(exported_labels.into()) }
     }
 
     /// Patterns for the label keys that the operator publishes, and which therefore need no grant.

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use rustix::process::{Resource, geteuid, getrlimit};
 
 use super::inventory::has_hosts_pids;
-use super::{Sources, traffic};
+use super::{Sources, catalogue, traffic};
 use gaugelet_cgroupfs::files::read_text;
 use gaugelet_cgroupfs::mounts::Hierarchy;
-use gaugelet_model::snapshot::{Cell, Demand, Feed, HierarchyName, Snapshot, TableName};
+use gaugelet_model::snapshot::{Cell, Demand, Feed, HierarchyName, Snapshot};
 
 const CONTROLLERS: [(&str, &str); 4] =
     [("cpu", "cpu"), ("memory", "memory"), ("io", "blkio"), ("pids", "pids")];
@@ -49,14 +49,14 @@ pub fn demand() -> Demand {
         ("gpu:allocations", &["gpu"]),
     ];
     let tables = wanted.iter().chain(&BLOCK_IO).filter_map(|(table, keys)| {
-        Some((table.parse().ok()?, keys.iter().map(|key| key.to_string()).collect()))
+        Some((catalogue().parse(table).ok()?, keys.iter().map(|key| key.to_string()).collect()))
     });
     Demand { tables: tables.collect(), ..Demand::default() }
 }
 
 /// Each row's sub-key, with its cells as text.
 fn rows(snapshot: &Snapshot, table: &str) -> Vec<(String, BTreeMap<String, String>)> {
-    let Some(table) = table.parse::<TableName>().ok().and_then(|name| snapshot.tables.get(&name))
+    let Some(table) = catalogue().parse(table).ok().and_then(|name| snapshot.tables.get(&name))
     else {
         return Vec::new();
     };
@@ -177,7 +177,7 @@ fn of_cgroups(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
 fn of_block_io(sources: &Sources, snapshot: &Snapshot) -> Option<Finding> {
     let mut counted = HashSet::new();
     for (name, _) in BLOCK_IO {
-        let Some(table) = snapshot.tables.get(&name.parse::<TableName>().ok()?) else { continue };
+        let Some(table) = snapshot.tables.get(&catalogue().parse(name).ok()?) else { continue };
         let has_figure = |row: &usize| matches!(table.cell(*row, 0), Cell::Unsigned(_));
         counted.extend((0..table.row_count()).filter(has_figure).map(|row| table.workloads()[row]));
     }

@@ -8,6 +8,7 @@ pub mod docker;
 pub mod gpu;
 mod infiniband;
 mod inventory;
+mod known_files;
 pub mod kubernetes;
 mod machine;
 mod monitor;
@@ -17,6 +18,7 @@ mod ooms;
 mod processes;
 pub mod runtimes;
 mod space;
+mod tables;
 mod traffic;
 pub mod watch;
 
@@ -35,6 +37,7 @@ pub use self::monitor::Monitor;
 use self::processes::Processes;
 use self::runtimes::Runtimes;
 use self::space::{DiskUsage, TempSpace};
+pub use self::tables::catalogue;
 use self::traffic::Traffic;
 use self::watch::{FileRequest, RunTarget, Watch};
 use gaugelet_cgroupfs::descriptors::FdBudget;
@@ -143,7 +146,11 @@ impl Feed for Sources {
         let mut tables = Tables::new();
         let mut ordered: Vec<_> = demand.tables.iter().collect();
         ordered.sort_by_key(|(name, _)| {
-            (!matches!(name, TableName::Cgroup { .. }), demand.fallbacks.contains_key(name))
+            (
+                !matches!(name, TableName::Cgroup { .. }),
+                demand.fallbacks.contains_key(name),
+                **name == TableName::Named("gaugelet:sources"),
+            )
         });
         for (name, columns) in ordered {
             let health = self.monitor.timed_with(name);
@@ -183,11 +190,13 @@ impl Feed for Sources {
     fn request(&mut self, table: &TableName, workload: WorkloadId) {
         let Some(tracked) = self.inventory.workload(workload) else { return };
         match (table, &tracked.container_id) {
-            (TableName::DockerLogs, Some(container_id)) => {
+            (TableName::Named("docker:logs"), Some(container_id)) => {
                 self.logs.request(workload, container_id)
             }
             // The root's traffic is its interfaces', and counting it would tax every packet.
-            (TableName::NetworkTraffic, _) if tracked.network.is_hosts && !tracked.is_root() => {
+            (TableName::Named("network:traffic"), _)
+                if tracked.network.is_hosts && !tracked.is_root() =>
+            {
                 let v2 = self
                     .inventory
                     .hierarchy(&HierarchyName::V2)
@@ -251,13 +260,13 @@ impl Sources {
                     )
                 }
             },
-            TableName::ProcessTree => {
+            TableName::Named("process:tree") => {
                 let read = watched.and_then(|(subject, workload)| {
                     Some(subject.tree.as_ref()?.read(workload, columns))
                 });
                 read.unwrap_or_else(|| Table::new(columns))
             }
-            TableName::TempSpace => {
+            TableName::Named("disk:temp") => {
                 let given = subject.and_then(|subject| subject.temp_dir.as_deref());
                 self.temp.read(
                     &inventory.workloads,
@@ -267,25 +276,29 @@ impl Sources {
                     &monitor.disk,
                 )
             }
-            TableName::DiskUsage => {
+            TableName::Named("disk:usage") => {
                 self.disk_usage.read(&inventory.workloads, columns, root, &monitor.disk)
             }
-            TableName::NetworkInterfaces => {
+            TableName::Named("network:interfaces") => {
                 network::read(inventory, columns, root, &self.descriptors, &monitor.network)
             }
-            TableName::Machine(name) => return self.machine.read(*name, columns),
-            TableName::DockerEngines => monitor.runtimes.docker.read(columns),
-            TableName::DockerLogs => self.logs.read(columns),
-            TableName::NetworkTraffic => self.traffic.read(columns),
-            TableName::Infiniband => infiniband::read(root, columns, &monitor.infiniband),
-            TableName::Subtrees => inventory.read_subtrees(columns),
-            TableName::Processes => {
+            TableName::Named(name) if name.starts_with("machine:") => {
+                return self.machine.read(name, columns);
+            }
+            TableName::Named("docker:engines") => monitor.runtimes.docker.read(columns),
+            TableName::Named("docker:logs") => self.logs.read(columns),
+            TableName::Named("network:traffic") => self.traffic.read(columns),
+            TableName::Named("network:infiniband") => {
+                infiniband::read(root, columns, &monitor.infiniband)
+            }
+            TableName::Named("cgroup:subtree") => inventory.read_subtrees(columns),
+            TableName::Named("process:list") => {
                 self.processes.read(columns, &Join::new(inventory), &monitor.process)
             }
-            TableName::Gpu(name) => {
-                monitor.gpus.read(*name, columns, inventory, monitor.runtimes.kubelet.as_ref())
+            TableName::Named("gaugelet:sources") => monitor.read(columns),
+            TableName::Named(name) => {
+                monitor.gpus.read(name, columns, inventory, monitor.runtimes.kubelet.as_ref())
             }
-            TableName::Sources => monitor.read(columns),
         })
     }
 

@@ -10,7 +10,7 @@ use super::device_stack::{Device, DeviceStack};
 use gaugelet_cgroupfs::blocking::is_blocked;
 use gaugelet_cgroupfs::files::{is_absence, names_in, read_text, read_texts};
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Cell, MACHINE, MachineTable, Table};
+use gaugelet_model::snapshot::{Cell, MACHINE, Table};
 
 /// How long the facts that change only with hardware or an upgrade are kept.
 const FACTS_KEPT: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ const SIBLINGS: &str = "thread_siblings_list";
 
 pub struct Machine {
     root: PathBuf,
-    facts: HashMap<MachineTable, (Instant, Arc<Table>)>,
+    facts: HashMap<&'static str, (Instant, Arc<Table>)>,
     stack: DeviceStack,
     /// Whether a file of the table being read has blocked.
     has_blocked: std::cell::Cell<bool>,
@@ -55,7 +55,7 @@ impl Machine {
         }
     }
 
-    pub fn read(&mut self, name: MachineTable, columns: &BTreeSet<String>) -> Arc<Table> {
+    pub fn read(&mut self, name: &'static str, columns: &BTreeSet<String>) -> Arc<Table> {
         if let Some((read_at, table)) = self.facts.get(&name)
             && read_at.elapsed() < FACTS_KEPT
             && table.columns().iter().eq(columns)
@@ -64,15 +64,15 @@ impl Machine {
         }
         let mut table = Table::new(columns);
         match name {
-            MachineTable::Info => self.read_info(&mut table),
-            MachineTable::Cpus => self.read_cpus(&mut table),
-            MachineTable::Dimms => self.read_dimms(&mut table),
-            MachineTable::Meminfo => self.read_meminfo(&mut table),
-            MachineTable::Vmstat => self.read_vmstat(&mut table),
-            MachineTable::Disks => self.read_disks(&mut table),
+            "machine:info" => self.read_info(&mut table),
+            "machine:cpus" => self.read_cpus(&mut table),
+            "machine:dimms" => self.read_dimms(&mut table),
+            "machine:meminfo" => self.read_meminfo(&mut table),
+            "machine:vmstat" => self.read_vmstat(&mut table),
+            _ => self.read_disks(&mut table),
         }
         let table = Arc::new(table);
-        let is_fact = matches!(name, MachineTable::Info | MachineTable::Cpus | MachineTable::Dimms);
+        let is_fact = matches!(name, "machine:info" | "machine:cpus" | "machine:dimms");
         if !self.has_blocked.take() && is_fact {
             self.facts.insert(name, (Instant::now(), table.clone()));
         }
@@ -261,11 +261,11 @@ mod tests {
         gaugelet_util::fuzz::text(&seeds, |text| {
             std::fs::write(root.path().join("text"), text).unwrap();
             for name in [
-                MachineTable::Info,
-                MachineTable::Cpus,
-                MachineTable::Meminfo,
-                MachineTable::Vmstat,
-                MachineTable::Disks,
+                "machine:info",
+                "machine:cpus",
+                "machine:meminfo",
+                "machine:vmstat",
+                "machine:disks",
             ] {
                 Machine::new(root.path(), Health::new("test")).read(name, &columns);
             }

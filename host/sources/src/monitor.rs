@@ -74,13 +74,13 @@ impl Monitor {
     /// The source that a table's read is charged to. Those that run apart time themselves.
     pub(super) fn timed_with(&self, table: &TableName) -> Option<Health> {
         match table {
-            TableName::Cgroup { .. } | TableName::Subtrees => Some(&self.cgroup),
-            TableName::NetworkInterfaces => Some(&self.network),
-            TableName::Machine(_) => Some(&self.machine),
-            TableName::Processes => Some(&self.process),
-            TableName::TempSpace | TableName::DiskUsage => Some(&self.disk),
-            TableName::Infiniband => Some(&self.infiniband),
-            TableName::NetworkTraffic => {
+            TableName::Cgroup { .. } | TableName::Named("cgroup:subtree") => Some(&self.cgroup),
+            TableName::Named("network:interfaces") => Some(&self.network),
+            TableName::Named(name) if name.starts_with("machine:") => Some(&self.machine),
+            TableName::Named("process:list") => Some(&self.process),
+            TableName::Named("disk:temp") | TableName::Named("disk:usage") => Some(&self.disk),
+            TableName::Named("network:infiniband") => Some(&self.infiniband),
+            TableName::Named("network:traffic") => {
                 Some(&self.traffic).filter(|health| health.report_if_used().is_some())
             }
             _ => None,

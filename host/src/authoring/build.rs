@@ -13,8 +13,8 @@ use wit_component::StringEncoding;
 
 use super::{WIT, python};
 use crate::guest_build;
-use gaugelet_model::snapshot::catalogue;
 use gaugelet_sandbox::{MANIFEST_SECTION, Package};
+use gaugelet_sources::catalogue;
 use gaugelet_util::text::matches;
 
 const TOOLCHAIN_SCRIPT: &str = include_str!("../../../plugins/toolchain.sh");
@@ -63,7 +63,7 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
 fn warn_of_idle_patterns(manifest: &Manifest) {
     for pattern in &manifest.tables {
         let is_of_cgroups = ["cgroup1.", "cgroup2:"].iter().any(|start| pattern.starts_with(start));
-        if !is_of_cgroups && !catalogue::TABLES.keys().any(|table| matches(pattern, table)) {
+        if !is_of_cgroups && !catalogue().names().any(|table| matches(pattern, table)) {
             tracing::warn!(
                 "`{pattern}` in `tables` matches no table; `gaugelet plugin readings` lists them"
             );

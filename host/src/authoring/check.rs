@@ -8,7 +8,7 @@ use anyhow::Result;
 use gaugelet_manifest::Occasion;
 
 use gaugelet_model::metrics::{Dropped, Family, Kind, Owners};
-use gaugelet_model::snapshot::{Cell, Feed, Snapshot, TableName, catalogue};
+use gaugelet_model::snapshot::{Cell, Feed, Snapshot, TableName};
 use gaugelet_recording::Player;
 use gaugelet_sandbox::{Denials, Failure, FailureKind, Instance, PreparedPlugin, Triggers};
 use gaugelet_util::text::suggest;
@@ -145,11 +145,13 @@ impl Findings {
     }
 
     fn check_keys(&mut self, instance: &Instance, seen: &Seen) {
+        let catalogue = gaugelet_sources::catalogue();
         for (table, keys) in &instance.demand().tables {
             let (name, seen) = (table.to_string(), seen.get(table));
-            let Some(known) = catalogue::TABLES.get(&name).or(seen) else {
-                let hint = Some(suggest(&name, catalogue::TABLES.keys().map(String::as_str)))
-                    .filter(|hint| hint.ends_with('?'));
+            let seen_keys = || seen.map(|keys| keys.iter().map(String::as_str).collect());
+            let Some(known) = catalogue.keys(&name).or_else(seen_keys) else {
+                let hint = gaugelet_util::text::nearest(&name, catalogue.names())
+                    .map(|nearest| format!("did you mean `{nearest}`?"));
                 let remedy = "if your kernel has it, check against `gaugelet record --table`";
                 self.problems
                     .push(format!("unknown table `{name}`; {}", hint.as_deref().unwrap_or(remedy)));
@@ -164,12 +166,12 @@ impl Findings {
                     && key.strip_prefix('#').is_some_and(is_shape)
             };
             let is_unknown = |key: &&String| {
-                !known.contains(*key)
+                !known.contains(key.as_str())
                     && !is_by_shape(key)
                     && !seen.is_some_and(|seen| seen.contains(*key))
             };
             for key in keys.iter().filter(is_unknown) {
-                let hint = match known.iter().map(String::as_str).collect::<Vec<_>>() {
+                let hint = match known.iter().copied().collect::<Vec<_>>() {
                     known if known == [""] => {
                         "it has one value, whose key is the empty string".to_owned()
                     }

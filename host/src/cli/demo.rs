@@ -37,7 +37,8 @@ struct Stop {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let (player, mut collect) = (Player::new(Reader::demo()?)?, CollectFlags::default());
+    let (player, mut collect) =
+        (Player::new(Reader::demo(gaugelet_sources::catalogue())?)?, CollectFlags::default());
     if flags.listen.is_some() {
         collect.sources.interval = Some(std::time::Duration::from_secs(1));
         let flags = serve::Flags { listen: flags.listen, collect, ..Default::default() };

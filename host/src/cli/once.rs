@@ -60,8 +60,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let textfile = flags.textfile.as_deref().map(Textfile::new).transpose()?;
     let collector = match &flags.replay {
         Some(file) => {
-            replay(config, Player::new(Reader::open(file)?)?, flags.count, Arc::new(log_notices))
-                .await?
+            let player = Player::new(Reader::open(file, gaugelet_sources::catalogue())?)?;
+            replay(config, player, flags.count, Arc::new(log_notices)).await?
         }
         None => collect(config, flags.count).await?,
     };

@@ -16,7 +16,7 @@ use crate::config::{DEFAULT_REQUEST_DEADLINE, SourceFlags, exported_labels};
 use crate::startup;
 use gaugelet_manifest::Grants;
 use gaugelet_model::snapshot::{Demand, Feed, Snapshot, TableName};
-use gaugelet_recording::{Writer, check_tables, everything};
+use gaugelet_recording::{Writer, check_tables, everything, requested_tables};
 use gaugelet_sources::Sources;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -74,19 +74,15 @@ pub async fn run(flags: Flags) -> Result<()> {
         metrics: Vec::new(),
     };
     grants.check().map_err(|error| anyhow!(error))?;
-    let demand = everything(&grants, &flags.tables)?;
+    let catalogue = gaugelet_sources::catalogue();
+    let demand = everything(&catalogue, &grants, &flags.tables)?;
 
     let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
     let sources =
         startup::open_sources(&config, interval, &demand, None, DEFAULT_REQUEST_DEADLINE).await;
-    let requested =
-        [(TableName::DockerLogs, flags.logs), (TableName::NetworkTraffic, flags.traffic)];
-    let requested = requested.into_iter().filter(|(_, is_wanted)| *is_wanted);
-    let machine = Arc::new(Mutex::new(Machine {
-        sources,
-        demand,
-        requested: requested.map(|(table, _)| table).collect(),
-    }));
+    let costly: &[&str] = if flags.traffic { &["traffic"] } else { &[] };
+    let requested = requested_tables(&catalogue, &demand, costly);
+    let machine = Arc::new(Mutex::new(Machine { sources, demand, requested }));
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     ticks.tick().await;
@@ -94,7 +90,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     // The file is touched only now, so that a wrong flag costs no earlier recording.
     let first =
         read(&machine, stop.clone()).await?.context("stopped before the first collection")?;
-    check_tables(&flags.tables, &first)?;
+    check_tables(&catalogue, &flags.tables, &first)?;
     let in_file = || format!("recording {}", flags.file.display());
     let mut writer =
         Writer::create(&flags.file, flags.label, grants, exported_labels).with_context(in_file)?;

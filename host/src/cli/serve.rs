@@ -62,8 +62,11 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let player =
-        flags.replay.as_deref().map(|file| Player::new(Reader::open(file)?)).transpose()?;
+    let player = flags
+        .replay
+        .as_deref()
+        .map(|file| Player::new(Reader::open(file, gaugelet_sources::catalogue())?))
+        .transpose()?;
     serve(flags, player).await
 }
 

@@ -32,7 +32,8 @@ impl PluginCompiler {
         let state_dir = StateDir::new(config.state_dir.clone().filter(|_| !is_replay));
         let own_limit = OwnLimit::find();
         let budget = MemoryBudget::new(move || own_limit.bytes().try_into().unwrap_or(usize::MAX));
-        let shared = Arc::new(Shared::new(budget, config.reloading.selection.exported_labels()));
+        let exported_labels = config.reloading.selection.exported_labels();
+        let shared = Arc::new(Shared::new(budget, exported_labels, gaugelet_sources::catalogue()));
         Ok(PluginCompiler { shared, engine: Engine::new(cache)?, state_dir, is_replay })
     }
 

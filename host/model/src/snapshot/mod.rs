@@ -1,6 +1,6 @@
 //! What the sources read in one collection: read-only, and shared by every plugin taking part.
 
-pub mod catalogue;
+mod catalogue;
 mod clock;
 mod demand;
 mod feed;
@@ -9,11 +9,12 @@ mod table;
 mod table_name;
 mod workload;
 
+pub use catalogue::{Access, Catalogue, Fill, TableNameError, TableSpec};
 pub use clock::{monotonic_nanos, unix_nanos};
 pub use demand::Demand;
 pub use feed::{Ended, Feed, FeedStatus, Snapshot, Tables};
 pub use filter::Filter;
 pub use gaugelet_manifest::is_sensitive;
 pub use table::{Cell, Marks, Table};
-pub use table_name::{GpuTable, HierarchyName, MachineTable, TableName, is_bare_name};
+pub use table_name::{HierarchyName, TableName, is_bare_name};
 pub use workload::{MACHINE, Workload, WorkloadId};

@@ -37,7 +37,7 @@ use super::inventory::Inventory;
 use super::kubernetes::Kubelet;
 use super::watch::Watch;
 use gaugelet_model::health::{Health, SourceReport};
-use gaugelet_model::snapshot::{Demand, GpuTable, Table};
+use gaugelet_model::snapshot::{Demand, Table};
 
 /// The hidden subcommand that runs [`child::run`].
 pub const CHILD_COMMAND: &str = "nvml-child";
@@ -130,7 +130,7 @@ impl Gpus {
 
     pub fn read(
         &self,
-        name: GpuTable,
+        name: &str,
         columns: &BTreeSet<String>,
         inventory: &Inventory,
         kubelet: Option<&Kubelet>,

@@ -10,7 +10,7 @@ use super::usage::{Ledger, Workloads};
 use super::{Shared, job_mapping};
 use crate::inventory::Inventory;
 use crate::kubernetes::Kubelet;
-use gaugelet_model::snapshot::{Cell, GpuTable, MACHINE, Table, WorkloadId};
+use gaugelet_model::snapshot::{Cell, MACHINE, Table, WorkloadId};
 
 #[derive(Default)]
 pub struct Tables {
@@ -72,17 +72,18 @@ impl Tables {
         }
     }
 
-    pub fn fill(&self, table: &mut Table, name: GpuTable) {
+    pub fn fill(&self, table: &mut Table, name: &str) {
         let Some(driver) = &self.state.driver else { return };
         table.read_at_nanos = self.state.sampled_at_nanos;
         match name {
-            GpuTable::Driver => fill_driver(table, driver),
-            GpuTable::Devices => self.fill_devices(table),
-            GpuTable::Instances => self.fill_instances(table),
-            GpuTable::Xids => self.fill_xids(table),
-            GpuTable::Processes => self.fill_processes(table),
-            GpuTable::Allocations => self.fill_allocations(table),
-            GpuTable::Usage => self.fill_usage(table),
+            "gpu:driver" => fill_driver(table, driver),
+            "gpu:devices" => self.fill_devices(table),
+            "gpu:instances" => self.fill_instances(table),
+            "gpu:xids" => self.fill_xids(table),
+            "gpu:processes" => self.fill_processes(table),
+            "gpu:allocations" => self.fill_allocations(table),
+            "gpu:usage" => self.fill_usage(table),
+            _ => {}
         }
     }
 

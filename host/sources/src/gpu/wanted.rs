@@ -1,7 +1,7 @@
 //! What the plugins want of the GPUs, which decides the driver calls.
 
 use super::protocol::{ENERGY, Keys, MEMORY_TOTAL, PROCESSES, UTILIZATION};
-use gaugelet_model::snapshot::{Demand, GpuTable, TableName};
+use gaugelet_model::snapshot::{Demand, TableName};
 
 #[derive(Default)]
 pub struct Wanted {
@@ -21,18 +21,19 @@ impl Wanted {
 
     pub fn add(&mut self, demand: &Demand) {
         for (name, columns) in &demand.tables {
-            let TableName::Gpu(table) = name else { continue };
+            let TableName::Named(table) = *name else { continue };
             let keys: &[&str] = match table {
-                GpuTable::Processes => &[PROCESSES],
-                GpuTable::Usage => &[PROCESSES, ENERGY, MEMORY_TOTAL],
-                _ => &["up"],
+                "gpu:processes" => &[PROCESSES],
+                "gpu:usage" => &[PROCESSES, ENERGY, MEMORY_TOTAL],
+                _ if table.starts_with("gpu:") => &["up"],
+                _ => continue,
             };
             self.keys.extend(keys.iter().map(|key| key.to_string()));
-            if matches!(table, GpuTable::Devices | GpuTable::Instances) {
+            if matches!(table, "gpu:devices" | "gpu:instances") {
                 self.keys.extend(columns.iter().cloned());
             }
-            self.usage |= *table == GpuTable::Usage;
-            self.holders |= matches!(table, GpuTable::Usage | GpuTable::Allocations);
+            self.usage |= table == "gpu:usage";
+            self.holders |= matches!(table, "gpu:usage" | "gpu:allocations");
         }
         // A process with no sample was idle only if the card's own figure agrees.
         if self.keys.contains(PROCESSES) {

@@ -32,7 +32,10 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let player = Player::new(flags.replay.as_deref().map_or_else(Reader::demo, Reader::open)?)?;
+    let player = Player::new(match &flags.replay {
+        Some(file) => Reader::open(file, gaugelet_sources::catalogue())?,
+        None => Reader::demo(gaugelet_sources::catalogue())?,
+    })?;
     let mut collect = CollectFlags::default();
     (collect.plugins.config, collect.plugins.assignments) = (flags.config, flags.assignments);
     collect.plugins.plugins = vec![flags.plugin.clone()];

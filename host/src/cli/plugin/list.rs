@@ -1,4 +1,4 @@
-//! `gaugelet plugin list`
+//! `gaugelet plugin list` and `gaugelet plugin readings`
 
 use anyhow::{Result, ensure};
 
@@ -24,4 +24,17 @@ pub async fn run(flags: PluginFlags) -> Result<()> {
     print_lines(loading.chain(refused).collect::<Vec<_>>().join(&String::new()))?;
     ensure!(refusals.is_empty(), "plugins that are refused: {}", refusals.len());
     Ok(())
+}
+
+/// A line for each table: its name, and then its keys.
+pub fn readings() -> Vec<String> {
+    let catalogue = gaugelet_sources::catalogue();
+    let describe = |table| {
+        let mut words = vec![table];
+        for key in catalogue.keys(table).unwrap_or_default() {
+            words.push(if key.is_empty() { "\"\"" } else { key });
+        }
+        words.join(" ")
+    };
+    catalogue.names().map(describe).collect()
 }

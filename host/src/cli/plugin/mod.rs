@@ -14,7 +14,6 @@ use crate::authoring::build::build;
 use crate::authoring::project::{self, Language};
 use crate::config::PluginFlags;
 use crate::startup::block_on;
-use gaugelet_model::snapshot::catalogue;
 use gaugelet_sandbox::Package;
 use gaugelet_util::text::printable;
 
@@ -74,12 +73,7 @@ pub fn run(command: Command) -> Result<()> {
             print_lines(describe::package(&package?))
         }
         Command::List(flags) => block_on(list::run(flags)),
-        Command::Readings => print_lines(catalogue::TABLES.iter().map(|(table, keys)| {
-            let keys = keys
-                .iter()
-                .map(|key| if key.is_empty() { " \"\"".to_owned() } else { format!(" {key}") });
-            format!("{table}{}", keys.collect::<String>())
-        })),
+        Command::Readings => print_lines(list::readings()),
     }
 }
 
