@@ -54,7 +54,7 @@ lint: toolchain
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --package gaugelet-sdk
 	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked $(NOT_HOST) \
-		--exclude nvml-double --exclude yardstick --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
+		--exclude nvml-double --exclude yardstick --exclude test-attribute --exclude gaugelet-manifest --target wasm32-unknown-unknown --target-dir target/guests -- -D warnings
 
 deny:
 	cargo-deny --locked check licenses bans sources

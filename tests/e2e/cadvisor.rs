@@ -117,6 +117,5 @@ fn every_family_that_both_export_agrees() {
         assert!(differing.is_empty() || tries < 20, "{differing:#?}");
         differing.is_empty().then(|| shared.map(|(series, _)| family(series).to_owned()).collect())
     });
-    println!("{compared:#?}");
     assert!(compared.len() >= 35, "{compared:#?}");
 }

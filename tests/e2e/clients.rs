@@ -146,13 +146,19 @@ fn the_classic_json_fits_the_mesos_schema() {
         };
         assert_eq!(checked.trim(), count);
     }
-    if needs::docker() {
-        let image = Image::new();
-        let container = image.run(&["--cpus", "1"], "exec sleep 600");
-        let body = Daemon::start(&["--docker", &engine_url()])
-            .get(&format!("/monitor/statistics.json?container_id={}", container.id));
-        assert_eq!(python("check_mesos.py", body).unwrap().trim(), "1");
+}
+
+#[test]
+fn the_classic_json_of_a_real_container_fits_the_mesos_schema() {
+    if !needs::docker() {
+        return;
     }
+    let image = Image::new();
+    let container = image.run(&["--cpus", "1"], "exec sleep 600");
+    let body = Daemon::start(&["--docker", &engine_url()])
+        .get(&format!("/monitor/statistics.json?container_id={}", container.id));
+    let Some(checked) = python("check_mesos.py", body) else { return };
+    assert_eq!(checked.trim(), "1");
 }
 
 /// The newest schema that pip can install predates some of the dialect's fields.

@@ -10,7 +10,7 @@ use crate::support::binary::{Daemon, collecting};
 use crate::support::cgroups::{Cgroup, by_version};
 use crate::support::engine_double::EngineDouble;
 use crate::support::tree::Tree;
-use crate::support::{eventually, in_namespaces, needs};
+use crate::support::{PrintOnFailure, eventually, in_namespaces, needs};
 
 const POD_UID: &str = "b3922967-14e1-4867-9388-461bac94b37e";
 const PLUGINS: [&str; 5] = ["containers", "crunchstat", "gpu", "mesos-stats", "pai"];
@@ -277,7 +277,7 @@ fn assert_neighbours_unchanged(host: &mut Host, config: &str, cgroups: usize) {
 #[test]
 fn no_seeded_tenant_changes_a_neighbours_series() {
     for seed in 0..4 {
-        eprintln!("seed {seed}");
+        let _seed = PrintOnFailure(format!("seed {seed}"));
         let mut host = Host::new(seed);
         let containers = host.random.usize(1..20);
         host.list_tenants_containers(containers);

@@ -15,7 +15,7 @@ use crate::support::nvml::{Driver, LIBRARY, card};
 use crate::support::runtimes::Containerd;
 use crate::support::scrape::Scrape;
 use crate::support::tree::Tree;
-use crate::support::{eventually, needs, repository, stdout_of, unique_name};
+use crate::support::{PrintOnFailure, eventually, needs, repository, stdout_of, unique_name};
 
 const NVML: &str = "libnvidia-ml.so.1";
 
@@ -27,15 +27,10 @@ fn build() -> Image {
 #[track_caller]
 fn until(container: &Container<'_>, path: &str, holds: impl Fn(&str) -> bool) -> String {
     let url = format!("http://{}:9733{path}", container.inspect("{{.NetworkSettings.IPAddress}}"));
-    let mut last_log = String::new();
+    let mut log = PrintOnFailure(String::new());
     eventually(path, || {
-        let log = container.log();
-        assert_eq!(container.inspect("{{.State.Running}}"), "true", "{log}");
-        if log != last_log {
-            // The harness shows it if the test fails.
-            println!("{log}");
-            last_log = log;
-        }
+        log.0 = container.log();
+        assert_eq!(container.inspect("{{.State.Running}}"), "true");
         let reply = request(&url, &[]).ok().filter(|reply| reply.status == 200)?;
         String::from_utf8(reply.body).ok().filter(|body| holds(body))
     })

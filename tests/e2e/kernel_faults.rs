@@ -88,8 +88,7 @@ fn on_v2_the_kill_of_a_whole_cgroup_is_one_event_there_and_above() {
 
 #[test]
 fn from_a_private_cgroup_namespace_a_neighbours_process_is_joined_to_its_cgroup() {
-    // The guest has no compiler for the probe.
-    if !needs::root() || needs::is_in_guest() {
+    if !needs::root() || !needs::optional(!needs::is_in_guest(), "a compiler for the probe") {
         return;
     }
     let parent = Cgroup::new();
@@ -109,9 +108,8 @@ fn from_a_private_cgroup_namespace_a_neighbours_process_is_joined_to_its_cgroup(
     );
 }
 
-/// It steps the whole machine's clock, so it runs alone, and only in the guest.
 #[test]
-#[ignore]
+#[ignore = "it steps the whole machine's clock, so it runs alone in the guest"]
 fn a_clock_step_changes_no_interval_and_stops_no_timer() {
     if !needs::optional(needs::is_in_guest(), "the guest") {
         return;

@@ -1,5 +1,10 @@
 //! End-to-end tests of the real binary, with real compiled plugins.
 
+// Every `#[test]` below is this crate's attribute, in place of the standard one.
+#[macro_use]
+extern crate test_attribute;
+
+mod harness;
 mod support;
 
 mod access;
@@ -76,3 +81,7 @@ mod traffic;
 mod traps;
 mod typing;
 mod upstream_trees;
+
+fn main() -> std::process::ExitCode {
+    harness::run()
+}

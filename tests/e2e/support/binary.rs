@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::scrape::Scrape;
-use super::{eventually, stdout_of};
+use super::{PrintOnFailure, eventually, stdout_of};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gaugelet");
 
@@ -127,10 +127,11 @@ impl Daemon {
     /// Waits until its log has this text `times` times.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str, times: usize) {
-        let found = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            eventually(text, || (self.log().matches(text).count() >= times).then_some(()))
-        }));
-        assert!(found.is_ok(), "{}", self.log());
+        let mut log = PrintOnFailure(String::new());
+        eventually(text, || {
+            log.0 = self.log();
+            (log.0.matches(text).count() >= times).then_some(())
+        });
     }
 
     /// The most memory that it has held, in MiB.

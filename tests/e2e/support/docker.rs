@@ -5,10 +5,9 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
+use super::needs::BUSYBOX;
 use super::tree::Tree;
 use super::{stdout_of, unique_name};
-
-pub const BUSYBOX: &str = "/bin/busybox";
 
 #[track_caller]
 pub fn docker(arguments: &[&str]) -> String {

@@ -1,45 +1,53 @@
-//! What some tests need of the machine. Each says so when it is missing, and CI makes that a failure.
+//! What some tests need of the machine. A test asks here, and returns early if the answer is no.
+//! The harness then reports the test as ignored, and says what was missing.
 
-use std::io::Write;
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::repository;
+use super::common::repository;
 
-/// Written past the test harness, which would hide it for a test that passes.
-fn say_skipped(need: &str) {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("SKIPPED {test}: it needs {need}\n").as_bytes()).unwrap();
+pub const BUSYBOX: &str = "/bin/busybox";
+
+thread_local! {
+    /// What the test on this thread has found missing. It is `None` on a thread that runs no test.
+    static UNMET: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
 }
 
-fn need(is_met: bool, what: &str) -> bool {
-    if !is_met {
-        assert!(
-            std::env::var("GAUGELET_TEST_SKIPS").as_deref() != Ok("fail"),
-            "this test needs {what}"
-        );
-        say_skipped(what);
-    }
-    is_met
+/// Runs a test, and returns what it needed and did not find.
+pub fn unmet_in(test: fn()) -> Vec<String> {
+    UNMET.set(Some(Vec::new()));
+    test();
+    UNMET.take().unwrap()
 }
 
 /// A need that even CI may lack.
 pub fn optional(is_met: bool, what: &str) -> bool {
-    if !is_met {
-        say_skipped(what);
-    }
+    UNMET.with_borrow_mut(|unmet| {
+        let unmet = unmet.as_mut().expect("a test states its needs on its own thread");
+        if !is_met && !unmet.iter().any(|known| known == what) {
+            unmet.push(what.to_owned());
+        }
+    });
     is_met
 }
 
+/// A need that CI must meet. With `GAUGELET_TEST_SKIPS=fail`, a test that lacks it fails.
+fn required(is_met: bool, what: &str) -> bool {
+    let may_skip = std::env::var("GAUGELET_TEST_SKIPS").as_deref() != Ok("fail");
+    assert!(is_met || may_skip, "this test needs {what}");
+    optional(is_met, what)
+}
+
 pub fn root() -> bool {
-    need(rustix::process::geteuid().is_root(), "root")
+    required(rustix::process::geteuid().is_root(), "root")
 }
 
 pub fn programs(paths: &[&str]) -> bool {
-    paths.iter().all(|path| need(Path::new(path).exists(), path))
+    paths.iter().all(|path| required(Path::new(path).exists(), path))
 }
 
-/// Under `tests/rigs/guest.sh`, where the whole machine is the tests' own.
+/// Whether the tests run under `tests/rigs/guest.sh`, where they may change the whole machine.
 pub fn is_in_guest() -> bool {
     std::env::var_os("GAUGELET_TEST_GUEST").is_some()
 }
@@ -48,22 +56,23 @@ pub fn docker() -> bool {
     let succeeds = |program, argument| {
         Command::new(program).arg(argument).output().is_ok_and(|output| output.status.success())
     };
-    let has_static_busybox =
-        Path::new(super::docker::BUSYBOX).exists() && !succeeds("ldd", super::docker::BUSYBOX);
+    let has_static_busybox = Path::new(BUSYBOX).exists() && !succeeds("ldd", BUSYBOX);
     root()
-        && need(succeeds("docker", "info"), "a Docker engine")
-        && need(has_static_busybox, "busybox-static")
+        && required(succeeds("docker", "info"), "a Docker engine")
+        && required(has_static_busybox, "busybox-static")
 }
 
 /// A program that `make clients` installs.
 pub fn client(path: &str) -> Option<PathBuf> {
-    Some(repository().join("target/clients").join(path))
-        .filter(|program| need(program.exists(), "`make clients`"))
+    let program = repository().join("target/clients").join(path);
+    required(program.exists(), "`make clients`").then_some(program)
 }
 
-/// Other projects' test data, which is not ours to distribute. It is never required.
+/// Other projects' test data, which is not ours to distribute, so even CI may lack it.
 pub fn upstream_data() -> Option<PathBuf> {
     let data = repository().join("../shared/data");
-    optional(data.is_dir(), "other projects' test data, in ../shared/data")
-        .then(|| data.canonicalize().unwrap())
+    if !optional(data.is_dir(), "other projects' test data in ../shared/data") {
+        return None;
+    }
+    Some(data.canonicalize().unwrap())
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::tree::Tree;
-use super::{eventually, needs, stdout_of};
+use super::{PrintOnFailure, eventually, needs, stdout_of};
 
 pub struct Terminal(Tree);
 
@@ -32,14 +32,10 @@ impl Terminal {
     /// The screen's lines, once they are as wanted.
     #[track_caller]
     pub fn until(&self, what: &str, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
-        let mut last = Vec::new();
+        let mut screen = PrintOnFailure(String::new());
         eventually(what, || {
-            let screen = stdout_of(&mut self.tmux(&["capture-pane", "-p"]));
-            let lines: Vec<_> = screen.lines().map(str::to_owned).collect();
-            if std::mem::replace(&mut last, lines.clone()) != lines {
-                // The harness shows it if the test fails.
-                println!("{screen}");
-            }
+            screen.0 = stdout_of(&mut self.tmux(&["capture-pane", "-p"]));
+            let lines: Vec<_> = screen.0.lines().map(str::to_owned).collect();
             holds(&lines).then_some(lines)
         })
     }
