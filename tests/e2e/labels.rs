@@ -147,7 +147,7 @@ fn the_manual_and_the_python_harness_have_the_hosts_list() {
     let keys = shown.lines().find_map(|line| line.strip_prefix("  labels   ")).unwrap();
     let manual = include_str!("../../docs/plugins.md");
     assert_eq!(keys.split(", ").find(|key| !manual.contains(&format!("`{key}`"))), None);
-    let script = "from gaugelet.testing import _IDENTITY_LABELS as keys; print(', '.join(keys))";
+    let script = "from gaugelet._manifest import IDENTITY_LABELS as keys; print(', '.join(keys))";
     let mut python = Command::new("python3");
     python.args(["-B", "-c", script]).current_dir(repository().join("sdk/python"));
     assert_eq!(stdout_of(&mut python).trim(), keys);

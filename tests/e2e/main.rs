@@ -18,6 +18,7 @@ mod cadvisor;
 mod captured;
 mod clients;
 mod compare_gpu;
+mod conformance;
 mod container_identity;
 mod cri_replies;
 mod crunchstat;

@@ -6,6 +6,10 @@ from gaugelet import Output, Plugin, Settings, Setup, Snapshot, State, quantitie
 from gaugelet.testing import Harness, MadeUp
 
 WRAPPED = 2**64 - 4096
+MANIFEST = """
+tables = ["cgroup*", "machine:*"]
+settings.quantity.type = "string"
+"""
 
 
 class Reporter(Plugin):
@@ -21,7 +25,7 @@ class Reporter(Plugin):
 
 
 def harness_for(quantity: str) -> tuple[Harness, MadeUp]:
-    harness = Harness(Reporter, {"quantity": quantity})
+    harness = Harness(Reporter, {"quantity": quantity}, MANIFEST)
     return harness, harness.cgroup("/a")
 
 

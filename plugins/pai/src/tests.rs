@@ -129,7 +129,8 @@ fn a_job_that_hangs_is_a_zombie_after_300_seconds_until_it_ends() -> Result<()> 
     harness.machine().set_in_row("docker:engines", "unix:///docker.sock", "up", 1);
     job(&mut harness).set("docker:logs", "tail", "epoch 9\nUSER COMMAND END\n");
     let hanging = [("type", "job_exit_hangs")];
-    for (seconds, expected) in [(10, 0.0), (300, 0.0), (1, 1.0)] {
+    // The first collection requests the log, and the second finds the last line in it.
+    for (seconds, expected) in [(10, 0.0), (10, 0.0), (300, 0.0), (1, 1.0)] {
         let collected = harness.collect_after(Duration::from_secs(seconds))?;
         assert_eq!(collected.get("zombie_container_count", &hanging), Some(expected));
     }

@@ -23,6 +23,8 @@ class State(Enum):
 
 
 _STATES = {state.value: state for state in State}
+# A shared file that cannot be read has failed like any other.
+_STATES[0x23] = State.FAILED
 _STATE_BITS = 0x2F
 _SCHEDULERS = [
     ("namespace", "pod.namespace"),

@@ -56,7 +56,8 @@ impl MadeUp {
         self.attribute(&format!("label.{key}"), value)
     }
 
-    /// Sets any reading, such as key `anon` of `cgroup2:memory.stat`.
+    /// Sets any reading, such as key `anon` of `cgroup2:memory.stat`. As under the host, a row of `docker:logs` or
+    /// `network:traffic` reaches the plugin only in the collections after it has [requested](crate::Workload::request) it.
     pub fn set(&mut self, table: &str, key: &str, value: impl Into<Given>) -> &mut MadeUp {
         self.set_in_row(table, "", key, value)
     }

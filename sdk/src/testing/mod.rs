@@ -10,6 +10,7 @@
 //! ```
 
 mod collected;
+mod family;
 pub(crate) mod host;
 mod machine;
 

@@ -1,0 +1,233 @@
+"""The imports of `plugin.wit`, answered from a made-up machine by the real host's rules."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from itertools import accumulate, pairwise
+from types import SimpleNamespace as Record
+from typing import Any
+
+from ._made_up import Collected, Given, MadeUp
+from ._manifest import Manifest
+from .snapshot import State
+
+_ON_REQUEST = ("docker:logs", "network:traffic")
+_SHARED = 0x20
+_MAX_HELP_BYTES = 2048
+_MAX_BUCKETS = 256
+
+
+@dataclass
+class _Family:
+    name: str
+    kind: str
+    values_per_series: int = 1
+
+    def names(self) -> list[str]:
+        """Every name that the family takes up in a scrape."""
+        suffixes = ["_bucket", "_sum", "_count"] if self.kind == "histogram" else []
+        return [self.name + suffix for suffix in ["", *suffixes]]
+
+    def check_series(self, labels: dict[str, str], values: list[float]) -> None:
+        for label in labels:
+            if not re.fullmatch("(?!__)[a-zA-Z_][a-zA-Z0-9_]*", label):
+                raise ValueError(f"{self.name}: `{label}` is not a valid label name")
+        if self.kind == "counter" and (values[0] < 0 or math.isnan(values[0])):
+            raise ValueError(f"{self.name}: a counter cannot be negative or NaN")
+        if self.kind == "histogram":
+            if "le" in labels:
+                raise ValueError(f"{self.name}: a histogram cannot have the label `le`")
+            if not all(count >= 0 and count.is_integer() for count in values[:-1]):
+                raise ValueError(f"{self.name}: a count must be a whole number")
+
+
+def _texts(each: list[str]) -> Record:
+    encoded = [text.encode() for text in each]
+    return Record(bytes=b"".join(encoded), ends=list(accumulate(map(len, encoded))))
+
+
+def _index_adding(items: list[Any], item: object) -> int:
+    if item not in items:
+        items.append(item)
+    return items.index(item)
+
+
+def _unsigned(text: str) -> int:
+    if not 0 <= int(text) < 2**64:
+        raise ValueError(f"{text} is out of range")
+    return int(text)
+
+
+def _cell(table: str, given: Given, parse: Callable[[str], Any]) -> tuple[Any, State]:
+    if isinstance(given, State):
+        return parse("0"), given
+    if given == "max" and table.startswith("cgroup"):
+        return parse("0"), State.UNLIMITED
+    # The kernel writes a whole number with no fraction.
+    if isinstance(given, float) and given.is_integer():
+        given = int(given)
+    try:
+        return parse(str(given)), State.PRESENT
+    except ValueError:
+        return parse("0"), State.FAILED
+
+
+class Host:
+    """The host of one instance."""
+
+    Level = Enum("Level", "ERROR WARN INFO DEBUG")
+
+    def __init__(
+        self, manifest: Manifest, workloads: list[MadeUp], saved: bytes | None
+    ) -> None:
+        self.manifest = manifest
+        self.workloads = workloads
+        self.saved = saved
+        self.collected = Collected()
+        self.nanos = 0
+        self.tables: list[str] = []
+        self.columns: list[tuple[str, str]] = []
+        self.attribute_patterns: list[str] = []
+        # Rows, as a table and a workload. Only those requested in an earlier collection have arrived.
+        self.requested: set[tuple[str, int]] = set()
+        self.arrived: set[tuple[str, int]] = set()
+        self.families: list[_Family] = []
+        self.slots: dict[int, dict[str, str]] = {}
+        self.known: dict[int, dict[str, str]] = {}
+
+    def begin_collection(self, nanos: int) -> None:
+        self.nanos = nanos
+        self.collected = Collected()
+        self.arrived |= self.requested
+
+    def subscribe(self, table: str, key: str) -> tuple[int, int]:
+        self.manifest.check_table(table)
+        column = _index_adding(self.columns, (table, key))
+        return _index_adding(self.tables, table), column
+
+    def subscribe_attributes(self, pattern: str) -> None:
+        self.attribute_patterns.append(pattern)
+
+    def request(self, table: int, workloads: list[int]) -> None:
+        self.requested |= {(self.tables[table], workload) for workload in workloads}
+
+    def shown(self, workload: MadeUp) -> dict[str, str]:
+        return {
+            name: value
+            for name, value in workload.attributes.items()
+            if self.manifest.shows(name, self.attribute_patterns)
+        }
+
+    def workload_changes(self) -> Record:
+        before = self.known
+        self.known = {one.id: self.shown(one) for one in self.workloads[1:]}
+        return Record(
+            added=[number for number in self.known if number not in before],
+            changed=[n for n, now in self.known.items() if before.get(n, now) != now],
+            ended=[one.id for one in self.workloads if one.has_ended],
+        )
+
+    def attributes(self, workload: int) -> list[tuple[str, str]]:
+        return list(self.known[workload].items())
+
+    def rows(self, table: str) -> list[tuple[MadeUp, str]]:
+        return [
+            (workload, row)
+            for workload in self.workloads
+            if table not in _ON_REQUEST or (table, workload.id) in self.arrived
+            for row in workload.tables.get(table, {})
+        ]
+
+    def read_rows(self, table: int) -> Record:
+        rows = self.rows(self.tables[table])
+        return Record(
+            read_at_nanos=self.nanos,
+            workloads=[workload.id for workload, _ in rows],
+            keys=_texts([row for _, row in rows]),
+        )
+
+    def read(self, column: int, parse: Callable[[str], Any]) -> tuple[list[Any], bytes]:
+        table, key = self.columns[column]
+        values = []
+        statuses = bytearray()
+        for workload, row in self.rows(table):
+            given = workload.tables[table][row].get(key, State.ABSENT)
+            if not self.manifest.allows_column(table, key):
+                given = State.ABSENT
+            value, state = _cell(table, given, parse)
+            mark = _SHARED if table in workload.shared_tables else 0
+            values.append(value)
+            statuses.append(state.value | mark)
+        return values, bytes(statuses)
+
+    def read_f64(self, column: int) -> tuple[list[float], bytes]:
+        return self.read(column, float)
+
+    def read_u64(self, column: int) -> tuple[list[int], bytes]:
+        return self.read(column, _unsigned)
+
+    def read_text(self, column: int) -> tuple[Record, bytes]:
+        values, statuses = self.read(column, str)
+        return _texts(values), statuses
+
+    def declare(self, family: _Family, description: str) -> int:
+        if not re.fullmatch("(?!gaugelet_)[a-zA-Z_:][a-zA-Z0-9_:]{0,255}", family.name):
+            raise ValueError(f"`{family.name}` is not a valid metric name for a plugin")
+        if len(description.encode()) > _MAX_HELP_BYTES:
+            raise ValueError(f"the help of `{family.name}` is too long")
+        for name in family.names():
+            self.manifest.check_metric(name)
+            if any(name in other.names() for other in self.families):
+                raise ValueError(f"`{name}` is declared twice")
+        self.families.append(family)
+        return len(self.families) - 1
+
+    def declare_counter(self, name: str, description: str) -> int:
+        return self.declare(_Family(name, "counter"), description)
+
+    def declare_gauge(self, name: str, description: str) -> int:
+        return self.declare(_Family(name, "gauge"), description)
+
+    def declare_histogram(
+        self, name: str, description: str, bounds: list[float]
+    ) -> int:
+        is_rising = all(lower < upper for lower, upper in pairwise(bounds))
+        is_finite = all(map(math.isfinite, bounds))
+        if len(bounds) > _MAX_BUCKETS or not is_rising or not is_finite:
+            raise ValueError(
+                f"`{name}` needs at most {_MAX_BUCKETS} bounds, finite and rising"
+            )
+        return self.declare(_Family(name, "histogram", len(bounds) + 2), description)
+
+    def define_labels(self, slot: int, labels: list[tuple[str, str]]) -> None:
+        self.slots[slot] = {name: value for name, value in labels if value}
+
+    def emit(self, number: int, slots: list[int], values: list[float]) -> None:
+        family = self.families[number]
+        width = family.values_per_series
+        if len(values) != len(slots) * width:
+            raise ValueError(
+                f"{family.name} takes a count for each bucket, and one for what lies above them"
+            )
+        for index, slot in enumerate(slots):
+            labels = self.slots[slot]
+            own = values[index * width : (index + 1) * width]
+            family.check_series(labels, own)
+            if (family.name, labels) in [one[:2] for one in self.collected.series]:
+                raise ValueError(f"{family.name}: duplicate series {labels}")
+            self.collected.series.append((family.name, labels, own))
+
+    def emit_line(self, stream: str, line: str) -> None:
+        lines = self.collected.lines if stream == "data" else self.collected.notices
+        lines.append(line)
+
+    def log(self, level: Enum, message: str) -> None:
+        print(f"{level.name}: {message}")
+
+    def load(self) -> bytes | None:
+        return self.saved
+
+    def save(self, blob: bytes) -> None:
+        self.saved = blob

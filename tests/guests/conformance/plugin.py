@@ -1,0 +1,100 @@
+"""The plugin of the conformance suite, as `src/lib.rs` has it in Rust."""
+
+import gaugelet
+from gaugelet import Histogram, State, quantities
+
+
+def describe(row, reading):
+    """None for an absent cell."""
+    state = row.state(reading)
+    if state == State.PRESENT:
+        return repr(row.get(reading)).replace("'", '"')
+    return None if state == State.ABSENT else state.name.lower()
+
+
+def subscribe(spec, setup):
+    kind, *column = spec.split(" ")
+    return {"u64": setup.integer, "f64": setup.number, "text": setup.text}[kind](
+        *column
+    )
+
+
+def declare(spec, setup):
+    kind, name, *bounds = spec.split(" ")
+    if kind == "histogram":
+        return {name: setup.histogram(name, "", [float(bound) for bound in bounds])}
+    return {name: getattr(setup, kind)(name, "")}
+
+
+def name_of(workload):
+    return workload.attributes.get("container.name") or workload.attributes["path"]
+
+
+@gaugelet.export
+class Conformance(gaugelet.Plugin):
+    def __init__(self, settings, setup):
+        self.settings = settings
+        self.refused = []
+        self.columns = {}
+        self.families = {}
+        for spec in settings["readings"]:
+            try:
+                self.columns[spec] = subscribe(spec, setup)
+            except Exception:  # noqa: BLE001 (the host and the harness raise different types)
+                self.refused.append(spec)
+        for spec in settings["families"]:
+            try:
+                self.families |= declare(spec, setup)
+            except Exception:  # noqa: BLE001
+                self.refused.append(spec)
+        self.measures = {
+            name: setup.measure(getattr(quantities, name))
+            for name in settings["quantities"]
+        }
+        for pattern in settings["subscribe"]:
+            setup.attributes(pattern)
+
+    def collect(self, snapshot, output):
+        settings = self.settings
+        for spec in self.refused:
+            output.line(f"refused {spec}")
+        if settings["show_units"]:
+            output.line(f"{settings['period']} seconds, {settings['size']} bytes")
+        if "notice" in settings:
+            output.notice(settings["notice"])
+        self.paths = {str(one.id): one.attributes["path"] for one in snapshot.workloads}
+        self.write_down("machine", snapshot.machine, output)
+        for workload in snapshot.workloads:
+            self.write_down(name_of(workload), workload, output)
+            if name_of(workload) in settings["request"]:
+                for reading in self.columns.values():
+                    workload.request(reading)
+        for workload in snapshot.ended:
+            self.write_down(f"ended {name_of(workload)}", workload, output)
+        for spec in settings["series"]:
+            self.set_series(spec, output)
+
+    def write_down(self, name, workload, output):
+        for attribute, value in workload.attributes.items():
+            if attribute.startswith(tuple(self.settings["show"])):
+                shown = self.paths[value] if attribute == "parent" else value
+                output.line(f"{name} {attribute}={shown}")
+        for spec, reading in self.columns.items():
+            if text := describe(workload, reading):
+                output.line(f"{name} {spec}: {text}")
+            for row in workload.rows(reading):
+                if text := describe(row, reading):
+                    output.line(f"{name} {spec} [{row.key}]: {text}")
+        for quantity, measure in self.measures.items():
+            if (value := workload.get(measure)) is not None:
+                output.line(f"{name} {quantity}: {value}")
+
+    def set_series(self, spec, output):
+        name, numbers, *pairs = spec.split(" ")
+        values = [float(number) for number in numbers.split(",")]
+        labels = dict(pair.split("=") for pair in pairs)
+        family = self.families[name]
+        if isinstance(family, Histogram):
+            output.set_histogram(family, labels, values[:-1], values[-1])
+        else:
+            output.set(family, labels, values[0])
