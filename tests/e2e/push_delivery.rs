@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use serde_json::Value;
 
 use crate::push_faults::{dropped, pushing};
 use crate::support::binary::{Daemon, collecting};
+use crate::support::certificates::Authority;
+use crate::support::jobs::ran;
 use crate::support::receiver_double::{Pushed, ReceiverDouble, Sample};
 use crate::support::tree::Tree;
 use crate::support::{eventually, needs, repository, stdout_of};
@@ -224,4 +227,139 @@ fn a_proxy_is_used_where_it_is_named_and_never_the_environments() {
     daemon.scrape_until("it is taken", |scrape| {
         scrape.get("gaugelet_push_up{destination=\"behind\"}") == Some(1.0)
     });
+}
+
+/// A proxy that opens tunnels to loopback for the user of RFC 7617's example.
+struct TunnelProxy {
+    address: String,
+    /// The target of each tunnel that was opened.
+    targets: Arc<Mutex<Vec<String>>>,
+}
+
+impl TunnelProxy {
+    fn start() -> TunnelProxy {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let proxy = TunnelProxy { address, targets: Arc::default() };
+        let targets = proxy.targets.clone();
+        thread::spawn(move || {
+            for client in listener.incoming() {
+                TunnelProxy::serve(client.unwrap(), &targets);
+            }
+        });
+        proxy
+    }
+
+    fn serve(mut client: TcpStream, targets: &Mutex<Vec<String>>) {
+        let lines = BufReader::new(&client).lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let is_logged_in =
+            head.iter().filter_map(|line| line.split_once(": ")).any(|(name, value)| {
+                name.eq_ignore_ascii_case("proxy-authorization")
+                    && value == "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="
+            });
+        if !is_logged_in {
+            return drop(client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n"));
+        }
+        let target = head[0].strip_prefix("CONNECT ").unwrap().trim_end_matches(" HTTP/1.1");
+        assert!(target.starts_with("127."), "{target}");
+        targets.lock().unwrap().push(target.to_owned());
+        let server = TcpStream::connect(target).unwrap();
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        for (from, to) in [(&client, &server), (&server, &client)] {
+            let mut from = from.try_clone().unwrap();
+            let mut to = to.try_clone().unwrap();
+            thread::spawn(move || io::copy(&mut from, &mut to));
+        }
+    }
+
+    fn targets(&self) -> BTreeSet<String> {
+        self.targets.lock().unwrap().iter().cloned().collect()
+    }
+}
+
+#[test]
+fn a_proxy_tunnels_http_and_https_and_its_refusal_loses_nothing() {
+    let proxy = TunnelProxy::start();
+    let tree = machine(["job"]);
+    let plain = ReceiverDouble::new();
+    // A daemon serves as the TLS receiver, since a plugin's route answers a POST.
+    let authority = Authority::new();
+    let web_config = authority.web_config("");
+    let secure = Daemon::start(&[
+        "--root",
+        tree.root(),
+        "--plugin",
+        "mesos-stats",
+        "--web-config",
+        &web_config,
+    ]);
+    tree.write("password", "hunter2\n");
+    let through = format!(
+        "proxy_url = 'http://{}'\nproxy_username = 'Aladdin'\nproxy_password_file = 'password'",
+        proxy.address
+    );
+    let entries = format!(
+        "otlp = '{}'\n{through}\n[push.to.secure]\notlp = 'https://{}/monitor/statistics'\nca_file = '{}'\n{through}",
+        plain.url, secure.address, authority.certificate
+    );
+    let daemon = pushing(&tree, &entries, &["--push-interval", "1h"]);
+    let refusal = format!("through http://{}: tunnel error: proxy authorization", proxy.address);
+    daemon.wait_for_log(&refusal, 2);
+    assert!(!(daemon.log() + &daemon.get("/")).contains("hunter2"));
+
+    tree.write("password", "open sesame\n");
+    let pushed = plain.next().answer("200", b"");
+    let plain_address = plain.url.trim_start_matches("http://");
+    assert_eq!([&pushed.target, &pushed.headers["host"]], ["/v1/metrics", plain_address]);
+    assert!(String::from_utf8_lossy(&pushed.decompressed()).contains("/job"));
+    daemon.scrape_until("the first push has arrived over TLS", |scrape| {
+        scrape.value("gaugelet_push_sent_samples_total{destination=\"secure\"}") > 0.0
+    });
+    assert_eq!(proxy.targets(), [plain_address.to_owned(), secure.address.clone()].into());
+}
+
+#[test]
+fn the_environments_proxy_is_used_only_by_a_destination_that_asks_for_it() {
+    let proxy = TunnelProxy::start();
+    let tree = machine(["job"]);
+    let asking = ReceiverDouble::new();
+    let direct = ReceiverDouble::new();
+    let config = format!(
+        "push.interval = '1h'\npush.to.direct.otlp = '{}'\n[push.to.asking]\notlp = '{}'\nproxy_from_environment = true",
+        direct.url, asking.url
+    );
+    let config = tree.write("config.toml", config);
+    let serve = |http_proxy: &str, no_proxy: &str| {
+        let flags = ["--root", tree.root(), "--config", &config, "--plugin", "containers"];
+        let mut command = collecting(&["serve", "--listen", "127.0.0.1:0"], &flags);
+        command.envs([("HTTP_PROXY", http_proxy), ("NO_PROXY", no_proxy), ("no_proxy", "")]);
+        command
+    };
+    let url = format!("http://Aladdin:open%20sesame@{}", proxy.address);
+    let tunnelled = asking.url.trim_start_matches("http://").to_owned();
+    for (no_proxy, expected) in [("127.0.0.1", BTreeSet::new()), ("", [tunnelled].into())] {
+        let daemon = Daemon::spawn(serve(&url, no_proxy));
+        let _unanswered = [direct.next(), asking.next()];
+        assert_eq!(proxy.targets(), expected);
+        daemon.stop(Signal::KILL);
+    }
+    let said = ran(&mut serve("socks5://me:hunter2@127.0.0.1:1", ""))
+        .expect(1, "`HTTP_PROXY`: expected http://HOST:PORT");
+    assert!(!said.stderr.contains("hunter2"));
+}
+
+#[test]
+fn a_receiver_that_is_silent_or_has_no_tls_is_named_as_such() {
+    let tree = machine(["job"]);
+    let silent = ReceiverDouble::new();
+    let plain = Daemon::start(&["--root", tree.root(), "--plugin", "containers"]);
+    let authority = Authority::new();
+    let entries = format!(
+        "otlp = '{}'\ntimeout = '300ms'\n[push.to.plain]\notlp = 'https://{}'\nca_file = '{}'",
+        silent.url, plain.address, authority.certificate
+    );
+    let daemon = pushing(&tree, &entries, &[]);
+    daemon.wait_for_log(": no answer within 300ms; it is tried again", 1);
+    daemon.wait_for_log(": it does not speak TLS; it is tried again", 1);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// `key` is the setting that named the file.
+/// Reads a file without the byte-order mark that some editors add. `key` is the setting that named the file.
 pub fn read(key: &str, file: &Path) -> Result<String> {
     ensure!(
         !file.to_string_lossy().contains("-----BEGIN"),
@@ -15,7 +15,11 @@ pub fn read(key: &str, file: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// One a line. A line that begins with `#` is a comment.
+pub fn password(key: &str, file: &Path) -> Result<String> {
+    Ok(read(key, file)?.trim_end_matches(['\r', '\n']).to_owned())
+}
+
+/// Each line has one token. A line that begins with `#` is a comment.
 pub fn bearer_tokens(file: &Path) -> Result<Vec<String>> {
     let text = read("bearer token file", file)?;
     let lines =

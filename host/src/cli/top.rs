@@ -9,12 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use parking_lot::Mutex;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
-use ureq::http::{StatusCode, Uri};
 
 use super::serve::DEFAULT_PORT;
 use super::{logging, print, stop_signal};
@@ -23,17 +21,16 @@ use crate::input::Input;
 use crate::startup::{self};
 use gaugelet_collector::Collector;
 use gaugelet_model::snapshot::WorkloadId;
-use gaugelet_outputs::client::{Client, Credentials, origin, parse_url};
+use gaugelet_outputs::client::{Client, Credentials, StatusCode, origin, parse_url};
 use gaugelet_outputs::summary;
 use gaugelet_outputs::top::{Screen, as_text};
 use gaugelet_outputs::usage::{History, Listing, Usage, View};
-use gaugelet_util::text::excerpt;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// After this long without an answer, the figures are taken off the screen.
 const OUTDATED: Duration = Duration::from_secs(5);
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: u64 = 256 << 20;
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Args)]
 pub struct Flags {
@@ -87,7 +84,7 @@ struct Login {
 
 enum Feed {
     Own(Box<(Collector, Usage)>),
-    Daemon(Uri, Arc<Mutex<Client>>),
+    Daemon(Client),
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
@@ -178,8 +175,7 @@ impl Feed {
                 flags.login;
             let tls = Credentials { ca_file, cert_file, key_file, ..Credentials::default() };
             let credentials = Credentials { bearer_token_file, username, password_file, ..tls };
-            let client = Client::new(&url, credentials, DAEMON_TIMEOUT)?;
-            return Ok(Feed::Daemon(url, Arc::new(client.into())));
+            return Ok(Feed::Daemon(Client::new(&url, credentials, DAEMON_TIMEOUT)?));
         }
         let mut collect = CollectFlags { sources: flags.sources, ..CollectFlags::default() };
         (collect.plugins.config, collect.cache_dir) = (flags.config, flags.cache_dir);
@@ -203,32 +199,27 @@ impl Feed {
     async fn view(&self) -> Result<View> {
         match self {
             Feed::Own(own) => Ok(own.1.view(&own.0).await),
-            Feed::Daemon(url, client) => ask(url, client, String::new()).await,
+            Feed::Daemon(client) => ask(client, "").await,
         }
     }
 
     async fn history(&self, id: Option<WorkloadId>) -> Option<History> {
         match self {
             Feed::Own(own) => own.1.history(id?),
-            Feed::Daemon(url, client) => ask(url, client, format!("/{}", id?)).await.ok(),
+            Feed::Daemon(client) => ask(client, &format!("/{}", id?)).await.ok(),
         }
     }
 }
 
-async fn ask<T: DeserializeOwned>(
-    daemon: &Uri,
-    client: &Arc<Mutex<Client>>,
-    ending: String,
-) -> Result<T> {
-    let (place, client) = (origin(daemon), client.clone());
-    let prefix = daemon.path().trim_end_matches("/metrics").trim_end_matches('/');
-    let url: Uri = format!("{place}{prefix}/api/v1/usage{ending}").parse()?;
-    let call = move || client.lock().call(&url, &[], None, MAX_ANSWER_BYTES);
-    let answer = tokio::task::spawn_blocking(call).await?.context(place.clone())?;
-    let said = || excerpt(String::from_utf8_lossy(answer.body()).trim()).into_owned();
-    match answer.status() {
-        StatusCode::OK => serde_json::from_slice(answer.body())
-            .with_context(|| format!("{place} does not answer as Gaugelet does")),
-        status => bail!("{place} answers {status}: {}", said()),
+async fn ask<T: DeserializeOwned>(client: &Client, ending: &str) -> Result<T> {
+    let daemon = origin(client.url());
+    let prefix = client.url().path().trim_end_matches("/metrics").trim_end_matches('/');
+    let path = format!("{prefix}/api/v1/usage{ending}");
+    let reply = client.get(&path, MAX_ANSWER_BYTES).await.context(daemon.clone())?;
+    if reply.status != StatusCode::OK {
+        let message = reply.quote(&String::from_utf8_lossy(&reply.body));
+        bail!("{daemon} answers {}: {message}", reply.status);
     }
+    serde_json::from_slice(&reply.body)
+        .with_context(|| format!("{daemon} does not answer as Gaugelet does"))
 }

@@ -9,18 +9,18 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use gaugelet_manifest::names::check_label_names;
 use gaugelet_manifest::units::{self, some_duration};
+use gaugelet_outputs::client::{Credentials, Proxy, ProxyLogin, Uri, parse_url};
+use gaugelet_outputs::push::{
+    BatchLimits, Endpoint, Otlp, Protocol, RemoteWrite, Settings, Target,
+};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
-use ureq::http::Uri;
-
-use gaugelet_outputs::client::{Credentials, Proxy, parse_url};
-use gaugelet_outputs::push::{BatchLimits, Endpoint, Protocol, Settings, Target};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
 const DEFAULT_FLUSH_DEADLINE: Duration = Duration::from_secs(5);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_BATCH: usize = 2000;
-/// What nginx takes by default.
+/// The largest body that nginx accepts by default.
 const DEFAULT_BATCH_BYTES: usize = 1 << 20;
 const MIN_BATCH_BYTES: usize = 4 << 10;
 const DEFAULT_QUEUE: usize = 32 << 20;
@@ -76,13 +76,16 @@ struct Entry {
     ca_file: Option<PathBuf>,
     cert_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
+    /// Prometheus calls it `proxy_url`.
+    #[serde(alias = "proxy_url")]
     proxy: Option<String>,
+    proxy_from_environment: bool,
     proxy_username: Option<String>,
     proxy_password_file: Option<PathBuf>,
 }
 
 impl PushSection {
-    /// For a job, which would otherwise write over the file of the daemon whose config it shares.
+    /// The section for `run`, which must not overwrite the textfile of a daemon that shares its config.
     pub fn without_textfiles(&self) -> PushSection {
         let mut rest = self.clone();
         rest.to.retain(|_, entry| entry.textfile.is_none());
@@ -105,10 +108,10 @@ impl PushSection {
 }
 
 impl PushFlags {
-    /// `None` with nowhere to push to.
+    /// Returns `None` if there is no destination.
     pub fn resolve(self, section: &PushSection) -> Result<Option<Settings>> {
         let PushSection { interval, flush_deadline, mut labels, mut to } = section.clone();
-        // A flag stands for the address of the entry with its name.
+        // Each flag sets the address of the entry that has the flag's name.
         if self.remote_write.is_some() {
             to.entry("remote_write".to_owned()).or_default().remote_write = self.remote_write;
         }
@@ -134,62 +137,84 @@ impl PushFlags {
         check_label_names(labels.keys().map(String::as_str))
             .map_err(|error| anyhow!("push labels: {error}"))?;
         ensure!(!labels.contains_key("le"), "push labels: `le` is for histograms' buckets");
-        let targets = to.into_iter().map(|(name, entry)| {
+        let mut targets = Vec::new();
+        for (name, entry) in to {
             let target = entry.target().with_context(|| format!("push to {name}"))?;
-            Ok((name, target))
-        });
+            targets.push((name, target));
+        }
         Ok(Some(Settings {
             interval: self.push_interval.or(interval).unwrap_or(DEFAULT_INTERVAL),
             flush_deadline: flush_deadline.unwrap_or(DEFAULT_FLUSH_DEADLINE),
             labels,
-            targets: targets.collect::<Result<_>>()?,
+            targets,
         }))
     }
 }
 
 impl Entry {
     fn target(self) -> Result<Target> {
-        let (protocol, url) = match (&self.remote_write, &self.otlp, &self.textfile) {
-            (Some(url), None, None) => (Protocol::RemoteWrite, url),
-            (None, Some(url), None) => (Protocol::Otlp, url),
-            (None, None, Some(file)) => {
+        let protocols: [(&'static dyn Protocol, _); _] =
+            [(&RemoteWrite, &self.remote_write), (&Otlp, &self.otlp)];
+        let urls: Vec<_> = protocols
+            .into_iter()
+            .filter_map(|(protocol, url)| Some((protocol, url.as_deref()?)))
+            .collect();
+        match (urls.as_slice(), &self.textfile) {
+            ([(protocol, url)], None) => {
+                Ok(Target::Endpoint(self.endpoint(*protocol, url)?.into()))
+            }
+            ([], Some(file)) => {
                 let alone = Entry { textfile: Some(file.clone()), ..Entry::default() };
                 ensure!(self == alone, "`textfile` takes no other key");
-                return Ok(Target::Textfile(file.clone()));
+                Ok(Target::Textfile(file.clone()))
             }
             _ => bail!("it needs exactly one of `remote_write`, `otlp` and `textfile`"),
-        };
+        }
+    }
+
+    fn endpoint(&self, protocol: &'static dyn Protocol, url: &str) -> Result<Endpoint> {
         let bytes = self.batch_bytes.unwrap_or(DEFAULT_BATCH_BYTES);
         ensure!(bytes >= MIN_BATCH_BYTES, "`batch_bytes` must be at least 4KiB");
-        let proxy = self.proxy()?;
-        Ok(Target::Endpoint(Box::new(Endpoint {
-            url: protocol.complete(parse_url(url)?)?,
+        let url = Endpoint::parse_url(url, protocol)?;
+        Ok(Endpoint {
             protocol,
             limits: BatchLimits { series: self.batch.map_or(DEFAULT_BATCH, Into::into), bytes },
             queue_bytes: self.queue.unwrap_or(DEFAULT_QUEUE),
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             credentials: Credentials {
-                bearer_token_file: self.bearer_token_file,
-                username: self.username,
-                password_file: self.password_file,
-                headers: self.headers,
-                ca_file: self.ca_file,
-                cert_file: self.cert_file,
-                key_file: self.key_file,
-                proxy,
+                bearer_token_file: self.bearer_token_file.clone(),
+                username: self.username.clone(),
+                password_file: self.password_file.clone(),
+                headers: self.headers.clone(),
+                ca_file: self.ca_file.clone(),
+                cert_file: self.cert_file.clone(),
+                key_file: self.key_file.clone(),
+                proxy: self.proxy_for(&url)?,
             },
-        })))
+            url,
+        })
     }
 
-    fn proxy(&self) -> Result<Option<Proxy>> {
-        ensure!(
-            self.proxy_username.is_some() == self.proxy_password_file.is_some(),
-            "`proxy_username` and `proxy_password_file` need each other"
-        );
-        let Some(text) = &self.proxy else {
-            ensure!(self.proxy_username.is_none(), "`proxy_username` needs `proxy`");
-            return Ok(None);
+    fn proxy_for(&self, receiver: &Uri) -> Result<Option<Proxy>> {
+        let login = match (self.proxy_username.clone(), self.proxy_password_file.clone()) {
+            (Some(username), Some(password_file)) => {
+                Some(ProxyLogin::File { username, password_file })
+            }
+            (None, None) => None,
+            _ => bail!("`proxy_username` and `proxy_password_file` need each other"),
         };
+        let Some(text) = &self.proxy else {
+            ensure!(login.is_none(), "`proxy_username` needs `proxy`");
+            return if self.proxy_from_environment {
+                Proxy::from_environment(receiver)
+            } else {
+                Ok(None)
+            };
+        };
+        ensure!(
+            !self.proxy_from_environment,
+            "`proxy` and `proxy_from_environment` cannot both be given"
+        );
         ensure!(
             !text.contains('@'),
             "`proxy` cannot hold a password; give `proxy_username` and `proxy_password_file`"
@@ -198,11 +223,7 @@ impl Entry {
             url.scheme_str() == Some("http") && url.path() == "/" && url.query().is_none()
         };
         let url = parse_url(text).ok().filter(is_bare);
-        Ok(Some(Proxy {
-            url: url.context("`proxy`: expected http://HOST:PORT")?,
-            username: self.proxy_username.clone(),
-            password_file: self.proxy_password_file.clone(),
-        }))
+        Ok(Some(Proxy { url: url.context("`proxy`: expected http://HOST:PORT")?, login }))
     }
 }
 

@@ -20,8 +20,8 @@ pub struct BatchLimits {
     pub bytes: usize,
 }
 
-/// A full queue drops its oldest batches, so each push starts somewhere else, and a slow receiver
-/// costs all workloads alike. Steps of the golden ratio are even over any run of pushes.
+/// Each push starts at a different batch. A full queue drops its oldest batches, so a fixed order would
+/// always lose the same workloads. Steps of the golden ratio spread the starts evenly over any run of pushes.
 pub fn split<'a>(round: &'a Round, limits: BatchLimits, extra: &ExtraLabels) -> Vec<&'a [Point]> {
     let extra_bytes = extra.text_bytes() + extra.count() * 2 * LABEL_OVERHEAD;
     let mut batches = Vec::new();
@@ -36,21 +36,22 @@ pub fn split<'a>(round: &'a Round, limits: BatchLimits, extra: &ExtraLabels) -> 
     batches
 }
 
-/// At least one, so a series that is too large goes alone, and only it can be refused for that.
+/// Never 0. A series that is too large goes alone, so the receiver's refusal costs no other series.
 fn count_that_fits(points: &[Point], limits: BatchLimits, extra_bytes: usize) -> usize {
     let mut bytes = REQUEST_OVERHEAD + extra_bytes;
     let mut families = HashSet::new();
-    let fitting =
-        points.iter().take(limits.series).take_while(|Point { family, labels, .. }| {
-            if families.insert(Arc::as_ptr(family)) {
-                bytes += family.help.len() + LABEL_OVERHEAD;
-            }
-            let text = labels.text();
-            let label_count = text.bytes().filter(|byte| *byte == b'=').count();
-            let labels_bytes = text.len() + label_count * LABEL_OVERHEAD + extra_bytes;
-            bytes += family.kind.series_per_sample()
-                * (family.name.len() + labels_bytes + SERIES_OVERHEAD);
-            bytes <= limits.bytes
-        });
-    fitting.count().max(1)
+    for (index, Point { family, labels, .. }) in points.iter().enumerate() {
+        if families.insert(Arc::as_ptr(family)) {
+            bytes += family.help.len() + LABEL_OVERHEAD;
+        }
+        let text = labels.text();
+        let label_count = text.bytes().filter(|byte| *byte == b'=').count();
+        let labels_bytes = text.len() + label_count * LABEL_OVERHEAD + extra_bytes;
+        let series_bytes = family.name.len() + labels_bytes + SERIES_OVERHEAD;
+        bytes += family.kind.series_per_sample() * series_bytes;
+        if index == limits.series || bytes > limits.bytes {
+            return index.max(1);
+        }
+    }
+    points.len()
 }

@@ -1,41 +1,26 @@
-//! Delivering one destination's batches: one at a time and in order, since receivers refuse a sample
-//! that is older than their last.
+//! Delivering one destination's batches. They go one at a time and in order, because receivers
+//! refuse a sample that is older than their last. `docs/push.md` has the rules for retries.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::queue::{Batch, Queue, Queued};
 use gaugelet_util::backoff::Backoff;
+
+use super::endpoint::Outcome;
+use super::queue::{Batch, Queue, Queued};
+use super::sink::Sink;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// After this many failures, the batch itself may be at fault.
 const FAILURES_BEFORE_PROBING: usize = 3;
 /// A receiver that fails at random will hardly answer this many probes and fail the batch after each.
 const PROBES_BEFORE_OVERTAKING: usize = 5;
-/// How far down the queue to look for a batch that the receiver takes.
+/// How far down the queue to look for a batch that the receiver accepts.
 const MAX_LOOKAHEAD: usize = 16;
 const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
-pub enum Delivery {
-    Taken {
-        warning: Option<String>,
-    },
-    /// For good. The rest of the batch was taken.
-    Rejected {
-        samples: u64,
-        cause: String,
-    },
-    Failed {
-        cause: String,
-        /// How long the receiver asked to be left alone. Zero if it asked and named no time.
-        retry_after: Option<Duration>,
-    },
-}
-
-pub type Transmit = Box<dyn FnMut(&Batch) -> Delivery + Send>;
-
 #[derive(Clone, Copy, PartialEq)]
-enum Health {
+enum DeliveryState {
     Working,
     Retrying,
     Dropping,
@@ -43,145 +28,138 @@ enum Health {
 
 pub struct Worker {
     queue: Arc<Queue>,
-    transmit: Transmit,
-    /// A request with no samples, which can put none out of order.
-    probe: Option<Batch>,
+    sink: Arc<Sink>,
     backoff: Backoff,
-    health: Health,
-    /// The last batch to fail was at fault. The next push is likely to have one like it.
+    state: DeliveryState,
+    /// Set when a batch was at fault. The next push is likely to have a similar one, so probing starts at once.
     expects_bad_batch: bool,
-    /// How many of the batches behind the oldest have been tried in its place, and have failed too.
+    /// How many later batches have been tried in place of the oldest, and have failed too.
     lookahead: usize,
     warned_at: Option<Instant>,
 }
 
-impl Delivery {
-    fn may_be_the_batchs_fault(&self) -> bool {
-        matches!(self, Delivery::Failed { retry_after: None, .. })
-    }
-}
-
 impl Worker {
-    pub fn new(queue: Arc<Queue>, transmit: Transmit, probe: Option<Batch>) -> Worker {
+    pub fn new(queue: Arc<Queue>, sink: Arc<Sink>) -> Worker {
         Worker {
             queue,
-            transmit,
-            probe,
+            sink,
             backoff: Backoff::up_to(MAX_BACKOFF),
-            health: Health::Working,
+            state: DeliveryState::Working,
             expects_bad_batch: false,
             lookahead: 0,
             warned_at: None,
         }
     }
 
-    pub fn run(mut self) {
+    pub async fn run(mut self) {
         loop {
-            let oldest = self.queue.take_oldest();
-            self.deliver(oldest);
+            let oldest = self.queue.take_oldest().await;
+            self.deliver(oldest).await;
         }
     }
 
-    fn deliver(&mut self, queued: Queued) {
-        let overflowed = self.queue.tally().overflowed;
-        let first_probe = if self.expects_bad_batch { 0 } else { FAILURES_BEFORE_PROBING - 1 };
+    async fn deliver(&mut self, queued: Queued) {
+        let overflowed_before = self.queue.tally().overflowed;
+        let probe_from = if self.expects_bad_batch { 1 } else { FAILURES_BEFORE_PROBING };
         self.lookahead = 0;
-        for attempt in 0.. {
-            let mut delivery = (self.transmit)(&queued.batch);
-            if attempt >= first_probe && delivery.may_be_the_batchs_fault() {
-                delivery = self.rule_out_outage(&queued.batch).unwrap_or(delivery);
+        for attempt in 1.. {
+            let mut outcome = self.sink.send(&queued.batch).await;
+            if attempt >= probe_from && may_be_bad_batch(&outcome) {
+                outcome = self.rule_out_outage(&queued.batch).await.unwrap_or(outcome);
             }
-            let Delivery::Failed { retry_after, .. } = delivery else {
-                return self.finish(queued, &delivery);
+            let Outcome::Failed { retry_after, .. } = outcome else {
+                return self.finish(queued, &outcome);
             };
-            self.note(&delivery);
-            // So that a fleet does not come back all at once.
-            let wait = self.backoff.fail(Instant::now()).mul_f64(0.5 + fastrand::f64() / 2.0);
-            self.queue.pause(wait, retry_after.unwrap_or_default());
-            // Newer batches have been dropped for room, and this is the oldest of all.
-            if self.queue.tally().overflowed > overflowed {
-                return self.queue.drop_for_room(queued);
+            self.record(&outcome);
+            // The jitter keeps a fleet from coming back all at once.
+            let backoff = self.backoff.fail(Instant::now()).mul_f64(0.5 + fastrand::f64() / 2.0);
+            self.queue.pause(backoff, retry_after.unwrap_or_default()).await;
+            // If the queue overflowed meanwhile, this batch goes too, because it is older than those dropped.
+            if self.queue.tally().overflowed > overflowed_before {
+                return self.queue.drop_as_overflow(queued);
             }
             self.queue.update_tally(|tally| tally.retries += 1);
         }
     }
 
-    /// A batch is at fault if it fails both before and after the receiver has taken another. No
-    /// other goes ahead of it until the receiver has answered several probes, since that can cost it its place.
-    /// `None` while it looks like an outage.
-    fn rule_out_outage(&mut self, batch: &Batch) -> Option<Delivery> {
+    /// Returns `None` while the failure looks like an outage.
+    ///
+    /// A batch is at fault if it fails both before and after the receiver has accepted a later one.
+    /// Sending a later batch can put this one out of order, so the receiver must first answer several probes.
+    async fn rule_out_outage(&mut self, batch: &Batch) -> Option<Outcome> {
         self.expects_bad_batch = false;
         for _ in 0..PROBES_BEFORE_OVERTAKING {
-            if let Delivery::Failed { .. } = (self.transmit)(self.probe.as_ref()?) {
+            if !self.sink.answers_probe().await {
                 self.lookahead = 0;
                 return None;
             }
-            let delivery = self.retry(batch);
-            if !delivery.may_be_the_batchs_fault() {
-                return Some(delivery);
+            let outcome = self.retry(batch).await;
+            if !may_be_bad_batch(&outcome) {
+                return Some(outcome);
             }
         }
-        if !self.deliver_another() {
+        if !self.deliver_later_batch().await {
             return None;
         }
-        Some(match self.retry(batch) {
-            Delivery::Failed { cause, retry_after: None } => {
+        match self.retry(batch).await {
+            Outcome::Failed { cause, retry_after: None } => {
                 self.expects_bad_batch = true;
                 let cause = format!("{cause}, to one batch and not to others");
-                Delivery::Rejected { samples: batch.samples, cause }
+                Some(Outcome::Rejected { samples: batch.samples, cause })
             }
-            other => other,
-        })
+            other => Some(other),
+        }
     }
 
-    fn retry(&mut self, batch: &Batch) -> Delivery {
+    async fn retry(&self, batch: &Batch) -> Outcome {
         self.queue.update_tally(|tally| tally.retries += 1);
-        (self.transmit)(batch)
+        self.sink.send(batch).await
     }
 
-    /// Whether the receiver took any of it.
-    fn deliver_another(&mut self) -> bool {
-        let Some(other) = self.queue.take_nth(self.lookahead) else { return false };
-        let delivery = (self.transmit)(&other.batch);
-        let is_taken = match delivery {
-            Delivery::Taken { .. } => true,
-            Delivery::Rejected { samples, .. } => samples < other.batch.samples,
-            Delivery::Failed { .. } => {
-                self.queue.put_back(other);
+    /// Returns whether the receiver accepted any of the batch's samples.
+    async fn deliver_later_batch(&mut self) -> bool {
+        let Some(later) = self.queue.take_nth(self.lookahead) else { return false };
+        let outcome = self.sink.send(&later.batch).await;
+        let is_accepted = match outcome {
+            Outcome::Accepted { .. } => true,
+            Outcome::Rejected { samples, .. } => samples < later.batch.samples,
+            Outcome::Failed { .. } => {
+                self.queue.put_back(later);
                 self.lookahead = (self.lookahead + 1) % MAX_LOOKAHEAD;
                 return false;
             }
         };
-        self.finish(other, &delivery);
-        is_taken
+        self.finish(later, &outcome);
+        is_accepted
     }
 
-    fn finish(&mut self, queued: Queued, delivery: &Delivery) {
+    fn finish(&mut self, queued: Queued, outcome: &Outcome) {
         self.backoff = Backoff::up_to(MAX_BACKOFF);
-        self.note(delivery);
-        let rejected = if let Delivery::Rejected { samples, .. } = delivery { *samples } else { 0 };
+        self.record(outcome);
+        let rejected = if let Outcome::Rejected { samples, .. } = outcome { *samples } else { 0 };
         self.queue.finish(queued, rejected);
     }
 
-    /// Logs each change between working, trying again and dropping.
-    fn note(&mut self, delivery: &Delivery) {
+    /// Updates the destination's health, and logs only a change of state.
+    fn record(&mut self, outcome: &Outcome) {
         let name = self.queue.name();
-        if let Delivery::Taken { warning: Some(warning) } = delivery
+        if let Outcome::Accepted { warning: Some(warning) } = outcome
             && self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL)
         {
             self.warned_at = Some(Instant::now());
             tracing::warn!("push to {name}: {warning}");
         }
-        let (health, error) = match delivery {
-            Delivery::Taken { .. } => (Health::Working, None),
-            Delivery::Rejected { cause, .. } => {
-                (Health::Dropping, Some(format!("{cause}; those are dropped")))
+        let (state, error) = match outcome {
+            Outcome::Accepted { .. } => (DeliveryState::Working, None),
+            Outcome::Rejected { cause, .. } => {
+                (DeliveryState::Dropping, Some(format!("{cause}; those are dropped")))
             }
-            Delivery::Failed { cause, .. } => {
-                (Health::Retrying, Some(format!("{cause}; it is tried again")))
+            Outcome::Failed { cause, .. } => {
+                (DeliveryState::Retrying, Some(format!("{cause}; it is tried again")))
             }
         };
-        if std::mem::replace(&mut self.health, health) != health {
+        if state != self.state {
+            self.state = state;
             match &error {
                 Some(error) => tracing::warn!("push to {name}: {error}"),
                 None => tracing::info!("push to {name}: it works again"),
@@ -189,7 +167,14 @@ impl Worker {
         }
         self.queue.update_tally(|tally| {
             tally.is_up = Some(error.is_none());
-            tally.last_error = error.or(tally.last_error.take());
+            if error.is_some() {
+                tally.last_error = error;
+            }
         });
     }
+}
+
+/// A receiver that asks us to wait is overloaded, whatever the batch holds.
+fn may_be_bad_batch(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Failed { retry_after: None, .. })
 }

@@ -1,18 +1,17 @@
-//! One place that is pushed to: its queue, and the thread that empties it.
+//! One destination of pushes: its queue, and where the queue is delivered.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::Result;
-use parking_lot::Mutex;
 
-use super::batching::{self, BatchLimits};
-use super::delivery::{Delivery, Worker};
-use super::endpoint::{Endpoint, Protocol};
+use super::batching;
+use super::delivery::Worker;
+use super::endpoint::Endpoint;
 use super::labels::ExtraLabels;
-use super::queue::{Batch, Queue};
+use super::queue::Queue;
 use super::round::Round;
+use super::sink::Sink;
 use crate::client::Client;
 use crate::textfile::Textfile;
 
@@ -23,63 +22,40 @@ pub enum Target {
 
 pub struct Destination {
     pub queue: Arc<Queue>,
-    /// `None` for a file.
-    pub encoding: Option<Encoding>,
-    unstarted: Mutex<Option<Worker>>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Encoding {
-    protocol: Protocol,
-    limits: BatchLimits,
+    sink: Arc<Sink>,
 }
 
 impl Destination {
-    pub fn new(name: String, target: Target, extra: &ExtraLabels) -> Result<Destination> {
-        match target {
-            Target::Endpoint(endpoint) => Destination::endpoint(name, *endpoint, extra),
-            Target::Textfile(file) => Ok(Destination::textfile(name, Textfile::new(&file)?)),
-        }
-    }
-
-    fn endpoint(name: String, endpoint: Endpoint, extra: &ExtraLabels) -> Result<Destination> {
-        let encoding = Encoding { protocol: endpoint.protocol, limits: endpoint.limits };
-        let queue = Arc::new(Queue::new(name, endpoint.queue_bytes));
-        let probe = endpoint.protocol.encode(&[], 0, extra)?;
-        let mut client =
-            Client::new(&endpoint.url, endpoint.credentials.clone(), endpoint.timeout)?;
-        let send = move |batch: &Batch| endpoint.send(&mut client, batch);
-        let worker = Worker::new(queue.clone(), Box::new(send), Some(probe));
-        Ok(Destination { queue, encoding: Some(encoding), unstarted: Mutex::new(Some(worker)) })
-    }
-
-    fn textfile(name: String, file: Textfile) -> Destination {
-        // Only the newest text is worth writing.
-        let queue = Arc::new(Queue::new(name, 0));
-        let write = move |batch: &Batch| match file.write(&batch.body) {
-            Ok(()) => Delivery::Taken { warning: None },
-            Err(error) => {
-                Delivery::Rejected { samples: batch.samples, cause: format!("{error:#}") }
-            }
+    pub fn new(name: &str, target: Target, extra: &ExtraLabels) -> Result<Destination> {
+        let sink = match target {
+            Target::Textfile(file) => Sink::Textfile(Textfile::new(&file)?),
+            Target::Endpoint(endpoint) => Sink::Endpoint {
+                client: Client::new(&endpoint.url, endpoint.credentials.clone(), endpoint.timeout)?,
+                probe: endpoint.protocol.encode(&[], 0, extra)?,
+                endpoint,
+            },
         };
-        let worker = Worker::new(queue.clone(), Box::new(write), None);
-        Destination { queue, encoding: None, unstarted: Mutex::new(Some(worker)) }
+        let max_bytes = match &sink {
+            Sink::Endpoint { endpoint, .. } => endpoint.queue_bytes,
+            // Only the newest text is worth writing.
+            Sink::Textfile(_) => 0,
+        };
+        Ok(Destination { queue: Queue::new(name.to_owned(), max_bytes).into(), sink: sink.into() })
     }
 
-    /// The thread begins at the first push, because `run` must fork before any does.
-    pub fn start(&self) {
-        if let Some(worker) = self.unstarted.lock().take()
-            && let Err(error) = thread::Builder::new().name("push".into()).spawn(|| worker.run())
-        {
-            tracing::error!("push to {}: {error}", self.queue.name());
-        }
+    pub fn is_textfile(&self) -> bool {
+        matches!(*self.sink, Sink::Textfile(_))
     }
 
-    /// A file takes no rounds.
+    pub fn worker(&self) -> Worker {
+        Worker::new(self.queue.clone(), self.sink.clone())
+    }
+
+    /// Encodes a round, and queues its batches. A textfile ignores rounds.
     pub fn add(&self, round: &Round, extra: &ExtraLabels) {
-        let Some(Encoding { protocol, limits }) = self.encoding else { return };
-        for points in batching::split(round, limits, extra) {
-            match protocol.encode(points, round.unix_nanos, extra) {
+        let Sink::Endpoint { endpoint, .. } = &*self.sink else { return };
+        for points in batching::split(round, endpoint.limits, extra) {
+            match endpoint.protocol.encode(points, round.unix_nanos, extra) {
                 Ok(batch) => self.queue.add(batch),
                 Err(error) => tracing::error!("push to {}: {error:#}", self.queue.name()),
             }

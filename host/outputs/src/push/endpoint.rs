@@ -1,31 +1,21 @@
-//! Sending one batch over HTTP, and what each protocol makes of the answer.
+//! Sending one batch over HTTP, and what the reply means for the batch.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use ureq::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 
 use super::batching::BatchLimits;
-use super::delivery::Delivery;
-use super::labels::ExtraLabels;
+use super::protocol::Protocol;
 use super::queue::Batch;
-use super::round::Point;
-use super::{otlp, remote_write};
-use crate::client::{Client, Credentials, origin};
-use gaugelet_util::text::excerpt;
+use crate::client::{Client, Credentials, Reply, origin, parse_url};
 
-const MAX_ANSWER_BYTES: u64 = 64 << 10;
-/// A wrong header must not stop the pushing for good.
+const MAX_REPLY_BYTES: usize = 64 << 10;
+/// A wrong `Retry-After` must not stop the pushing for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Protocol {
-    RemoteWrite,
-    Otlp,
-}
-
 pub struct Endpoint {
-    pub protocol: Protocol,
+    pub protocol: &'static dyn Protocol,
     pub url: Uri,
     pub credentials: Credentials,
     pub limits: BatchLimits,
@@ -33,79 +23,107 @@ pub struct Endpoint {
     pub timeout: Duration,
 }
 
-impl Protocol {
-    /// Gives a URL that has no path the usual one.
-    pub fn complete(self, url: Uri) -> Result<Uri> {
-        let path = match self {
-            _ if url.path() != "/" || url.query().is_some() => return Ok(url),
-            Protocol::RemoteWrite => "/api/v1/write",
-            Protocol::Otlp => "/v1/metrics",
-        };
-        Ok(format!("{}{path}", origin(&url)).parse()?)
-    }
-
-    pub fn encode(self, points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Result<Batch> {
-        match self {
-            Protocol::RemoteWrite => remote_write::encode(points, unix_nanos, extra),
-            Protocol::Otlp => otlp::encode(points, unix_nanos, extra),
-        }
-    }
+/// The result of one attempt to deliver a batch.
+pub enum Outcome {
+    Accepted {
+        warning: Option<String>,
+    },
+    /// These samples are refused for good, and the rest of the batch was accepted.
+    Rejected {
+        samples: u64,
+        cause: String,
+    },
+    /// The batch is to be sent again.
+    Failed {
+        cause: String,
+        /// How long the receiver asked us to wait. Zero if it throttled us and named no time.
+        retry_after: Option<Duration>,
+    },
 }
 
 impl Endpoint {
-    pub fn send(&self, client: &mut Client, batch: &Batch) -> Delivery {
-        let (headers, is_retried): (&[_], fn(u16) -> bool) = match self.protocol {
-            Protocol::RemoteWrite => (&remote_write::HEADERS, remote_write::is_retried),
-            Protocol::Otlp => (&otlp::HEADERS, otlp::is_retried),
-        };
-        let place = match &self.credentials.proxy {
-            Some(proxy) => format!("{} through {}", origin(&self.url), origin(&proxy.url)),
-            None => origin(&self.url),
-        };
-        let answer = match client.call(&self.url, headers, Some(&batch.body), MAX_ANSWER_BYTES) {
-            Ok(answer) => answer,
+    /// Parses a receiver's URL, and adds the protocol's default path if the URL has none.
+    pub fn parse_url(text: &str, protocol: &dyn Protocol) -> Result<Uri> {
+        let url = parse_url(text)?;
+        if url.path() != "/" || url.query().is_some() {
+            return Ok(url);
+        }
+        Ok(format!("{}{}", origin(&url), protocol.default_path()).parse()?)
+    }
+
+    pub(super) async fn send(&self, client: &Client, batch: &Batch) -> Outcome {
+        let mut headers = HeaderMap::new();
+        for (name, value) in self.protocol.headers() {
+            headers.insert(*name, HeaderValue::from_static(value));
+        }
+        let mut reply = match client.post(headers, batch.body.clone(), MAX_REPLY_BYTES).await {
+            Ok(reply) => reply,
             Err(error) => {
-                return Delivery::Failed {
-                    cause: format!("{place}: {error:#}"),
-                    retry_after: None,
-                };
+                let cause = format!("{}: {error:#}", self.describe());
+                return Outcome::Failed { cause, retry_after: None };
             }
         };
-        let quote = |text: &str| excerpt(client.without_secrets(text).trim()).into_owned();
-        let (status, otlp_body) =
-            (answer.status(), Some(answer.body()).filter(|_| self.protocol == Protocol::Otlp));
-        if status.is_success() {
-            let partial =
-                otlp_body.and_then(|body| otlp::partial_success(body)).unwrap_or_default();
-            let why = quote(&partial.error_message);
-            return match u64::try_from(partial.rejected_data_points) {
-                Ok(samples @ 1..) => {
-                    let cause = format!("{place} turned down {samples} samples: {why}");
-                    Delivery::Rejected { samples, cause }
-                }
-                _ => {
-                    let warning = (!why.is_empty()).then(|| format!("{place} warns: {why}"));
-                    Delivery::Taken { warning }
-                }
-            };
+        // Some services take a key in the path or the query.
+        let path = self.url.path_and_query().map_or("", |path| path.as_str());
+        reply.secrets.add_parts_beyond(path, self.protocol.default_path());
+        if reply.status.is_success() {
+            self.read_success(&reply)
+        } else {
+            self.read_refusal(&reply, batch)
         }
-        let said = otlp_body.and_then(|body| otlp::complaint(body));
-        let said = quote(&said.unwrap_or_else(|| String::from_utf8_lossy(answer.body()).into()));
-        let said = if status.is_redirection() { "redirects are not followed".into() } else { said };
-        let cause = format!("{place} answers {status}: {said}").trim_end_matches(": ").to_owned();
-        let throttled = (status == StatusCode::TOO_MANY_REQUESTS).then_some(Duration::ZERO);
-        let retry_after = retry_after(answer.headers()).or(throttled);
-        match is_retried(status.as_u16()) {
-            true => Delivery::Failed { cause, retry_after },
-            false => Delivery::Rejected { samples: batch.samples, cause },
+    }
+
+    fn read_success(&self, reply: &Reply) -> Outcome {
+        let partial = self.protocol.partial_success(&reply.body);
+        let message = reply.quote(&partial.message);
+        let samples = partial.rejected_samples;
+        if samples > 0 {
+            let cause = format!("{} turned down {samples} samples: {message}", self.describe());
+            Outcome::Rejected { samples, cause }
+        } else if message.is_empty() {
+            Outcome::Accepted { warning: None }
+        } else {
+            Outcome::Accepted { warning: Some(format!("{} warns: {message}", self.describe())) }
+        }
+    }
+
+    fn read_refusal(&self, reply: &Reply, batch: &Batch) -> Outcome {
+        let message = if reply.status.is_redirection() {
+            "redirects are not followed".to_owned()
+        } else if let Some(message) = self.protocol.refusal_message(&reply.body) {
+            reply.quote(&message)
+        } else {
+            reply.quote(&String::from_utf8_lossy(&reply.body))
+        };
+        let mut cause = format!("{} answers {}", self.describe(), reply.status);
+        if !message.is_empty() {
+            cause = format!("{cause}: {message}");
+        }
+        if !self.protocol.is_retried(reply.status) {
+            return Outcome::Rejected { samples: batch.samples, cause };
+        }
+        let mut retry_after = retry_after(&reply.headers);
+        if reply.status == StatusCode::TOO_MANY_REQUESTS {
+            retry_after.get_or_insert(Duration::ZERO);
+        }
+        Outcome::Failed { cause, retry_after }
+    }
+
+    /// Names the receiver in messages.
+    fn describe(&self) -> String {
+        match &self.credentials.proxy {
+            Some(proxy) => format!("{} through {}", origin(&self.url), origin(&proxy.url)),
+            None => origin(&self.url),
         }
     }
 }
 
-/// Seconds, or a date.
+/// The header has either seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date =
-        || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    Some(text.parse().ok().map(Duration::from_secs).or_else(until_date)?.min(MAX_RETRY_AFTER))
+    let wait = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,
+    };
+    Some(wait.min(MAX_RETRY_AFTER))
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::families;
 use gaugelet_collector::Report;
 use gaugelet_model::metrics::{LabelSet, MetricSet, Samples};
 
-/// One with an empty value is not added.
+use crate::families;
+
 pub struct ExtraLabels(BTreeMap<String, String>);
 
 impl ExtraLabels {
+    /// Leaves out the labels whose value is empty.
     pub fn new(mut labels: BTreeMap<String, String>) -> ExtraLabels {
         labels.retain(|_, value| !value.is_empty());
         ExtraLabels(labels)
@@ -28,15 +29,18 @@ impl ExtraLabels {
         self.0.iter().map(|(name, value)| name.len() + value.len()).sum()
     }
 
-    /// As in a scrape, a series' own label gives way and gets `exported_` before its name. So no plugin
-    /// can write another machine's series.
+    /// If a series has a label of the same name, that label is renamed to `exported_NAME`, as in a scrape.
+    /// This keeps a plugin from writing another machine's series.
     pub fn added_to(&self, own: &LabelSet) -> BTreeMap<String, String> {
-        let (clashing, clear): (Vec<_>, Vec<_>) = own
-            .pairs()
-            .map(|(name, value)| (name.to_owned(), value))
-            .partition(|(name, _)| self.0.contains_key(name));
         let mut all = self.0.clone();
-        all.extend(clear);
+        let mut clashing = Vec::new();
+        for (name, value) in own.pairs() {
+            if self.0.contains_key(name) {
+                clashing.push((name.to_owned(), value));
+            } else {
+                all.insert(name.to_owned(), value);
+            }
+        }
         for (mut name, value) in clashing {
             while all.contains_key(&name) {
                 name.insert_str(0, "exported_");

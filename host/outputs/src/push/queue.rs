@@ -1,19 +1,30 @@
-//! The batches that wait for one destination, oldest first, and the count of what became of them.
+//! The batches that wait for one destination, oldest first, and the counts of what became of them.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
 
-/// At exit there is no time to back off.
+/// The wait between retries at exit, when there is no time to back off.
 const FLUSHING_BACKOFF: Duration = Duration::from_millis(250);
 
+/// The body of one request.
 pub struct Batch {
-    pub body: Box<[u8]>,
+    pub body: Bytes,
     pub samples: u64,
 }
 
-/// It counts as queued until it is given back, by one of the methods that take it.
+impl Batch {
+    /// Frees the spare capacity of `body`, so that the queue's bound is real memory.
+    pub fn new(body: Vec<u8>, samples: usize) -> Batch {
+        Batch { body: body.into_boxed_slice().into(), samples: samples as u64 }
+    }
+}
+
+/// A batch counts as queued until it is passed to `finish` or `drop_as_overflow`, even while it is being sent.
 pub struct Queued {
     number: u64,
     pub batch: Batch,
@@ -21,14 +32,13 @@ pub struct Queued {
 
 #[derive(Clone, Default)]
 pub struct Tally {
-    /// `None` before the first try.
+    /// `None` before the first attempt.
     pub is_up: Option<bool>,
     pub last_error: Option<String>,
     pub sent: u64,
     pub overflowed: u64,
     pub rejected: u64,
     pub retries: u64,
-    /// These two include the batch that is being sent.
     pub queued_samples: u64,
     pub queued_bytes: usize,
 }
@@ -36,22 +46,23 @@ pub struct Tally {
 pub struct Queue {
     name: String,
     max_bytes: usize,
-    state: Mutex<State>,
-    changed: Condvar,
+    state: Mutex<QueueState>,
+    changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     waiting: VecDeque<Queued>,
     last_number: u64,
     tally: Tally,
     is_flushing: bool,
-    has_told_of_overflow: bool,
+    /// Cleared when the queue runs empty.
+    has_logged_overflow: bool,
 }
 
 impl Queue {
     pub fn new(name: String, max_bytes: usize) -> Queue {
-        Queue { name, max_bytes, state: Mutex::default(), changed: Condvar::new() }
+        Queue { name, max_bytes, state: Mutex::default(), changed: Notify::new() }
     }
 
     pub fn name(&self) -> &str {
@@ -64,10 +75,11 @@ impl Queue {
 
     pub fn update_tally(&self, change: impl FnOnce(&mut Tally)) {
         change(&mut self.state.lock().tally);
+        self.changed.notify_waiters();
     }
 
-    /// The oldest make room, for the newest say most about the machine. Stale markers that are added
-    /// during the last flush push out no sample.
+    /// A full queue drops its oldest batches, because the newest say most about the machine. During
+    /// the flush it drops none, so that the stale markers push out no sample.
     pub fn add(&self, batch: Batch) {
         let state = &mut *self.state.lock();
         state.tally.queued_bytes += batch.body.len();
@@ -78,31 +90,33 @@ impl Queue {
         {
             state.tally.dequeue(&oldest.batch);
             state.tally.overflowed += oldest.batch.samples;
-            if !std::mem::replace(&mut state.has_told_of_overflow, true) {
-                tracing::warn!(
-                    "push to {}: the queue is full, so the oldest samples go",
-                    self.name
-                );
+            if !state.has_logged_overflow {
+                state.has_logged_overflow = true;
+                let name = &self.name;
+                tracing::warn!("push to {name}: the queue is full, so the oldest samples go");
             }
         }
         state.last_number += 1;
         state.waiting.push_back(Queued { number: state.last_number, batch });
-        self.changed.notify_all();
+        self.changed.notify_waiters();
     }
 
-    /// Waits for one if there is none.
-    pub fn take_oldest(&self) -> Queued {
-        let mut state = self.state.lock();
+    /// Waits for a batch if there is none.
+    pub async fn take_oldest(&self) -> Queued {
         loop {
-            if let Some(oldest) = state.waiting.pop_front() {
-                return oldest;
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state.lock();
+                if let Some(oldest) = state.waiting.pop_front() {
+                    return oldest;
+                }
+                state.has_logged_overflow = false;
             }
-            state.has_told_of_overflow = false;
-            self.changed.wait(&mut state);
+            changed.await;
         }
     }
 
-    /// Counts from the oldest, and starts over at the end.
+    /// `index` counts from the oldest batch, and wraps around at the end of the queue.
     pub fn take_nth(&self, index: usize) -> Option<Queued> {
         let waiting = &mut self.state.lock().waiting;
         waiting.remove(index.checked_rem(waiting.len())?)
@@ -110,11 +124,11 @@ impl Queue {
 
     pub fn put_back(&self, queued: Queued) {
         let waiting = &mut self.state.lock().waiting;
-        let place = waiting.partition_point(|other| other.number < queued.number);
-        waiting.insert(place, queued);
+        let index = waiting.partition_point(|other| other.number < queued.number);
+        waiting.insert(index, queued);
     }
 
-    /// The receiver took all its samples but `rejected`.
+    /// Counts `rejected` of the batch's samples as rejected, and the rest as sent.
     pub fn finish(&self, queued: Queued, rejected: u64) {
         let rejected = rejected.min(queued.batch.samples);
         self.update_tally(|tally| {
@@ -122,40 +136,39 @@ impl Queue {
             tally.rejected += rejected;
             tally.sent += queued.batch.samples - rejected;
         });
-        self.changed.notify_all();
     }
 
-    pub fn drop_for_room(&self, queued: Queued) {
+    pub fn drop_as_overflow(&self, queued: Queued) {
         self.update_tally(|tally| {
             tally.dequeue(&queued.batch);
             tally.overflowed += queued.batch.samples;
         });
-        self.changed.notify_all();
     }
 
-    /// Waits for `backoff`, which a flush cuts short, and for as long as the receiver `asked`.
-    pub fn pause(&self, backoff: Duration, asked: Duration) {
-        let since = Instant::now();
-        let mut state = self.state.lock();
-        loop {
-            let end = since + asked.max(if state.is_flushing { FLUSHING_BACKOFF } else { backoff });
-            if Instant::now() >= end {
-                return;
-            }
-            self.changed.wait_until(&mut state, end);
-        }
+    /// Waits before a retry. A flush shortens `backoff`, but never the receiver's `retry_after`.
+    pub async fn pause(&self, backoff: Duration, retry_after: Duration) {
+        let start = Instant::now();
+        _ = timeout(backoff, self.wait_until(|state| state.is_flushing)).await;
+        sleep_until(start + retry_after.max(FLUSHING_BACKOFF)).await;
     }
 
     pub fn begin_flushing(&self) {
         self.state.lock().is_flushing = true;
-        self.changed.notify_all();
+        self.changed.notify_waiters();
     }
 
-    /// Returns how many samples are left at the deadline.
-    pub fn wait_until_empty(&self, deadline: Instant) -> u64 {
-        let mut state = self.state.lock();
-        self.changed.wait_while_until(&mut state, |state| state.tally.queued_bytes > 0, deadline);
-        state.tally.queued_samples
+    pub async fn wait_until_empty(&self) {
+        self.wait_until(|state| state.tally.queued_bytes == 0).await;
+    }
+
+    async fn wait_until(&self, condition: impl Fn(&QueueState) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if condition(&self.state.lock()) {
+                return;
+            }
+            changed.await;
+        }
     }
 }
 

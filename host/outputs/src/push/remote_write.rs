@@ -1,19 +1,16 @@
 //! Prometheus remote write 1.0.
 //! <https://prometheus.io/docs/specs/prw/remote_write_spec/>
 
+use anyhow::Result;
+use axum::http::StatusCode;
+use gaugelet_model::metrics::Kind;
 use prost::Message;
 
 use super::labels::ExtraLabels;
+use super::protocol::Protocol;
 use super::queue::Batch;
 use super::round::Point;
 use crate::histogram_series;
-use gaugelet_model::metrics::Kind;
-
-pub const HEADERS: [(&str, &str); 3] = [
-    ("content-type", "application/x-protobuf"),
-    ("content-encoding", "snappy"),
-    ("x-prometheus-remote-write-version", "0.1.0"),
-];
 
 /// The NaN that ends a series.
 const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
@@ -49,32 +46,54 @@ struct Sample {
     unix_millis: i64,
 }
 
-pub fn is_retried(status: u16) -> bool {
-    status >= 500 || status == 429
-}
+pub struct RemoteWrite;
 
-pub fn encode(points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> anyhow::Result<Batch> {
-    let mut timeseries = Vec::with_capacity(points.len());
-    for Point { family, labels, values, .. } in points {
-        let mut add = |suffix: &str, bound: Option<String>, value: f64| {
-            let mut labels = extra.added_to(labels);
-            labels.insert("__name__".to_owned(), format!("{}{suffix}", family.name));
-            labels.extend(bound.map(|bound| ("le".to_owned(), bound)));
-            let value = if values.is_some() { value } else { STALE };
-            timeseries.push(TimeSeries {
-                labels: labels.into_iter().map(|(name, value)| Label { name, value }).collect(),
-                samples: vec![Sample { value, unix_millis: (unix_nanos / 1_000_000) as i64 }],
-            });
-        };
-        let values = values.clone().unwrap_or_else(|| vec![0.0; family.kind.values_per_sample()]);
-        if let Kind::Histogram(bounds) = &family.kind {
-            histogram_series(bounds, &values)
-                .for_each(|(suffix, bound, value)| add(suffix, bound, value));
-        } else {
-            add("", None, values[0]);
-        }
+impl Protocol for RemoteWrite {
+    fn default_path(&self) -> &'static str {
+        "/api/v1/write"
     }
-    let samples = timeseries.len() as u64;
-    let message = WriteRequest { timeseries }.encode_to_vec();
-    Ok(Batch { body: snap::raw::Encoder::new().compress_vec(&message)?.into(), samples })
+
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[
+            ("content-type", "application/x-protobuf"),
+            ("content-encoding", "snappy"),
+            ("x-prometheus-remote-write-version", "0.1.0"),
+        ]
+    }
+
+    fn encode(&self, points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Result<Batch> {
+        let unix_millis = (unix_nanos / 1_000_000) as i64;
+        let mut timeseries = Vec::with_capacity(points.len());
+        for Point { family, labels, values, .. } in points {
+            let mut add = |suffix: &str, bound: Option<String>, value: f64| {
+                let mut labels = extra.added_to(labels);
+                labels.insert("__name__".to_owned(), format!("{}{suffix}", family.name));
+                if let Some(bound) = bound {
+                    labels.insert("le".to_owned(), bound);
+                }
+                let value = if values.is_some() { value } else { STALE };
+                timeseries.push(TimeSeries {
+                    labels: labels.into_iter().map(|(name, value)| Label { name, value }).collect(),
+                    samples: vec![Sample { value, unix_millis }],
+                });
+            };
+            // A stale point has no values, but each of its series needs a marker.
+            let values =
+                values.clone().unwrap_or_else(|| vec![0.0; family.kind.values_per_sample()]);
+            if let Kind::Histogram(bounds) = &family.kind {
+                for (suffix, bound, value) in histogram_series(bounds, &values) {
+                    add(suffix, bound, value);
+                }
+            } else {
+                add("", None, values[0]);
+            }
+        }
+        let samples = timeseries.len();
+        let message = WriteRequest { timeseries }.encode_to_vec();
+        Ok(Batch::new(snap::raw::Encoder::new().compress_vec(&message)?, samples))
+    }
+
+    fn is_retried(&self, status: StatusCode) -> bool {
+        status.as_u16() >= 500 || status == StatusCode::TOO_MANY_REQUESTS
+    }
 }

@@ -1,0 +1,239 @@
+//! When a push happens, what it holds, and the flush at the end.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{io, process, thread};
+
+use anyhow::{Context, Result};
+use gaugelet_collector::{Collector, Report};
+use gaugelet_model::metrics::{Family, Kind, LabelSet, MetricSet, Samples};
+use gaugelet_model::snapshot::{Workload, unix_nanos};
+use gaugelet_util::panics;
+use gaugelet_util::text::hostname;
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio::task::block_in_place;
+use tokio::time::{Interval, MissedTickBehavior, timeout};
+
+use super::destination::{Destination, Target};
+use super::labels::ExtraLabels;
+use super::own_metrics;
+use super::queue::{Batch, Tally};
+use super::round::Tracker;
+use crate::families;
+use crate::prometheus::{self, Dialect};
+
+const UP: &str = "up";
+
+pub struct Settings {
+    pub interval: Duration,
+    pub flush_deadline: Duration,
+    pub labels: BTreeMap<String, String>,
+    /// Each destination with its name.
+    pub targets: Vec<(String, Target)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    Daemon,
+    /// A job under `run`, which pushes neither `up` nor the host's own metrics.
+    Job,
+}
+
+pub struct Pusher {
+    interval: Duration,
+    flush_deadline: Duration,
+    sender: Sender,
+    endpoint_labels: ExtraLabels,
+    /// Without `job` and `instance`, which the scraper of node_exporter adds.
+    textfile_labels: ExtraLabels,
+    destinations: Vec<Destination>,
+    tracker: Mutex<Tracker>,
+    /// The runtime of the delivery tasks. It starts at the first push, because `run` must fork before
+    /// any thread exists. `None` if it could not start.
+    delivery: OnceLock<Option<Handle>>,
+}
+
+impl Pusher {
+    pub fn new(settings: Settings, sender: Sender) -> Result<Arc<Pusher>> {
+        let mut labels = identity_labels(sender);
+        labels.extend(settings.labels.clone());
+        let endpoint_labels = ExtraLabels::new(labels);
+        let mut destinations = Vec::new();
+        for (name, target) in settings.targets {
+            let destination = Destination::new(&name, target, &endpoint_labels);
+            destinations.push(destination.with_context(|| format!("push to {name}"))?);
+        }
+        Ok(Arc::new(Pusher {
+            interval: settings.interval,
+            flush_deadline: settings.flush_deadline,
+            sender,
+            endpoint_labels,
+            textfile_labels: ExtraLabels::new(settings.labels),
+            destinations,
+            tracker: Mutex::default(),
+            delivery: OnceLock::new(),
+        }))
+    }
+
+    /// Each destination's name and counts.
+    pub fn tallies(&self) -> Vec<(&str, Tally)> {
+        self.destinations.iter().map(|to| (to.queue.name(), to.queue.tally())).collect()
+    }
+
+    pub fn own_metrics(&self) -> Vec<Samples> {
+        own_metrics::of_destinations(&self.tallies())
+    }
+
+    /// Pushes at each tick. After `stop` it pushes once more, and flushes.
+    pub async fn push_until(&self, collector: &Collector, stop: impl Future<Output = ()>) {
+        let mut ticks = self.ticks();
+        let mut stop = pin!(stop);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                _ = ticks.tick() => self.collect_and_push(collector).await,
+            }
+        }
+        self.collect_and_push(collector).await;
+        block_in_place(|| self.flush());
+    }
+
+    /// The first tick is immediate.
+    pub fn ticks(&self) -> Interval {
+        let mut ticks = tokio::time::interval(self.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        ticks
+    }
+
+    pub async fn collect_and_push(&self, collector: &Collector) {
+        let now = unix_nanos();
+        tokio::join!(collector.refresh(None), collector.settle());
+        let mut report = collector.report(None);
+        let workloads = match self.sender {
+            Sender::Daemon => collector.workloads(),
+            Sender::Job => {
+                report.own = MetricSet::default();
+                Arc::default()
+            }
+        };
+        block_in_place(|| self.push(&report, &workloads, now));
+    }
+
+    /// Pushes the plugins' last sets together with how the job ended, and flushes.
+    pub fn end_job(
+        &self,
+        sets: Vec<(String, Arc<MetricSet>)>,
+        name: Option<&str>,
+        wall: Duration,
+        status: Option<u8>,
+    ) {
+        let own = own_metrics::of_job(name.unwrap_or_default(), wall, status);
+        self.push(&Report { sets, own }, &[], unix_nanos());
+        self.flush();
+    }
+
+    fn push(&self, report: &Report, workloads: &[Arc<Workload>], unix_nanos: u64) {
+        self.delivery();
+        let mut tracker = self.tracker.lock();
+        let mut round = None;
+        for destination in &self.destinations {
+            if destination.is_textfile() {
+                destination.queue.add(self.encode_textfile(report));
+                continue;
+            }
+            let round = round.get_or_insert_with(|| {
+                let up = self.up(report);
+                tracker.next(families(report).chain(&up), workloads, unix_nanos)
+            });
+            destination.add(round, &self.endpoint_labels);
+        }
+    }
+
+    /// The series that a scraper would add, unless a plugin has been granted its name.
+    fn up(&self, report: &Report) -> Option<Samples> {
+        if self.sender == Sender::Job || families(report).any(|samples| samples.family.name == UP) {
+            return None;
+        }
+        let help = "1 while this daemon pushes.".to_owned();
+        let mut up =
+            Samples::new(Arc::new(Family { name: UP.to_owned(), help, kind: Kind::Gauge }));
+        let labels = LabelSet::new::<&str, &str>(&[]).expect("an empty label set is valid");
+        up.push(&Arc::new(labels), &[1.0]).expect("a gauge takes any value");
+        Some(up)
+    }
+
+    fn encode_textfile(&self, report: &Report) -> Batch {
+        let report = self.textfile_labels.added_to_all(report);
+        let text: String = prometheus::encode(&report, Dialect::Prometheus).collect();
+        Batch::new(text.into_bytes(), report.own.series_count())
+    }
+
+    /// Blocks until the queues are empty, or until the deadline. A daemon marks its series stale, as a
+    /// scraper would. A job's series stay, so that its last figures can be queried.
+    fn flush(&self) {
+        for destination in &self.destinations {
+            destination.queue.begin_flushing();
+        }
+        if self.sender == Sender::Daemon {
+            let stale_markers = self.tracker.lock().next([], &[], unix_nanos());
+            for destination in &self.destinations {
+                destination.add(&stale_markers, &self.endpoint_labels);
+            }
+        }
+        let all_delivered = async {
+            for destination in &self.destinations {
+                destination.queue.wait_until_empty().await;
+            }
+        };
+        if let Some(runtime) = self.delivery() {
+            _ = runtime.block_on(async { timeout(self.flush_deadline, all_delivered).await });
+        }
+        for (name, Tally { queued_samples, .. }) in self.tallies() {
+            if queued_samples > 0 {
+                tracing::warn!(
+                    "push to {name}: {queued_samples} samples were not delivered within {:?}, and are lost",
+                    self.flush_deadline
+                );
+            }
+        }
+    }
+
+    fn delivery(&self) -> Option<&Handle> {
+        let start = || {
+            let started = self.start_delivery();
+            started.inspect_err(|error| tracing::error!("cannot start pushing: {error}")).ok()
+        };
+        self.delivery.get_or_init(start).as_ref()
+    }
+
+    /// The tasks have a runtime of their own, because `run` flushes from a thread that has none.
+    fn start_delivery(&self) -> io::Result<Handle> {
+        let runtime =
+            runtime::Builder::new_current_thread().thread_name("push").enable_all().build()?;
+        let handle = runtime.handle().clone();
+        for destination in &self.destinations {
+            runtime.spawn(panics::essential(destination.worker().run()));
+        }
+        // Dropping a runtime inside a task panics, and a failed `spawn` drops its closure.
+        let runtime = &*Box::leak(Box::new(runtime));
+        thread::Builder::new().name("push".into()).spawn(|| runtime.block_on(pending::<()>()))?;
+        Ok(handle)
+    }
+}
+
+/// The labels that a scraper would add.
+fn identity_labels(sender: Sender) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::from([("instance".to_owned(), hostname())]);
+    if sender == Sender::Job {
+        labels.insert("job".to_owned(), "gaugelet-run".to_owned());
+        labels.insert("run".to_owned(), format!("{}-{}", unix_nanos() / 1_000_000, process::id()));
+    } else {
+        labels.insert("job".to_owned(), "gaugelet".to_owned());
+    }
+    labels
+}
