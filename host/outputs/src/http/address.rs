@@ -24,7 +24,7 @@ impl Address {
 
     pub async fn bind(&self) -> Result<TcpListener> {
         let bound = match self.host.as_str() {
-            "" => match bind_both_versions(self.port) {
+            "" => match bind_dual_stack(self.port) {
                 Ok(listener) => Ok(listener),
                 // The machine may have no IPv6.
                 Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, self.port)).await,
@@ -37,6 +37,7 @@ impl Address {
     }
 }
 
+/// Each error shows the form that the operator probably meant.
 fn split(text: &str) -> Result<Address> {
     if let Some((scheme, rest)) = text.split_once("://") {
         let inner = rest.split('/').next().and_then(|authority| split(authority).ok());
@@ -66,7 +67,7 @@ fn split(text: &str) -> Result<Address> {
     Ok(Address { text: text.to_owned(), host: host.to_owned(), port })
 }
 
-fn bind_both_versions(port: u16) -> io::Result<TcpListener> {
+fn bind_dual_stack(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v6()?;
     rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
     socket.set_reuseaddr(true)?;

@@ -1,34 +1,34 @@
-//! The open connections, and which of them goes when descriptors or memory run short.
+//! The open connections, and which of them is closed when descriptors or memory run short.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gaugelet_model::metrics::{Kind, Samples};
+use gaugelet_model::report::own_family;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use gaugelet_collector::own_family;
-use gaugelet_model::metrics::{Kind, Samples};
-
 const MAX_CONNECTIONS: u64 = 512;
 /// A new connection has this long to send its request, however many others arrive.
 const MIN_AGE: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
-/// Above the usual scrape intervals. Reading does not count, or a request sent byte by byte would last for ever.
+/// Longer than the usual scrape intervals. Receiving part of a request is no activity, or a request
+/// that is sent byte by byte would last for ever.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
-/// What answers may hold, beside the largest, before those that have stalled are cut off.
+/// If unsent answers hold more than this, not counting the largest, the stalled ones are cut off.
 const SOFT_MAX_HELD_BYTES: usize = 32 << 20;
-/// The same, before any is.
+/// Above this, any answer can be cut off.
 const MAX_HELD_BYTES: usize = 128 << 20;
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
-    /// For a request, a password's check, or its turn at a route that is no scrape.
+    /// Waiting for a request, for a password check, or for its turn at a route that is no scrape.
     Waiting,
-    /// For a collection, which has a deadline. It never makes room for another.
+    /// Waiting for a collection, which has a deadline. Such a connection is never evicted.
     Scraping,
     Sending,
     /// Kept alive after an answer.
@@ -39,19 +39,19 @@ pub enum Phase {
 /// Memory that stays allocated until an answer is sent.
 #[derive(Clone, Copy)]
 pub struct Held {
-    /// Answers that share an allocation pay for it once.
+    /// Identifies the allocation, so that it counts once however many answers share it.
     pub address: usize,
     pub bytes: usize,
 }
 
 #[derive(Default)]
 pub struct Connections {
-    table: Mutex<Table>,
+    table: Mutex<ConnectionTable>,
     freed: Notify,
 }
 
 #[derive(Default)]
-struct Table {
+struct ConnectionTable {
     entries: HashMap<u64, Entry>,
     last_id: u64,
     closed_for_room: u64,
@@ -61,13 +61,13 @@ struct Table {
 struct Entry {
     phase: Phase,
     opened: Instant,
-    /// When it last changed its phase, or took a piece of an answer.
+    /// When the connection last changed its phase, or took a piece of an answer.
     active: Instant,
     held: Vec<Held>,
     close: Arc<Notify>,
 }
 
-/// One connection's place, which is free again when this is dropped.
+/// A connection's entry in the table. Dropping the slot removes the entry.
 pub struct Slot {
     connections: Arc<Connections>,
     id: u64,
@@ -75,7 +75,7 @@ pub struct Slot {
 }
 
 impl Connections {
-    /// Waits until there is room for one more, and makes it if need be.
+    /// Waits until there is room for one more connection, and evicts another if need be.
     pub async fn admit(self: &Arc<Self>) -> Slot {
         // The sources need the other descriptors.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -126,8 +126,11 @@ impl Connections {
 
     pub fn close_stalled(&self) {
         let mut table = self.table.lock();
-        let entries = table.entries.values_mut();
-        entries.filter(|entry| entry.active.elapsed() > IDLE_TIMEOUT).for_each(Entry::close);
+        for entry in table.entries.values_mut() {
+            if entry.active.elapsed() > IDLE_TIMEOUT {
+                entry.close();
+            }
+        }
         table.limit_memory();
     }
 
@@ -143,23 +146,24 @@ impl Connections {
     }
 }
 
-impl Table {
+impl ConnectionTable {
     fn count(&self, phase: Phase) -> usize {
         self.entries.values().filter(|entry| entry.phase == phase).count()
     }
 
-    /// The most crowded phase gives way, so a crowd of one kind pushes out only its own kind.
+    /// Evicts the longest idle connection of the phase that has the most connections. A flood of one
+    /// kind of client thus pushes out only its own kind.
     fn make_room(&mut self) {
         let phases = [Phase::Sending, Phase::Idle, Phase::Waiting].into_iter();
-        let crowded = phases
-            .max_by_key(|phase| self.count(*phase))
-            // Otherwise nearly all are scrapes, which end soon.
-            .filter(|phase| self.count(*phase) >= self.entries.len() / 8)
-            .filter(|_| self.count(Phase::Closing) == 0);
+        let Some(largest) = phases.max_by_key(|phase| self.count(*phase)) else { return };
+        // There will soon be room if a connection is closing, or if nearly all are scrapes.
+        if self.count(Phase::Closing) > 0 || self.count(largest) < self.entries.len() / 8 {
+            return;
+        }
         let candidates = self
             .entries
             .values_mut()
-            .filter(|entry| Some(entry.phase) == crowded && entry.opened.elapsed() >= MIN_AGE);
+            .filter(|entry| entry.phase == largest && entry.opened.elapsed() >= MIN_AGE);
         if let Some(entry) = candidates.min_by_key(|entry| entry.active) {
             entry.close();
             self.closed_for_room += 1;
@@ -186,7 +190,7 @@ impl Table {
         }
     }
 
-    /// The largest is left out, so that no answer is too large to be sent.
+    /// The largest answer is left out, so that no answer is too large to be sent.
     fn held_beside_largest(&self) -> usize {
         let all = self.entries.values().flat_map(|entry| &entry.held);
         let distinct: HashMap<_, _> = all.map(|held| (held.address, held.bytes)).collect();
@@ -208,7 +212,7 @@ impl Entry {
 }
 
 impl Slot {
-    /// Ends when the connection has to go.
+    /// Returns when the connection must close.
     pub async fn evicted(&self) {
         self.close.notified().await;
     }
@@ -234,8 +238,9 @@ impl Slot {
 
     fn update(&self, change: impl FnOnce(&mut Entry)) {
         let mut table = self.connections.table.lock();
-        let entry = table.entries.get_mut(&self.id);
-        if let Some(entry) = entry.filter(|entry| entry.phase != Phase::Closing) {
+        if let Some(entry) = table.entries.get_mut(&self.id)
+            && entry.phase != Phase::Closing
+        {
             entry.active = Instant::now();
             change(entry);
         }

@@ -29,7 +29,7 @@ const MAX_BUFFER_BYTES: usize = 32 << 10;
 /// The kernel would otherwise queue megabytes for each client that reads nothing, and charge them to us.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     pub socket: TcpListener,
@@ -86,10 +86,11 @@ impl Listener {
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if !std::mem::replace(&mut is_failing, true) {
+                    if !is_failing {
                         tracing::warn!("cannot accept a connection: {error}");
                     }
-                    sleep(ACCEPT_RETRY).await;
+                    is_failing = true;
+                    sleep(ACCEPT_RETRY_INTERVAL).await;
                 }
             }
         }
@@ -99,7 +100,7 @@ impl Listener {
 impl Connection {
     async fn serve_until_evicted(self, socket: TcpStream) {
         let options = SockRef::from(&socket);
-        // An answer is written in whole pieces, so its last one need not wait for an acknowledgement.
+        // An answer is written in whole pieces, so the last piece need not wait for an acknowledgement.
         let tuned =
             options.set_tcp_nodelay(true).and(options.set_tcp_notsent_lowat(MAX_UNSENT_BYTES));
         if let Err(error) = tuned {
@@ -120,7 +121,7 @@ impl Connection {
         let transport = match opened {
             Ok(transport) => transport,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return self.access.note_failed_handshake(self.address, &error);
+                return self.access.count_failed_handshake(self.address, &error);
             }
             // The client has left.
             Err(_) => return,
@@ -133,12 +134,13 @@ impl Connection {
             slot.enter(Phase::Waiting);
             request.extensions_mut().insert(peer.clone());
             request.extensions_mut().insert(slot.clone());
-            routes.call(request).map_ok(move |response| outgoing::watch(response, slot))
+            routes.call(request).map_ok(move |response| outgoing::track(response, slot))
         });
         let mut builder = http1::Builder::new();
+        // `close_stalled` times connections out. hyper's timeout would miss a handshake and an unread answer.
         builder.max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
         let mut serving = pin!(builder.serve_connection(TokioIo::new(transport.stream), service));
-        // An error here is the client's, and hyper has told it if it could.
+        // Errors are ignored: they are the client's, and hyper has already answered them where it could.
         tokio::select! {
             _ = serving.as_mut() => return,
             () = self.stopped() => serving.as_mut().graceful_shutdown(),

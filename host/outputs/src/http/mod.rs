@@ -7,6 +7,7 @@ mod listener;
 mod negotiate;
 mod outgoing;
 mod page;
+mod refuse;
 mod scrape;
 mod transport;
 
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
@@ -30,14 +31,14 @@ pub use self::access::{Access, AccessFiles, AllowedSites, Sites};
 pub use self::address::{Address, DEFAULT_PORT};
 use self::connections::{Connections, Phase, Slot};
 use self::listener::Listener;
+use self::refuse::refuse;
 use self::scrape::{Format, RecentBodies, Variant};
 use super::json;
 use super::push::Pusher;
 use crate::usage::Usage;
 use gaugelet_collector::Collector;
-use gaugelet_util::text::{printable, suggest};
+use gaugelet_util::text::suggest;
 
-const HEALTH_CHECKS: [&str; 2] = ["/healthz", "/readyz"];
 /// What the page's script sends.
 const POLL_HEADER: &str = "gaugelet-poll";
 
@@ -161,7 +162,9 @@ async fn page(State(server): Shared, uri: Uri, headers: HeaderMap) -> Response {
     if !headers.contains_key(POLL_HEADER) {
         server.collector.refresh(None).await;
     }
-    let html = server.render_usage(page::render(&server, uri.query().unwrap_or_default())).await;
+    let query = uri.query().unwrap_or_default();
+    let page = page::render(&server.collector, &server.usage, server.pusher.as_deref(), query);
+    let html = server.render_usage(page).await;
     let policy = (header::CONTENT_SECURITY_POLICY, page::POLICY.as_str());
     ([policy, (header::CACHE_CONTROL, "no-store")], Html(html)).into_response()
 }
@@ -238,15 +241,4 @@ async fn plugin_route(
 fn as_json(value: &impl Serialize) -> Response {
     let body = serde_json::to_vec(value).expect("all keys are strings");
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
-}
-
-fn refuse(status: StatusCode, message: &str) -> Response {
-    (status, format!("{}\n", printable(message))).into_response()
-}
-
-/// Whatever a plugin or a container's name says, a browser that opens it runs nothing. The page has a policy of its own.
-fn forbid_scripts(headers: &mut HeaderMap) {
-    let policy = HeaderValue::from_static("sandbox; default-src 'none'; style-src 'unsafe-inline'");
-    headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(policy);
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 }

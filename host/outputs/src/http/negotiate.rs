@@ -7,9 +7,9 @@ use axum::http::{HeaderMap, HeaderName, header};
 use crate::prometheus::Dialect;
 
 const SCRAPE_TIMEOUT: &str = "x-prometheus-scrape-timeout-seconds";
-/// For encoding and sending the answer.
+/// The least time that is kept for encoding and sending the answer.
 const MIN_MARGIN: Duration = Duration::from_millis(500);
-/// A plugin that misses the wait counts as late, which no client may bring about at will.
+/// A plugin that misses the wait counts as late. This floor keeps a client from causing that at will.
 const MIN_WAIT: Duration = Duration::from_millis(250);
 
 /// How long a request can wait for a collection, and still be answered within the timeout that it announces.
@@ -25,7 +25,7 @@ pub fn dialect(headers: &HeaderMap) -> Dialect {
     let quality = |name| quality(headers, header::ACCEPT, name);
     let plain = quality("text/plain").or(quality("text/*")).or(quality("*/*")).unwrap_or(0.0);
     match quality("application/openmetrics-text") {
-        Some(open) if open > 0.0 && open >= plain => Dialect::OpenMetrics,
+        Some(open_metrics) if open_metrics > 0.0 && open_metrics >= plain => Dialect::OpenMetrics,
         _ => Dialect::Prometheus,
     }
 }
@@ -41,7 +41,8 @@ pub fn compression(headers: &HeaderMap) -> Option<Compression> {
     let gzip = quality("gzip").or(quality("*")).unwrap_or(0.0);
     match quality("zstd") {
         Some(zstd) if zstd > 0.0 && zstd >= gzip => Some(Compression::Zstd),
-        _ => (gzip > 0.0).then_some(Compression::Gzip),
+        _ if gzip > 0.0 => Some(Compression::Gzip),
+        _ => None,
     }
 }
 
@@ -54,7 +55,9 @@ fn quality(headers: &HeaderMap, header: HeaderName, name: &str) -> Option<f32> {
         .flat_map(|value| value.split(','));
     let qualities = entries.filter_map(|entry| {
         let mut parts = entry.split(';').map(str::trim);
-        parts.next().filter(|first| first.eq_ignore_ascii_case(name))?;
+        if !parts.next()?.eq_ignore_ascii_case(name) {
+            return None;
+        }
         Some(parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
     });
     qualities.reduce(f32::max)

@@ -1,4 +1,4 @@
-//! An answer's body on its way out, which tells its connection's slot what it holds and whether it is being read.
+//! Wraps an answer's body, to tell the connection's slot how much memory the answer holds and whether the client reads it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,8 +20,9 @@ pub struct Outgoing {
     slot: Arc<Slot>,
 }
 
-/// A response that shares its memory says so with a `Vec<Held>` among its extensions. Any other holds its body.
-pub fn watch(mut response: Response, slot: Arc<Slot>) -> Response<Outgoing> {
+/// A response that shares its memory lists that memory as a `Vec<Held>` in its extensions. Any other
+/// response is charged for its body.
+pub fn track(mut response: Response, slot: Arc<Slot>) -> Response<Outgoing> {
     let own = Held {
         address: Arc::as_ptr(&slot).addr(),
         bytes: response.body().size_hint().lower() as usize,
@@ -51,7 +52,7 @@ impl HttpBody for Outgoing {
             }
         }
         let length = self.rest.len().min(MAX_PIECE_BYTES);
-        // A slice that waited in hyper's buffer would keep the whole body allocated, and uncounted.
+        // The piece is copied. A slice in hyper's buffer would keep the whole body allocated, and uncounted.
         let piece = Bytes::copy_from_slice(&self.rest.split_to(length));
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }

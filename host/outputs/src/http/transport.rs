@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::access::{Handshake, names_of};
+use super::access::Handshake;
 
-/// What a TLS handshake begins with, and no HTTP request.
+/// The first byte of a TLS handshake. No HTTP request begins with it.
 const HANDSHAKE_RECORD: u8 = 22;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -19,19 +19,23 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Transport {
     pub stream: Box<dyn Stream>,
+    /// `None` for plain HTTP.
     pub handshake: Option<Handshake>,
 }
 
 pub async fn open(socket: TcpStream, tls: Option<Arc<ServerConfig>>) -> io::Result<Transport> {
-    let mut first = [0];
-    if tls.is_some() {
-        socket.peek(&mut first).await?;
+    if let Some(config) = tls
+        && peek_first_byte(&socket).await? == HANDSHAKE_RECORD
+    {
+        let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
+        let handshake = Handshake::new(config, stream.get_ref().1);
+        return Ok(Transport { stream: Box::new(stream), handshake: Some(handshake) });
     }
-    let Some(config) = tls.filter(|_| first == [HANDSHAKE_RECORD]) else {
-        return Ok(Transport { stream: Box::new(socket), handshake: None });
-    };
-    let stream = TlsAcceptor::from(config.clone()).accept(socket).await?;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let client_names = certificate.map(|certificate| names_of(certificate));
-    Ok(Transport { stream: Box::new(stream), handshake: Some(Handshake { config, client_names }) })
+    Ok(Transport { stream: Box::new(socket), handshake: None })
+}
+
+async fn peek_first_byte(socket: &TcpStream) -> io::Result<u8> {
+    let mut first = [0];
+    socket.peek(&mut first).await?;
+    Ok(first[0])
 }

@@ -6,17 +6,19 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::widgets::{Block, Paragraph, Sparkline, Wrap};
 
-use super::plain;
+use super::text::plain;
 use crate::usage::{COLUMNS, Column, History, Processes, Row};
 
 const CHARTS_ACROSS: usize = 2;
+/// A sparkline takes whole numbers, so each value is scaled to this many steps.
 const STEPS: f32 = 1000.0;
 /// A pid, a size and the 15 characters of a name, with spaces between and a border around.
 const PROCESSES_WIDTH: u16 = 36;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Option<&History>) {
     let Some(row) = row else { return frame.render_widget(plain("It has ended."), area) };
-    let (line, rest) = (Constraint::Length(1), Constraint::Fill(1));
+    let line = Constraint::Length(1);
+    let rest = Constraint::Fill(1);
     let [name, path, facts, body] =
         Layout::vertical([line, line, Constraint::Length(2), rest]).areas(area);
     let mut title = plain(&row.name).bold();
@@ -37,12 +39,12 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Optio
     });
     let measured: Vec<_> = measured.collect();
     let bands = vec![Constraint::Fill(1); measured.len().div_ceil(CHARTS_ACROSS)];
-    let places = Layout::vertical(bands).split(charts);
-    let places = places.iter().flat_map(|band| {
+    let cells = Layout::vertical(bands).split(charts);
+    let cells = cells.iter().flat_map(|band| {
         Layout::horizontal([Constraint::Fill(1); 2]).areas::<CHARTS_ACROSS>(*band)
     });
-    for ((column, values), place) in measured.into_iter().zip(places) {
-        draw_chart(frame, place, column, values, &history.seconds_ago);
+    for ((column, values), cell) in measured.into_iter().zip(cells) {
+        draw_chart(frame, cell, column, values, &history.seconds_ago);
     }
 }
 
@@ -54,9 +56,7 @@ fn draw_processes(frame: &mut Frame<'_>, area: Rect, processes: &Processes) {
     let text: Vec<_> = [line("PID", "RSS", "Name").bold()].into_iter().chain(lines).collect();
     // The border and the header take three lines.
     let title = processes.title(area.height.saturating_sub(3).into());
-    let block = Block::bordered()
-        .border_style(Style::new().dim())
-        .title(plain(&format!(" {title} ")).bold().not_dim());
+    let block = titled_block(&title);
     frame.render_widget(Paragraph::new(text).block(block), area);
 }
 
@@ -70,28 +70,22 @@ fn draw_chart(
     let room = usize::from(area.width.saturating_sub(2));
     let first = values.len().saturating_sub(room);
     let values = &values[first..];
-    let format_number = |value: Option<f32>| column.spell_or_dash(value.map(f64::from));
-    let block = Block::bordered()
-        .border_style(Style::new().dim())
-        .title(
-            plain(&format!(
-                " {} {} ",
-                column.title,
-                format_number(values.last().copied().flatten())
-            ))
-            .bold()
-            .not_dim(),
-        )
-        .title_bottom(format!(
-            " peak {} in {:.0} s ",
-            format_number(values.iter().flatten().copied().reduce(f32::max)),
-            seconds_ago.get(first).unwrap_or(&0.0)
-        ));
+    let format = |value: Option<f32>| column.format_or_dash(value.map(f64::from));
+    let newest = format(values.last().copied().flatten());
+    let peak = format(values.iter().flatten().copied().reduce(f32::max));
+    let span = seconds_ago.get(first).unwrap_or(&0.0);
+    let block = titled_block(&format!("{} {newest}", column.title))
+        .title_bottom(format!(" peak {peak} in {span:.0} s "));
     let top = column.chart_top(values);
     let bars = values.iter().map(|value| value.map(|value| (value / top * STEPS) as u64));
-    // The newest is always at the right edge.
+    // The newest sample is always at the right edge.
     let bars = std::iter::repeat_n(None, room - values.len()).chain(bars);
     let chart = Sparkline::default().data(bars).max(STEPS as u64).style(Style::new().cyan());
     frame.render_widget(chart, block.inner(area));
     frame.render_widget(block, area);
+}
+
+fn titled_block(title: &str) -> Block<'static> {
+    let title = plain(&format!(" {title} ")).bold().not_dim();
+    Block::bordered().border_style(Style::new().dim()).title(title)
 }

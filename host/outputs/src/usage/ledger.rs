@@ -5,9 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{COLUMNS, History, Processes, Row};
 use gaugelet_model::metrics::MetricSet;
 use gaugelet_model::snapshot::{Workload, WorkloadId};
+
+use super::columns::COLUMNS;
+use super::processes::Processes;
+use super::view::{History, Row};
 
 const FAMILY_PREFIX: &str = "summary_now_";
 const MAX_SAMPLES: usize = 90;
@@ -24,18 +27,19 @@ pub struct Ledger {
 struct Entry {
     workload: Arc<Workload>,
     figures: BTreeMap<String, f64>,
-    /// One for each of the last `times`. NaN is a missing figure, at half the size of an `Option`.
+    /// One sample for each of the last `times`. NaN marks a missing figure, at half the size of an `Option`.
     samples: VecDeque<[f32; COLUMNS.len()]>,
 }
 
 impl Ledger {
-    /// With no `set`, every figure is missing.
+    /// Adds a sample. With no `set`, every figure is missing.
     pub fn add(&mut self, workloads: &[Arc<Workload>], set: Option<&MetricSet>) {
         let mut earlier = std::mem::take(&mut self.entries);
-        self.entries.extend(workloads.iter().map(|workload| {
+        for workload in workloads {
             let samples = earlier.remove(&workload.id).map(|old| old.samples).unwrap_or_default();
-            (workload.id, Entry { workload: workload.clone(), figures: BTreeMap::new(), samples })
-        }));
+            let entry = Entry { workload: workload.clone(), figures: BTreeMap::new(), samples };
+            self.entries.insert(workload.id, entry);
+        }
         for samples in set.iter().flat_map(|set| &set.families) {
             let Some(figure) = samples.family.name.strip_prefix(FAMILY_PREFIX) else { continue };
             for (labels, values) in samples.iter() {
@@ -46,10 +50,10 @@ impl Ledger {
             }
         }
         self.processes = set.map(Processes::by_workload).unwrap_or_default();
-        keep(&mut self.times, Instant::now());
+        push_bounded(&mut self.times, Instant::now());
         for Entry { figures, samples, .. } in self.entries.values_mut() {
             let value = |figure| figures.get(figure).map_or(f32::NAN, |value| *value as f32);
-            keep(samples, COLUMNS.each_ref().map(|column| value(column.figure)));
+            push_bounded(samples, COLUMNS.each_ref().map(|column| value(column.figure)));
         }
     }
 
@@ -71,19 +75,22 @@ impl Ledger {
         })
     }
 
-    /// Those of a workload and of the cgroups beneath it, such as a job's steps.
+    /// The processes of a workload and of the cgroups beneath it, such as a job's steps.
     pub fn processes(&self, workload: WorkloadId) -> Option<Processes> {
+        if self.processes.is_empty() {
+            return None;
+        }
         let path_of = |id: &WorkloadId| self.entries.get(id)?.workload.attribute("path");
-        let top = path_of(&workload).filter(|_| !self.processes.is_empty())?;
+        let top = path_of(&workload)?;
         let is_within = |id| path_of(id).is_some_and(|path| Path::new(path).starts_with(top));
         let parts = self.processes.iter().filter(|(id, _)| is_within(id));
         Some(Processes::merge(parts.map(|(_, processes)| processes)))
     }
 }
 
-fn keep<T>(last: &mut VecDeque<T>, newest: T) {
-    if last.len() == MAX_SAMPLES {
-        last.pop_front();
+fn push_bounded<T>(recent: &mut VecDeque<T>, newest: T) {
+    if recent.len() == MAX_SAMPLES {
+        recent.pop_front();
     }
-    last.push_back(newest);
+    recent.push_back(newest);
 }

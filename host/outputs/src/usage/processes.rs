@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-
 use gaugelet_model::metrics::MetricSet;
 use gaugelet_model::snapshot::WorkloadId;
+use serde::{Deserialize, Serialize};
 
 const COUNT_FAMILY: &str = "summary_processes";
 const RSS_FAMILY: &str = "summary_process_rss_bytes";
@@ -22,13 +21,13 @@ pub struct Processes {
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Process {
     pub pid: u32,
-    /// The kernel's short name, and never the command line, which can hold secrets.
+    /// The kernel's short name. The command line is never used, because it can hold secrets.
     pub name: String,
     pub rss_bytes: u64,
 }
 
 impl Processes {
-    /// Each workload's own, without those of the cgroups beneath.
+    /// Each workload's own processes, without those of the cgroups beneath.
     pub(super) fn by_workload(set: &MetricSet) -> HashMap<WorkloadId, Processes> {
         let mut all = HashMap::<WorkloadId, Processes>::new();
         let is_ours = |name: &str| name == COUNT_FAMILY || name == RSS_FAMILY;
@@ -63,7 +62,7 @@ impl Processes {
         Processes { count, largest: all.into_iter().take(MAX_LISTED).cloned().collect() }
     }
 
-    /// A heading for the list, of which there is room for `shown`.
+    /// A heading for a list that has room for `shown` processes.
     pub fn title(&self, shown: usize) -> String {
         match (self.count, shown.min(self.largest.len()) as u64) {
             (1, _) => "1 process".to_owned(),

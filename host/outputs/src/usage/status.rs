@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
+use gaugelet_model::snapshot::{Workload, unix_nanos};
 use serde::{Deserialize, Serialize};
 
-use gaugelet_model::snapshot::{Workload, unix_nanos};
-
-/// A container that has run for this long is over its restarts.
+/// Once a container has run for this long, its restarts are no longer shown.
 const STABLE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Status {
-    /// It is listed only because it had an OOM kill a short while ago.
+    /// The workload is gone, and is listed only because it had an OOM kill a short while ago.
     pub ended: bool,
-    /// Its runtime says that its health check fails.
+    /// The runtime says that the container's health check fails.
     pub unhealthy: bool,
-    /// How often it has been restarted, if the last time was recent.
+    /// How often the container has been restarted, if the last time was recent.
     pub restarts: Option<u64>,
     /// Known only for a recent kill.
     pub seconds_since_oom_kill: Option<u64>,
@@ -27,22 +26,30 @@ impl Status {
         let now = Duration::from_nanos(unix_nanos());
         let is_young = number("container.started")
             .is_some_and(|started| now.saturating_sub(Duration::from_secs(started)) < STABLE_AFTER);
+        let restarts = number("container.restarts").unwrap_or(0);
         Status {
             unhealthy: workload.attribute("container.health") == Some("unhealthy")
                 && workload.attribute("container.stale").is_none(),
-            restarts: number("container.restarts").filter(|count| *count > 0 && is_young),
+            restarts: if is_young && restarts > 0 { Some(restarts) } else { None },
             ..Status::default()
         }
     }
 
     /// A word for each trouble, the gravest first.
     pub(super) fn words(&self, oom_kills: Option<f64>) -> Vec<String> {
-        let words = [
-            oom_kills.filter(|kills| *kills > 0.0).map(|kills| format!("OOM:{kills:.0}")),
-            self.ended.then(|| "ended".to_owned()),
-            self.unhealthy.then(|| "unhealthy".to_owned()),
-            self.restarts.map(|count| format!("restarts:{count}")),
-        ];
-        words.into_iter().flatten().collect()
+        let mut words = Vec::new();
+        if let Some(kills) = oom_kills.filter(|kills| *kills > 0.0) {
+            words.push(format!("OOM:{kills:.0}"));
+        }
+        if self.ended {
+            words.push("ended".to_owned());
+        }
+        if self.unhealthy {
+            words.push("unhealthy".to_owned());
+        }
+        if let Some(count) = self.restarts {
+            words.push(format!("restarts:{count}"));
+        }
+        words
     }
 }

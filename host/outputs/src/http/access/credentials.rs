@@ -12,17 +12,15 @@ use super::passwords::{Attempt, Passwords};
 
 type Fingerprint = [u8; 32];
 
-pub struct Credentials {
-    /// `None` with no token file. An empty one admits nobody.
+/// The tokens and passwords that are admitted.
+pub struct Logins {
+    /// `None` with no token file. An empty file admits nobody.
     tokens: Option<Vec<Fingerprint>>,
     hashes: BTreeMap<String, String>,
 }
 
-impl Credentials {
-    pub fn new(
-        tokens: Option<&[String]>,
-        hashes: &BTreeMap<String, String>,
-    ) -> Result<Credentials> {
+impl Logins {
+    pub fn new(tokens: Option<&[String]>, hashes: &BTreeMap<String, String>) -> Result<Logins> {
         for (user, hash) in hashes {
             ensure!(
                 hash.parse::<bcrypt::HashParts>().is_ok_and(|parts| parts.get_cost() <= 31),
@@ -34,13 +32,23 @@ impl Credentials {
         }
         let tokens =
             tokens.map(|all| all.iter().map(|token| fingerprint(token.as_bytes())).collect());
-        Ok(Credentials { tokens, hashes: hashes.clone() })
+        Ok(Logins { tokens, hashes: hashes.clone() })
     }
 
-    /// The values of `WWW-Authenticate`. With none, no credentials are needed.
-    pub fn challenges(&self) -> impl Iterator<Item = &'static str> {
-        let basic = (!self.hashes.is_empty()).then_some(r#"Basic realm="gaugelet""#);
-        basic.into_iter().chain(self.tokens.is_some().then_some(r#"Bearer realm="gaugelet""#))
+    pub fn are_required(&self) -> bool {
+        self.tokens.is_some() || !self.hashes.is_empty()
+    }
+
+    /// The values of `WWW-Authenticate`.
+    pub fn challenges(&self) -> Vec<&'static str> {
+        let mut challenges = Vec::new();
+        if !self.hashes.is_empty() {
+            challenges.push(r#"Basic realm="gaugelet""#);
+        }
+        if self.tokens.is_some() {
+            challenges.push(r#"Bearer realm="gaugelet""#);
+        }
+        challenges
     }
 
     pub async fn admit(
@@ -49,17 +57,20 @@ impl Credentials {
         client: IpAddr,
         passwords: &Passwords,
     ) -> bool {
+        if !self.are_required() {
+            return true;
+        }
         match authorization.and_then(Offer::parse) {
-            _ if self.challenges().next().is_none() => true,
             Some(Offer::Bearer(token)) => {
+                // Every token is compared in constant time, so that timing gives none away.
                 let given = fingerprint(token.as_bytes());
-                self.tokens
-                    .iter()
-                    .flatten()
-                    .fold(Choice::from(0), |any, one| any | one.ct_eq(&given))
-                    .into()
+                let mut is_known = Choice::from(0);
+                for known in self.tokens.iter().flatten() {
+                    is_known |= known.ct_eq(&given);
+                }
+                is_known.into()
             }
-            Some(Offer::Basic(user, password)) => {
+            Some(Offer::Basic { user, password }) => {
                 let own = self.hashes.get(&user);
                 let Some(hash) = own.or(self.hashes.values().next()).cloned() else { return false };
                 let user_exists = own.is_some();
@@ -70,9 +81,10 @@ impl Credentials {
     }
 }
 
+/// What a client offers in its `Authorization` header.
 enum Offer<'a> {
     Bearer(&'a str),
-    Basic(String, Vec<u8>),
+    Basic { user: String, password: Vec<u8> },
 }
 
 impl Offer<'_> {
@@ -81,10 +93,13 @@ impl Offer<'_> {
         if scheme.eq_ignore_ascii_case("bearer") {
             return Some(Offer::Bearer(rest.trim()));
         }
-        scheme.eq_ignore_ascii_case("basic").then_some(())?;
+        if !scheme.eq_ignore_ascii_case("basic") {
+            return None;
+        }
         let pair = BASE64_STANDARD.decode(rest.trim()).ok()?;
-        let (user, password) = pair.split_at(pair.iter().position(|byte| *byte == b':')?);
-        Some(Offer::Basic(str::from_utf8(user).ok()?.to_owned(), password[1..].to_vec()))
+        let colon = pair.iter().position(|byte| *byte == b':')?;
+        let user = str::from_utf8(&pair[..colon]).ok()?.to_owned();
+        Some(Offer::Basic { user, password: pair[colon + 1..].to_vec() })
     }
 }
 

@@ -1,80 +1,23 @@
-//! The check that stands before every route.
+//! The check that runs before every route, and the headers that every answer gets.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use rustls::ServerConfig;
-
-use super::Access;
-use super::policy::Policy;
-use crate::http::{HEALTH_CHECKS, forbid_scripts, refuse};
 use gaugelet_util::text::excerpt;
 
-/// The other end of a connection.
-pub struct Peer {
-    pub address: IpAddr,
-    pub handshake: Option<Handshake>,
-}
+use super::control::Access;
+use super::peer::Peer;
+use super::policy::Policy;
+use super::refusal::Refusal;
+use crate::http::refuse::refuse;
 
-pub struct Handshake {
-    pub config: Arc<ServerConfig>,
-    /// `None` if the client gave no certificate.
-    pub client_names: Option<Vec<String>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("this port speaks HTTPS")]
-    NoTls,
-    #[error("an allowed client certificate is needed")]
-    Certificate,
-    #[error("the credentials are missing or wrong")]
-    Credentials,
-    #[error("too many requests")]
-    Rate,
-    #[error("the `Host` header does not name this machine; see --allow-host")]
-    Host,
-    #[error("another site cannot load this; see --allow-origin")]
-    Origin,
-}
-
-impl Refusal {
-    pub const ALL: [Refusal; 6] = [
-        Refusal::NoTls,
-        Refusal::Certificate,
-        Refusal::Credentials,
-        Refusal::Rate,
-        Refusal::Host,
-        Refusal::Origin,
-    ];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Refusal::NoTls => "no_tls",
-            Refusal::Certificate => "certificate",
-            Refusal::Credentials => "credentials",
-            Refusal::Rate => "rate",
-            Refusal::Host => "host",
-            Refusal::Origin => "origin",
-        }
-    }
-
-    fn status(self) -> StatusCode {
-        match self {
-            Refusal::NoTls => StatusCode::BAD_REQUEST,
-            Refusal::Certificate | Refusal::Host | Refusal::Origin => StatusCode::FORBIDDEN,
-            Refusal::Credentials => StatusCode::UNAUTHORIZED,
-            Refusal::Rate => StatusCode::TOO_MANY_REQUESTS,
-        }
-    }
-}
+/// These routes are open to everyone, so that a probe needs no credentials.
+const HEALTH_CHECKS: [&str; 2] = ["/healthz", "/readyz"];
 
 pub async fn guard(
     State(access): State<Arc<Access>>,
@@ -82,76 +25,102 @@ pub async fn guard(
     request: Request,
     next: Next,
 ) -> Response {
-    let policy = access.policy.read().clone();
+    let policy = access.policy();
     let (head, body) = request.into_parts();
-    let verdict = match HEALTH_CHECKS.contains(&head.uri.path()) {
-        true => Ok(()),
-        false => access.judge(&policy, &peer, &head).await,
-    };
-    let for_browsers = access.sites.browser_headers(&head.headers);
+    let verdict = check(&access, &policy, &peer, &head).await;
+    let browser_headers = access.sites.browser_headers(&head.headers);
     let mut response = match verdict {
         Ok(()) => next.run(Request::from_parts(head, body)).await,
-        Err(refusal) => access.turn_away(&policy, refusal, &head),
+        Err(refusal) => refuse_and_count(&access, &policy, refusal, &head),
     };
-    forbid_scripts(response.headers_mut());
-    for (name, value) in for_browsers.iter().chain(&policy.headers) {
-        response.headers_mut().append(name, value.clone());
+    let headers = response.headers_mut();
+    forbid_scripts(headers);
+    for (name, value) in browser_headers.iter().chain(&policy.headers) {
+        headers.append(name, value.clone());
     }
-    // A scraper keeps one connection for ever, and with it a CA that is no longer trusted.
-    let both = policy.tls.as_ref().zip(peer.handshake.as_ref());
-    let is_outdated =
-        both.is_some_and(|(tls, handshake)| !Arc::ptr_eq(&tls.config, &handshake.config));
-    // A guesser could send many guesses at once, and leave while they are checked.
-    if is_outdated || verdict == Err(Refusal::Credentials) {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    // A guesser could send many guesses on one connection, and leave while they are checked.
+    if verdict == Err(Refusal::Credentials) || has_outdated_tls(&policy, &peer) {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }
 
-impl Access {
-    async fn judge(&self, policy: &Policy, peer: &Peer, request: &Parts) -> Result<(), Refusal> {
-        if let Some(tls) = &policy.tls
-            && !tls.admits(peer.handshake.as_ref().ok_or(Refusal::NoTls)?.client_names.as_deref())
-        {
+async fn check(
+    access: &Access,
+    policy: &Policy,
+    peer: &Peer,
+    request: &Parts,
+) -> Result<(), Refusal> {
+    if HEALTH_CHECKS.contains(&request.uri.path()) {
+        return Ok(());
+    }
+    if let Some(tls) = &policy.tls {
+        let handshake = peer.handshake.as_ref().ok_or(Refusal::NoTls)?;
+        if !tls.admits(handshake.client_names.as_deref()) {
             return Err(Refusal::Certificate);
         }
-        if !policy.authenticates() {
-            if !self.sites.admits_host(&request.uri, &request.headers) {
-                return Err(Refusal::Host);
-            }
-            if !self.sites.admits_origin(&request.headers) {
-                return Err(Refusal::Origin);
-            }
-        }
-        let authorization = request.headers.get(header::AUTHORIZATION);
-        let authorization = authorization.and_then(|value| value.to_str().ok());
-        if !policy.credentials.admit(authorization, peer.address, &self.passwords).await {
-            return Err(Refusal::Credentials);
-        }
-        // Last, so that a stranger cannot use up a scraper's allowance.
-        policy.rate.as_ref().is_none_or(|rate| rate.take()).then_some(()).ok_or(Refusal::Rate)
     }
+    if !policy.authenticates() {
+        if !access.sites.admits_host(&request.uri, &request.headers) {
+            return Err(Refusal::Host);
+        }
+        if !access.sites.admits_origin(&request.headers) {
+            return Err(Refusal::Origin);
+        }
+    }
+    let authorization = request.headers.get(header::AUTHORIZATION);
+    let authorization = authorization.and_then(|value| value.to_str().ok());
+    if !policy.logins.admit(authorization, peer.address, &access.passwords).await {
+        return Err(Refusal::Credentials);
+    }
+    // The rate limit comes last, so that a stranger cannot use up a scraper's allowance.
+    match &policy.rate {
+        Some(rate) if !rate.take() => Err(Refusal::Rate),
+        _ => Ok(()),
+    }
+}
 
-    fn turn_away(&self, policy: &Policy, refusal: Refusal, request: &Parts) -> Response {
-        let is_first = self.refused[refusal as usize].fetch_add(1, Ordering::Relaxed) == 0;
-        let mut response = refuse(refusal.status(), &refusal.to_string());
-        match refusal {
-            Refusal::Credentials => {
-                for challenge in policy.credentials.challenges() {
-                    let value = HeaderValue::from_static(challenge);
-                    response.headers_mut().append(header::WWW_AUTHENTICATE, value);
-                }
+fn refuse_and_count(
+    access: &Access,
+    policy: &Policy,
+    refusal: Refusal,
+    request: &Parts,
+) -> Response {
+    let is_first = access.count_refusal(refusal) == 1;
+    let mut response = refuse(refusal.status(), &refusal.to_string());
+    match refusal {
+        Refusal::Credentials => {
+            for challenge in policy.logins.challenges() {
+                let value = HeaderValue::from_static(challenge);
+                response.headers_mut().append(header::WWW_AUTHENTICATE, value);
             }
-            // Prometheus and browsers show only the status.
-            Refusal::Host | Refusal::Origin if is_first => {
-                let name = if refusal == Refusal::Host { header::HOST } else { header::ORIGIN };
-                let value = request.headers.get(&name).and_then(|value| value.to_str().ok());
-                let detail = value.map(|value| format!(" with {name} `{}`", excerpt(value)));
-                let detail = detail.unwrap_or_default();
-                tracing::warn!("a request{detail} was refused: {refusal}; more are only counted");
-            }
-            _ => {}
         }
-        response
+        // Prometheus and browsers show only the status, so the log gives the reason once.
+        Refusal::Host | Refusal::Origin if is_first => {
+            let name = if refusal == Refusal::Host { header::HOST } else { header::ORIGIN };
+            let detail = match request.headers.get(&name).map(HeaderValue::to_str) {
+                Some(Ok(value)) => format!(" with {name} `{}`", excerpt(value)),
+                _ => String::new(),
+            };
+            tracing::warn!("a request{detail} was refused: {refusal}; more are only counted");
+        }
+        _ => {}
     }
+    response
+}
+
+/// A scraper keeps one connection for ever, and with it a CA that may no longer be trusted.
+fn has_outdated_tls(policy: &Policy, peer: &Peer) -> bool {
+    match (&policy.tls, &peer.handshake) {
+        (Some(tls), Some(handshake)) => !Arc::ptr_eq(&tls.config, &handshake.config),
+        _ => false,
+    }
+}
+
+/// Keeps a browser from running a script that a plugin or a container's name put into an answer.
+/// The page sets a policy of its own.
+fn forbid_scripts(headers: &mut HeaderMap) {
+    let policy = HeaderValue::from_static("sandbox; default-src 'none'; style-src 'unsafe-inline'");
+    headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(policy);
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 }

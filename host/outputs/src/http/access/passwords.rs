@@ -14,24 +14,24 @@ const MAX_REMEMBERED_FAILURES: usize = 4096;
 
 type Fingerprint = [u8; 32];
 
-/// It outlives a reload of the files, so a scraper whose hash has not changed stays known.
+/// The checker outlives a reload of the files, so a scraper whose hash has not changed stays known.
 #[derive(Default)]
-pub struct Passwords(Arc<Mutex<State>>);
+pub struct Passwords(Arc<Mutex<Checks>>);
 
 pub struct Attempt {
     pub client: IpAddr,
     pub user: String,
     pub password: Vec<u8>,
-    /// Another user's if there is no such user, so that timing does not tell who exists.
+    /// If there is no such user, this is another user's hash, so that timing does not tell who exists.
     pub hash: String,
     pub user_exists: bool,
 }
 
 #[derive(Default)]
-struct State {
-    /// By user. bcrypt costs more than a scrape does.
+struct Checks {
+    /// Each user's last correct attempt. It is remembered because bcrypt costs more than a scrape.
     passed: HashMap<String, Fingerprint>,
-    /// A fleet of clients with an old password repeats one attempt.
+    /// Wrong attempts are remembered too, because a fleet with an old password repeats the same one.
     failed: HashSet<Fingerprint>,
     waiting: Vec<Waiter>,
     is_hashing: bool,
@@ -58,7 +58,8 @@ impl Passwords {
             }
             state.waiting.retain(|waiter| !waiter.verdict.is_closed());
             state.waiting.push(Waiter { attempt: attempt.into(), fingerprint, verdict });
-            if !std::mem::replace(&mut state.is_hashing, true) {
+            if !state.is_hashing {
+                state.is_hashing = true;
                 let shared = self.0.clone();
                 tokio::task::spawn_blocking(move || check_all(&shared));
             }
@@ -67,7 +68,7 @@ impl Passwords {
     }
 }
 
-fn check_all(state: &Mutex<State>) {
+fn check_all(state: &Mutex<Checks>) {
     let mut state = state.lock();
     while let Some(attempt) = state.draw() {
         let verify = || bcrypt::verify(&attempt.password, &attempt.hash).unwrap_or(false);
@@ -77,9 +78,9 @@ fn check_all(state: &Mutex<State>) {
     state.is_hashing = false;
 }
 
-impl State {
-    /// Draws a network, then a user name from it, then an attempt. In a queue, a scraper behind
-    /// enough guessers would time out at every try.
+impl Checks {
+    /// Picks the next attempt at random: first a network, then a user name, then an attempt. With a
+    /// queue, a scraper behind enough guessers would time out at every try.
     fn draw(&mut self) -> Option<Arc<Attempt>> {
         self.waiting.retain(|waiter| !waiter.verdict.is_closed());
         let all = self.waiting.iter().map(|waiter| &waiter.attempt).collect();
@@ -99,7 +100,7 @@ impl State {
             self.failed.insert(fingerprint);
         }
         for waiter in self.waiting.extract_if(.., |waiter| waiter.fingerprint == fingerprint) {
-            // Its client may have left.
+            // The client may have left.
             _ = waiter.verdict.send(is_right);
         }
     }
@@ -113,7 +114,7 @@ impl Attempt {
     }
 }
 
-/// Every group has the same chance, whatever its size.
+/// Groups the items by `key`, and picks one group. Every group has the same chance, whatever its size.
 fn draw_group<T: Copy, K: Eq + Hash>(items: Vec<T>, key: impl Fn(T) -> K) -> Option<Vec<T>> {
     let mut groups = HashMap::<K, Vec<T>>::new();
     for item in items {

@@ -1,17 +1,18 @@
-//! Who is served, as the files say at one moment.
+//! Who is served, according to one version of the files.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use gaugelet_manifest::units::parse_duration;
+use gaugelet_util::text::suggest;
 use parking_lot::Mutex;
 
-use super::credentials::Credentials;
+use super::credentials::Logins;
 use super::tls::Tls;
 use super::web_config::{RateSection, WebConfig};
-use gaugelet_util::text::suggest;
 
+/// The headers that a web config may set, as in Prometheus.
 const HEADERS: [&str; 5] = [
     "Content-Security-Policy",
     "Strict-Transport-Security",
@@ -22,7 +23,7 @@ const HEADERS: [&str; 5] = [
 
 pub struct Policy {
     pub tls: Option<Tls>,
-    pub credentials: Credentials,
+    pub logins: Logins,
     pub headers: HeaderMap,
     pub rate: Option<RateLimit>,
 }
@@ -44,21 +45,21 @@ impl Policy {
         let tls = config.tls_server_config.as_ref().map(Tls::new);
         Ok(Policy {
             tls: tls.transpose().context("tls_server_config")?,
-            credentials: Credentials::new(tokens, &config.basic_auth_users)?,
+            logins: Logins::new(tokens, &config.basic_auth_users)?,
             headers,
             rate: config.rate_limit.as_ref().map_or(Ok(None), RateLimit::new)?,
         })
     }
 
     pub fn authenticates(&self) -> bool {
-        self.credentials.challenges().next().is_some()
-            || self.tls.as_ref().is_some_and(|tls| tls.needs_certificate)
+        self.logins.are_required() || self.tls.as_ref().is_some_and(|tls| tls.needs_certificate)
     }
 }
 
+/// A token bucket, counted in time: each request takes one `interval` from it.
 pub struct RateLimit {
     interval: Duration,
-    allowance: Duration,
+    capacity: Duration,
     /// When the bucket will be full again.
     full_at: Mutex<Instant>,
 }
@@ -69,15 +70,20 @@ impl RateLimit {
             "" | "0" => Duration::ZERO,
             text => parse_duration(text).map_err(|error| anyhow!("rate_limit: {error}"))?,
         };
-        ensure!(interval.is_zero() || *burst > 0, "rate_limit: `burst` must be above zero");
-        let (allowance, full_at) = (interval.saturating_mul(*burst), Instant::now().into());
-        Ok((!interval.is_zero()).then_some(RateLimit { interval, allowance, full_at }))
+        if interval.is_zero() {
+            return Ok(None);
+        }
+        ensure!(*burst > 0, "rate_limit: `burst` must be above zero");
+        let capacity = interval.saturating_mul(*burst);
+        Ok(Some(RateLimit { interval, capacity, full_at: Instant::now().into() }))
     }
 
+    /// Counts a request, or returns false if the request is over the limit.
     pub fn take(&self) -> bool {
-        let (now, mut full_at) = (Instant::now(), self.full_at.lock());
+        let now = Instant::now();
+        let mut full_at = self.full_at.lock();
         let later = (*full_at).max(now) + self.interval;
-        let is_allowed = later - now <= self.allowance;
+        let is_allowed = later - now <= self.capacity;
         if is_allowed {
             *full_at = later;
         }

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Uri, header};
-
 use gaugelet_util::text::hostname;
 
 const ANY: &str = "*";
@@ -32,18 +31,18 @@ pub enum SiteError {
 pub struct Sites {
     hosts: Vec<String>,
     origins: Vec<String>,
-    /// Beyond loopback a machine has names that the daemon cannot know.
+    /// False beyond loopback, where a machine has names that the daemon cannot know.
     checks_host: bool,
 }
 
 impl Sites {
-    /// The listener was asked for as `own_name`, and is bound to `address`.
+    /// `own_name` is the host in `--listen`, and `address` is what the listener is bound to.
     pub fn new(
         allowed: &AllowedSites,
         own_name: &str,
         address: IpAddr,
     ) -> Result<Sites, SiteError> {
-        let mut hosts = vec![normal_host(own_name), normal_host(&hostname())];
+        let mut hosts = vec![normalize_host(own_name), normalize_host(&hostname())];
         for host in &allowed.hosts {
             hosts.push(parse_host(host)?);
         }
@@ -56,7 +55,7 @@ impl Sites {
         })
     }
 
-    /// A request with no `Host` is not a browser's.
+    /// A request with no `Host` is admitted, because a browser always sends one.
     pub fn admits_host(&self, uri: &Uri, headers: &HeaderMap) -> bool {
         let given = headers.get_all(header::HOST).into_iter().map(HeaderValue::as_bytes);
         let in_target = uri.authority().map(|authority| authority.as_str().as_bytes());
@@ -65,14 +64,14 @@ impl Sites {
 
     fn is_own(&self, authority: &[u8]) -> bool {
         let Ok(authority) = Authority::try_from(authority) else { return false };
-        let host = normal_host(authority.host());
+        let host = normalize_host(authority.host());
         // Nobody can make an address, or a name under `localhost`, resolve to another machine.
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || host.rsplit('.').next() == Some("localhost")
             || self.hosts.contains(&host)
     }
 
-    /// A link from another site may be followed, since that site cannot read what it leads to.
+    /// A link from another site may be followed, because that site cannot read the answer.
     pub fn admits_origin(&self, headers: &HeaderMap) -> bool {
         let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let is_own = match text("sec-fetch-site") {
@@ -111,7 +110,7 @@ impl Sites {
     }
 }
 
-fn normal_host(name: &str) -> String {
+fn normalize_host(name: &str) -> String {
     name.trim_end_matches('.').to_ascii_lowercase()
 }
 
@@ -123,7 +122,7 @@ fn is_name(text: &str) -> bool {
 
 fn parse_host(text: &str) -> Result<String, SiteError> {
     if text == ANY || is_name(text) {
-        return Ok(normal_host(text));
+        return Ok(normalize_host(text));
     }
     let url = text.parse::<Uri>().unwrap_or_default();
     let example = url.host().filter(|host| is_name(host)).unwrap_or("metrics.example.com");
@@ -143,7 +142,7 @@ fn parse_origin(text: &str) -> Result<String, SiteError> {
     Err(SiteError::Origin(text.to_owned(), example))
 }
 
-/// As a browser writes it: in lower case, and without the scheme's usual port.
+/// The URL's origin as a browser writes it: in lower case, and without the scheme's usual port.
 fn origin_of(url: &str) -> Option<String> {
     let url: Uri = url.to_ascii_lowercase().parse().ok()?;
     let host = url.host().filter(|host| is_name(host) || host.starts_with('['))?;

@@ -1,22 +1,22 @@
 //! The server's side of TLS, and what it asks of a client's certificate.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use gaugelet_util::text::suggest;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::SingleCertAndKey;
 use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, version};
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 use super::web_config::TlsSection;
 use crate::pem;
-use gaugelet_util::text::suggest;
 
+const REQUIRE_CERTIFICATE: &str = "RequireAndVerifyClientCert";
 const CLIENT_AUTH_TYPES: [&str; 3] =
-    ["NoClientCert", "VerifyClientCertIfGiven", "RequireAndVerifyClientCert"];
+    ["NoClientCert", "VerifyClientCertIfGiven", REQUIRE_CERTIFICATE];
+/// Go's names, which sort in the order of the versions.
 const VERSIONS: [&str; 4] = ["TLS10", "TLS11", "TLS12", "TLS13"];
 
 pub struct Tls {
@@ -32,11 +32,10 @@ impl Tls {
             section.key.as_deref().context("it needs `key_file` or `key`")?,
         )?;
         let provider = Arc::new(provider(section)?);
-        let needs_certificate = section.client_auth_type.as_deref() == Some(CLIENT_AUTH_TYPES[2]);
+        let needs_certificate = section.client_auth_type.as_deref() == Some(REQUIRE_CERTIFICATE);
         ensure!(
             needs_certificate || section.client_allowed_sans.is_empty(),
-            "`client_allowed_sans` needs `client_auth_type: {}`",
-            CLIENT_AUTH_TYPES[2]
+            "`client_allowed_sans` needs `client_auth_type: {REQUIRE_CERTIFICATE}`"
         );
         let mut config = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&versions(section)?)
@@ -59,25 +58,7 @@ impl Tls {
     }
 }
 
-/// A certificate's subject alternative names.
-pub fn names_of(certificate: &[u8]) -> Vec<String> {
-    let Ok((_, certificate)) = X509Certificate::from_der(certificate) else { return Vec::new() };
-    let extension = certificate.subject_alternative_name().ok().flatten();
-    let names = extension.into_iter().flat_map(|extension| &extension.value.general_names);
-    let format_number = |name: &GeneralName<'_>| match name {
-        GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {
-            Some((*text).to_owned())
-        }
-        GeneralName::IPAddress(bytes) => {
-            let short = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
-            Some(short.or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok()?.to_string())
-        }
-        _ => None,
-    };
-    names.filter_map(format_number).collect()
-}
-
-/// The handshake lets a client without a certificate through, for the health checks. Each other route refuses it.
+/// The handshake admits a client with no certificate, for the health checks. The guard refuses it on every other route.
 fn verifier(
     section: &TlsSection,
     provider: Arc<CryptoProvider>,
@@ -87,10 +68,10 @@ fn verifier(
             return Ok(WebPkiClientVerifier::no_client_auth());
         }
         (None | Some("" | "NoClientCert"), Some(_)) => {
-            bail!("a client CA does nothing without `client_auth_type: {}`", CLIENT_AUTH_TYPES[2])
+            bail!("a client CA does nothing without `client_auth_type: {REQUIRE_CERTIFICATE}`")
         }
         (Some(kind @ ("RequestClientCert" | "RequireAnyClientCert" | "RequireClientCert")), _) => {
-            bail!("`{kind}` would take anyone's certificate; use `{}`", CLIENT_AUTH_TYPES[2])
+            bail!("`{kind}` would take anyone's certificate; use `{REQUIRE_CERTIFICATE}`")
         }
         (Some(kind), _) if !CLIENT_AUTH_TYPES.contains(&kind) => {
             bail!("unknown `client_auth_type` `{kind}`; {}", suggest(kind, CLIENT_AUTH_TYPES))
@@ -112,24 +93,28 @@ fn versions(section: &TlsSection) -> Result<Vec<&'static SupportedProtocolVersio
         let known = VERSIONS.into_iter().find(|known| *known == given);
         known.with_context(|| format!("`{key}`: expected TLS12 or TLS13"))
     };
-    let allowed = bound("min_version", &section.min_version, "TLS12")?
-        ..=bound("max_version", &section.max_version, "TLS13")?;
-    let offered = [("TLS13", &version::TLS13), ("TLS12", &version::TLS12)].into_iter();
-    let versions: Vec<_> =
-        offered.filter(|(name, _)| allowed.contains(name)).map(|(_, version)| version).collect();
+    let min = bound("min_version", &section.min_version, "TLS12")?;
+    let max = bound("max_version", &section.max_version, "TLS13")?;
+    let mut versions = Vec::new();
+    for (name, version) in [("TLS13", &version::TLS13), ("TLS12", &version::TLS12)] {
+        if (min..=max).contains(&name) {
+            versions.push(version);
+        }
+    }
     ensure!(!versions.is_empty(), "`min_version` and `max_version` allow neither TLS12 nor TLS13");
     Ok(versions)
 }
 
-/// Go knows more suites and curves than rustls does, so a list needs only one of ours.
+/// Go knows more suites and curves than rustls does, so unknown names are skipped.
 fn provider(section: &TlsSection) -> Result<CryptoProvider> {
     let mut provider = aws_lc_rs::default_provider();
     if !section.cipher_suites.is_empty() {
-        let (newer, older): (Vec<_>, Vec<_>) =
+        // As in Go, the setting applies only to TLS 1.2.
+        let (tls13, tls12): (Vec<_>, Vec<_>) =
             provider.cipher_suites.iter().copied().partition(|suite| suite.tls13().is_some());
-        let names: Vec<_> = older.iter().map(|suite| format!("{:?}", suite.suite())).collect();
-        let chosen = pick("cipher_suites", &section.cipher_suites, &names, &older)?;
-        provider.cipher_suites = [newer, chosen].concat();
+        let names: Vec<_> = tls12.iter().map(|suite| format!("{:?}", suite.suite())).collect();
+        let chosen = pick("cipher_suites", &section.cipher_suites, &names, &tls12)?;
+        provider.cipher_suites = [tls13, chosen].concat();
     }
     if !section.curve_preferences.is_empty() {
         use aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
@@ -141,6 +126,7 @@ fn provider(section: &TlsSection) -> Result<CryptoProvider> {
     Ok(provider)
 }
 
+/// Returns the items of `all` that are `wanted`, in the wanted order. `names` has the name of each item.
 fn pick<T: Copy>(key: &str, wanted: &[String], names: &[String], all: &[T]) -> Result<Vec<T>> {
     let find = |wanted| Some(all[names.iter().position(|name| name == wanted)?]);
     let picked: Vec<_> = wanted.iter().filter_map(find).collect();

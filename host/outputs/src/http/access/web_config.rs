@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use gaugelet_util::text::suggest;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Error;
 
 use crate::secrets;
-use gaugelet_util::text::suggest;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -46,7 +46,7 @@ pub struct TlsSection {
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpSection {
-    /// Taken so that other exporters' files load. Only HTTP/1.1 is offered.
+    /// Accepted so that other exporters' files load. Only HTTP/1.1 is offered.
     http2: Option<bool>,
     #[serde(deserialize_with = "or_empty")]
     pub headers: BTreeMap<String, String>,
@@ -60,11 +60,11 @@ pub struct RateSection {
 }
 
 impl WebConfig {
-    /// With the text of the files that it names in place of their inline keys.
+    /// Also reads the files that the config names, into `cert`, `key` and `client_ca`.
     pub fn read(file: &Path) -> Result<WebConfig> {
         let text = std::fs::read_to_string(file)?;
         let mut config = parse(&text)?;
-        let beside = file.parent().unwrap_or(Path::new(""));
+        let directory = file.parent().unwrap_or(Path::new(""));
         config.tls_server_config.take_if(|tls| *tls == TlsSection::default());
         if let Some(tls) = &mut config.tls_server_config {
             for (key, inline, file) in [
@@ -76,7 +76,7 @@ impl WebConfig {
                     continue;
                 };
                 ensure!(inline.is_none(), "`{key}` and `{key}_file` cannot both be given");
-                *inline = Some(secrets::read(&format!("{key}_file"), &beside.join(file))?);
+                *inline = Some(secrets::read(&format!("{key}_file"), &directory.join(file))?);
             }
         }
         Ok(config)
@@ -90,14 +90,14 @@ impl WebConfig {
     }
 }
 
-/// A key whose entries are all commented out is null.
+/// Reads null as empty. In YAML, a key whose entries are all commented out is null.
 fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
-/// The parser's own messages quote values, which may be secrets.
+/// Errors are worded here, because the parser's own messages quote values, which may be secrets.
 fn parse(text: &str) -> Result<WebConfig> {
     let parsed = serde_saphyr::from_str::<Option<WebConfig>>(text);
     parsed.map(Option::unwrap_or_default).map_err(|error| {
@@ -111,7 +111,7 @@ fn parse(text: &str) -> Result<WebConfig> {
             _ => "not a value that this key takes".to_owned(),
         };
         match error.location() {
-            Some(place) => anyhow!("line {}: {cause}", place.line()),
+            Some(location) => anyhow!("line {}: {cause}", location.line()),
             None => anyhow!(cause),
         }
     })

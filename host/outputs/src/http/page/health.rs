@@ -3,135 +3,168 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use gaugelet_collector::{Collector, Plugin};
 use gaugelet_manifest::units::format_size;
+use gaugelet_model::health::SourceReport;
+use gaugelet_util::text::printable;
+use maud::{Markup, html};
 
-use super::{Server, escape, link};
+use crate::push::{Pusher, Tally};
 use crate::usage::NOT_MEASURED;
-use gaugelet_collector::Plugin;
 
+/// Each table begins with a name and a state, and ends with the last error.
 pub struct Section {
     title: &'static str,
-    /// Those after the name and the state, each with its class.
-    columns: &'static [(&'static str, &'static str)],
-    entries: Vec<Entry>,
+    /// The headings of the columns in between.
+    headings: Markup,
+    rows: Vec<HealthRow>,
 }
 
-/// Its texts are HTML.
-struct Entry {
-    name: String,
-    /// `None` before it has been tried.
+struct HealthRow {
+    name: Markup,
+    /// `None` before the first attempt.
     is_up: Option<bool>,
-    cells: Vec<String>,
+    cells: Markup,
+    last_error: Option<String>,
 }
 
-const LAST_ERROR: (&str, &str) = ("Last error", "text");
-
-pub fn sections(server: &Server) -> Vec<Section> {
-    let sources = server.collector.sources().into_iter().map(|source| Entry {
-        name: escape(source.name),
-        is_up: Some(source.up),
-        cells: vec![
-            milliseconds(Duration::from_secs_f64(source.duration_seconds)),
-            source.rows.to_string(),
-            source.errors.to_string(),
-            escape(&source.last_error.unwrap_or_default()),
-        ],
-    });
-    let tallies = server.pusher.iter().flat_map(|pusher| pusher.tallies());
-    let destinations = tallies.map(|(name, tally)| {
-        let counts = [tally.sent, tally.queued_samples, tally.overflowed + tally.rejected];
-        let error = escape(&tally.last_error.unwrap_or_default());
-        let cells = counts.iter().map(u64::to_string).chain([error]).collect();
-        Entry { name: escape(name), is_up: tally.is_up, cells }
-    });
+/// Leaves out the sections that have no rows.
+pub fn sections(collector: &Collector, pusher: Option<&Pusher>) -> Vec<Section> {
+    let tallies = pusher.map(Pusher::tallies).unwrap_or_default();
     let mut sections = vec![
         Section {
             title: "Plugins",
-            columns: &[
-                ("Time", "number"),
-                ("Memory", "number"),
-                ("Series", "number"),
-                ("Restarts", "number"),
-                ("Permissions", "text"),
-                ("Routes", ""),
-                LAST_ERROR,
-            ],
-            entries: server.collector.plugins().iter().map(of_plugin).collect(),
+            headings: html! {
+                (number_headings(&["Time", "Memory", "Series", "Restarts"]))
+                th.text { "Permissions" }
+                th { "Routes" }
+            },
+            rows: collector.plugins().iter().map(plugin_row).collect(),
         },
         Section {
             title: "Sources",
-            columns: &[("Time", "number"), ("Rows", "number"), ("Errors", "number"), LAST_ERROR],
-            entries: sources.collect(),
+            headings: number_headings(&["Time", "Rows", "Errors"]),
+            rows: collector.sources().iter().map(source_row).collect(),
         },
         Section {
             title: "Push",
-            columns: &[("Sent", "number"), ("Queued", "number"), ("Dropped", "number"), LAST_ERROR],
-            entries: destinations.collect(),
+            headings: number_headings(&["Sent", "Queued", "Dropped"]),
+            rows: tallies.iter().map(|(name, tally)| destination_row(name, tally)).collect(),
         },
     ];
-    sections.retain(|section| !section.entries.is_empty());
+    sections.retain(|section| !section.rows.is_empty());
     sections
 }
 
-fn of_plugin(plugin: &Arc<Plugin>) -> Entry {
-    let (status, prepared) = (plugin.status(), plugin.prepared());
-    let small = |text: String| format!("<small>{}</small>", escape(&text));
-    let granted = prepared.config.grants.as_toml();
-    let kinds: Vec<_> = granted.iter().filter_map(|line| line.split(' ').next()).collect();
-    let gist = if kinds.is_empty() { "no secrets".to_owned() } else { kinds.join(", ") };
-    let tables = format!("tables = {:?}", prepared.manifest.tables);
-    let whole: String = [&tables].into_iter().chain(&granted).cloned().map(small).collect();
-    let permissions = format!("<details><summary>{gist}</summary>{whole}</details>");
-    let withheld = prepared.withheld.iter().map(|line| small(format!("not granted: {line}")));
-    let routes = [format!("/metrics/{}", plugin.name())].into_iter().chain(prepared.routes.clone());
+/// The link is relative, so that it works behind a proxy that adds a prefix.
+pub fn route_link(route: &str) -> Markup {
+    html! { a href={ "." (printable(route)) } { (printable(route)) } }
+}
+
+fn number_headings(titles: &[&str]) -> Markup {
+    html! { @for title in titles { th.number { (title) } } }
+}
+
+fn plugin_row(plugin: &Arc<Plugin>) -> HealthRow {
+    let status = plugin.status();
+    let prepared = plugin.prepared();
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| NOT_MEASURED.to_owned());
-    Entry {
-        name: escape(plugin.name())
-            + &small(format!("{}, {}", prepared.manifest.version, prepared.origin)),
+    HealthRow {
+        name: html! {
+            (plugin.name())
+            small { (printable(&prepared.manifest.version)) ", " (printable(&prepared.origin)) }
+        },
         is_up: status.is_up(),
-        cells: vec![
-            or_dash(status.duration.map(milliseconds)),
-            or_dash(status.memory_bytes.map(|bytes| format_size(bytes as u64))),
-            status.set.map_or(0, |set| set.series_count()).to_string(),
-            status.restarts.to_string(),
-            [permissions].into_iter().chain(withheld).collect(),
-            routes.map(|route| link(&route)).collect::<Vec<_>>().join("<br>"),
-            escape(&status.last_failure.map(|failure| failure.message).unwrap_or_default()),
-        ],
+        cells: html! {
+            td.number { (or_dash(status.duration.map(format_milliseconds))) }
+            td.number { (or_dash(status.memory_bytes.map(|bytes| format_size(bytes as u64)))) }
+            td.number { (status.set.as_ref().map_or(0, |set| set.series_count())) }
+            td.number { (status.restarts) }
+            td.text {
+                (permissions(&prepared.manifest.tables, &prepared.config.grants.as_toml()))
+                @for line in &prepared.withheld { small { "not granted: " (printable(line)) } }
+            }
+            td {
+                (route_link(&format!("/metrics/{}", plugin.name())))
+                @for route in &prepared.routes { br; (route_link(route)) }
+            }
+        },
+        last_error: status.last_failure.map(|failure| failure.message),
     }
 }
 
-fn milliseconds(duration: Duration) -> String {
+/// `grants` are lines of the config, such as `env = ["A"]`.
+fn permissions(tables: &[String], grants: &[String]) -> Markup {
+    let keys: Vec<_> = grants.iter().filter_map(|line| line.split(' ').next()).collect();
+    html! {
+        details {
+            summary { @if keys.is_empty() { "no secrets" } @else { (keys.join(", ")) } }
+            small { (format!("tables = {tables:?}")) }
+            @for line in grants { small { (printable(line)) } }
+        }
+    }
+}
+
+fn source_row(source: &SourceReport) -> HealthRow {
+    HealthRow {
+        name: html! { (source.name) },
+        is_up: Some(source.up),
+        cells: html! {
+            td.number { (format_milliseconds(Duration::from_secs_f64(source.duration_seconds))) }
+            td.number { (source.rows) }
+            td.number { (source.errors) }
+        },
+        last_error: source.last_error.clone(),
+    }
+}
+
+fn destination_row(name: &str, tally: &Tally) -> HealthRow {
+    HealthRow {
+        name: html! { (printable(name)) },
+        is_up: tally.is_up,
+        cells: html! {
+            td.number { (tally.sent) }
+            td.number { (tally.queued_samples) }
+            td.number { (tally.overflowed + tally.rejected) }
+        },
+        last_error: tally.last_error.clone(),
+    }
+}
+
+fn format_milliseconds(duration: Duration) -> String {
     format!("{:.1} ms", duration.as_secs_f64() * 1000.0)
 }
 
 impl Section {
-    pub fn overview(&self) -> String {
-        let count = |state| self.entries.iter().filter(|entry| entry.is_up == Some(state)).count();
-        let down = match count(false) {
-            0 => String::new(),
-            down => format!(", <span class=down>{down} down</span>"),
-        };
-        format!("<a href=\"#{0}\">{0}</a>: {1} up{down}", self.title, count(true))
+    /// As in `Plugins: 4 up, 1 down`.
+    pub fn overview(&self) -> Markup {
+        let count = |is_up| self.rows.iter().filter(|row| row.is_up == Some(is_up)).count();
+        html! {
+            a href={ "#" (self.title) } { (self.title) } ": " (count(true)) " up"
+            @if count(false) > 0 { ", " span.down { (count(false)) " down" } }
+        }
     }
 
-    pub fn html(&self) -> String {
-        let headings =
-            self.columns.iter().map(|(title, class)| format!("<th class=\"{class}\">{title}"));
-        let lines = self.entries.iter().map(|Entry { name, is_up, cells }| {
-            let state = is_up.map_or("new", |is_up| if is_up { "up" } else { "down" });
-            let cells = self.columns.iter().zip(cells);
-            let cells = cells.map(|((_, class), cell)| format!("<td class=\"{class}\">{cell}"));
-            format!(
-                "<tr><td class=name>{name}<td class={state}>{state}{}\n",
-                cells.collect::<String>()
-            )
-        });
-        format!(
-            "<h2 id={0}>{0}</h2><div class=scroll><table><tr><th>Name<th>State{1}\n{2}</table></div>\n",
-            self.title,
-            headings.collect::<String>(),
-            lines.collect::<String>()
-        )
+    pub fn table(&self) -> Markup {
+        html! {
+            h2 id=(self.title) { (self.title) }
+            div.scroll {
+                table {
+                    tr { th { "Name" } th { "State" } (self.headings) th.text { "Last error" } }
+                    @for row in &self.rows {
+                        tr {
+                            td.name { (row.name) }
+                            @match row.is_up {
+                                Some(true) => td.up { "up" },
+                                Some(false) => td.down { "down" },
+                                None => td.new { "new" },
+                            }
+                            (row.cells)
+                            td.text { (printable(row.last_error.as_deref().unwrap_or_default())) }
+                        }
+                    }
+                }
+            }
+        }
     }
 }

@@ -20,7 +20,7 @@ async function refresh() {
   if (turn === newest) timer = setTimeout(refresh, 2000);
 }
 
-// Keeps the keyboard's place, a wide table's, and what has been unfolded.
+// Keeps the keyboard focus, each table's scroll position, and which details are open.
 function replace(old, fresh) {
   const focused = old.contains(document.activeElement) && document.activeElement.href;
   const scrolled = [...old.querySelectorAll(".scroll")].map(box => box.scrollLeft);

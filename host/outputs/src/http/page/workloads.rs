@@ -1,189 +1,135 @@
-//! The page's table of workloads, with its small charts.
+//! The page's table of workloads, and the detail of one workload.
 
-use std::fmt::Write;
-
-use super::{detail, escape};
-use crate::usage::{COLUMNS, Column, History, LIMITS, Listing, Row, Usage, View, trouble_notice};
+use gaugelet_manifest::units::format_size;
 use gaugelet_model::snapshot::WorkloadId;
+use gaugelet_util::text::printable;
+use maud::{Markup, html};
 
-/// So that the plugins and sources beneath stay within reach.
-const USUAL_ROWS: usize = 50;
-/// More would make a page too heavy to refresh. `/api/v1/usage` has them all.
+use super::chart::chart;
+use super::query::Query;
+use crate::usage::{COLUMNS, Column, History, Processes, Row, Usage, View, trouble_notice};
+
+/// Keeps the plugins and sources beneath the table within reach.
+const DEFAULT_ROWS: usize = 50;
+/// More would make the page too heavy to refresh. `/api/v1/usage` has them all.
 const MAX_ROWS: usize = 1000;
-/// As in the style sheet.
-const CHART: (f32, f32) = (80.0, 18.0);
-const MIN_SPAN_SECONDS: f32 = 20.0;
 
-#[derive(Clone)]
-pub struct Query {
-    listing: Listing,
-    is_long: bool,
-    /// The workload whose detail is open.
-    detailed: Option<WorkloadId>,
-}
-
-impl Query {
-    pub fn parse(text: &str) -> Query {
-        let mut query = Query { listing: Listing::default(), is_long: false, detailed: None };
-        query.listing.sort_by("cpu");
-        for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-            match &*name {
-                "sort" => query.listing.sort_by(&value),
-                "reverse" => query.listing.is_reversed = true,
-                "filter" => query.listing.filter = value.into(),
-                "all" => query.listing.has_all_kinds = true,
-                "long" => query.is_long = true,
-                "workload" => query.detailed = value.parse().ok(),
-                _ => {}
+pub fn section(view: &View, query: &Query, usage: &Usage) -> Markup {
+    let chosen = query.listing.choose(view);
+    let limit = if query.is_long { MAX_ROWS } else { DEFAULT_ROWS };
+    let shown = &chosen[..chosen.len().min(limit)];
+    let live = view.workloads.iter().filter(|row| !row.status.ended).count();
+    html! {
+        @if let Some(notice) = trouble_notice(&chosen) { p.down { (printable(&notice)) } }
+        @if let Some(id) = query.detailed { (detail(id, view, query, usage)) }
+        p.faint {
+            (shown.len()) " of " (chosen.len()) " shown. The machine has " (live) " cgroups."
+            @if !query.is_long && shown.len() < chosen.len() {
+                " " a href=(query.href_with(|next| next.is_long = true)) { "Show more" }
             }
         }
-        query
-    }
-
-    /// What links set, and the form only carries along.
-    fn hidden_pairs(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let switches = [("reverse", self.listing.is_reversed), ("long", self.is_long)];
-        let switches =
-            switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "1"));
-        [("sort", self.listing.sort_key())].into_iter().chain(switches)
-    }
-
-    fn href(&self) -> String {
-        let mut text = form_urlencoded::Serializer::new(String::new());
-        text.extend_pairs(self.hidden_pairs());
-        text.extend_pairs(
-            Some(("filter", &self.listing.filter)).filter(|(_, text)| !text.is_empty()),
-        );
-        text.extend_pairs(self.listing.has_all_kinds.then_some(("all", "1")));
-        text.extend_pairs(self.detailed.map(|id| ("workload", id.to_string())));
-        format!("?{}", escape(&text.finish()))
-    }
-
-    fn href_of_detail(&self, detailed: Option<WorkloadId>) -> String {
-        Query { detailed, ..self.clone() }.href()
-    }
-
-    pub fn form(&self) -> String {
-        let hidden = self
-            .hidden_pairs()
-            .map(|(name, value)| format!("<input type=hidden name={name} value={value}>"));
-        format!(
-            "<form><input type=search name=filter value=\"{}\" aria-label=Filter \
-             placeholder=\"Filter by name, kind, image, cgroup or status\">\
-             <label><input type=checkbox name=all value=1{}> every cgroup</label>{}</form>",
-            escape(&self.listing.filter),
-            if self.listing.has_all_kinds { " checked" } else { "" },
-            hidden.collect::<String>()
-        )
-    }
-
-    fn heading(&self, key: &str, title: &str, attributes: &str) -> String {
-        let (is_sorted, mut next) = (self.listing.sort_key() == key, self.clone());
-        next.listing.sort_by(key);
-        next.listing.is_reversed = is_sorted && !self.listing.is_reversed;
-        let (state, arrow) = match (is_sorted, self.listing.is_reversed == (key == "name")) {
-            (false, _) => ("", ""),
-            (true, true) => (" aria-sort=descending", " &darr;"),
-            (true, false) => (" aria-sort=ascending", " &uarr;"),
-        };
-        format!("<th{attributes}{state}><a href=\"{}\">{title}{arrow}</a>", next.href())
+        div.scroll {
+            table #workloads {
+                tr {
+                    (heading(None, query))
+                    @for column in &COLUMNS { (heading(Some(column), query)) }
+                }
+                @for row in shown { (table_row(row, usage.samples(row.id).as_ref(), query)) }
+            }
+        }
     }
 }
 
-pub fn table(view: &View, query: &Query, usage: &Usage) -> String {
-    let mut rows = query.listing.choose(view);
-    let chosen = rows.len();
-    let notice = trouble_notice(&rows).map(|text| format!("<p class=down>{}\n", escape(&text)));
-    let detail = query.detailed.map(|id| {
-        let row = view.workloads.iter().find(|row| row.id == id);
-        let processes = usage.history(id).and_then(|history| history.processes);
-        detail::section(row, processes.as_ref(), &query.href_of_detail(None))
+/// A link that sorts by the column, or reverses the order. With no `column`, it is the name's.
+fn heading(column: Option<&'static Column>, query: &Query) -> Markup {
+    let listing = &query.listing;
+    let is_sorted = listing.sort.map(|sort| sort.key) == column.map(|column| column.key);
+    let href = query.href_with(|next| {
+        next.listing.sort = column;
+        next.listing.is_reversed = is_sorted && !listing.is_reversed;
     });
-    rows.truncate(if query.is_long { MAX_ROWS } else { USUAL_ROWS });
-    let more = match rows.len() < chosen.min(MAX_ROWS) {
-        true => format!(
-            " <a href=\"{}\">Show more</a>",
-            Query { is_long: true, ..query.clone() }.href()
-        ),
-        false => String::new(),
+    // Names ascend by default, and figures descend.
+    let is_ascending = column.is_none() != listing.is_reversed;
+    let (order, arrow) = match (is_sorted, is_ascending) {
+        (false, _) => (None, ""),
+        (true, true) => (Some("ascending"), " ↑"),
+        (true, false) => (Some("descending"), " ↓"),
     };
-    let headings = COLUMNS.iter().map(|column| {
-        query.heading(
-            column.key,
-            column.title,
-            &format!(" class=number title=\"{}\"", column.meaning),
-        )
-    });
-    format!(
-        "{}{}<p class=faint>{} of {chosen} shown. The machine has {} cgroups.{more}\n\
-         <div class=scroll><table id=workloads><tr>{}{}\n{}</table></div>\n",
-        notice.unwrap_or_default(),
-        detail.unwrap_or_default(),
-        rows.len(),
-        view.workloads.iter().filter(|row| !row.status.ended).count(),
-        query.heading("name", "Name", ""),
-        headings.collect::<String>(),
-        rows.iter().map(|row| line(row, usage.samples(row.id).as_ref(), query)).collect::<String>(),
-    )
-}
-
-/// What follows the name of a workload that is in trouble.
-pub fn troubles(row: &Row) -> String {
-    row.troubles().iter().map(|word| format!(" <span class=down>{word}</span>")).collect()
-}
-
-fn line(row: &Row, history: Option<&History>, query: &Query) -> String {
-    let cells = COLUMNS.iter().map(|column| {
-        let limit = LIMITS.iter().find(|limit| limit.key == column.key);
-        let limit = limit.and_then(|limit| {
-            Some(format!(" <span class=faint>/ {}</span>", limit.format_number(row.get(limit)?)))
-        });
-        let values = history.and_then(|history| history.figures.get(column.figure));
-        let is_idle = values.into_iter().flatten().flatten().all(|value| *value == 0.0);
-        format!(
-            "<td class=\"number{}\">{}{}{}",
-            if is_idle { " faint" } else { "" },
-            column.spell_or_dash(row.get(column)),
-            limit.unwrap_or_default(),
-            history
-                .zip(values)
-                .map(|(history, values)| chart(column, values, &history.seconds_ago))
-                .unwrap_or_default()
-        )
-    });
-    let about = [&row.kind].into_iter().chain(&row.image).map(|text| escape(text));
-    format!(
-        "<tr><td class=text title=\"{}\"><a href=\"{}\"><bdi>{}</bdi></a>{}<small>{}</small>{}\n",
-        escape(&row.path),
-        query.href_of_detail(Some(row.id)),
-        escape(&row.name),
-        troubles(row),
-        about.collect::<Vec<_>>().join(" &middot; "),
-        cells.collect::<String>()
-    )
-}
-
-/// A missing figure leaves a gap in the line.
-fn chart(column: &Column, values: &[Option<f32>], seconds_ago: &[f32]) -> String {
-    let (Some(oldest), Some(newest)) = (seconds_ago.first(), seconds_ago.last()) else {
-        return String::new();
-    };
-    let (span, top) = ((oldest - newest).max(MIN_SPAN_SECONDS), column.chart_top(values));
-    let (mut path, mut is_drawing) = (String::new(), false);
-    for (index, (value, age)) in values.iter().zip(seconds_ago).enumerate() {
-        let was_drawing = std::mem::replace(&mut is_drawing, value.is_some());
-        let is_on_a_level = was_drawing
-            && values
-                .get(index - 1..index + 2)
-                .is_some_and(|three| three.iter().all(|one| one == value));
-        let Some(value) = value.filter(|_| !is_on_a_level) else { continue };
-        let (x, y) = (CHART.0 * (1.0 - (age - newest) / span), CHART.1 * (1.0 - value / top));
-        // A step of no length makes a lone sample a dot.
-        let (verb, dot) = if was_drawing { ("L", "") } else { ("M", "h0") };
-        _ = write!(path, "{verb}{x:.1} {y:.1}{dot}");
+    html! {
+        th.number[column.is_some()] title=[column.map(|column| column.meaning)] aria-sort=[order] {
+            a href=(href) { (column.map_or("Name", |column| column.title)) (arrow) }
+        }
     }
-    match path.is_empty() {
-        true => path,
-        false => format!("<svg aria-hidden=true><path d=\"{path}\"/></svg>"),
+}
+
+fn table_row(row: &Row, history: Option<&History>, query: &Query) -> Markup {
+    html! {
+        tr {
+            td.text title=(printable(&row.path)) {
+                a href=(query.href_with(|next| next.detailed = Some(row.id))) {
+                    bdi { (printable(&row.name)) }
+                }
+                (troubles(row))
+                small {
+                    (printable(&row.kind))
+                    @if let Some(image) = &row.image { " · " (printable(image)) }
+                }
+            }
+            @for column in &COLUMNS { (cell(row, column, history)) }
+        }
+    }
+}
+
+fn cell(row: &Row, column: &Column, history: Option<&History>) -> Markup {
+    let values = history.and_then(|history| history.figures.get(column.figure));
+    let values = values.map(Vec::as_slice).unwrap_or_default();
+    let is_idle = values.iter().flatten().all(|value| *value == 0.0);
+    html! {
+        td.number.faint[is_idle] {
+            (column.format_or_dash(row.get(column)))
+            @if let Some(limit) = column.limit().and_then(|limit| row.get(limit)) {
+                " " span.faint { "/ " (column.format(limit)) }
+            }
+            @if let Some(history) = history { (chart(column, values, &history.seconds_ago)) }
+        }
+    }
+}
+
+fn troubles(row: &Row) -> Markup {
+    html! { @for word in row.troubles() { " " span.down { (word) } } }
+}
+
+fn detail(id: WorkloadId, view: &View, query: &Query, usage: &Usage) -> Markup {
+    let processes = usage.history(id).and_then(|history| history.processes);
+    html! {
+        section #detail {
+            @if let Some(row) = view.workloads.iter().find(|row| row.id == id) {
+                p {
+                    b { bdi { (printable(&row.name)) } } (troubles(row))
+                    br; (printable(&row.facts()))
+                    br; span.faint { (printable(&row.path)) }
+                }
+                @if let Some(processes) = &processes { (process_table(processes)) }
+            } @else {
+                p { "It has ended." }
+            }
+            p { a href=(query.href_with(|next| next.detailed = None)) { "Close" } }
+        }
+    }
+}
+
+fn process_table(processes: &Processes) -> Markup {
+    html! {
+        table {
+            caption { (processes.title(usize::MAX)) }
+            tr { th.number { "PID" } th.number { "RSS" } th { "Name" } }
+            @for process in &processes.largest {
+                tr {
+                    td.number { (process.pid) }
+                    td.number { (format_size(process.rss_bytes)) }
+                    td { bdi { (printable(&process.name)) } }
+                }
+            }
+        }
     }
 }
