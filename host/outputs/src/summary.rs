@@ -6,17 +6,16 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
-use serde_json::{Value, json};
-
 use gaugelet_manifest::units::format_size;
 use gaugelet_model::metrics::MetricSet;
 use gaugelet_util::lock;
 use gaugelet_util::text::printable;
+use serde_json::{Value, json};
 
 pub const PLUGIN: &str = "summary";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The JSON's keys. Each is a family's name, less `summary_` and `_total`.
+/// The JSON's keys. Each is a family's name without `summary_` and `_total`.
 const FIGURES: [&str; 17] = [
     "cpu_seconds",
     "cpu_user_seconds",
@@ -55,91 +54,108 @@ pub struct Summary<'a> {
 
 impl Summary<'_> {
     fn figure(&self, key: &str) -> Option<f64> {
-        let is_it = |name: &str| {
-            name.strip_prefix("summary_").map(|name| name.trim_end_matches("_total")) == Some(key)
-        };
-        let samples = self.set?.families.iter().find(|samples| is_it(&samples.family.name))?;
+        let samples = self.set?.families.iter().find(|samples| {
+            let name = samples.family.name.trim_end_matches("_total");
+            name.strip_prefix("summary_") == Some(key)
+        })?;
         samples.iter().next().map(|(_, values)| values[0])
+    }
+
+    /// As in `1.500 s busy`, where `suffix` is ` busy`.
+    fn seconds(&self, key: &str, suffix: &str) -> Option<String> {
+        self.figure(key).map(|seconds| format!("{seconds:.3} s{suffix}"))
+    }
+
+    fn size(&self, key: &str, suffix: &str) -> Option<String> {
+        self.figure(key).map(|bytes| format_size(bytes as u64) + suffix)
     }
 
     /// Every line but the first is indented, as notices are.
     pub fn text(&self) -> String {
-        let seconds = |key| self.figure(key).map(|seconds| format!("{seconds:.3} s"));
-        let size = |key, what: &str| {
-            self.figure(key).map(|bytes| format!("{}{what}", format_size(bytes as u64)))
+        let mut text = "gaugelet: summary\n".to_owned();
+        let mut row = |title: &str, value: &str| {
+            let value = if value.is_empty() { "not measured" } else { value.trim_end() };
+            text += &format!("  {title:13}{}\n", printable(value));
         };
-        let joined = |parts: &[Option<String>]| {
-            parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ")
+        row("name", self.name);
+        row("method", &format!("{} {}", self.method, self.cgroup.unwrap_or_default()));
+        if let Some(client) = self.engine_client {
+            row("left out", &format!("the containers of `{client}`"));
+        }
+        if let Some(status) = self.exit_status {
+            row("exit status", &self.describe_exit(status));
+        }
+        row("wall time", &format!("{:.3} s", self.wall.as_secs_f64()));
+        row("CPU", &self.cpu());
+        row("throttled", &self.throttling());
+        row("peak memory", &self.memory());
+        row(
+            "I/O",
+            &join([self.size("io_read_bytes", " read"), self.size("io_written_bytes", " written")]),
+        );
+        let gpu = self.gpu();
+        if !gpu.is_empty() {
+            row("GPU", &gpu);
+        }
+        row(
+            "OOM kills",
+            &self.figure("oom_kills").map(|kills| kills.to_string()).unwrap_or_default(),
+        );
+        if self.leftovers_killed > 0 {
+            row("leftovers", &format!("{} killed", self.leftovers_killed));
+        }
+        text
+    }
+
+    fn describe_exit(&self, status: u8) -> String {
+        if status == 128 + libc::SIGKILL as u8 && self.figure("oom_kills") > Some(0.0) {
+            format!("{status}, OOM-killed")
+        } else if let Some(signal) = self.signal {
+            format!("{status}, killed by signal {signal}")
+        } else {
+            status.to_string()
+        }
+    }
+
+    fn cpu(&self) -> String {
+        let user = self.seconds("cpu_user_seconds", " user");
+        let system = self.seconds("cpu_system_seconds", " system");
+        let split = user.zip(system).map(|(user, system)| format!(" ({user}, {system})"));
+        let average = match self.figure("cpu_seconds") {
+            Some(used) if !self.wall.is_zero() => {
+                Some(format!("{:.2} CPUs on average", used / self.wall.as_secs_f64()))
+            }
+            _ => None,
         };
-        let was_oom_killed = self.figure("oom_kills") > Some(0.0)
-            && self.exit_status == Some(128 + libc::SIGKILL as u8);
-        let status = self.exit_status.map(|status| match self.signal {
-            _ if was_oom_killed => format!("{status}, OOM-killed"),
-            Some(signal) => format!("{status}, killed by signal {signal}"),
-            None => status.to_string(),
-        });
-        let split = seconds("cpu_user_seconds")
-            .zip(seconds("cpu_system_seconds"))
-            .map(|(user, system)| format!(" ({user} user, {system} system)"));
-        let cpu = [
-            seconds("cpu_seconds").map(|total| total + &split.unwrap_or_default()),
-            self.figure("cpu_seconds")
-                .filter(|_| !self.wall.is_zero())
-                .map(|used| format!("{:.2} CPUs on average", used / self.wall.as_secs_f64())),
-            self.figure("cpu_limit_cpus").map(|cpus| format!("limit {cpus}")),
-        ];
-        let periods = self
-            .figure("cpu_throttled_periods")
-            .zip(self.figure("cpu_periods"))
-            .filter(|(_, all)| *all > 0.0);
-        let memory = [
-            size("memory_peak_bytes", " with page cache"),
-            size("memory_peak_without_cache_bytes", " without page cache"),
-            size("memory_limit_bytes", "").map(|limit| format!("limit {limit}")),
-        ];
-        let gpu = [
-            seconds("gpu_busy_seconds").map(|time| format!("{time} busy")),
-            seconds("gpu_held_seconds").map(|time| format!("{time} held")),
-            size("gpu_memory_peak_bytes", " peak memory"),
+        let limit = self.figure("cpu_limit_cpus").map(|cpus| format!("limit {cpus}"));
+        join([self.seconds("cpu_seconds", &split.unwrap_or_default()), average, limit])
+    }
+
+    fn throttling(&self) -> String {
+        let periods = match (self.figure("cpu_throttled_periods"), self.figure("cpu_periods")) {
+            (Some(throttled), Some(all)) if all > 0.0 => {
+                Some(format!("in {throttled} of {all} periods"))
+            }
+            _ => None,
+        };
+        join([self.seconds("cpu_throttled_seconds", ""), periods])
+    }
+
+    fn memory(&self) -> String {
+        join([
+            self.size("memory_peak_bytes", " with page cache"),
+            self.size("memory_peak_without_cache_bytes", " without page cache"),
+            self.size("memory_limit_bytes", "").map(|limit| format!("limit {limit}")),
+        ])
+    }
+
+    fn gpu(&self) -> String {
+        join([
+            self.seconds("gpu_busy_seconds", " busy"),
+            self.seconds("gpu_held_seconds", " held"),
+            self.size("gpu_memory_peak_bytes", " peak memory"),
             self.figure("gpu_energy_joules").map(|joules| format!("{joules:.0} J")),
-        ];
-        let rows = [
-            ("name", Some(self.name.to_owned())),
-            ("method", Some(format!("{} {}", self.method, self.cgroup.unwrap_or_default()))),
-            ("left out", self.engine_client.map(|client| format!("the containers of `{client}`"))),
-            ("exit status", status),
-            ("wall time", Some(format!("{:.3} s", self.wall.as_secs_f64()))),
-            ("CPU", Some(joined(&cpu))),
-            (
-                "throttled",
-                Some(joined(&[
-                    seconds("cpu_throttled_seconds"),
-                    periods.map(|(some, all)| format!("in {some} of {all} periods")),
-                ])),
-            ),
-            ("peak memory", Some(joined(&memory))),
-            (
-                "I/O",
-                Some(joined(&[
-                    size("io_read_bytes", " read"),
-                    size("io_written_bytes", " written"),
-                ])),
-            ),
-            ("GPU", Some(joined(&gpu)).filter(|text| !text.is_empty())),
-            ("OOM kills", Some(joined(&[self.figure("oom_kills").map(|kills| kills.to_string())]))),
-            (
-                "leftovers",
-                (self.leftovers_killed > 0).then(|| format!("{} killed", self.leftovers_killed)),
-            ),
-        ];
-        let rows = rows.into_iter().filter_map(|(title, text)| {
-            let text = text?;
-            Some(format!(
-                "  {title:13}{}\n",
-                if text.is_empty() { "not measured".into() } else { printable(text.trim_end()) }
-            ))
-        });
-        format!("gaugelet: summary\n{}", rows.collect::<String>())
+        ])
     }
 
     pub fn json_line(&self) -> String {
@@ -164,20 +180,28 @@ impl Summary<'_> {
     }
 }
 
-/// `file` is open for appending. The lock is for NFS, where that alone does not keep writers apart.
+fn join(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// `file` must be open for appending. It is also locked, because appends can interleave on NFS.
 pub fn append(mut file: &File, line: &str) -> io::Result<()> {
     if let Err(error) = lock::within(file, LOCK_TIMEOUT) {
         tracing::debug!("appending without a lock: {error}");
     }
-    // A writer that was cut short must not spoil our line too.
-    let ends_mid_line = || -> io::Result<bool> {
-        let (mut last, metadata) = (*b"\n", file.metadata()?);
-        if metadata.is_file() && metadata.len() > 0 {
-            File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?
-                .read_at(&mut last, metadata.len() - 1)?;
-        }
-        Ok(last != *b"\n")
-    };
-    let start = if ends_mid_line().unwrap_or(false) { "\n" } else { "" };
+    // If another writer was cut short, its fragment must not spoil this line too.
+    let start = if ends_mid_line(file).unwrap_or(false) { "\n" } else { "" };
     file.write_all(format!("{start}{line}").as_bytes())
+}
+
+fn ends_mid_line(file: &File) -> io::Result<bool> {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() == 0 {
+        return Ok(false);
+    }
+    // `file` is open only for writing.
+    let readable = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let mut last = [0];
+    readable.read_exact_at(&mut last, metadata.len() - 1)?;
+    Ok(last != *b"\n")
 }
