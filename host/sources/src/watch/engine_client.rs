@@ -46,7 +46,7 @@ const RUN_SWITCHES: [&str; 16] = [
     "--sig-proxy",
     "--tty",
 ];
-/// Its short ones, which can be joined, as in `-it`.
+/// The short options of `run` that take no value. They can be joined, as in `-it`.
 const RUN_SHORT_SWITCHES: &str = "ditPq";
 /// The launchers' options whose value is a word, such as a user or a signal.
 const LAUNCHER_OPTIONS: [&str; 14] = [
@@ -59,28 +59,28 @@ pub struct EngineClient<'a> {
     engine: &'static str,
     verb: &'static str,
     /// Where the verb's own arguments begin in `words`.
-    arguments_at: usize,
+    arguments_start: usize,
 }
 
 pub(super) fn is_engine(program: &str) -> bool {
     ENGINES.contains(&program)
 }
 
-fn program_among(names: &[&'static str], word: &OsStr) -> Option<&'static str> {
+fn match_program(names: &[&'static str], word: &OsStr) -> Option<&'static str> {
     let program = Path::new(word).file_name()?;
     names.iter().copied().find(|name| program == *name)
 }
 
 impl<'a> EngineClient<'a> {
     pub fn parse(words: &'a [OsString]) -> Option<EngineClient<'a>> {
-        let (engine, engine_at) = find_engine(words)?;
-        let mut rest = words.iter().enumerate().skip(engine_at + 1);
+        let (engine, engine_index) = find_engine(words)?;
+        let mut rest = words.iter().enumerate().skip(engine_index + 1);
         loop {
             let (at, word) = rest.next()?;
             let word = word.to_string_lossy();
             if !word.starts_with('-') && !GROUPS.contains(&word.as_ref()) {
                 let verb = VERBS.into_iter().find(|verb| word == *verb)?;
-                return Some(EngineClient { words, engine, verb, arguments_at: at + 1 });
+                return Some(EngineClient { words, engine, verb, arguments_start: at + 1 });
             }
             let has_attached_value =
                 word.contains('=') || (!word.starts_with("--") && word.len() > 2);
@@ -90,12 +90,12 @@ impl<'a> EngineClient<'a> {
         }
     }
 
-    /// Such as `docker run`.
+    /// The engine and the verb, such as `docker run`.
     pub fn name(&self) -> String {
         format!("{} {}", self.engine, self.verb)
     }
 
-    /// Whether it runs one new container to its end, and can write the id to a file.
+    /// Whether the command runs one new container to its end, and can write the id to a file.
     pub fn takes_cidfile(&self) -> bool {
         let detaches = |word: &OsString| {
             let word = word.to_string_lossy();
@@ -107,19 +107,19 @@ impl<'a> EngineClient<'a> {
             && !self.run_options().iter().any(detaches)
     }
 
-    /// The words before the image. Those after it are the container's own command.
+    /// The words before the image. The words after the image are the container's own command.
     fn run_options(&self) -> &'a [OsString] {
-        let arguments = &self.words[self.arguments_at..];
+        let arguments = &self.words[self.arguments_start..];
         let mut end = 0;
         while let Some(word) = arguments.get(end).map(|word| word.to_string_lossy()) {
             if !word.starts_with('-') || word == "--" {
                 break;
             }
-            let is_alone = word.contains('=')
+            let is_one_word = word.contains('=')
                 || RUN_SWITCHES.contains(&word.as_ref())
                 || is_short_switches(&word)
                 || (!word.starts_with("--") && word.len() > 2);
-            end += if is_alone { 1 } else { 2 };
+            end += if is_one_word { 1 } else { 2 };
         }
         &arguments[..end.min(arguments.len())]
     }
@@ -133,7 +133,7 @@ impl<'a> EngineClient<'a> {
     }
 
     pub fn with_cidfile(&self, cidfile: &Path) -> Vec<OsString> {
-        let (start, arguments) = self.words.split_at(self.arguments_at);
+        let (start, arguments) = self.words.split_at(self.arguments_start);
         [start, &["--cidfile".into(), cidfile.into()], arguments].concat()
     }
 }
@@ -143,19 +143,19 @@ fn is_short_switches(word: &str) -> bool {
         .is_some_and(|letters| letters.chars().all(|letter| RUN_SHORT_SWITCHES.contains(letter)))
 }
 
-/// The engine's name and place, if nothing but launchers and their options come before it.
+/// The engine's name and its position in `words`, if nothing but launchers and their options come before it.
 fn find_engine(words: &[OsString]) -> Option<(&'static str, usize)> {
     let mut follows_option = false;
     for (at, word) in words.iter().enumerate() {
-        if let Some(engine) = program_among(&ENGINES, word) {
+        if let Some(engine) = match_program(&ENGINES, word) {
             return Some((engine, at));
         }
         let text = word.to_string_lossy();
-        // Such as `-n`, `HOME=/` and `10m`.
+        // A launcher's arguments look like `-n`, `HOME=/` and `10m`.
         let is_argument = follows_option
             || text.contains('=')
             || text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
-        if program_among(&LAUNCHERS, word).is_none() && (at == 0 || !is_argument) {
+        if match_program(&LAUNCHERS, word).is_none() && (at == 0 || !is_argument) {
             return None;
         }
         follows_option = LAUNCHER_OPTIONS.contains(&text.as_ref());

@@ -1,4 +1,4 @@
-//! Waiting for XID events, on a thread for each card. The gravest come with calls that block.
+//! Waiting for XID events, on a thread for each card. The gravest faults also block the sampling thread.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet};
 use parking_lot::Mutex;
 
-use super::send;
+use super::output::send;
 use crate::gpu::protocol::Message;
 
 const WAIT_MILLISECONDS: u32 = 5000;
@@ -22,7 +22,7 @@ const PAUSE_AFTER_EVENT: Duration = Duration::from_millis(1);
 /// What NVML reports for an XID that it cannot name.
 const UNKNOWN_XID: u64 = 999;
 
-/// The UUIDs of the cards that have a thread. A card's index can change, and it must not get a second.
+/// The UUIDs of the cards that have a thread. The key is not the index, which can change.
 #[derive(Clone, Default)]
 pub struct Listeners(Arc<Mutex<BTreeSet<String>>>);
 
@@ -32,12 +32,12 @@ impl Listeners {
         if self.0.lock().contains(uuid) {
             return Ok(());
         }
-        // A set for each card, since the wrapper frees the whole set when one registration fails.
+        // Each card has its own set, because the wrapper frees the whole set when one registration fails.
         let set = device.nvml().create_event_set()?;
         let set = device.register_events(EventTypes::CRITICAL_XID_ERROR, set);
         let set = set.map_err(|failure| failure.error)?;
-        let own = uuid.to_owned();
-        let spawned = thread::Builder::new().spawn(move || listen(&set, &own));
+        let owned_uuid = uuid.to_owned();
+        let spawned = thread::Builder::new().spawn(move || listen(&set, &owned_uuid));
         spawned.map_err(|_| NvmlError::InsufficientMemory)?;
         self.0.lock().insert(uuid.to_owned());
         Ok(())

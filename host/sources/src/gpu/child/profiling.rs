@@ -8,7 +8,7 @@ use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::gpm::gpm_metrics_get;
 use nvml_wrapper::{Device, GpmSample};
 
-use super::gatherer::Gatherer;
+use super::readings::Readings;
 use crate::gpu::protocol::{Fields, Instance};
 
 const METRICS: [(&str, GpmMetricId); 12] = [
@@ -34,23 +34,23 @@ pub fn keys() -> [&'static str; METRICS.len()] {
 
 #[derive(Default)]
 pub struct Profiler {
-    /// By the UUID of the card or MIG device.
+    /// The last sample of each card or MIG device, by its UUID.
     earlier: HashMap<String, GpmSample<'static>>,
     last_taken: Option<Instant>,
 }
 
 impl Profiler {
-    /// Adds the figures to each MIG instance, or with none of those to the card. What has no earlier
-    /// sample gets two, so that a new child leaves no gap in the series.
+    /// Adds the figures to each MIG instance, or to the card if it has no instances. A device with no earlier sample
+    /// is sampled twice, so that a new child leaves no gap in the series.
     pub fn read(
         &mut self,
         device: &Device<'static>,
         uuid: &str,
-        found: &mut Gatherer<'_>,
+        readings: &mut Readings<'_>,
         instances: &mut [Instance],
     ) {
         let support = device.gpm_support();
-        found.note_refusal("profiling", &support);
+        readings.record_if_denied("profiling", &support);
         if !support.unwrap_or(false) {
             return;
         }
@@ -66,8 +66,8 @@ impl Profiler {
                 Some(id) => device.gpm_mig_sample(id),
                 None => device.gpm_sample(),
             };
-            found.note_refusal("profiling", &sample);
-            found.check(&[], sample)
+            readings.record_if_denied("profiling", &sample);
+            readings.check(&[], sample)
         };
 
         let mut earlier = std::mem::take(&mut self.earlier);
@@ -79,32 +79,37 @@ impl Profiler {
                 self.last_taken = Some(Instant::now());
             }
         }
-        if let Some(last_taken) = self.last_taken.filter(|_| !earlier.is_empty()) {
+        if let Some(last_taken) = self.last_taken
+            && !earlier.is_empty()
+        {
             thread::sleep(MIN_INTERVAL.saturating_sub(last_taken.elapsed()));
         }
         let mut figures = HashMap::new();
         for (uuid, gpu_instance) in targets {
             let Some(first) = earlier.remove(&uuid) else { continue };
             let Some(second) = take_sample(gpu_instance) else { continue };
-            figures.insert(uuid.clone(), between(&first, &second));
+            figures.insert(uuid.clone(), figures_between(&first, &second));
             self.earlier.insert(uuid, second);
         }
         self.last_taken = Some(Instant::now());
 
-        found.fields.extend(figures.remove(uuid).unwrap_or_default());
+        readings.fields.extend(figures.remove(uuid).unwrap_or_default());
         for instance in instances {
             instance.fields.extend(figures.remove(&instance.uuid).unwrap_or_default());
         }
     }
 }
 
-/// NVML can give NaN with a success.
-fn between(first: &GpmSample<'static>, second: &GpmSample<'static>) -> Fields {
+/// Leaves out figures that are not finite, because NVML can return NaN from a call that succeeds.
+fn figures_between(first: &GpmSample<'static>, second: &GpmSample<'static>) -> Fields {
     let results = gpm_metrics_get(first.nvml(), first, second, &METRICS.map(|(_, id)| id));
-    let pairs = keys().into_iter().zip(results.unwrap_or_default());
-    let figures = pairs.filter_map(|(key, result)| {
-        let value = result.ok()?.value;
-        value.is_finite().then(|| (key.to_owned(), value.into()))
-    });
-    figures.collect()
+    let mut figures = Fields::new();
+    for (key, result) in keys().into_iter().zip(results.unwrap_or_default()) {
+        if let Ok(metric) = result
+            && metric.value.is_finite()
+        {
+            figures.insert(key.to_owned(), metric.value.into());
+        }
+    }
+    figures
 }
