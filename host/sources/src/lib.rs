@@ -4,12 +4,11 @@ mod blocking_reads;
 mod cgroup_tables;
 mod device_stack;
 pub mod diagnosis;
-pub mod docker;
+mod docker;
 pub mod gpu;
 mod infiniband;
 mod inventory;
 mod known_files;
-pub mod kubernetes;
 mod machine;
 mod monitor;
 mod net_dev;
@@ -81,12 +80,7 @@ impl Sources {
         let monitor = Monitor::new(runtimes, gpus, selection.clone());
         Sources {
             root: root.to_owned(),
-            inventory: Inventory::new(
-                root,
-                selection,
-                monitor.runtimes.ooms.clone(),
-                monitor.cgroup.clone(),
-            ),
+            inventory: Inventory::new(root, selection, monitor.cgroup.clone()),
             cgroups: CgroupTables::new(monitor.cgroup.clone()),
             descriptors: FdBudget::claim(),
             machine: Machine::new(root, monitor.machine.clone()),

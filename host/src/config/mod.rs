@@ -21,8 +21,8 @@ use self::push::PushSection;
 pub use self::spec::PluginSpec;
 use gaugelet_model::snapshot::Filter;
 use gaugelet_outputs::http::{AccessFiles, AllowedSites};
-use gaugelet_sources::kubernetes::Socket;
-use gaugelet_sources::{docker, gpu};
+use gaugelet_sources::gpu;
+use gaugelet_sources::runtimes::{Socket, docker};
 
 /// Half of Prometheus's default scrape timeout.
 pub const DEFAULT_REQUEST_DEADLINE: Duration = Duration::from_secs(5);

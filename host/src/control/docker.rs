@@ -2,61 +2,56 @@
 //! change at the next restart.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bollard::Docker;
-use bollard::errors::Error;
-use bollard::models::{ContainerUpdateBody, RestartPolicy};
-use serde_json::Value;
+use gaugelet_model::health::Health;
+use gaugelet_sources::runtimes::docker::{Client, StatusError, is_not_found};
+use serde_json::{Value, json};
 
 use super::request::{Bound, PERIOD_MICROS, Request};
 use super::values::{Quota, Values, Weight};
-use gaugelet_sources::docker::{connect, leniently, within_deadline};
 
 const NANO_CPUS_PER_MICRO: u64 = 1_000_000_000 / PERIOD_MICROS;
 const DEFAULT_SHARES: u64 = 1024;
 const NO_LIMIT: i64 = -1;
 
+const IDENTITY_FIELDS: &[&str] = &["/Id", "/Name", "/State/Running"];
+const LIMIT_FIELDS: &[&str] = &[
+    "/HostConfig/CpuShares",
+    "/HostConfig/NanoCpus",
+    "/HostConfig/CpuQuota",
+    "/HostConfig/CpuPeriod",
+    "/HostConfig/Memory",
+    "/HostConfig/MemoryReservation",
+    "/HostConfig/MemorySwap",
+    "/HostConfig/RestartPolicy",
+];
+
 pub struct Container {
-    docker: Docker,
+    client: Client,
     pub id: String,
     pub name: String,
     pub is_running: bool,
 }
 
 impl Container {
-    /// By its name, its id or the start of that.
-    pub async fn find(url: &str, word: &str) -> Result<Option<Container>> {
-        if word.is_empty()
-            || !word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-            || word.starts_with('.')
-        {
+    /// Finds a container by its name, its id or the start of its id.
+    pub async fn find(url: &str, name_or_id: &str) -> Result<Option<Container>> {
+        if !is_valid_name(name_or_id) {
             return Ok(None);
         }
-        let docker = connect(url)
-            .await
-            .map_err(|error| anyhow!("no Docker at {url} ({})", error.root_cause()))?;
-        let reply = match leniently(within_deadline(docker.inspect_container(word, None)).await?) {
-            Err(error)
-                if matches!(
-                    error.downcast_ref(),
-                    Some(Error::DockerResponseServerError { status_code: 404, .. })
-                ) =>
-            {
-                return Ok(None);
-            }
-            other => other?,
+        let client = Client::new(url, Health::new("docker"));
+        let path = format!("/containers/{name_or_id}/json");
+        let reply = match client.get_object(&path, IDENTITY_FIELDS).await {
+            Ok(reply) => reply,
+            Err(error) if is_not_found(&error) => return Ok(None),
+            Err(error) if error.is::<StatusError>() => return Err(with_engine_message(error)),
+            Err(error) => bail!("no Docker at {url} ({})", error.root_cause()),
         };
         Ok(Some(Container {
             id: reply["Id"].as_str().context("Docker gave no id")?.to_owned(),
-            name: reply["Name"].as_str().unwrap_or(word).trim_start_matches('/').to_owned(),
+            name: reply["Name"].as_str().unwrap_or(name_or_id).trim_start_matches('/').to_owned(),
             is_running: reply["State"]["Running"] == true,
-            docker,
+            client,
         }))
-    }
-
-    async fn host_config(&self) -> Result<HostConfig> {
-        let mut reply =
-            leniently(within_deadline(self.docker.inspect_container(&self.id, None)).await?)?;
-        Ok(HostConfig(reply.get_mut("HostConfig").map(Value::take).unwrap_or_default()))
     }
 
     pub async fn read(&self) -> Result<Values> {
@@ -64,51 +59,66 @@ impl Container {
     }
 
     pub async fn apply(&self, request: &Request, may_lower: bool) -> Result<()> {
-        let config = self.host_config().await?;
-        let mut update = ContainerUpdateBody {
-            cpu_shares: request.shares().and_then(signed),
-            memory_reservation: request.memory().and_then(signed),
-            // Podman takes an update with no policy to mean "never restart".
-            restart_policy: config.restart_policy()?,
-            ..ContainerUpdateBody::default()
-        };
-        match request.quota() {
-            None => {}
-            Some(quota) if config.has_only_nano_cpus() => {
-                update.nano_cpus = signed(self.nano_cpus_for(quota).await?);
-            }
-            Some(Bound::At(micros)) => {
-                update.cpu_quota = signed(micros);
-                update.cpu_period = signed(PERIOD_MICROS);
-            }
-            Some(Bound::Unlimited) => update.cpu_quota = Some(NO_LIMIT),
-        }
-        if let Some(hard) = request.hard_memory(config.bound("Memory"), may_lower) {
-            update.memory = signed(hard);
-            // The engine wants the limit on memory plus swap restated.
-            update.memory_swap = match config.values().swap_with_new_limit() {
-                Bound::At(swap) => signed(hard + swap),
-                Bound::Unlimited => Some(NO_LIMIT),
-            };
-        }
-        let outcome = within_deadline(self.docker.update_container(&self.id, update)).await?;
+        let before = self.host_config().await?;
+        let update = self.update_for(request, &before, may_lower).await?;
+        let outcome = self.client.post(&format!("/containers/{}/update", self.id), &update).await;
         let after = self.host_config().await;
-        match outcome {
-            // The container is still there, so it is the route that is not.
-            Err(Error::DockerResponseServerError { status_code: 404, .. }) if after.is_ok() => {
-                bail!(
-                    "this engine's API cannot change a container's limits, as Podman's cannot before 5.1; use `podman update`"
-                )
-            }
-            other => other?,
+        // If the container is still there, a 404 means that the engine lacks the route.
+        if outcome.as_ref().is_err_and(is_not_found) && after.is_ok() {
+            bail!(
+                "this engine's API cannot change a container's limits, as Podman's cannot before 5.1; use `podman update`"
+            );
         }
-        let [old, new] = [&config, &after?].map(HostConfig::spell_restart_policy);
+        outcome.map_err(with_engine_message)?;
+        let old = before.format_restart_policy();
+        let new = after?.format_restart_policy();
         ensure!(old == new, "the engine changed its restart policy from `{old}` to `{new}`");
         Ok(())
     }
 
+    /// The body of the update request.
+    async fn update_for(
+        &self,
+        request: &Request,
+        config: &HostConfig,
+        may_lower: bool,
+    ) -> Result<Value> {
+        let mut update = json!({});
+        // Podman takes an update with no policy to mean "never restart".
+        if let Some(policy) = config.0.get("RestartPolicy") {
+            update["RestartPolicy"] = policy.clone();
+        }
+        if let Some(shares) = request.shares() {
+            update["CpuShares"] = shares.into();
+        }
+        if let Some(soft) = request.memory() {
+            update["MemoryReservation"] = soft.into();
+        }
+        match request.quota() {
+            None => {}
+            Some(quota) if config.has_only_nano_cpus() => {
+                update["NanoCpus"] = self.nano_cpus_for(quota).await?.into();
+            }
+            Some(Bound::At(micros)) => {
+                update["CpuQuota"] = micros.into();
+                update["CpuPeriod"] = PERIOD_MICROS.into();
+            }
+            Some(Bound::Unlimited) => update["CpuQuota"] = NO_LIMIT.into(),
+        }
+        if let Some(hard) = request.hard_memory(config.bound("Memory"), may_lower) {
+            update["Memory"] = hard.into();
+            // The engine needs the limit on memory plus swap with each new memory limit.
+            update["MemorySwap"] = match config.values().swap_with_new_limit() {
+                Bound::At(swap) => (hard + swap).into(),
+                Bound::Unlimited => NO_LIMIT.into(),
+            };
+        }
+        Ok(update)
+    }
+
     async fn nano_cpus_for(&self, quota: Bound) -> Result<u64> {
-        let info = leniently(within_deadline(self.docker.info()).await?)?;
+        let info =
+            self.client.get_object("/info", &["/NCPU"]).await.map_err(with_engine_message)?;
         let cpus = info["NCPU"].as_u64().context("Docker gave no CPU count")?;
         match quota {
             Bound::At(micros) if micros <= cpus.saturating_mul(PERIOD_MICROS) => {
@@ -119,17 +129,35 @@ impl Container {
             ),
         }
     }
+
+    async fn host_config(&self) -> Result<HostConfig> {
+        let path = format!("/containers/{}/json", self.id);
+        let mut reply =
+            self.client.get_object(&path, LIMIT_FIELDS).await.map_err(with_engine_message)?;
+        Ok(HostConfig(reply["HostConfig"].take()))
+    }
 }
 
-fn signed(number: u64) -> Option<i64> {
-    number.try_into().ok()
+/// Whether `name` could be a container's name or id, and so is safe to put in a URL.
+fn is_valid_name(name: &str) -> bool {
+    !name.is_empty()
+        && !name.starts_with('.')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-/// That part of an inspect reply.
+/// Gives an error reply the engine's whole message, which says why a limit was refused. The log has only an excerpt.
+fn with_engine_message(error: anyhow::Error) -> anyhow::Error {
+    let Some(StatusError { status, body }) = error.downcast_ref() else { return error };
+    let reply: Value = serde_json::from_str(body).unwrap_or_default();
+    let message = reply["message"].as_str().unwrap_or(body);
+    anyhow!("Docker responded with status code {}: {message}", status.as_u16())
+}
+
+/// The `HostConfig` of an inspect reply.
 struct HostConfig(Value);
 
 impl HostConfig {
-    /// Docker says 0 or -1 of what is not set.
+    /// Docker writes 0 or -1 for a limit that is not set.
     fn number(&self, key: &str) -> Option<u64> {
         self.0[key].as_u64().filter(|number| *number > 0)
     }
@@ -139,41 +167,39 @@ impl HostConfig {
     }
 
     /// Docker takes a quota only in the form that a container was made with. Podman shows both
-    /// forms, and ignores this one in an update.
+    /// forms, and ignores `NanoCpus` in an update.
     fn has_only_nano_cpus(&self) -> bool {
         self.number("NanoCpus").is_some() && self.number("CpuQuota").is_none()
     }
 
     fn values(&self) -> Values {
-        let quota = match self.number("NanoCpus").filter(|_| self.has_only_nano_cpus()) {
-            Some(nanos) => Quota {
+        let quota = match self.number("NanoCpus") {
+            Some(nanos) if self.has_only_nano_cpus() => Quota {
                 micros: Bound::At(nanos / NANO_CPUS_PER_MICRO),
                 period_micros: PERIOD_MICROS,
             },
-            None => Quota {
+            _ => Quota {
                 micros: self.bound("CpuQuota"),
                 period_micros: self.number("CpuPeriod").unwrap_or(PERIOD_MICROS),
             },
         };
-        let swap = self.number("MemorySwap").zip(self.number("Memory"));
+        let swap = match (self.number("MemorySwap"), self.number("Memory")) {
+            (Some(memory_and_swap), Some(memory)) => {
+                Bound::At(memory_and_swap.saturating_sub(memory))
+            }
+            _ => Bound::Unlimited,
+        };
         Values {
             weight: Some(Weight::Shares(self.number("CpuShares").unwrap_or(DEFAULT_SHARES))),
             quota: Some(quota),
             soft_memory: Some(self.bound("MemoryReservation")),
             hard_memory: Some(self.bound("Memory")),
-            swap: Some(
-                swap.map_or(Bound::Unlimited, |(both, hard)| Bound::At(both.saturating_sub(hard))),
-            ),
+            swap: Some(swap),
         }
     }
 
-    fn restart_policy(&self) -> Result<Option<RestartPolicy>> {
-        serde_json::from_value(self.0["RestartPolicy"].clone())
-            .context("its restart policy is of an unknown kind, and an update might lose it")
-    }
-
-    /// As `--restart` takes it.
-    fn spell_restart_policy(&self) -> String {
+    /// The policy as `--restart` takes it.
+    fn format_restart_policy(&self) -> String {
         let policy = &self.0["RestartPolicy"];
         let name = policy["Name"].as_str().filter(|name| !name.is_empty()).unwrap_or("no");
         match policy["MaximumRetryCount"].as_u64() {

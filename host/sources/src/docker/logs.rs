@@ -8,9 +8,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::client::TooLarge;
-use super::{Engines, log_tail};
-use crate::runtimes::within_deadline;
+use crate::runtimes::docker::{Engines, TooLarge};
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Table, WorkloadId};
 
@@ -61,7 +59,7 @@ impl Logs {
         self.runtime.spawn(async move {
             let _turn = turns.acquire().await;
             let started = Instant::now();
-            let fetched = within_deadline(log_tail::fetch(&engine.client, &id)).await.flatten();
+            let fetched = engine.log_tail(&id).await;
             let mut tails = tails.lock();
             let count = tails.len();
             // Without an entry its container has ended, and a failure is no news.

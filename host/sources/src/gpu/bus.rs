@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use gaugelet_cgroupfs::files::{names_in, read_text};
 use rustix::fs::{Access, access};
 
 use super::protocol::Card;
-use gaugelet_cgroupfs::files::{names_in, read_text};
 
-const NVIDIA: &str = "0x10de";
+const NVIDIA_VENDOR_ID: &str = "0x10de";
 /// VGA and 3D controllers. The same vendor makes bridges and audio functions.
-const CLASSES: [&str; 2] = ["0x0300", "0x0302"];
+const GPU_CLASSES: [&str; 2] = ["0x0300", "0x0302"];
 /// A driver with one of these in its name keeps a card for a virtual machine.
 const PASSTHROUGH_DRIVERS: [&str; 3] = ["vfio", "pci-stub", "pciback"];
 
@@ -22,7 +22,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// From sysfs's `0000:3b:00.0`, NVML's `00000000:3B:00.0` or the kernel log's `0000:3b:00`.
+    /// Parses sysfs's `0000:3b:00.0`, NVML's `00000000:3B:00.0` or the kernel log's `0000:3b:00`.
     pub fn parse(text: &str) -> Option<Address> {
         let mut parts = text.split([':', '.']).map(|part| u32::from_str_radix(part, 16).ok());
         Some(Address { domain: parts.next()??, bus: parts.next()??, device: parts.next()?? })
@@ -32,7 +32,7 @@ impl Address {
         Address::parse(card.pci_bus_id()?)
     }
 
-    /// As NVML writes it.
+    /// The address as NVML writes it.
     fn bus_id(self) -> String {
         format!("{:08X}:{:02X}:{:02X}.0", self.domain, self.bus, self.device)
     }
@@ -40,7 +40,7 @@ impl Address {
 
 #[derive(Default)]
 pub struct Bus {
-    /// Those that the driver should list, with as much identity as the kernel has.
+    /// The cards that the driver should list, with as much identity as the kernel has.
     pub cards: Vec<Card>,
     passed_through: Vec<Address>,
 }
@@ -51,21 +51,22 @@ impl Bus {
         let devices = root.join("sys/bus/pci/devices");
         for name in names_in(&devices) {
             let device = devices.join(&name);
-            let Some(address) = Address::parse(&name).filter(|_| is_card(&device)) else {
+            let Some(address) = Address::parse(&name) else { continue };
+            if !is_card(&device) {
                 continue;
-            };
+            }
             let link = fs::read_link(device.join("driver")).unwrap_or_default();
             let driver = link.file_name().unwrap_or_default().to_string_lossy();
             if PASSTHROUGH_DRIVERS.iter().any(|name| driver.contains(name)) {
                 bus.passed_through.push(address);
                 continue;
             }
-            let described = root.join("proc/driver/nvidia/gpus");
-            let information = read_text(described.join(&name).join("information")).ok();
-            let card = card_at(address, information.as_deref().unwrap_or_default());
-            // A container or a job that was given some cards cannot tell how the others are.
-            let is_masked = information.is_none() && described.is_dir();
-            if driver != "nvidia" || !(is_masked || is_withheld(&card)) {
+            let driver_files = root.join("proc/driver/nvidia/gpus");
+            let information = read_text(driver_files.join(&name).join("information")).ok();
+            let card = parse_information(address, information.as_deref().unwrap_or_default());
+            // Inside a container or a job that was given some cards, the others are hidden and must not count as down.
+            let is_masked = information.is_none() && driver_files.is_dir();
+            if driver != "nvidia" || !(is_masked || is_inaccessible(&card)) {
                 bus.cards.push(card);
             }
         }
@@ -77,23 +78,23 @@ impl Bus {
     }
 }
 
-/// A virtual function is only a part of one.
+/// A virtual function, which has a `physfn` link, is only part of a card.
 fn is_card(device: &Path) -> bool {
     let text = |file| read_text(device.join(file)).unwrap_or_default();
-    text("vendor").trim() == NVIDIA
-        && CLASSES.iter().any(|class| text("class").starts_with(class))
+    text("vendor").trim() == NVIDIA_VENDOR_ID
+        && GPU_CLASSES.iter().any(|class| text("class").starts_with(class))
         && !device.join("physfn").exists()
 }
 
-/// Whether its device file is absent or forbidden here. Unlike opening it, asking does not wake the card.
-fn is_withheld(card: &Card) -> bool {
+/// Whether the card's device file is absent or forbidden here. Unlike `open`, `access` does not wake the card.
+fn is_inaccessible(card: &Card) -> bool {
     card.minor()
         .is_some_and(|minor| access(format!("/dev/nvidia{minor}"), Access::READ_OK).is_err())
 }
 
-/// From lines such as `GPU UUID: GPU-926ecdb0-...` and `Device Minor: 0`. What the driver could not
-/// ask the card is question marks.
-fn card_at(address: Address, information: &str) -> Card {
+/// Parses lines such as `GPU UUID: GPU-926ecdb0-...` and `Device Minor: 0`. The driver writes question marks for a
+/// value that it could not read from the card.
+fn parse_information(address: Address, information: &str) -> Card {
     let value = |key: &str| {
         let value = information.lines().find_map(|line| line.strip_prefix(key))?;
         Some(value.trim()).filter(|value| !value.contains('?'))

@@ -1,34 +1,40 @@
-//! Who holds which GPU: each source's word, in order of rank, resolved to cards.
+//! Working out which workload holds which GPU.
+//!
+//! For a container, the kubelet's answer outranks the runtime's. For a Slurm job, a mapping file outranks the job's
+//! device rules, and those outrank its environment.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::allocations::{Allocation, VISIBLE_DEVICES};
-use super::job_mapping::MappedJob;
-use super::protocol::Card;
-use super::selector::{Device, Selector};
-use super::slurm::{self, Slurm};
-use super::tables::Owned;
-use crate::inventory::{Inventory, Tracked};
-use crate::kubernetes::Kubelet;
 use gaugelet_model::snapshot::{MACHINE, WorkloadId};
 use gaugelet_util::text::excerpt;
+
+use super::job_mapping::MappedJob;
+use super::owners::OwnedProcess;
+use super::protocol::Card;
+use super::selector::{Device, resolve};
+use super::slurm::{self, Slurm};
+use crate::inventory::{Inventory, Tracked};
+use crate::runtimes::{GpuAllocation, GpuSelector, Kubelet};
+
+pub const VISIBLE_DEVICES: &str = "env.NVIDIA_VISIBLE_DEVICES";
 
 const MAX_LOGGED_IDS: usize = 100;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Holding {
-    /// The machine, for a job that only a mapping file knows.
+    /// This is the machine for a job that only a mapping file knows.
     pub workload: WorkloadId,
     pub device: Device,
+    /// How the device was given, such as `kubelet` or `environment`.
     pub by: &'static str,
-    /// As a mapping file has it.
+    /// The job's id in a mapping file.
     pub job: Option<String>,
 }
 
-/// What one collection knows.
-pub struct Evidence<'a> {
+/// Everything in one collection that can show who holds a GPU.
+pub struct HoldingSources<'a> {
     pub cards: &'a [Card],
-    pub processes: &'a [Owned],
+    pub processes: &'a [OwnedProcess],
     pub inventory: &'a Inventory,
     pub kubelet: Option<&'a Kubelet>,
     pub mapped: Vec<MappedJob>,
@@ -36,30 +42,31 @@ pub struct Evidence<'a> {
 
 #[derive(Default)]
 pub struct Holdings {
-    /// In workload order.
+    /// Sorted by workload.
     pub all: BTreeSet<Holding>,
-    /// What each name first meant. Indexes shift when a card vanishes, and a workload keeps its cards.
-    resolved: HashMap<(WorkloadId, Selector), Vec<Device>>,
+    /// The devices that each selector first matched. Indexes shift when a card vanishes, but a workload keeps its cards.
+    resolved: HashMap<(WorkloadId, GpuSelector), Vec<Device>>,
     slurm: Slurm,
+    /// The kubelet's device ids that matched no GPU and have been logged.
     logged_ids: BTreeSet<String>,
 }
 
 impl Holdings {
-    pub fn update(&mut self, evidence: &Evidence<'_>) {
-        let Evidence { inventory, cards, .. } = *evidence;
+    pub fn update(&mut self, sources: &HoldingSources<'_>) {
+        let HoldingSources { inventory, cards, .. } = *sources;
         self.all.clear();
         self.resolved.retain(|(workload, _), _| inventory.workload(*workload).is_some());
         let workloads = inventory.workloads.iter();
         for container in workloads.clone().filter(|tracked| tracked.container_id.is_some()) {
-            self.add_container(container, evidence);
+            self.add_container(container, sources);
         }
         let jobs: Vec<_> = workloads.filter(|tracked| slurm::is_job(tracked)).collect();
         self.slurm.update(&jobs, inventory);
         let mut mapped_jobs = BTreeSet::new();
-        for MappedJob { job, selector } in &evidence.mapped {
+        for MappedJob { job, selector } in &sources.mapped {
             let workload = self.job_named(job, &jobs);
             mapped_jobs.insert(workload);
-            for device in self.resolve(workload, selector, cards) {
+            for device in self.resolve_cached(workload, selector, cards) {
                 self.all.insert(Holding {
                     workload,
                     device,
@@ -69,16 +76,17 @@ impl Holdings {
             }
         }
         for job in jobs.into_iter().filter(|job| !mapped_jobs.contains(&job.id)) {
-            self.add_job(job, evidence);
+            self.add_job(job, sources);
         }
     }
 
-    fn add_container(&mut self, container: &Tracked, evidence: &Evidence<'_>) {
-        let cards = evidence.cards;
-        let ids = evidence.kubelet.and_then(|kubelet| kubelet.devices_of(&container.current()));
+    fn add_container(&mut self, container: &Tracked, sources: &HoldingSources<'_>) {
+        let cards = sources.cards;
+        let ids = sources.kubelet.and_then(|kubelet| kubelet.devices_of(&container.current()));
         let mut is_given = false;
         for id in ids.iter().flatten() {
-            let is_known = self.add(container.id, "kubelet", &[Selector::of_kubelet(id)], cards);
+            let is_known =
+                self.add(container.id, "kubelet", &[GpuSelector::from_kubelet(id)], cards);
             if !is_known && cards.iter().all(|card| card.fault.is_none()) {
                 self.log_unknown(id);
             }
@@ -87,36 +95,38 @@ impl Holdings {
         if is_given {
             return;
         }
-        let mut own = match &container.container {
+        let mut allocation = match &container.container {
             Some(described) => described.gpus.clone(),
             None => {
                 let visible = container.environment_value(VISIBLE_DEVICES).unwrap_or_default();
-                Allocation::of_environment(visible, "")
+                GpuAllocation::from_environment(visible, "")
             }
         };
-        // The kubelet gave this pod no such thing. NVIDIA's own device plugin is one that sees every card.
+        // A pod can see every card without holding any, as NVIDIA's device plugin does. The kubelet would have listed them.
         if ids.is_some() {
-            own.selectors.retain(|selector| *selector != Selector::All);
+            allocation.selectors.retain(|selector| *selector != GpuSelector::All);
         }
-        // A device plugin with ids of its own still says in the environment which card it gave.
-        if !own.is_inert || ids.is_some_and(|ids| !ids.is_empty()) {
-            self.add(container.id, own.by, &own.selectors, cards);
+        // A device plugin whose ids match no card still names the card in the environment.
+        if !allocation.is_ignored || ids.is_some_and(|ids| !ids.is_empty()) {
+            self.add(container.id, allocation.by, &allocation.selectors, cards);
         }
     }
 
-    fn add_job(&mut self, job: &Tracked, evidence: &Evidence<'_>) {
-        let cards = evidence.cards;
-        let allowed = slurm::by_device_rules(job, evidence.inventory);
-        // Every holder of a MIG device is allowed its whole card's file.
-        let names_mig_card = |selector: &Selector| {
-            let is_it = |card: &Card| card.minor().map(Selector::Minor).as_ref() == Some(selector);
-            cards.iter().any(|card| !card.instances.is_empty() && is_it(card))
+    fn add_job(&mut self, job: &Tracked, sources: &HoldingSources<'_>) {
+        let cards = sources.cards;
+        let allowed = slurm::by_device_rules(job, sources.inventory);
+        // Every holder of a MIG device may open the whole card's file, so that rule does not show what the job holds.
+        let names_mig_card = |selector: &GpuSelector| {
+            let is_named =
+                |card: &Card| card.minor().map(GpuSelector::Minor).as_ref() == Some(selector);
+            cards.iter().any(|card| !card.instances.is_empty() && is_named(card))
         };
         if !allowed.iter().any(names_mig_card) && self.add(job.id, "device", &allowed, cards) {
             return;
         }
-        let own = evidence.processes.iter().filter(|owned| owned.workload == job.id);
-        self.slurm.learn_order(job.id, &own.map(|owned| owned.card.clone()).collect(), cards);
+        let processes = sources.processes.iter().filter(|owned| owned.workload == job.id);
+        let used_cards = processes.map(|owned| owned.card.clone()).collect();
+        self.slurm.learn_order(job.id, &used_cards, cards);
         self.add(job.id, "environment", &self.slurm.by_environment(job.id), cards);
     }
 
@@ -131,43 +141,43 @@ impl Holdings {
         by_cgroup.or_else(by_environment).map_or(MACHINE, |job| job.id)
     }
 
-    /// Returns whether they name anything.
+    /// Returns whether the selectors match any device.
     fn add(
         &mut self,
         workload: WorkloadId,
         by: &'static str,
-        selectors: &[Selector],
+        selectors: &[GpuSelector],
         cards: &[Card],
     ) -> bool {
-        let mut is_any = false;
+        let mut has_match = false;
         for selector in selectors {
-            for device in self.resolve(workload, selector, cards) {
+            for device in self.resolve_cached(workload, selector, cards) {
                 self.all.insert(Holding { workload, device, by, job: None });
-                is_any = true;
+                has_match = true;
             }
         }
-        is_any
+        has_match
     }
 
-    fn resolve(
+    fn resolve_cached(
         &mut self,
         workload: WorkloadId,
-        selector: &Selector,
+        selector: &GpuSelector,
         cards: &[Card],
     ) -> Vec<Device> {
         let key = (workload, selector.clone());
-        let is_there = |device: &Device| {
+        let is_present = |device: &Device| {
             cards.iter().any(|card| card.uuid.as_deref() == Some(device.card.as_str()))
         };
         if let Some(devices) = self.resolved.get(&key) {
-            return devices.iter().filter(|device| is_there(device)).cloned().collect();
+            return devices.iter().filter(|device| is_present(device)).cloned().collect();
         }
-        let devices = selector.resolve(cards);
+        let devices = resolve(selector, cards);
         // A card that is down shows no MIG devices, which shifts the positions after it.
-        let is_guess = matches!(selector, Selector::Position { .. })
+        let is_guess = matches!(selector, GpuSelector::Position { .. })
             && cards.iter().any(|card| card.index.is_some() && card.fault.is_some());
-        let is_lasting = workload != MACHINE && *selector != Selector::All && !is_guess;
-        if is_lasting && !devices.is_empty() && devices.iter().all(is_there) {
+        let is_cacheable = workload != MACHINE && *selector != GpuSelector::All && !is_guess;
+        if is_cacheable && !devices.is_empty() && devices.iter().all(is_present) {
             self.resolved.insert(key, devices.clone());
         }
         devices

@@ -1,12 +1,11 @@
-//! What the cards did between two samples, in as little as it takes to charge it to workloads later.
+//! What the cards did between two samples. An interval holds only what is needed to charge it to workloads later.
 
 use std::collections::BTreeMap;
 
+use gaugelet_model::snapshot::unix_nanos;
 use serde_json::Value;
 
-use super::owners::Origin;
-use super::protocol::{Card, ENERGY, MEMORY_TOTAL, UTILIZATION};
-use gaugelet_model::snapshot::unix_nanos;
+use super::protocol::{Card, ENERGY, MEMORY_TOTAL, Origin, Process, UTILIZATION};
 
 #[derive(Clone)]
 pub struct Interval {
@@ -20,11 +19,11 @@ pub struct Interval {
 #[derive(Clone)]
 pub struct CardInterval {
     pub key: String,
-    /// The card's own counter at the end.
+    /// The card's own counter at the end of the interval.
     pub energy_millijoules: Option<u64>,
-    /// Whether a workload with no process on it is known to have been idle.
+    /// Whether a workload with no process on the card is known to have been idle.
     pub is_use_known: bool,
-    /// Each MIG instance's share of the card, or 1 under `None` for the whole.
+    /// Each MIG instance's share of the card, by its id. A card without MIG has the share 1 under `None`.
     pub shares: BTreeMap<Option<u32>, f64>,
     pub processes: Vec<ProcessInterval>,
 }
@@ -33,7 +32,7 @@ pub struct CardInterval {
 pub struct ProcessInterval {
     pub gpu_instance: Option<u32>,
     pub origin: Origin,
-    /// Its share of the card's time, from 0 to 1.
+    /// The process's share of the card's time, from 0 to 1.
     pub busy: Option<f64>,
 }
 
@@ -50,12 +49,13 @@ impl Interval {
 
 impl CardInterval {
     fn new(card: &Card) -> CardInterval {
-        // The driver's figures for processes that take turns can add up to more than the time there was.
-        let whole = card.processes.iter().filter_map(|one| one.percent()).sum::<f64>().max(100.0);
+        // The driver's figures for processes that take turns can add up to more than 100 %.
+        let total_percent =
+            card.processes.iter().filter_map(Process::percent).sum::<f64>().max(100.0);
         let processes = card.processes.iter().map(|process| ProcessInterval {
             gpu_instance: process.gpu_instance,
             origin: process.origin.clone(),
-            busy: process.percent().map(|percent| percent / whole),
+            busy: process.percent().map(|percent| percent / total_percent),
         });
         let has_utilization = card.fields.get(UTILIZATION).is_some_and(Value::is_number);
         CardInterval {
@@ -68,7 +68,8 @@ impl CardInterval {
     }
 }
 
-/// By memory. The compute instances of one GPU instance have the same memory, which counts once.
+/// Divides a card among its GPU instances by memory. The compute instances of one GPU instance share its memory,
+/// so that memory counts once.
 fn shares_of(card: &Card) -> BTreeMap<Option<u32>, f64> {
     let sizes = card.instances.iter().map(|instance| {
         (instance.gpu_instance(), instance.number(MEMORY_TOTAL).unwrap_or(0).max(1) as f64)
@@ -78,6 +79,8 @@ fn shares_of(card: &Card) -> BTreeMap<Option<u32>, f64> {
         shares.insert(None, 1.0);
     }
     let total: f64 = shares.values().sum();
-    shares.values_mut().for_each(|share| *share /= total);
+    for share in shares.values_mut() {
+        *share /= total;
+    }
     shares
 }

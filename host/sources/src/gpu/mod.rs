@@ -1,6 +1,5 @@
 //! NVIDIA GPUs. A child process samples them on a timer, and a collection takes its latest sample.
 
-mod allocations;
 mod bus;
 pub mod child;
 mod connection;
@@ -12,6 +11,7 @@ mod owners;
 mod protocol;
 mod reporter;
 mod selector;
+mod shared;
 mod slurm;
 mod state;
 mod supervisor;
@@ -21,91 +21,41 @@ mod wanted;
 mod xids;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::sync::watch;
 
-pub use self::allocations::Allocation;
-use self::state::State;
+pub use self::protocol::CHILD_COMMAND;
+use self::shared::Shared;
+pub use self::shared::{DEFAULT_LIBRARY, Settings};
 use self::tables::Tables;
-use self::wanted::Wanted;
 use super::inventory::Inventory;
-use super::kubernetes::Kubelet;
-use super::watch::Watch;
-use gaugelet_model::health::{Health, SourceReport};
+use super::runtimes::Kubelet;
+use gaugelet_model::health::SourceReport;
 use gaugelet_model::snapshot::{Demand, Table};
-
-/// The hidden subcommand that runs [`child::run`].
-pub const CHILD_COMMAND: &str = "nvml-child";
-pub const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
 /// The attributes that tell which GPUs a workload was given.
 pub const ATTRIBUTES: [&str; 5] = [
-    allocations::VISIBLE_DEVICES,
+    holdings::VISIBLE_DEVICES,
     slurm::JOB_ID,
     slurm::JOB_GPUS,
     slurm::STEP_GPUS,
     slurm::CUDA_DEVICES,
 ];
 
-pub struct Settings {
-    pub library: PathBuf,
-    pub root: PathBuf,
-    /// Between samples.
-    pub period: Duration,
-    /// How long a sample may take before the driver counts as hung.
-    pub deadline: Duration,
-    pub job_mapping_dir: Option<PathBuf>,
-    /// The one workload of a `gaugelet run`.
-    pub watch: Option<Watch>,
-    /// All that the loaded plugins subscribe to now. Without it, what was once wanted stays so.
-    pub current_demand: Option<Box<dyn Fn() -> Demand + Send + Sync>>,
-}
-
-impl Settings {
-    fn is_default_library(&self) -> bool {
-        self.library == Path::new(DEFAULT_LIBRARY)
-    }
-}
-
-/// `None` inside when NVML is switched off.
+/// The first field is `None` when NVML is switched off.
 #[derive(Clone)]
-pub struct Gpus(Option<Arc<Shared>>);
-
-struct Shared {
-    settings: Settings,
-    wanted: Mutex<Wanted>,
-    state: Mutex<State>,
-    tables: Mutex<Tables>,
-    /// Becomes true when the first attempt at a sample ends, however it ends.
-    tried: watch::Sender<bool>,
-    runtime: Handle,
-    health: Health,
-}
+pub struct Gpus(Option<Arc<Shared>>, Arc<Mutex<Tables>>);
 
 impl Gpus {
     pub fn new(settings: Option<Settings>) -> Gpus {
-        Gpus(settings.map(|settings| {
-            Arc::new(Shared {
-                settings,
-                wanted: Mutex::default(),
-                state: Mutex::default(),
-                tables: Mutex::default(),
-                tried: watch::Sender::new(false),
-                runtime: Handle::current(),
-                health: Health::new("nvml"),
-            })
-        }))
+        Gpus(settings.map(|settings| Arc::new(Shared::new(settings))), Arc::default())
     }
 
     /// Begins a collection, and adds to what is sampled. A demand for a `gpu:` table starts the child.
     pub fn want(&self, demand: &Demand) {
         let Some(shared) = &self.0 else { return };
-        shared.tables.lock().begin_collection();
+        self.1.lock().begin_collection();
         let mut wanted = shared.wanted.lock();
         wanted.add(demand);
         if !wanted.is_empty() && !wanted.is_supervised {
@@ -119,7 +69,7 @@ impl Gpus {
     /// Returns when the first sample is in or has failed, or at once if none is wanted.
     pub async fn first_sample(&self) {
         if let Some(shared) = self.0.as_ref().filter(|shared| shared.wanted.lock().is_supervised) {
-            drop(shared.tried.subscribe().wait_for(|tried| *tried).await);
+            shared.first_attempt.wait().await;
         }
     }
 
@@ -137,7 +87,7 @@ impl Gpus {
     ) -> Table {
         let mut table = Table::new(columns);
         if let Some(shared) = &self.0 {
-            let mut tables = shared.tables.lock();
+            let mut tables = self.1.lock();
             tables.update(shared, inventory, kubelet);
             tables.fill(&mut table, name);
         }

@@ -1,17 +1,19 @@
-//! What the daemon and its NVML child say to each other, in one JSON line for each message.
+//! The messages between the daemon and its NVML child. Each is one line of JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::owners::Origin;
+/// The hidden subcommand that runs the child.
+pub const CHILD_COMMAND: &str = "nvml-child";
 
 /// The column keys that some plugin wants. Each costs a driver call.
 pub type Keys = BTreeSet<String>;
 
-/// Among the keys, this asks for each card's processes. In a card's fields, it is their number.
+/// In a request, this key asks for each card's processes. In a card's fields, it holds their number.
 pub const PROCESSES: &str = "processes";
 pub const UTILIZATION: &str = "utilization_percent";
 pub const ENERGY: &str = "energy_millijoules";
@@ -30,7 +32,7 @@ pub struct Request {
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     Reply(Reply),
-    /// Sent at once, since the call that hangs with it may be the child's last.
+    /// An XID is sent at once, because the fault may also hang the child before its next reply.
     Xid {
         uuid: String,
         code: u64,
@@ -39,7 +41,7 @@ pub enum Message {
 
 pub type Reply = Result<Sample, Fault>;
 
-/// Cells by column key. An unsupported one is missing, and one that failed is null.
+/// Cells by column key. An unsupported reading is missing, and a failed reading is null.
 pub type Fields = BTreeMap<String, Value>;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -50,20 +52,20 @@ pub struct Sample {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Card {
-    /// `None` if it is known only from the PCI bus.
+    /// `None` if the card is known only from the PCI bus.
     pub index: Option<u32>,
-    /// `None` if it was lost before it could be asked.
+    /// `None` if the card was lost before its UUID could be read.
     pub uuid: Option<String>,
-    /// Its name, minor number and PCI address, which outlast a fault.
+    /// The card's name, minor number and PCI address. These are kept through a fault.
     pub identity: Fields,
     pub fault: Option<Fault>,
     pub fields: Fields,
     pub instances: Vec<Instance>,
     pub processes: Vec<Process>,
-    /// Whether it may have done work that no known process answers for.
+    /// Whether the card may have done work that no known process accounts for.
     pub has_unknown_use: bool,
     pub reports_xids: bool,
-    /// What the driver gave no permission to read.
+    /// The readings for which the driver denied permission.
     pub refused: BTreeSet<String>,
 }
 
@@ -78,17 +80,32 @@ pub struct Instance {
 pub struct Process {
     pub pid: u32,
     pub gpu_instance: Option<u32>,
-    /// It used the card since the last sample, and has left it.
+    /// Whether the process has left the card, after using it since the last sample.
     pub has_ended: bool,
     pub fields: Fields,
-    /// The daemon finds this out at once, while the process is still there.
+    /// The daemon fills this in as soon as the sample arrives, before the process can end.
     #[serde(skip)]
     pub origin: Origin,
 }
 
+/// The evidence of which workload a process belongs to.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// The text of `/proc/PID/cgroup`.
+    pub cgroups: Option<Arc<str>>,
+    /// Whether the process belongs to the target of `gaugelet run`.
+    pub is_in_run_target: bool,
+}
+
+impl Origin {
+    pub fn is_known(&self) -> bool {
+        self.cgroups.is_some() || self.is_in_run_target
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
-    /// One of a few words, fit for a label.
+    /// One of a few fixed words, suitable as a label's value.
     pub reason: String,
     pub message: String,
     /// Whether the library itself could not be loaded.
@@ -110,7 +127,7 @@ impl Fault {
 }
 
 impl Card {
-    /// Its UUID, or a stand-in for a card that never told it.
+    /// The card's UUID, or a substitute if the UUID was never read.
     pub fn key(&self) -> String {
         match (&self.uuid, self.index) {
             (Some(uuid), _) => uuid.clone(),
@@ -131,7 +148,7 @@ impl Card {
         self.fault.as_ref().is_some_and(|fault| fault.reason == reason)
     }
 
-    /// Its identity and no readings, so that no value freezes.
+    /// Marks the card as down. It keeps its identity and loses its readings, so that no stale value is reported.
     pub fn down(self, fault: Fault) -> Card {
         Card {
             index: self.index,

@@ -1,16 +1,17 @@
-//! Putting each sample or fault into the state, the source's health and the log.
+//! Recording each sample or fault in the shared state, the source's health and the log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Shared;
+use gaugelet_cgroupfs::blocking;
+
 use super::bus::{Address, Bus};
 use super::kernel_log::KernelLog;
-use super::owners::Locator;
+use super::owners::OriginFinder;
 use super::protocol::{Fault, Sample};
-use super::state::State;
-use gaugelet_cgroupfs::blocking;
+use super::shared::Shared;
+use super::state::GpuState;
 
 const HIDDEN_PROCESSES: &str = "the driver hides the processes of other pid namespaces, so each workload's use \
     of the GPUs is unknown; run in the host's, as with `--pid host` or `hostPID: true`";
@@ -20,10 +21,11 @@ const REFUSAL_REMEDY: &str = "under MIG a container needs NVIDIA_MIG_MONITOR_DEV
 pub struct Reporter {
     shared: Arc<Shared>,
     bus: Bus,
-    locator: Locator,
-    /// `None` until there is a card, and `None` inside if the log cannot be read.
-    kernel_log: Option<Option<KernelLog>>,
-    /// The faults that stood at the last sample.
+    origin_finder: OriginFinder,
+    /// The log is opened when the first card appears. This stays `None` if that fails.
+    kernel_log: Option<KernelLog>,
+    has_tried_kernel_log: bool,
+    /// The faults that were present at the last sample.
     faults: Vec<String>,
     warned: BTreeSet<String>,
 }
@@ -32,61 +34,67 @@ impl Reporter {
     pub fn new(shared: Arc<Shared>) -> Reporter {
         Reporter {
             bus: Bus::default(),
-            locator: Locator::new(shared.settings.root.join("proc"), shared.settings.watch.clone()),
+            origin_finder: OriginFinder::new(
+                shared.settings.root.join("proc"),
+                shared.settings.watch.clone(),
+            ),
             kernel_log: None,
+            has_tried_kernel_log: false,
             faults: Vec::new(),
             warned: BTreeSet::new(),
             shared,
         }
     }
 
-    /// A watched job has no interest in cards that it cannot use.
+    /// `gaugelet run` skips the scan, because cards that its job cannot use do not matter to it.
     pub fn scan_bus(&mut self) {
         if self.shared.settings.watch.is_none() {
-            // A card's file in `/proc/driver` calls into the driver, and hangs when that does.
+            // A card's file in `/proc/driver` calls into the driver, and hangs when the driver does.
             let _guard = blocking::Guard::new(&self.shared.health);
             self.bus = Bus::scan(&self.shared.settings.root);
         }
     }
 
-    pub fn sample(&mut self, mut sample: Sample, took: Duration) {
-        let has_hosts_pids = self.locator.locate(&mut sample.cards);
+    pub fn report_sample(&mut self, mut sample: Sample, duration: Duration) {
+        let has_hosts_pids = self.origin_finder.set_origins(&mut sample.cards);
         if !has_hosts_pids && !sample.cards.is_empty() {
             self.warn_once(HIDDEN_PROCESSES.to_owned());
         }
         for what in sample.cards.iter().flat_map(|card| &card.refused) {
             self.warn_once(format!("no permission to read {what}; {REFUSAL_REMEDY}"));
         }
-        self.update(|state, bus| state.record_sample(sample, bus, has_hosts_pids));
+        self.update_state(|state, bus| state.record_sample(sample, bus, has_hosts_pids));
         let state = self.shared.state.lock();
         let faults = state.cards.iter().filter_map(|card| {
             Some(format!("GPU {} is down: {}", card.key(), card.fault.as_ref()?.message))
         });
         let faults = faults.collect();
-        self.shared.health.record_read(took, state.cards.len());
+        self.shared.health.record_read(duration, state.cards.len());
         drop(state);
         self.shared.health.set_up(true);
         self.replace_faults(faults);
-        self.shared.tried.send_replace(true);
+        self.shared.first_attempt.finish();
     }
 
-    pub fn fault(&mut self, mut fault: Fault) {
-        let cause = self.cause_of(&fault);
+    pub fn report_fault(&mut self, mut fault: Fault) {
+        let advice = self.advice_for(&fault);
         let is_first = self.shared.state.lock().driver.is_none();
-        if is_first && cause.is_none() && fault.reason == Fault::NO_DRIVER {
-            self.note_absence(&fault);
+        if is_first && advice.is_none() && fault.reason == Fault::NO_DRIVER {
+            self.log_missing_driver(&fault);
         } else {
-            fault.message.extend(cause.map(|cause| format!("; {cause}")));
-            self.update(|state, bus| state.record_fault(&fault, bus));
+            if let Some(advice) = advice {
+                fault.message = format!("{}; {advice}", fault.message);
+            }
+            self.update_state(|state, bus| state.record_fault(&fault, bus));
             self.shared.health.set_up(false);
             self.replace_faults(vec![format!("every GPU is down: {}", fault.message)]);
         }
-        self.shared.tried.send_replace(true);
+        self.shared.first_attempt.finish();
     }
 
-    /// Most machines have no driver, so that is worth saying only to someone who named a library.
-    fn note_absence(&self, fault: &Fault) {
-        if *self.shared.tried.borrow() {
+    /// Most machines have no driver, so its absence is worth logging only if the operator named a library.
+    fn log_missing_driver(&self, fault: &Fault) {
+        if self.shared.first_attempt.is_finished() {
             return;
         }
         if self.shared.settings.is_default_library() {
@@ -96,8 +104,8 @@ impl Reporter {
         }
     }
 
-    /// Why a driver that is not there should be, and what to do.
-    fn cause_of(&self, fault: &Fault) -> Option<&'static str> {
+    /// For a missing driver, the evidence that this machine should have one, and the remedy.
+    fn advice_for(&self, fault: &Fault) -> Option<&'static str> {
         let settings = &self.shared.settings;
         let has_module = || settings.root.join("proc/driver/nvidia/version").exists();
         if fault.reason != Fault::NO_DRIVER {
@@ -119,39 +127,41 @@ impl Reporter {
         }
     }
 
-    /// Records the news with all that goes with it, in one step for the collections.
-    fn update(&mut self, record: impl FnOnce(&mut State, &Bus)) {
-        let logged = self.kernel_log.iter_mut().flatten().flat_map(KernelLog::new_xids);
-        let logged: Vec<_> = logged.collect();
+    /// Applies `record` and the new XIDs from the kernel's log under one lock, so a collection sees all or none of it.
+    fn update_state(&mut self, record: impl FnOnce(&mut GpuState, &Bus)) {
+        let logged = self.kernel_log.as_mut().map(KernelLog::new_xids).unwrap_or_default();
         let wants_usage = self.shared.wanted.lock().usage;
-        let mut state = self.shared.state.lock();
-        record(&mut state, &self.bus);
+        let state = &mut *self.shared.state.lock();
+        record(state, &self.bus);
         for xid in logged {
             let card = state.cards.iter().find(|card| Address::of(card) == Some(xid.address));
-            if let Some(key) = card.map(|card| card.key()) {
-                state.xids.record_logged(key, xid.code);
+            if let Some(card) = card {
+                state.xids.record_logged(card.key(), xid.code);
             }
         }
-        match wants_usage {
-            true => state.close_interval(),
-            false => state.skip_interval(),
+        if wants_usage {
+            state.close_interval();
+        } else {
+            state.skip_interval();
         }
-        if self.kernel_log.is_none() && !state.cards.is_empty() {
-            let opened = KernelLog::open(&self.shared.settings.root).inspect_err(|error| {
-                tracing::debug!("nvml: XIDs are not read from the kernel's log: {error}");
-            });
-            self.kernel_log = Some(opened.ok());
+        if !self.has_tried_kernel_log && !state.cards.is_empty() {
+            self.has_tried_kernel_log = true;
+            match KernelLog::open(&self.shared.settings.root) {
+                Ok(log) => self.kernel_log = Some(log),
+                Err(error) => {
+                    tracing::debug!("nvml: XIDs are not read from the kernel's log: {error}")
+                }
+            }
         }
-        // The log can tell of a card that has no events, so that card's count begins at 0 too.
-        if matches!(self.kernel_log, Some(Some(_))) {
-            let State { cards, xids, .. } = &mut *state;
-            for card in cards.iter().filter(|card| Address::of(card).is_some()) {
-                xids.last_codes.entry(card.key()).or_default();
+        // The log shows the XIDs of a card that has no events, so that card's last XID begins at 0 too.
+        if self.kernel_log.is_some() {
+            for card in state.cards.iter().filter(|card| Address::of(card).is_some()) {
+                state.xids.last_codes.entry(card.key()).or_default();
             }
         }
     }
 
-    /// Counts the faults that stand now, and logs what has changed since the last ones.
+    /// Counts the faults that are present now, and logs what has changed since the last call.
     fn replace_faults(&mut self, faults: Vec<String>) {
         for fault in &faults {
             self.shared.health.count_error(fault);
@@ -172,7 +182,7 @@ impl Reporter {
         }
     }
 
-    /// A watched job shares its stderr with the log, and may have nothing to do with GPUs.
+    /// Under `gaugelet run`, the log shares stderr with a job that may not use GPUs, so warnings are for debugging only.
     fn warn(&self, message: &str) {
         let settings = &self.shared.settings;
         if settings.watch.is_some() && settings.is_default_library() {

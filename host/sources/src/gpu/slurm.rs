@@ -4,21 +4,23 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use super::protocol::Card;
-use super::selector::{Order, Selector};
-use crate::inventory::{Inventory, Tracked};
 use gaugelet_cgroupfs::files::{is_within, read_text};
 use gaugelet_model::snapshot::{HierarchyName, WorkloadId};
+
+use super::protocol::Card;
+use super::selector::resolve;
+use crate::inventory::{Inventory, Tracked};
+use crate::runtimes::{CardOrder, GpuSelector};
 
 pub const JOB_ID: &str = "env.SLURM_JOB_ID";
 pub const JOB_GPUS: &str = "env.SLURM_JOB_GPUS";
 pub const STEP_GPUS: &str = "env.SLURM_STEP_GPUS";
 pub const CUDA_DEVICES: &str = "env.CUDA_VISIBLE_DEVICES";
 
-/// A job's processes choose their environment.
+/// The limit on one job's devices, because a job's processes choose their own environment.
 const MAX_DEVICES: usize = 64;
 
-/// Whether it is a Slurm job's own cgroup.
+/// Whether the workload is a Slurm job's own cgroup, and not a step's.
 pub fn is_job(tracked: &Tracked) -> bool {
     tracked.recognised.get("job.id").is_some()
         && tracked.recognised.get("job.step").is_none()
@@ -27,24 +29,24 @@ pub fn is_job(tracked: &Tracked) -> bool {
 
 #[derive(Default)]
 pub struct Slurm {
-    jobs: HashMap<WorkloadId, Environment>,
+    jobs: HashMap<WorkloadId, JobEnvironment>,
     /// How this node's Slurm numbers its cards, as the running jobs last agreed.
-    order: Order,
+    order: CardOrder,
 }
 
-/// All that a job's steps have said. It keeps its cards between steps.
+/// What the environments of a job's steps have shown so far. A job keeps its cards between steps.
 #[derive(Default)]
-pub struct Environment {
-    /// From Slurm 26.05, a job's cgroup is not named for this.
+pub struct JobEnvironment {
+    /// From Slurm 26.05, a job's cgroup is not named after this id.
     pub job_id: Option<String>,
     numbers: BTreeSet<usize>,
     /// The order that the job's own processes have shown.
-    order: Option<Order>,
+    order: Option<CardOrder>,
     uuids: BTreeSet<String>,
 }
 
-impl Environment {
-    fn learn(&mut self, part: &Tracked) {
+impl JobEnvironment {
+    fn merge(&mut self, part: &Tracked) {
         let value = |name| part.environment_value(name);
         if self.job_id.is_none() {
             self.job_id = value(JOB_ID).map(str::to_owned);
@@ -56,7 +58,7 @@ impl Environment {
         };
         let Some(numbers) = numbers else { return };
         let names = |list| str::split(list, ',').map(str::trim).take(MAX_DEVICES);
-        // CUDA's numbers count from 0 within the job, so only UUIDs say anything.
+        // CUDA's numbers count from 0 within the job, so only its UUIDs identify a card.
         let visible = names(value(CUDA_DEVICES).unwrap_or_default());
         let uuids = visible.filter(|name| name.starts_with("GPU-") || name.starts_with("MIG-"));
         let uuids: Vec<_> = uuids.map(str::to_owned).collect();
@@ -70,64 +72,65 @@ impl Environment {
         }
     }
 
-    fn selectors(&self, order: Order) -> Vec<Selector> {
-        let positions = self.numbers.iter().map(|&number| Selector::Position { number, order });
-        positions.chain(self.uuids.iter().cloned().map(Selector::Named)).collect()
+    fn selectors(&self, order: CardOrder) -> Vec<GpuSelector> {
+        let positions = self.numbers.iter().map(|&number| GpuSelector::Position { number, order });
+        positions.chain(self.uuids.iter().cloned().map(GpuSelector::Named)).collect()
     }
 }
 
 impl Slurm {
-    /// Takes in the environment of the steps that run now.
+    /// Reads the environment of the steps that are running now.
     pub fn update(&mut self, jobs: &[&Tracked], inventory: &Inventory) {
         self.jobs.retain(|id, _| inventory.workload(*id).is_some());
         if jobs.is_empty() {
             return;
         }
         for part in &inventory.workloads {
-            let id = part.recognised.get("job.id");
-            let is_its = |job: &&&Tracked| {
-                job.recognised.get("job.id") == id && is_within(&part.path, &job.path)
-            };
-            if let Some(job) = id.and_then(|_| jobs.iter().find(is_its)) {
-                self.jobs.entry(job.id).or_default().learn(part);
+            let Some(id) = part.recognised.get("job.id") else { continue };
+            let job = jobs.iter().find(|job| {
+                job.recognised.get("job.id") == Some(id) && is_within(&part.path, &job.path)
+            });
+            if let Some(job) = job {
+                self.jobs.entry(job.id).or_default().merge(part);
             }
         }
     }
 
-    pub fn environment(&self, job: WorkloadId) -> Option<&Environment> {
+    pub fn environment(&self, job: WorkloadId) -> Option<&JobEnvironment> {
         self.jobs.get(&job)
     }
 
     /// Slurm counts in NVML's order under `AutoDetect=nvml`, and otherwise in that of `gres.conf`'s device
-    /// files. Where the two differ, the cards that a job's processes are on can rule one out.
+    /// files. Where the two orders differ, the cards that a job has `used` can rule one order out.
     pub fn learn_order(&mut self, job: WorkloadId, used: &BTreeSet<String>, cards: &[Card]) {
         let Some(environment) = self.jobs.get_mut(&job) else { return };
         let fits = |order| {
             let selectors = environment.selectors(order);
-            let given: Vec<_> = selectors.iter().flat_map(|one| one.resolve(cards)).collect();
+            let given: Vec<_> =
+                selectors.iter().flat_map(|selector| resolve(selector, cards)).collect();
             used.iter().all(|card| given.iter().any(|device| device.card == *card))
         };
-        let order = match (fits(Order::Index), fits(Order::Minor)) {
-            (true, false) => Order::Index,
-            (false, true) => Order::Minor,
+        let order = match (fits(CardOrder::Index), fits(CardOrder::Minor)) {
+            (true, false) => CardOrder::Index,
+            (false, true) => CardOrder::Minor,
             _ => return,
         };
         environment.order = Some(order);
-        // A job chooses its environment, so it cannot overrule what another has shown.
+        // A job chooses its environment, so it must not overrule the order that another job has shown.
         if self.jobs.values().filter_map(|other| other.order).all(|shown| shown == order) {
             self.order = order;
         }
     }
 
-    pub fn by_environment(&self, job: WorkloadId) -> Vec<Selector> {
+    pub fn by_environment(&self, job: WorkloadId) -> Vec<GpuSelector> {
         let known = self.jobs.get(&job);
         known.map(|known| known.selectors(known.order.unwrap_or(self.order))).unwrap_or_default()
     }
 }
 
-/// From v1's `devices.list`, which has a line such as `c 195:2 rwm` for each allowed device. It has only
-/// `a *:* rwm` where the rules deny some and allow the rest, and v2 does not show its rules at all.
-pub fn by_device_rules(job: &Tracked, inventory: &Inventory) -> Vec<Selector> {
+/// Reads v1's `devices.list`, which has a line such as `c 195:2 rwm` for each allowed device. The result is empty
+/// where the rules deny some devices and allow the rest, which shows as `a *:* rwm`, and on v2, which hides its rules.
+pub fn by_device_rules(job: &Tracked, inventory: &Inventory) -> Vec<GpuSelector> {
     /// The minors from this up are the driver's control files.
     const FIRST_CONTROL_MINOR: u64 = 254;
     let hierarchy = inventory.hierarchy(&HierarchyName::V1("devices".to_owned()));
@@ -138,7 +141,7 @@ pub fn by_device_rules(job: &Tracked, inventory: &Inventory) -> Vec<Selector> {
     let rules = rules.unwrap_or_default();
     let minors = rules.lines().filter_map(|rule| {
         let (minor, access) = rule.strip_prefix("c 195:")?.split_once(' ')?;
-        minor.parse().ok().filter(|_| access.contains('r'))
+        if access.contains('r') { minor.parse().ok() } else { None }
     });
-    minors.filter(|minor| *minor < FIRST_CONTROL_MINOR).map(Selector::Minor).collect()
+    minors.filter(|minor| *minor < FIRST_CONTROL_MINOR).map(GpuSelector::Minor).collect()
 }

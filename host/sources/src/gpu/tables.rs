@@ -2,31 +2,25 @@
 
 use serde_json::Value;
 
-use super::holdings::{Evidence, Holdings};
-use super::owners::Owners;
-use super::protocol::{Fault, Fields, Process};
-use super::state::{Driver, State};
-use super::usage::{Ledger, Workloads};
-use super::{Shared, job_mapping};
+use super::holdings::{HoldingSources, Holdings};
+use super::job_mapping;
+use super::owners::{OwnedProcess, Owners};
+use super::protocol::{Fault, Fields};
+use super::shared::Shared;
+use super::state::{Driver, GpuState};
+use super::usage::{Attribution, UsageLedger};
 use crate::inventory::Inventory;
-use crate::kubernetes::Kubelet;
-use gaugelet_model::snapshot::{Cell, MACHINE, Table, WorkloadId};
+use crate::runtimes::Kubelet;
+use gaugelet_model::snapshot::{Cell, MACHINE, Table};
 
 #[derive(Default)]
 pub struct Tables {
     is_current: bool,
-    state: State,
+    state: GpuState,
     /// In workload order, without those of hidden workloads.
-    processes: Vec<Owned>,
+    processes: Vec<OwnedProcess>,
     holdings: Holdings,
-    ledger: Ledger,
-}
-
-/// A process with its workload.
-pub struct Owned {
-    pub workload: WorkloadId,
-    pub card: String,
-    process: Process,
+    ledger: UsageLedger,
 }
 
 impl Tables {
@@ -51,14 +45,14 @@ impl Tables {
         for card in cards {
             self.processes.extend(card.processes.iter().filter_map(|process| {
                 let workload = owners.of(&process.origin)?;
-                Some(Owned { workload, card: card.key(), process: process.clone() })
+                Some(OwnedProcess { workload, card: card.key(), process: process.clone() })
             }));
         }
         self.processes.sort_by_key(|owned| owned.workload);
         if shared.wanted.lock().holders {
             let directory = shared.settings.job_mapping_dir.as_deref();
             let mapped = directory.map(|directory| job_mapping::read(directory, &shared.health));
-            self.holdings.update(&Evidence {
+            self.holdings.update(&HoldingSources {
                 cards,
                 processes: &self.processes,
                 inventory,
@@ -66,9 +60,9 @@ impl Tables {
                 mapped: mapped.unwrap_or_default(),
             });
         }
-        let workloads = Workloads { inventory, owners: &owners, holdings: &self.holdings.all };
+        let workloads = Attribution { inventory, owners: &owners, holdings: &self.holdings.all };
         for interval in self.state.intervals.drain(..) {
-            self.ledger.settle(&interval, &workloads);
+            self.ledger.charge(&interval, &workloads);
         }
     }
 
@@ -124,7 +118,7 @@ impl Tables {
     }
 
     fn fill_processes(&self, table: &mut Table) {
-        for Owned { workload, card, process } in &self.processes {
+        for OwnedProcess { workload, card, process } in &self.processes {
             let key = format!("{}/{}", place(card, process.gpu_instance), process.pid);
             let about = [
                 ("gpu", Cell::text(card)),

@@ -1,16 +1,17 @@
-//! Each workload's running totals on each GPU. They are kept here because only the host sees every sample.
+//! Each workload's total time and energy on each GPU. The host keeps them, because only the host sees every sample.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use gaugelet_model::snapshot::{MACHINE, WorkloadId};
 
 use super::holdings::Holding;
 use super::interval::{CardInterval, Interval};
 use super::owners::Owners;
 use crate::inventory::Inventory;
-use gaugelet_model::snapshot::{MACHINE, WorkloadId};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AccountKey {
-    /// The machine has the rest: what no workload was charged.
+    /// The machine's account has whatever was not charged to a workload.
     pub workload: WorkloadId,
     pub card: String,
     pub gpu_instance: Option<u32>,
@@ -24,7 +25,7 @@ impl AccountKey {
 
 #[derive(Default)]
 pub struct Account {
-    /// `None` until the driver could have shown use.
+    /// `None` until there has been an interval in which the workload's use was known.
     pub busy_seconds: Option<f64>,
     pub held_seconds: f64,
     pub energy_millijoules: u64,
@@ -34,80 +35,84 @@ pub struct Account {
 #[derive(Default)]
 pub struct Meter {
     millijoules: u64,
-    /// Whether it was read at the end of the last interval.
+    /// Whether the counter was read at the end of the last interval.
     is_current: bool,
     /// What was charged to workloads that have ended.
     pub ended_millijoules: u64,
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct UsageLedger {
     pub accounts: BTreeMap<AccountKey, Account>,
-    /// By card, for those that have a counter.
+    /// The meter of each card that has an energy counter.
     pub meters: BTreeMap<String, Meter>,
-    settled_nanos: Option<u64>,
+    /// The end of the last interval that was charged.
+    charged_until_nanos: Option<u64>,
 }
 
-/// What one collection knows of the workloads.
-pub struct Workloads<'a> {
+/// What one collection knows about which workload uses and holds which card.
+pub struct Attribution<'a> {
     pub inventory: &'a Inventory,
     pub owners: &'a Owners<'a>,
     pub holdings: &'a BTreeSet<Holding>,
 }
 
-/// The accounts with a process on a card, and each one's share of the time if that is known.
+/// The accounts with a process on a card, each with its share of the card's time if that is known.
 type Users = BTreeMap<AccountKey, Option<f64>>;
 
 /// The times of one interval.
 struct Span {
     is_first: bool,
     sampled_seconds: f64,
-    /// More than was sampled, if intervals were dropped for want of a collection.
+    /// This exceeds `sampled_seconds` if intervals were dropped because no collection took them.
     elapsed_seconds: f64,
     ended_unix_seconds: f64,
 }
 
 impl Span {
-    /// How much of it a workload was there for, in seconds. It may have begun at any time since the last collection.
-    fn lived_by(&self, workload: WorkloadId, workloads: &Workloads<'_>) -> Option<f64> {
-        let created = workloads.inventory.workload(workload)?.created_unix_seconds;
+    /// For how many seconds of the interval a workload existed. `None` if the workload was created after it.
+    fn seconds_alive(&self, workload: WorkloadId, attribution: &Attribution<'_>) -> Option<f64> {
+        let created = attribution.inventory.workload(workload)?.created_unix_seconds;
         let age = created.map_or(f64::MAX, |time| self.ended_unix_seconds - time as f64);
-        (age >= 0.0).then_some(age.min(self.elapsed_seconds))
+        if age >= 0.0 { Some(age.min(self.elapsed_seconds)) } else { None }
     }
 }
 
-impl Ledger {
+impl UsageLedger {
+    /// Closes the accounts of workloads that have ended.
     pub fn close_ended(&mut self, inventory: &Inventory) {
         self.accounts.retain(|key, account| {
             let is_live = key.workload == MACHINE || inventory.workload(key.workload).is_some();
-            if let Some(meter) = self.meters.get_mut(&key.card).filter(|_| !is_live) {
+            if !is_live && let Some(meter) = self.meters.get_mut(&key.card) {
                 meter.ended_millijoules += account.energy_millijoules;
             }
             is_live
         });
     }
 
-    pub fn settle(&mut self, interval: &Interval, workloads: &Workloads<'_>) {
+    /// Charges an interval's time and energy to the workloads.
+    pub fn charge(&mut self, interval: &Interval, attribution: &Attribution<'_>) {
         let since = |nanos: Option<u64>| {
             nanos.map_or(0.0, |nanos| interval.ended_nanos.saturating_sub(nanos) as f64 / 1e9)
         };
-        let settled = self.settled_nanos.replace(interval.ended_nanos);
+        let last_charged = self.charged_until_nanos.replace(interval.ended_nanos);
         let sampled_seconds = since(interval.began_nanos);
         let span = Span {
             is_first: interval.began_nanos.is_none(),
             sampled_seconds,
-            elapsed_seconds: since(interval.began_nanos.and(settled)).max(sampled_seconds),
+            elapsed_seconds: since(interval.began_nanos.and(last_charged)).max(sampled_seconds),
             ended_unix_seconds: interval.ended_unix_seconds,
         };
         for card in &interval.cards {
-            let holders = workloads.holdings.iter().filter(|held| {
-                held.device.card == card.key && span.lived_by(held.workload, workloads).is_some()
+            let holders = attribution.holdings.iter().filter(|held| {
+                held.device.card == card.key
+                    && span.seconds_alive(held.workload, attribution).is_some()
             });
             let holders: BTreeSet<_> = holders
                 .map(|held| AccountKey::new(held.workload, &card.key, held.device.gpu_instance))
                 .collect();
-            let users = users_of(card, workloads.owners);
-            self.charge_time(card, &holders, &users, &span, workloads);
+            let users = users_of(card, attribution.owners);
+            self.charge_time(card, &holders, &users, &span, attribution);
             self.charge_energy(card, &holders, &users, &span);
         }
     }
@@ -118,7 +123,7 @@ impl Ledger {
         holders: &BTreeSet<AccountKey>,
         users: &Users,
         span: &Span,
-        workloads: &Workloads<'_>,
+        attribution: &Attribution<'_>,
     ) {
         let whole_card = |workload| AccountKey::new(workload, &card.key, None);
         let machine = whole_card(MACHINE);
@@ -126,13 +131,18 @@ impl Ledger {
         // The machine has one account for the whole card.
         for key in keys.into_iter().filter(|key| key.workload != MACHINE || **key == machine) {
             let account = self.accounts.entry(key.clone()).or_default();
-            if let Some(busy) = users.get(key).copied().unwrap_or(card.is_use_known.then_some(0.0))
-            {
+            let busy = match users.get(key) {
+                Some(busy) => *busy,
+                None if card.is_use_known => Some(0.0),
+                None => None,
+            };
+            if let Some(busy) = busy {
                 *account.busy_seconds.get_or_insert(0.0) += busy * span.sampled_seconds;
             }
             // The holder of a whole card is not charged again for an instance that it has a process on.
             if holders.contains(key) || !holders.contains(&whole_card(key.workload)) {
-                account.held_seconds += span.lived_by(key.workload, workloads).unwrap_or(0.0);
+                account.held_seconds +=
+                    span.seconds_alive(key.workload, attribution).unwrap_or(0.0);
             }
         }
     }
@@ -155,15 +165,15 @@ impl Ledger {
                 rest -= part;
             }
         }
-        self.add_to_rest(card, rest);
+        self.charge_machine(card, rest);
     }
 
-    fn add_to_rest(&mut self, card: &CardInterval, millijoules: u64) {
+    fn charge_machine(&mut self, card: &CardInterval, millijoules: u64) {
         let machine = AccountKey::new(MACHINE, &card.key, None);
         self.accounts.entry(machine).or_default().energy_millijoules += millijoules;
     }
 
-    /// The energy of the interval. What the card used while nobody watched goes to the machine at once.
+    /// Returns the energy used in the interval. Energy used while the counter was not being read goes to the machine.
     fn read_meter(&mut self, card: &CardInterval, follows_last: bool) -> u64 {
         let Some(reading) = card.energy_millijoules else {
             if let Some(meter) = self.meters.get_mut(&card.key) {
@@ -172,17 +182,23 @@ impl Ledger {
             return 0;
         };
         let meter = self.meters.entry(card.key.clone()).or_default();
-        // The counter begins again with the driver, and so do its parts.
+        // The counter restarts when the driver is reloaded. The accounts add up to it, so they restart too.
         if reading < meter.millijoules {
             *meter = Meter::default();
-            let own = self.accounts.iter_mut().filter(|(key, _)| key.card == card.key);
-            own.for_each(|(_, account)| account.energy_millijoules = 0);
+            for (key, account) in &mut self.accounts {
+                if key.card == card.key {
+                    account.energy_millijoules = 0;
+                }
+            }
         }
-        let used = reading - std::mem::replace(&mut meter.millijoules, reading);
-        if std::mem::replace(&mut meter.is_current, true) && follows_last {
+        let used = reading - meter.millijoules;
+        let was_current = meter.is_current;
+        meter.millijoules = reading;
+        meter.is_current = true;
+        if was_current && follows_last {
             return used;
         }
-        self.add_to_rest(card, used);
+        self.charge_machine(card, used);
         0
     }
 }
@@ -198,8 +214,8 @@ fn users_of(card: &CardInterval, owners: &Owners<'_>) -> Users {
     users
 }
 
-/// By busy time, if all of that is known and there was any. Else equally among the holders, and with
-/// none of those, among the workloads that have a process there.
+/// Divides an instance's energy by busy time, if every user's is known and some is above zero. Otherwise divides it
+/// equally among the holders, or with no holders, among the workloads that have a process on the instance.
 fn energy_weights<'a>(
     instance: Option<u32>,
     holders: &'a BTreeSet<AccountKey>,

@@ -1,18 +1,19 @@
-//! Counting XID errors, which NVML's events and the kernel's log may both tell of.
+//! Counting XID errors, which NVML's events and the kernel's log may both report.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use gaugelet_model::snapshot::unix_nanos;
 
-/// One fault can write several lines, and the log is read up to a sample and a timeout after its event.
+/// Reports of one XID within this time can be one fault. A fault can write several lines to the log, and the log is
+/// read up to a period and a timeout after the fault's event.
 const SAME_FAULT_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub struct Xids {
-    /// By card and code.
+    /// The counts, by card and code.
     pub counts: BTreeMap<(String, u64), XidCount>,
-    /// By card. It is 0 for one that can report XIDs and has had none.
+    /// Each card's last code. It is 0 for a card that can report XIDs and has had none.
     pub last_codes: BTreeMap<String, u64>,
 }
 
@@ -21,7 +22,7 @@ pub struct XidCount {
     pub count: u64,
     pub last_unix_seconds: u64,
     counted_at: Option<Instant>,
-    /// Whether the last one came from the log, and its event has not.
+    /// Whether the last XID was counted from the log, and its event has not arrived yet.
     awaits_event: bool,
 }
 
@@ -40,7 +41,9 @@ impl XidCount {
 impl Xids {
     pub fn record_event(&mut self, card: String, code: u64) {
         let xid = self.counts.entry((card.clone(), code)).or_default();
-        if !(std::mem::take(&mut xid.awaits_event) && xid.is_recent()) {
+        let was_counted_from_log = xid.awaits_event && xid.is_recent();
+        xid.awaits_event = false;
+        if !was_counted_from_log {
             xid.add_one();
             self.last_codes.insert(card, code);
         }

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::bounds::{ATTRIBUTE_BYTES_PER_PLACE, Attribute, attribute_bytes, bound_attributes};
+use super::bounds::ATTRIBUTE_BYTES_PER_PLACE;
+use crate::runtimes::{Attribute, attribute_bytes, bound_attributes};
 use gaugelet_model::health::Health;
 use gaugelet_util::text::matches;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::discovery::Found;
 use super::layouts::{Kind, Recognised, container_id, ends_in_id, hash_in};
 use super::tracked::Tracked;
-use crate::docker::Container;
+use crate::runtimes::ContainerInfo;
 use crate::runtimes::Runtimes;
 use gaugelet_cgroupfs::files::read_text;
 use gaugelet_cgroupfs::mounts::Hierarchy;
@@ -20,7 +20,7 @@ pub struct Evidence {
 }
 
 struct Testimony {
-    container: Arc<Container>,
+    container: Arc<ContainerInfo>,
     /// The cgroups with its id that hold the runtime's pid. Empty if that cannot be seen.
     confirmed: Vec<String>,
 }
@@ -158,7 +158,7 @@ impl Evidence {
 }
 
 impl Testimony {
-    fn holds_for(&self, latest: &Container) -> bool {
+    fn holds_for(&self, latest: &ContainerInfo) -> bool {
         self.container.pid == latest.pid && has_stopped(&self.container) == has_stopped(latest)
     }
 
@@ -168,7 +168,7 @@ impl Testimony {
     }
 }
 
-fn has_stopped(container: &Container) -> bool {
+fn has_stopped(container: &ContainerInfo) -> bool {
     matches!(container.state.as_deref(), Some("exited" | "stopped" | "dead"))
 }
 

@@ -22,7 +22,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::bounds::{attribute_bytes, bound_attributes, trim_groups};
 use self::discovery::{Found, discover};
 use self::environment::Batch;
 pub use self::fair::{Claim, fit, limit_tenants};
@@ -33,7 +32,7 @@ pub use self::members::{MAX_EXAMINED_PIDS, pids_in};
 pub use self::selection::Selection;
 pub use self::tracked::Tracked;
 use super::blocking_reads::BlockingReads;
-use super::ooms::{Ledger, Watcher};
+use super::ooms::{Ledger, Watcher, Witness};
 use super::runtimes::Runtimes;
 use super::watch::RunTarget;
 use gaugelet_cgroupfs::mounts::{self, Hierarchy};
@@ -65,6 +64,7 @@ pub struct Inventory {
     /// Whether the pids in `cgroup.procs`, which are of our own namespace, are those of `proc/` too.
     pub knows_pids: bool,
     evidence: Evidence,
+    ooms: Ledger,
     oom_watcher: Watcher,
     recently_gone: HashMap<String, (Instant, Arc<Workload>)>,
     last_id: WorkloadId,
@@ -74,7 +74,8 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn new(root: &Path, selection: Selection, ooms: Ledger, health: Health) -> Inventory {
+    pub fn new(root: &Path, selection: Selection, health: Health) -> Inventory {
+        let ooms = Ledger::default();
         let own = std::fs::read_link(root.join("proc/self"));
         Inventory {
             root: root.to_owned(),
@@ -86,6 +87,7 @@ impl Inventory {
             selection,
             knows_pids: own.map_or(true, |pid| pid == Path::new(&std::process::id().to_string())),
             evidence: Evidence::new(root.join("proc")),
+            ooms: ooms.clone(),
             oom_watcher: Watcher::new(ooms, health.clone()),
             recently_gone: HashMap::new(),
             last_id: 0,
@@ -137,11 +139,15 @@ impl Inventory {
         self.look_at_members(demand, now);
         self.name_users();
         namespaces::assign(&mut self.workloads);
+        let ooms = self.ooms.clone();
+        for kill in runtimes.take_oom_kills() {
+            ooms.add(&kill.container_id, Witness::Runtime, kill.count, kill.attributes());
+        }
         if last_known == 0 {
-            self.count_earlier_ooms(&runtimes.ooms);
+            self.count_earlier_ooms(&ooms);
         }
         self.watch_for_ooms();
-        ended.extend(self.oom_events(gone, &runtimes.ooms));
+        ended.extend(self.oom_events(gone, &ooms));
         ended.sort_by_key(|workload| workload.id);
         self.workloads.iter_mut().for_each(|tracked| drop(tracked.publish()));
         ended

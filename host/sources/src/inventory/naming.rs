@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Inventory;
 use super::layouts::Kind;
-use crate::docker::Container;
+use crate::runtimes::ContainerInfo;
 use crate::runtimes::Runtimes;
 
 impl Inventory {
@@ -56,6 +56,6 @@ impl Inventory {
     }
 }
 
-fn is_news(known: &Option<Arc<Container>>, latest: &Arc<Container>) -> bool {
+fn is_news(known: &Option<Arc<ContainerInfo>>, latest: &Arc<ContainerInfo>) -> bool {
     !known.as_ref().is_some_and(|known| Arc::ptr_eq(known, latest))
 }

@@ -11,7 +11,7 @@ use super::environment::Environment;
 use super::layouts::{Kind, Recognised};
 use super::members::{Members, pids_in};
 use super::subtree::Subtree;
-use crate::docker::{Container, is_inherited};
+use crate::runtimes::{ContainerInfo, is_inherited};
 use gaugelet_cgroupfs::walk::Directory;
 use gaugelet_model::snapshot::{Workload, WorkloadId};
 
@@ -25,7 +25,7 @@ pub struct Tracked {
     pub recognised: Recognised,
     pub container_id: Option<String>,
     /// Its pod's sandbox, which has the pod's name and labels.
-    pub sandbox: Option<Arc<Container>>,
+    pub sandbox: Option<Arc<ContainerInfo>>,
     /// Whose Slurm job it is part of.
     pub user: Option<String>,
     /// By a filter or the cap.
@@ -35,7 +35,7 @@ pub struct Tracked {
     /// `None` until it has been tried.
     pub oom_watch: Option<Option<i32>>,
     /// What the runtime last said. It outlives the runtime's own record.
-    pub container: Option<Arc<Container>>,
+    pub container: Option<Arc<ContainerInfo>>,
     pub members: Members,
     pub(super) environment: Environment,
     /// The size of the environment that it had when it was hidden, which it would have again.

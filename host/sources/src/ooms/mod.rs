@@ -34,8 +34,6 @@ struct Entry {
     counts: [u64; 2],
     at: Instant,
     is_told: bool,
-    /// By the runtime's clock.
-    last_alarm: Option<Duration>,
     /// What is known of it. A workload's are better than a runtime's, since they have the path.
     attributes: Vec<(String, String)>,
 }
@@ -48,23 +46,11 @@ impl Ledger {
                 counts: [0; 2],
                 at: Instant::now(),
                 is_told: false,
-                last_alarm: None,
                 attributes: attributes.to_vec(),
             };
             let entry = entries.entry(key.to_owned()).or_insert_with(new);
             entry.counts[witness as usize] += kills;
             (entry.at, entry.is_told) = (Instant::now(), false);
-        }
-    }
-
-    /// Counts a runtime's event as a kill, unless it came close to the last. `at` is the time that the event carries.
-    pub fn add_alarm(&self, key: &str, at: Option<Duration>, attributes: &[(String, String)]) {
-        let last = self.0.lock().get(key).and_then(|entry| entry.last_alarm);
-        if last.zip(at).is_none_or(|(last, at)| at.abs_diff(last) > ALARMS_OF_ONE_KILL) {
-            self.add(key, Witness::Runtime, 1, attributes);
-        }
-        if let Some(entry) = self.0.lock().get_mut(key) {
-            entry.last_alarm = at;
         }
     }
 
@@ -75,7 +61,6 @@ impl Ledger {
                 counts: [kills; 2],
                 at: Instant::now(),
                 is_told: true,
-                last_alarm: None,
                 attributes: Vec::new(),
             };
             let entries = &mut *self.0.lock();
@@ -118,28 +103,5 @@ impl Ledger {
             kept.cloned().chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
         });
         news.collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn kills_after(alarms: &[(&str, Option<u64>)]) -> u64 {
-        let ledger = Ledger::default();
-        for (key, millis) in alarms {
-            ledger.add_alarm(key, millis.map(Duration::from_millis), &[]);
-        }
-        let news = ledger.take_news(|_| None).concat();
-        let counts = news.iter().filter(|(name, _)| name == "oom.kills");
-        counts.map(|(_, kills)| kills.parse::<u64>().unwrap()).sum()
-    }
-
-    #[test]
-    fn a_burst_of_alarms_from_one_container_is_one_kill() {
-        assert_eq!(kills_after(&[("a", Some(531)), ("a", Some(534)), ("a", Some(536))]), 1);
-        assert_eq!(kills_after(&[("a", Some(531)), ("a", Some(534)), ("a", Some(2130))]), 2);
-        assert_eq!(kills_after(&[("a", Some(531)), ("b", Some(534))]), 2);
-        assert_eq!(kills_after(&[("a", None), ("a", None)]), 2);
     }
 }

@@ -1,18 +1,18 @@
 //! Reading chosen fields of JSON objects as they stream in, in bounded memory.
 //!
-//! A container's owner decides how large its labels, environment and command are. Each chosen field has an
-//! allowance of its own, so a huge one costs no other field, and no other object in a list.
+//! A container's owner decides how large its labels, environment and command are. Each chosen field has its
+//! own budget, so a huge field does not push out another field, or another object in a list.
 
 use std::collections::VecDeque;
 
 use serde_json::{Map, Value};
 
-use super::allowance::Allowance;
+use super::field_budget::FieldBudget;
 use super::json_lexer::{Lexer, Malformed, Token};
 
 const MAX_DEPTH: usize = 16;
 
-/// JSON pointers. One may lie within another, to be kept even when that is full.
+/// JSON pointers. A pointer beneath another has its own budget, so it is kept even when the outer field is full.
 pub type Fields = &'static [&'static str];
 
 /// What surrounds the objects.
@@ -26,15 +26,16 @@ enum Framing {
 
 pub struct JsonFilter {
     fields: Fields,
-    allowances: Vec<Allowance>,
+    budgets: Vec<FieldBudget>,
     framing: Framing,
     lexer: Lexer,
     /// The objects and arrays that are being built, outermost first.
     levels: Vec<Level>,
-    /// How many brackets of a value that is passed over are open.
+    /// How many brackets are open in the value that is being skipped.
     skipped_depth: usize,
     finished: VecDeque<Value>,
     unfinished_bytes: usize,
+    /// How many values were shortened or left out.
     cut: u64,
 }
 
@@ -42,27 +43,28 @@ struct Level {
     value: Value,
     /// In an object, the key whose value comes next.
     key: Option<Key>,
-    place: Place,
+    scope: Scope,
 }
 
 enum Key {
-    Read(String),
+    Valid(String),
     Unreadable,
 }
 
-struct Place {
-    /// The chosen field that the value is, or is part of.
+/// How a value relates to the chosen fields.
+struct Scope {
+    /// The index of the chosen field that the value is, or is part of.
     field: Option<usize>,
     /// The value's pointer, if a chosen field lies within it.
     pointer: Option<String>,
 }
 
 impl JsonFilter {
-    /// For one object, or one after another.
+    /// Makes a filter for one object, or for a stream of objects.
     pub fn of_objects(fields: Fields) -> JsonFilter {
         JsonFilter {
             fields,
-            allowances: vec![Allowance::default(); fields.len()],
+            budgets: vec![FieldBudget::default(); fields.len()],
             framing: Framing::None,
             lexer: Lexer::default(),
             levels: Vec::new(),
@@ -73,7 +75,7 @@ impl JsonFilter {
         }
     }
 
-    /// For an array of objects.
+    /// Makes a filter for an array of objects.
     pub fn of_list(fields: Fields) -> JsonFilter {
         JsonFilter { framing: Framing::BeforeList, ..JsonFilter::of_objects(fields) }
     }
@@ -87,9 +89,9 @@ impl JsonFilter {
                 }
                 Token::Close if self.skipped_depth > 0 => self.skipped_depth -= 1,
                 _ if self.skipped_depth > 0 => {}
-                _ if self.levels.is_empty() => self.take_outer(token)?,
+                _ if self.levels.is_empty() => self.handle_outer(token)?,
                 Token::Close => self.close(),
-                _ => self.take_inner(token)?,
+                _ => self.handle_inner(token)?,
             }
         }
         Ok(())
@@ -114,22 +116,24 @@ impl JsonFilter {
         self.levels.is_empty() && matches!(self.framing, Framing::None | Framing::AfterList)
     }
 
-    fn take_outer(&mut self, token: Token) -> Result<(), Malformed> {
+    /// Handles a token outside any object.
+    fn handle_outer(&mut self, token: Token) -> Result<(), Malformed> {
         match (self.framing, token) {
             (Framing::BeforeList, Token::OpenArray) => self.framing = Framing::InList,
             (Framing::InList, Token::Close) => self.framing = Framing::AfterList,
-            (Framing::InList, Token::String | Token::Word) => {}
+            (Framing::InList, Token::String | Token::Literal) => {}
             (Framing::InList | Framing::None, Token::OpenObject) => {
-                self.allowances.fill(Allowance::default());
-                let place = Place { field: None, pointer: Some(String::new()) };
-                self.levels.push(Level { value: Map::new().into(), key: None, place });
+                self.budgets.fill(FieldBudget::default());
+                let scope = Scope { field: None, pointer: Some(String::new()) };
+                self.levels.push(Level { value: Map::new().into(), key: None, scope });
             }
             _ => return Err(Malformed),
         }
         Ok(())
     }
 
-    fn take_inner(&mut self, token: Token) -> Result<(), Malformed> {
+    /// Handles a key, or the start of a value, inside an object.
+    fn handle_inner(&mut self, token: Token) -> Result<(), Malformed> {
         if let Some(parent) = self.levels.last_mut()
             && parent.value.is_object()
             && parent.key.is_none()
@@ -137,22 +141,24 @@ impl JsonFilter {
             if token != Token::String {
                 return Err(Malformed);
             }
-            let key = self.lexer.string().filter(|_| !self.lexer.is_shortened());
-            parent.key = Some(key.map_or(Key::Unreadable, Key::Read));
+            parent.key = Some(match self.lexer.string() {
+                Some(key) if !self.lexer.is_truncated() => Key::Valid(key),
+                _ => Key::Unreadable,
+            });
             return Ok(());
         }
-        match (self.admit(token), token) {
-            (Some(place), Token::OpenObject) => {
-                self.levels.push(Level { value: Map::new().into(), key: None, place })
+        match (self.select(token), token) {
+            (Some(scope), Token::OpenObject) => {
+                self.levels.push(Level { value: Map::new().into(), key: None, scope })
             }
-            (Some(place), Token::OpenArray) => {
-                self.levels.push(Level { value: Value::Array(Vec::new()), key: None, place })
+            (Some(scope), Token::OpenArray) => {
+                self.levels.push(Level { value: Value::Array(Vec::new()), key: None, scope })
             }
             (Some(_), Token::String) => {
-                self.cut += u64::from(self.lexer.is_shortened());
+                self.cut += u64::from(self.lexer.is_truncated());
                 self.attach(self.lexer.string().map(Value::String));
             }
-            (Some(_), _) => self.attach(self.lexer.word()),
+            (Some(_), _) => self.attach(self.lexer.literal()),
             (None, _) => {
                 self.skipped_depth = matches!(token, Token::OpenObject | Token::OpenArray).into();
                 self.attach(None);
@@ -161,37 +167,39 @@ impl JsonFilter {
         Ok(())
     }
 
-    /// The place of the value that begins with `token`, if it is wanted and there is room for it.
-    fn admit(&mut self, token: Token) -> Option<Place> {
+    /// Decides whether to keep the value that begins with `token`. Returns its scope if it is wanted and fits its budget.
+    fn select(&mut self, token: Token) -> Option<Scope> {
         let parent = self.levels.last()?;
         let key = match &parent.key {
-            Some(Key::Read(key)) => Some(key),
+            Some(Key::Valid(key)) => Some(key),
             Some(Key::Unreadable) => {
-                self.cut += u64::from(parent.place.field.is_some());
+                self.cut += u64::from(parent.scope.field.is_some());
                 return None;
             }
             None => None,
         };
-        let pointer = parent.place.pointer.as_ref().zip(key);
-        let pointer = pointer.map(|(above, key)| format!("{above}/{key}"));
-        let own_field = pointer
-            .as_ref()
-            .and_then(|pointer| self.fields.iter().position(|field| field == pointer));
-        let has_field_within = |pointer: &String| {
-            let mut rests = self.fields.iter().filter_map(|field| field.strip_prefix(pointer));
-            rests.any(|rest| rest.starts_with('/'))
+        let mut scope = Scope { field: parent.scope.field, pointer: None };
+        if let Some(parent_pointer) = &parent.scope.pointer
+            && let Some(key) = key
+        {
+            let pointer = format!("{parent_pointer}/{key}");
+            scope.field = self.fields.iter().position(|field| *field == pointer).or(scope.field);
+            if self.fields.iter().any(|field| is_beneath(field, &pointer)) {
+                scope.pointer = Some(pointer);
+            }
+        }
+        let Some(field) = scope.field else {
+            // A value outside the chosen fields is kept only if it leads to one.
+            return scope.pointer.is_some().then_some(scope);
         };
-        let place = Place {
-            field: own_field.or(parent.place.field),
-            pointer: pointer.filter(has_field_within),
-        };
-        let Some(field) = place.field else { return place.pointer.is_some().then_some(place) };
-        let is_scalar = matches!(token, Token::String | Token::Word);
-        let value_bytes = if is_scalar { self.lexer.held_bytes() } else { 0 };
+        let is_scalar = matches!(token, Token::String | Token::Literal);
+        let value_bytes = if is_scalar { self.lexer.buffered_bytes() } else { 0 };
         let bytes = key.map_or(0, String::len) + value_bytes;
-        let fits = self.levels.len() < MAX_DEPTH && self.allowances[field].admit(bytes);
-        self.cut += u64::from(!fits);
-        fits.then_some(place)
+        if self.levels.len() < MAX_DEPTH && self.budgets[field].try_add(bytes) {
+            return Some(scope);
+        }
+        self.cut += 1;
+        None
     }
 
     fn close(&mut self) {
@@ -208,13 +216,27 @@ impl JsonFilter {
     fn attach(&mut self, value: Option<Value>) {
         let Some(parent) = self.levels.last_mut() else { return };
         match (&mut parent.value, parent.key.take(), value) {
-            (Value::Object(members), Some(Key::Read(key)), Some(value)) => {
+            (Value::Object(members), Some(Key::Valid(key)), Some(value)) => {
                 members.insert(key, value);
             }
             (Value::Array(items), _, Some(value)) => items.push(value),
             _ => {}
         }
     }
+}
+
+/// The items of an array. Any other value has none.
+pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+/// The items of an array that are strings.
+pub fn strings(array: &Value) -> impl Iterator<Item = &str> {
+    items(array).filter_map(Value::as_str)
+}
+
+fn is_beneath(pointer: &str, parent: &str) -> bool {
+    pointer.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/'))
 }
 
 #[cfg(test)]

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{Stream, TryStreamExt, stream};
-use serde_json::{Value, json};
-
-use super::Container;
-use super::client::Client;
-use crate::runtimes::{Fields, JsonFilter, is_id};
 use gaugelet_model::snapshot::unix_nanos;
+use serde_json::Value;
+
+use super::client::Client;
+use super::inspect::{parse_labels, trim_name};
+use crate::runtimes::catalog::is_valid_id;
+use crate::runtimes::container::ContainerInfo;
+use crate::runtimes::container_fields::ContainerFields;
+use crate::runtimes::json_filter::{Fields, JsonFilter};
 
 const FIELDS: Fields = &[
     "/Action",
@@ -28,7 +31,7 @@ const CHANGES: [&str; 12] = [
     "restart",
     "die",
     "destroy",
-    // Podman's words for those two.
+    // Podman's words for `die` and `destroy`.
     "died",
     "remove",
     "rename",
@@ -38,7 +41,7 @@ const CHANGES: [&str; 12] = [
     "health_status",
 ];
 
-/// An event's attributes are its container's labels, and these.
+/// An event's attributes are its container's labels, plus these.
 const NOT_LABELS: [&str; 7] =
     ["name", "image", "oldName", "exitCode", "execDuration", "containerExitCode", "podId"];
 
@@ -46,10 +49,10 @@ pub struct Event(Value);
 
 impl Event {
     pub fn container_id(&self) -> Option<&str> {
-        self.0["Actor"]["ID"].as_str().filter(|id| is_id(id))
+        self.0["Actor"]["ID"].as_str().filter(|id| is_valid_id(id))
     }
 
-    /// In Unix time, by the engine's clock.
+    /// The event's Unix time, by the engine's clock.
     pub fn time(&self) -> Option<Duration> {
         self.0["timeNano"].as_u64().map(Duration::from_nanos)
     }
@@ -64,52 +67,55 @@ impl Event {
         action.is_some_and(|action| CHANGES.contains(&action))
     }
 
-    /// What the event itself says of its container.
-    pub fn brief(&self, runtime: &str) -> Option<Container> {
+    /// The brief description of the container that the event itself gives.
+    pub fn brief(&self, runtime: &str) -> Option<ContainerInfo> {
         let attributes = &self.0["Actor"]["Attributes"];
-        let mut labels = attributes.as_object()?.clone();
-        labels.retain(|key, _| !NOT_LABELS.contains(&key.as_str()));
-        let reply = json!({
-            "Name": attributes["name"].as_str()?,
-            "Config": {"Image": attributes["image"], "Labels": labels},
-        });
-        Some(Container::from_inspect(&reply, runtime).into_brief())
+        let mut labels = parse_labels(attributes);
+        labels.retain(|key, _| !NOT_LABELS.contains(key));
+        let fields = ContainerFields {
+            runtime,
+            name: Some(trim_name(attributes["name"].as_str()?)),
+            image: attributes["image"].as_str(),
+            labels,
+            ..ContainerFields::default()
+        };
+        Some(fields.into_info().into_brief())
     }
 }
 
-/// How far the events have been taken, so that a new stream goes on where the last was cut.
+/// How far the events have been read, so that a new stream resumes where the last one ended.
 #[derive(Clone, Copy)]
-pub struct Position {
+pub struct Cursor {
     since: Duration,
-    last_taken: Option<Duration>,
+    last_seen: Option<Duration>,
 }
 
-impl Position {
-    /// A second back, since engines round the time that they are asked for.
-    pub fn now() -> Position {
+impl Cursor {
+    /// Starts a second early, because engines round the time that they are asked for.
+    pub fn now() -> Cursor {
         let now = Duration::from_nanos(unix_nanos());
-        Position { since: now.saturating_sub(Duration::from_secs(1)), last_taken: None }
+        Cursor { since: now.saturating_sub(Duration::from_secs(1)), last_seen: None }
     }
 
-    /// Skips what has happened until now.
-    pub fn skip_ahead(&mut self) {
+    /// Skips every event that has happened so far.
+    pub fn skip_to_now(&mut self) {
         self.since = Duration::from_nanos(unix_nanos()) + Duration::from_secs(1);
     }
 
     pub fn advance(&mut self, event: &Event) {
         if let Some(time) = event.time() {
-            *self = Position { since: time, last_taken: Some(time) };
+            *self = Cursor { since: time, last_seen: Some(time) };
         }
     }
 
-    /// Whether an engine that replays from here is repeating an event that was taken.
-    pub fn is_past(&self, event: &Event) -> bool {
-        event.time().zip(self.last_taken).is_some_and(|(time, last)| time <= last)
+    /// Whether `event` is a replay of an event that was read before.
+    pub fn has_seen(&self, event: &Event) -> bool {
+        event.time().zip(self.last_seen).is_some_and(|(time, last)| time <= last)
     }
 }
 
-/// It connects only when first polled. It has no deadline, because some engines send nothing until the first event.
-pub fn stream(client: &Client, from: Position) -> impl Stream<Item = Result<Event>> {
+/// The stream connects when it is first polled. It has no timeout, because some engines send nothing until the first event.
+pub fn stream(client: &Client, from: Cursor) -> impl Stream<Item = Result<Event>> {
     let query = form_urlencoded::Serializer::new(String::new())
         .append_pair("since", &from.since.as_secs().to_string())
         .append_pair("filters", r#"{"type":["container"]}"#)

@@ -1,29 +1,29 @@
-//! What a runtime says of a container's cgroup.
+//! Where a runtime says that a container's cgroup is.
 
-/// Each path is the end of the real one, because a runtime in a container sees only its own subtree.
+/// Each path is a suffix of the real path, because a runtime in a container sees only its own subtree.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Placement {
+pub enum CgroupLocation {
     /// Podman's `CgroupPath`, or an OCI `cgroupsPath`: `/kubepods/podUID/ID`, or systemd's `SLICE:PREFIX:ID`.
-    Own(String),
+    Path(String),
     /// Docker's `CgroupParent`: a path, or the name of a slice.
-    Beneath(String),
+    Parent(String),
 }
 
-impl Placement {
+impl CgroupLocation {
     pub fn matches(&self, path: &str) -> bool {
         match self {
-            Placement::Own(own) => {
+            CgroupLocation::Path(own) => {
                 // Without systemd's driver, runc takes the three parts as one directory's name.
                 ends_with(path, own) || scope_of(own).is_some_and(|scope| ends_with(path, &scope))
             }
-            Placement::Beneath(parent) => {
+            CgroupLocation::Parent(parent) => {
                 path.rsplit_once('/').is_some_and(|(above, _)| ends_with(above, parent))
             }
         }
     }
 }
 
-/// `a.slice:crio:ID` is the cgroup `a.slice/crio-ID.scope`.
+/// Turns `a.slice:crio:ID` into the cgroup `a.slice/crio-ID.scope`.
 fn scope_of(cgroups_path: &str) -> Option<String> {
     let (slice, rest) = cgroups_path.split_once(':')?;
     let (prefix, name) = rest.split_once(':')?;
@@ -39,9 +39,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_placement_matches_whole_names_at_the_end_of_a_path() {
-        let own = |path: &str| Placement::Own(path.to_owned());
-        let beneath = |path: &str| Placement::Beneath(path.to_owned());
+    fn a_location_matches_whole_names_at_the_end_of_a_path() {
+        let own = |path: &str| CgroupLocation::Path(path.to_owned());
+        let parent = |path: &str| CgroupLocation::Parent(path.to_owned());
         let cases = [
             (own("/kubepods/pod1/id"), "/kubepods/pod1/id", true),
             (own("/kubepods/pod1/id"), "/docker/node/kubepods/pod1/id", true),
@@ -50,12 +50,12 @@ mod tests {
             (own("a-b.slice:crio:id"), "/a.slice/a-b.slice/crio-id.scope", true),
             (own("a-b.slice:crio:id"), "/containerd.service/a-b.slice:crio:id", true),
             (own("a-b.slice:crio:id"), "/a.slice/crio-id.scope", false),
-            (beneath("a-b.slice"), "/a.slice/a-b.slice/docker-id.scope", true),
-            (beneath("/jobs/"), "/jobs/id", true),
-            (beneath("/jobs"), "/jobs/other/id", false),
+            (parent("a-b.slice"), "/a.slice/a-b.slice/docker-id.scope", true),
+            (parent("/jobs/"), "/jobs/id", true),
+            (parent("/jobs"), "/jobs/other/id", false),
         ];
-        for (placement, path, expected) in cases {
-            assert_eq!(placement.matches(path), expected, "{placement:?} and {path}");
+        for (location, path, expected) in cases {
+            assert_eq!(location.matches(path), expected, "{location:?} and {path}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The fields that are read of the kubelet's pod-resources API.
+//! The messages of the kubelet's pod-resources API, with only the fields that are read.
 //! <https://github.com/kubernetes/kubelet/blob/master/pkg/apis/podresources/v1/api.proto>
 
 use prost::Message;
@@ -29,7 +29,7 @@ pub struct ContainerResources {
     pub dynamic_resources: Vec<DynamicResource>,
 }
 
-/// What a device plugin gave.
+/// The devices from one device plugin.
 #[derive(Clone, PartialEq, Message)]
 pub struct Devices {
     #[prost(string, tag = "1")]
@@ -38,7 +38,7 @@ pub struct Devices {
     pub device_ids: Vec<String>,
 }
 
-/// What one claim was given through dynamic resource allocation (DRA).
+/// The devices from one claim, under dynamic resource allocation (DRA).
 #[derive(Clone, PartialEq, Message)]
 pub struct DynamicResource {
     #[prost(message, repeated, tag = "4")]

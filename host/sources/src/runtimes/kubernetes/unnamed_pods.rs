@@ -1,15 +1,17 @@
-//! Pods that no runtime names.
+//! Reporting the CRI source as down when the machine has pods that no runtime names.
 //!
-//! A usual CRI socket that does not answer is no fault by itself, because Docker's own containerd has CRI
+//! A default CRI socket that does not answer is not a fault by itself, because Docker's own containerd has CRI
 //! switched off. It becomes one when the machine has pods.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::kubernetes::Cri;
 use gaugelet_model::health::SourceReport;
 
-/// For a runtime that answers to list a machine's first pod, whose cgroup comes before its sandbox.
-const GRACE: Duration = Duration::from_secs(10);
+use super::cri::Cri;
+
+/// How long a working runtime gets to list the machine's first pod. A pod's cgroup appears before its sandbox does.
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct UnnamedPods {
@@ -18,20 +20,23 @@ pub struct UnnamedPods {
 }
 
 impl UnnamedPods {
-    pub fn update(&mut self, are_unnamed: bool, runtimes: &[Cri]) {
+    pub fn update(&mut self, are_unnamed: bool, runtimes: &[Arc<Cri>]) {
         if !are_unnamed || runtimes.is_empty() {
-            if std::mem::take(self).fault.is_some() {
+            self.since = None;
+            if self.fault.take().is_some() {
                 tracing::info!("cri: there are no longer pods that nothing names");
             }
             return;
         }
         let since = *self.since.get_or_insert_with(Instant::now);
-        if since.elapsed() < GRACE && runtimes.iter().any(|runtime| runtime.error().is_none()) {
+        if since.elapsed() < GRACE_PERIOD
+            && runtimes.iter().any(|runtime| runtime.poller.error().is_none())
+        {
             return;
         }
-        let describe = |runtime: &Cri| {
-            let error = runtime.error().unwrap_or_else(|| "it lists no pod".to_owned());
-            format!("{}: {error}", runtime.socket().display())
+        let describe = |runtime: &Arc<Cri>| {
+            let error = runtime.poller.error().unwrap_or_else(|| "it lists no pod".to_owned());
+            format!("{}: {error}", runtime.poller.socket.path.display())
         };
         let sockets: Vec<_> = runtimes.iter().map(describe).collect();
         let fault = format!("there are pods that nothing names ({})", sockets.join("; "));
@@ -41,7 +46,7 @@ impl UnnamedPods {
         self.fault = Some(fault);
     }
 
-    /// The CRI source's report, given that of its sockets.
+    /// Turns the merged report of the sockets into the report of the CRI source.
     pub fn apply_to(&self, report: Option<SourceReport>) -> Option<SourceReport> {
         if self.fault.is_none() {
             return report;

@@ -1,13 +1,17 @@
-//! The fields that are read of CRI's `runtime.v1` and of the kubelet's pod-resources `v1`. Others are passed over.
+//! The messages of CRI's `runtime.v1`, with only the fields that are read.
 //! <https://github.com/kubernetes/cri-api/blob/master/pkg/apis/runtime/v1/api.proto>
 
 use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::decoder::Bounded;
+/// A message that can be decoded field by field.
+pub trait KnownTags: Message + Default {
+    /// The tags of the struct's fields. The decoder skips any other field, whatever its size.
+    const TAGS: &[usize];
+}
 
-impl Bounded for () {
+impl KnownTags for () {
     const TAGS: &[usize] = &[];
 }
 
@@ -22,8 +26,7 @@ pub struct Sandbox {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(message, required, tag = "2")]
-    pub metadata: PodName,
-    /// 0 is ready.
+    pub metadata: SandboxMetadata,
     #[prost(uint32, tag = "3")]
     pub state: u32,
     #[prost(int64, tag = "4")]
@@ -32,12 +35,18 @@ pub struct Sandbox {
     pub labels: BTreeMap<String, String>,
 }
 
-impl Bounded for Sandbox {
+impl Sandbox {
+    pub fn is_ready(&self) -> bool {
+        self.state == 0
+    }
+}
+
+impl KnownTags for Sandbox {
     const TAGS: &[usize] = &[1, 2, 3, 4, 5];
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct PodName {
+pub struct SandboxMetadata {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -49,24 +58,24 @@ pub struct PodName {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Listed {
+pub struct ListedContainer {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(string, tag = "2")]
     pub pod_sandbox_id: String,
     #[prost(message, required, tag = "3")]
-    pub metadata: ContainerName,
+    pub metadata: ContainerMetadata,
     #[prost(message, required, tag = "4")]
     pub image: Image,
     #[prost(uint32, tag = "6")]
     pub state: u32,
 }
 
-impl Bounded for Listed {
+impl KnownTags for ListedContainer {
     const TAGS: &[usize] = &[1, 2, 3, 4, 6];
 }
 
-/// For a container or a sandbox.
+/// The request of both `ContainerStatus` and `PodSandboxStatus`.
 #[derive(Clone, PartialEq, Message)]
 pub struct StatusRequest {
     #[prost(string, tag = "1")]
@@ -76,9 +85,9 @@ pub struct StatusRequest {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Status {
+pub struct ContainerStatus {
     #[prost(message, required, tag = "2")]
-    pub metadata: ContainerName,
+    pub metadata: ContainerMetadata,
     #[prost(uint32, tag = "3")]
     pub state: u32,
     #[prost(int64, tag = "4")]
@@ -97,12 +106,12 @@ pub struct Status {
     pub mounts: Vec<Mount>,
 }
 
-impl Bounded for Status {
+impl KnownTags for ContainerStatus {
     const TAGS: &[usize] = &[2, 3, 4, 5, 8, 9, 10, 12, 14];
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct ContainerName {
+pub struct ContainerMetadata {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(uint32, tag = "2")]

@@ -1,7 +1,7 @@
 //! Fetching the end of one container's log.
 //!
-//! With a terminal the log comes as it is. Otherwise each piece has a header of 8 bytes: the stream's number,
-//! three zeros and the piece's length.
+//! The log of a container with a terminal is plain text. Any other log is a series of frames, each with a header
+//! of 8 bytes: the stream's number, three zeros and the frame's length.
 
 use anyhow::{Result, ensure};
 
@@ -9,13 +9,13 @@ use super::client::{Client, TooLarge};
 
 const LINES: u32 = 50;
 const MAX_TAIL_BYTES: usize = 64 << 10;
-/// Docker splits lines at 16 KiB, so it sends far less.
+/// Docker splits lines at 16 KiB, so a real reply is far smaller.
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const HEADER_BYTES: usize = 8;
 
 pub async fn fetch(client: &Client, id: &str) -> Result<String> {
-    let target = format!("/containers/{id}/logs?stdout=true&stderr=true&tail={LINES}");
-    let mut reply = client.get(&target).await?;
+    let path = format!("/containers/{id}/logs?stdout=true&stderr=true&tail={LINES}");
+    let mut reply = client.get(&path).await?;
     let mut tail = Tail::default();
     let mut bytes = 0;
     while let Some(chunk) = reply.next_chunk().await? {
@@ -30,7 +30,7 @@ pub async fn fetch(client: &Client, id: &str) -> Result<String> {
 struct Tail {
     text: Vec<u8>,
     header: Vec<u8>,
-    /// What is still to come of the current piece.
+    /// The bytes that are still to come in the current frame.
     remaining: usize,
 }
 
@@ -48,6 +48,7 @@ impl Tail {
                     self.remaining = u32::from_be_bytes([a, b, c, d]) as usize;
                     self.header.clear();
                 }
+                // These bytes are not a header, so the whole log is plain text.
                 [_, _, _, _, _, _, _, _] => {
                     self.remaining = usize::MAX;
                     self.text.append(&mut self.header);
@@ -55,7 +56,7 @@ impl Tail {
                 _ => {}
             }
         }
-        // Only now and then, because it moves all that is kept.
+        // Trim only at twice the limit, because each trim moves all the text that is kept.
         if self.text.len() > 2 * MAX_TAIL_BYTES {
             self.text.drain(..self.text.len() - MAX_TAIL_BYTES);
         }
