@@ -1,5 +1,11 @@
 //! Builds the bundled plugins as Wasm components, for the binary to embed with the SDK and its templates.
+//!
+//! Cargo is told of each file that goes into those, so that a change to any other file rebuilds nothing.
 
+#[path = "src/config"]
+mod config {
+    pub mod xdg;
+}
 #[path = "src/guest_build.rs"]
 mod guest_build;
 
@@ -11,25 +17,38 @@ use sha2::{Digest, Sha256};
 
 /// In the order that they load. Each is the crate `gaugelet-NAME` in `plugins/NAME`.
 const BUNDLE: [&str; 6] = ["containers", "mesos-stats", "gpu", "pai", "crunchstat", "summary"];
+/// What `gaugelet plugin new` copies into a project.
+const AUTHORING_PATHS: [&str; 6] = [
+    "sdk/Cargo.toml",
+    "sdk/src",
+    "sdk/manifest/Cargo.toml",
+    "sdk/manifest/src",
+    "sdk/python/gaugelet",
+    "sdk/templates",
+];
+const AUTHORING_EXTENSIONS: [&str; 5] = ["rs", "toml", "py", "typed", "md"];
 
 fn main() {
-    for input in ["../plugins", "../sdk", "../wit", "../Cargo.toml", "../Cargo.lock"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
-    if let Err(error) = build_bundle().and_then(|()| list_authoring_files()) {
+    if let Err(error) = run() {
         println!("cargo::error={error:#}");
-        // Failing is what makes cargo show the compiler's messages, and try again next time.
+        // Only a failure makes cargo show the compiler's messages, and try again next time.
         std::process::exit(1);
     }
 }
 
-fn build_bundle() -> Result<()> {
-    let out = out_directory()?;
-    let guests = guest_target_directory(&out);
-    println!("cargo::rustc-env=GAUGELET_GUEST_TARGET_DIR={}", guests.display());
+fn run() -> Result<()> {
+    let out = PathBuf::from(env::var_os("OUT_DIR").context("OUT_DIR is not set")?);
+    fs::write(out.join("bundle.rs"), build_bundle(&out)?)?;
+    Ok(fs::write(out.join("authoring.rs"), list_authoring_files()?)?)
+}
+
+/// Writes the components in `out`, and returns the Rust expression that lists them.
+fn build_bundle(out: &Path) -> Result<String> {
+    let target_directory = guest_target_directory(out);
+    println!("cargo::rustc-env=GAUGELET_GUEST_TARGET_DIR={}", target_directory.display());
 
     let mut cargo = guest_build::cargo()?;
-    cargo.args(["--locked", "--target-dir"]).arg(&guests);
+    cargo.args(["--locked", "--target-dir"]).arg(&target_directory);
     cargo.args(BUNDLE.map(|name| format!("--package=gaugelet-{name}")));
     // These are meant for the host's build: its CPU, its linker, clippy.
     for variable in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
@@ -37,48 +56,65 @@ fn build_bundle() -> Result<()> {
     }
     let modules = guest_build::modules(cargo)?;
 
-    let mut table = String::new();
+    rerun_if_changed("../Cargo.toml");
+    rerun_if_changed("../Cargo.lock");
+    let mut entries = String::new();
     for name in BUNDLE {
         let file_name = format!("gaugelet_{}.wasm", name.replace('-', "_"));
-        let module = modules.iter().find(|module| module.ends_with(&file_name));
-        let component = out.join(format!("{name}.wasm"));
-        let bytes = guest_build::componentize(&fs::read(
-            module.with_context(|| format!("cargo made no {file_name}"))?,
-        )?)?;
-        fs::write(&component, &bytes)?;
-        table +=
-            &format!("({name:?}, include_bytes!({component:?}), \"{:x}\"),", Sha256::digest(bytes));
+        let module = modules
+            .iter()
+            .find(|module| module.ends_with(&file_name))
+            .with_context(|| format!("cargo made no {file_name}"))?;
+        rerun_if_changed(format!("../plugins/{name}/Cargo.toml"));
+        for source in sources_of(module)? {
+            rerun_if_changed(source);
+        }
+        let component = guest_build::componentize(&fs::read(module)?)?;
+        let file = out.join(format!("{name}.wasm"));
+        fs::write(&file, &component)?;
+        let sha256 = Sha256::digest(component);
+        entries += &format!(
+            "Bundled {{ name: {name:?}, component: include_bytes!({file:?}), sha256: \"{sha256:x}\" }},"
+        );
     }
-    Ok(fs::write(out.join("bundle.rs"), format!("&[{table}]"))?)
+    Ok(format!("&[{entries}]"))
 }
 
-/// What `gaugelet plugin new` copies.
-fn list_authoring_files() -> Result<()> {
+/// Reads the dep-info file that cargo writes beside a module: `MODULE: SOURCE SOURCE ...`, with `\ ` for a space in a path.
+fn sources_of(module: &Path) -> Result<Vec<String>> {
+    let dep_info = fs::read_to_string(module.with_extension("d"))?;
+    let (_, sources) = dep_info.split_once(": ").context("cargo's dep-info lists no sources")?;
+    let sources = sources.trim_end().replace("\\ ", "\0");
+    Ok(sources.split(' ').map(|source| source.replace('\0', " ")).collect())
+}
+
+/// Returns the Rust expression that lists each file's path in the repository with its text.
+fn list_authoring_files() -> Result<String> {
     let repository = Path::new("..").canonicalize()?;
-    let starts = ["Cargo.toml", "src", "manifest", "python/gaugelet", "templates"];
-    let (mut unvisited, mut entries) =
-        (starts.map(|start| Path::new("sdk").join(start)).to_vec(), Vec::new());
+    let mut unvisited = AUTHORING_PATHS.map(PathBuf::from).to_vec();
+    let mut entries = Vec::new();
     while let Some(path) = unvisited.pop() {
-        let whole = repository.join(&path);
-        let is_source = path.extension().is_some_and(|kind| {
-            ["rs", "toml", "py", "typed", "md"].iter().any(|known| kind == *known)
-        });
-        if whole.is_dir() && !path.ends_with("target") {
-            unvisited
-                .extend(fs::read_dir(whole)?.flatten().map(|entry| path.join(entry.file_name())));
-        } else if is_source {
-            entries.push(format!("({path:?}, include_str!({whole:?})),"));
+        let absolute = repository.join(&path);
+        let extension = path.extension().unwrap_or_default();
+        if absolute.is_dir() && !path.ends_with("target") {
+            for entry in fs::read_dir(absolute)? {
+                unvisited.push(path.join(entry?.file_name()));
+            }
+        } else if AUTHORING_EXTENSIONS.iter().any(|known| extension == *known) {
+            // The directories are not watched, since Python's caches change them. A new source file comes with a change to the one that imports it.
+            rerun_if_changed(&absolute);
+            entries.push(format!("({path:?}, include_str!({absolute:?})),"));
         }
     }
     entries.sort();
-    Ok(fs::write(out_directory()?.join("authoring.rs"), format!("&[{}]", entries.concat()))?)
+    Ok(format!("&[{}]", entries.concat()))
 }
 
-fn out_directory() -> Result<PathBuf> {
-    Ok(env::var_os("OUT_DIR").context("OUT_DIR is not set")?.into())
+fn rerun_if_changed(path: impl AsRef<Path>) {
+    println!("cargo::rerun-if-changed={}", path.as_ref().display());
 }
 
-/// Beside the profiles' directories, so that they all share one build of the plugins.
+/// The plugins are built beside the profiles' directories, so that all profiles share one build of them.
 fn guest_target_directory(out: &Path) -> PathBuf {
     let build = out.ancestors().find(|directory| directory.ends_with("build"));
     build.and_then(|build| build.parent()?.parent()).unwrap_or(out).join("guests")

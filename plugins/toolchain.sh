@@ -4,7 +4,7 @@
 set -eu
 
 target=wasm32-unknown-unknown
-# The oldest that conda-forge has a Wasm library for.
+# The oldest Rust for which conda-forge has a Wasm library.
 conda_version=1.96.0
 fallback="${XDG_CACHE_HOME:-$HOME/.cache}/gaugelet/wasm-toolchain"
 
@@ -25,15 +25,13 @@ finish_if_found
 if command -v rustup >/dev/null && timeout 300 rustup target add $target >&2; then
     finish_if_found
 fi
-for conda in micromamba mamba conda; do
-    if command -v $conda >/dev/null; then
-        echo "rustup cannot add $target, so a compiler for plugins goes into $fallback (1.9 GB)" >&2
-        # What an interrupted run left.
-        rm -rf "$fallback"
-        $conda create --yes --quiet --prefix "$fallback" --override-channels --channel conda-forge \
-            rust=$conda_version rust-std-$target=$conda_version >&2
-        finish_if_found
-    fi
-done
+if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "rustup cannot add $target, so a compiler for plugins goes into $fallback (1.9 GB)" >&2
+    # An interrupted run may have left part of it.
+    rm -rf "$fallback"
+    "$conda" create --yes --quiet --prefix "$fallback" --override-channels --channel conda-forge \
+        rust=$conda_version rust-std-$target=$conda_version >&2
+    finish_if_found
+fi
 echo "cannot get Rust's $target target: install rustup or micromamba, and try again" >&2
 exit 1

@@ -1,18 +1,26 @@
 //! The plugins that are part of the binary.
 
 use anyhow::{Context, Result};
-
 use gaugelet_sandbox::Package;
 
-/// Names, components and their hashes, written by the build script.
-const BUNDLE: &[(&str, &[u8], &str)] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+struct Bundled {
+    name: &'static str,
+    component: &'static [u8],
+    sha256: &'static str,
+}
+
+/// The build script writes this list.
+const BUNDLE: &[Bundled] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    BUNDLE.iter().map(|(name, ..)| *name)
+    BUNDLE.iter().map(|plugin| plugin.name)
+}
+
+pub fn contains(name: &str) -> bool {
+    BUNDLE.iter().any(|plugin| plugin.name == name)
 }
 
 pub fn package(name: &str) -> Result<Package> {
-    let (_, bytes, sha256) =
-        BUNDLE.iter().find(|(bundled, ..)| *bundled == name).context("not in the bundle")?;
-    Package::embedded(bytes, sha256)
+    let plugin = BUNDLE.iter().find(|plugin| plugin.name == name).context("not in the bundle")?;
+    Package::trusted(plugin.component, plugin.sha256, "bundled")
 }

@@ -4,47 +4,34 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-const TARGET: &str = "wasm32-unknown-unknown";
+use crate::config::xdg;
 
-/// A `cargo build` for Wasm, with a compiler that has the target.
+pub const TARGET: &str = "wasm32-unknown-unknown";
+
+/// A `cargo build` for Wasm. It uses the usual compiler or, if that lacks the target, the one that
+/// `make toolchain` installs where rustup cannot add the target.
 pub fn cargo() -> Result<Command> {
-    let rustc = find_rustc()?;
+    let usual = PathBuf::from(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    let installed = xdg::cache_directory().map(|cache| cache.join("wasm-toolchain/bin/rustc"));
+    let rustc = [usual].into_iter().chain(installed).find(|rustc| has_target(rustc)).with_context(|| {
+        format!("plugins need Rust's Wasm target: run `rustup target add {TARGET}`, or `make toolchain` in Gaugelet's source")
+    })?;
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args([
-        "build",
-        "--release",
-        "--target",
-        TARGET,
-        "--message-format=json-render-diagnostics",
-    ]);
+    cargo.args(["build", "--release", "--target", TARGET]);
+    cargo.arg("--message-format=json-render-diagnostics");
     // Plugins are small, so optimising each as a whole costs little.
     cargo.args(["--config=profile.release.lto=true", "--config=profile.release.codegen-units=1"]);
     cargo.env("RUSTC", rustc);
     Ok(cargo)
 }
 
-/// The compiler in use, or else the one that `plugins/toolchain.sh` installs where rustup cannot help.
-fn find_rustc() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let fallback = cache.map(|cache| cache.join("gaugelet/wasm-toolchain/bin/rustc"));
-    let candidates =
-        [variable("RUSTC").unwrap_or_else(|| "rustc".into())].into_iter().chain(fallback);
-    for rustc in candidates {
-        let answer =
-            Command::new(&rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
-        if answer
-            .is_ok_and(|answer| Path::new(String::from_utf8_lossy(&answer.stdout).trim()).is_dir())
-        {
-            return Ok(rustc);
-        }
-    }
-    bail!(
-        "plugins need Rust's Wasm target: run `rustup target add {TARGET}`, or `make toolchain` in Gaugelet's source"
-    )
+fn has_target(rustc: &Path) -> bool {
+    let output =
+        Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
+    output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
 }
 
 /// Runs `cargo`, and returns the Wasm modules that it made.

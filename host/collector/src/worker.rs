@@ -305,8 +305,8 @@ impl Worker {
 
     /// Notices end up in the log, so those of a plugin from a file count against its rate.
     fn pass_on(&self, lines: &[Line]) {
-        let PreparedPlugin { name, is_bundled, log_rate, .. } = &*self.prepared;
-        if *is_bundled || lines.iter().all(Line::is_data) {
+        let PreparedPlugin { name, is_trusted, log_rate, .. } = &*self.prepared;
+        if *is_trusted || lines.iter().all(Line::is_data) {
             return (self.lines)(name, lines);
         }
         let admitted = lines.iter().filter(|line| line.is_data() || log_rate.admits(&line.text));

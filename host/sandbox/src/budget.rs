@@ -8,26 +8,26 @@ use gaugelet_manifest::units::format_size;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use super::{Failure, FailureKind};
+use crate::failure::{Failure, FailureKind};
 
-/// What the host needs with no workloads. A quarter of the rest is left to it too.
+/// What the host needs with no workloads. The host also keeps a quarter of the remaining memory.
 const HOST_RESERVE: usize = 32 << 20;
 const MIN_BUDGET: usize = 16 << 20;
-/// A limit can be changed while the daemon runs.
+/// The process's limit is read again after this long, since it can change while the daemon runs.
 const LIMIT_MAX_AGE: Duration = Duration::from_secs(1);
-/// How long a plugin waits for another, which is being stopped, to let go of its memory.
+/// How long a plugin waits for an evicted plugin to free its memory.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Charges are rounded up to this, so that most changes take no lock.
-const STEP: usize = 64 << 10;
+const CHARGE_STEP: usize = 64 << 10;
 
 pub struct MemoryBudget {
-    /// Gives the bytes that the whole process may use.
+    /// Returns the bytes that the whole process may use.
     read_limit: Box<dyn Fn() -> usize + Send + Sync>,
-    ledger: Mutex<Ledger>,
+    accounts: Mutex<Accounts>,
     changed: Condvar,
 }
 
-struct Ledger {
+struct Accounts {
     limit: usize,
     limit_read_at: Instant,
     entries: BTreeMap<u64, Entry>,
@@ -36,14 +36,14 @@ struct Ledger {
 
 struct Entry {
     bytes: usize,
-    is_bundled: bool,
+    is_trusted: bool,
     /// Holds the cause once the instance has to stop.
     eviction: watch::Sender<Option<Failure>>,
 }
 
 impl MemoryBudget {
     pub fn new(read_limit: impl Fn() -> usize + Send + Sync + 'static) -> Arc<MemoryBudget> {
-        let ledger = Ledger {
+        let accounts = Accounts {
             limit: read_limit(),
             limit_read_at: Instant::now(),
             entries: BTreeMap::new(),
@@ -51,7 +51,7 @@ impl MemoryBudget {
         };
         Arc::new(MemoryBudget {
             read_limit: Box::new(read_limit),
-            ledger: Mutex::new(ledger),
+            accounts: Mutex::new(accounts),
             changed: Condvar::new(),
         })
     }
@@ -61,36 +61,36 @@ impl MemoryBudget {
     }
 
     pub fn used(&self) -> usize {
-        self.ledger.lock().used()
+        self.accounts.lock().used()
     }
 
     /// What is left of the process's own limit, for a compiler that runs in the same cgroup.
-    pub(super) fn headroom(&self) -> usize {
-        let ledger = self.current();
-        ledger.limit.saturating_sub(HOST_RESERVE + ledger.used())
+    pub(crate) fn headroom(&self) -> usize {
+        let accounts = self.current();
+        accounts.limit.saturating_sub(HOST_RESERVE + accounts.used())
     }
 
-    pub(super) fn open_account(self: &Arc<MemoryBudget>, is_bundled: bool) -> Arc<Account> {
+    pub(crate) fn open_account(self: &Arc<MemoryBudget>, is_trusted: bool) -> Arc<Account> {
         let (eviction, evicted) = watch::channel(None);
-        let mut ledger = self.ledger.lock();
-        ledger.last_id += 1;
-        let id = ledger.last_id;
-        ledger.entries.insert(id, Entry { bytes: 0, is_bundled, eviction });
+        let mut accounts = self.accounts.lock();
+        accounts.last_id += 1;
+        let id = accounts.last_id;
+        accounts.entries.insert(id, Entry { bytes: 0, is_trusted, eviction });
         Arc::new(Account { budget: self.clone(), id, eviction: Eviction(evicted) })
     }
 
-    /// The ledger, with a recent limit.
-    fn current(&self) -> MutexGuard<'_, Ledger> {
-        let mut ledger = self.ledger.lock();
-        if ledger.limit_read_at.elapsed() > LIMIT_MAX_AGE {
-            ledger.limit_read_at = Instant::now();
-            ledger.limit = MutexGuard::unlocked(&mut ledger, || (self.read_limit)());
+    /// Locks the accounts, and reads the limit again if it is old.
+    fn current(&self) -> MutexGuard<'_, Accounts> {
+        let mut accounts = self.accounts.lock();
+        if accounts.limit_read_at.elapsed() > LIMIT_MAX_AGE {
+            accounts.limit_read_at = Instant::now();
+            accounts.limit = MutexGuard::unlocked(&mut accounts, || (self.read_limit)());
         }
-        ledger
+        accounts
     }
 }
 
-impl Ledger {
+impl Accounts {
     fn budget(&self) -> usize {
         (self.limit.saturating_sub(HOST_RESERVE) / 4 * 3).max(MIN_BUDGET)
     }
@@ -99,14 +99,14 @@ impl Ledger {
         self.entries.values().map(|entry| entry.bytes).sum()
     }
 
-    /// Tells instances to stop until the others fit. The largest goes first, but a bundled plugin
-    /// goes only when no other holds more than an equal share.
+    /// Tells instances to stop until the others fit. The largest goes first, but a trusted plugin
+    /// goes only when no untrusted one holds more than an equal share.
     fn evict(&self) {
         let budget = self.budget();
         let is_staying = |entry: &&Entry| entry.eviction.borrow().is_none();
         let mut staying: Vec<_> = self.entries.values().filter(is_staying).collect();
         let share = budget / staying.len().max(1);
-        staying.sort_by_key(|entry| (!entry.is_bundled && entry.bytes > share, entry.bytes));
+        staying.sort_by_key(|entry| (!entry.is_trusted && entry.bytes > share, entry.bytes));
         let mut used: usize = staying.iter().map(|entry| entry.bytes).sum();
         while used > budget
             && let Some(entry) = staying.pop()
@@ -122,7 +122,7 @@ impl Ledger {
 }
 
 /// One instance's part of the budget.
-pub(super) struct Account {
+pub(crate) struct Account {
     budget: Arc<MemoryBudget>,
     id: u64,
     pub eviction: Eviction,
@@ -140,40 +140,40 @@ impl Account {
 
     /// The bytes stay charged on an error, which ends the instance.
     fn grow(&self, bytes: usize) -> Result<(), Failure> {
-        let mut ledger = self.budget.current();
-        ledger.entries.entry(self.id).and_modify(|entry| entry.bytes += bytes);
-        if ledger.used() > ledger.budget() {
-            ledger.evict();
+        let mut accounts = self.budget.current();
+        accounts.entries.entry(self.id).and_modify(|entry| entry.bytes += bytes);
+        if accounts.used() > accounts.budget() {
+            accounts.evict();
             self.budget.changed.notify_all();
-            let is_held_up = |ledger: &mut Ledger| {
-                bytes > 0 && ledger.used() > ledger.budget() && self.eviction.cause().is_none()
+            let must_wait = |accounts: &mut Accounts| {
+                bytes > 0 && accounts.used() > accounts.budget() && self.eviction.cause().is_none()
             };
-            self.budget.changed.wait_while_for(&mut ledger, is_held_up, RELEASE_TIMEOUT);
+            self.budget.changed.wait_while_for(&mut accounts, must_wait, RELEASE_TIMEOUT);
         }
         self.eviction.cause().map_or(Ok(()), Err)
     }
 
     fn shrink(&self, bytes: usize) {
-        self.budget.ledger.lock().entries.entry(self.id).and_modify(|entry| entry.bytes -= bytes);
+        self.budget.accounts.lock().entries.entry(self.id).and_modify(|entry| entry.bytes -= bytes);
     }
 }
 
 impl Drop for Account {
     fn drop(&mut self) {
-        self.budget.ledger.lock().entries.remove(&self.id);
+        self.budget.accounts.lock().entries.remove(&self.id);
         self.budget.changed.notify_all();
     }
 }
 
-/// One kind of memory on an account. It is given back when the account closes, by which time it has been freed.
-pub(super) struct Charge {
+/// One kind of memory on an account. The bytes are given back when the account closes, and not on drop.
+pub(crate) struct Charge {
     account: Arc<Account>,
     bytes: usize,
 }
 
 impl Charge {
     pub fn set(&mut self, bytes: usize) -> Result<(), Failure> {
-        let bytes = bytes.next_multiple_of(STEP);
+        let bytes = bytes.next_multiple_of(CHARGE_STEP);
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes > before {
             return self.account.grow(bytes - before);
@@ -185,18 +185,19 @@ impl Charge {
     }
 }
 
-/// Says when an instance has to stop to make room.
+/// Signals that an instance has to stop, to make room in the budget.
 #[derive(Clone)]
 pub struct Eviction(watch::Receiver<Option<Failure>>);
 
 impl Eviction {
-    pub(super) fn cause(&self) -> Option<Failure> {
+    pub(crate) fn cause(&self) -> Option<Failure> {
         self.0.borrow().clone()
     }
 
     pub async fn wait(mut self) -> Failure {
-        let cause = self.0.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
-        match cause {
+        // An error means that the account has closed, so no eviction will ever come.
+        drop(self.0.wait_for(Option::is_some).await);
+        match self.cause() {
             Some(cause) => cause,
             None => std::future::pending().await,
         }

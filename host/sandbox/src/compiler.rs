@@ -1,81 +1,100 @@
-//! Compiling in a child process, the same binary. That bounds what a hostile file can cost, keeps the
-//! work out of scrapes' way, and gives the compiler's memory back.
+//! Compiling a plugin in a child process, which runs this same binary.
+//!
+//! A child bounds what a hostile file can cost, keeps the work out of the way of scrapes, and gives the
+//! compiler's memory back. It reads Wasm on stdin and writes native code to stdout.
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, Stdio};
+use std::process::{self, Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail};
-use clap::Args;
+use anyhow::{Context, Result, bail};
+use gaugelet_util::text::excerpt;
 use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, nice, set_parent_process_death_signal, setrlimit,
 };
 
-use super::Limits;
-use super::engine::configured;
-use gaugelet_util::text::excerpt;
+use crate::limits::Limits;
 
-/// The hidden subcommand that runs [`run_child`].
+/// The hidden subcommand that calls [`run_child`] with its three arguments.
 pub const CHILD_COMMAND: &str = "compile-child";
+/// The child's exit status when an allocation returns an error. Most failed allocations abort it instead.
+const OUT_OF_MEMORY: i32 = 3;
 
-#[derive(Args)]
-pub struct ChildFlags {
-    seconds: u64,
-    bytes: u64,
-    niceness: i32,
+/// The parent and the child must configure wasmtime alike, or the parent could not load the code.
+pub(crate) fn new_engine() -> Result<wasmtime::Engine> {
+    let mut config = wasmtime::Config::new();
+    config.epoch_interruption(true).relaxed_simd_deterministic(true);
+    // No backtrace is ever shown, and the tables for backtraces are a third of the code to load.
+    config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+    // Each memory usually reserves 4 GiB of addresses to avoid bounds checks. `ulimit -v` leaves no room for that.
+    if getrlimit(Resource::As).current.is_some() {
+        config
+            .memory_reservation(0)
+            .memory_reservation_for_growth(16 << 20)
+            .memory_guard_size(64 << 10);
+    }
+    Ok(wasmtime::Engine::new(&config)?)
 }
 
-/// Native code for `wasm`.
-pub(super) fn compile(wasm: &[u8], limits: &Limits, is_urgent: bool) -> Result<Vec<u8>> {
-    let numbers = [
-        limits.compile_time.as_secs().max(1),
-        limits.compile_memory as u64,
-        if is_urgent { 0 } else { 10 },
-    ];
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("gaugelet").arg(CHILD_COMMAND).args(numbers.map(|number| number.to_string()));
-    command.env_remove("RUST_BACKTRACE").process_group(0);
-    let mut child = command
+/// Returns the native code for `wasm`.
+pub(crate) fn compile(wasm: &[u8], limits: &Limits, niceness: i32) -> Result<Vec<u8>> {
+    let mut child = Command::new("/proc/self/exe")
+        .arg0("gaugelet")
+        .arg(CHILD_COMMAND)
+        .arg(limits.compile_time.as_secs().max(1).to_string())
+        .arg(limits.compile_memory.to_string())
+        .arg(niceness.to_string())
+        .env_remove("RUST_BACKTRACE")
+        .process_group(0)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
         .context("cannot start the compiler")?;
-    // If it ends before it has read everything, its status says why.
-    drop(child.stdin.take().map(|mut stdin| stdin.write_all(wasm)));
+    if let Some(mut stdin) = child.stdin.take() {
+        // If the child ends before it has read everything, its status says why.
+        drop(stdin.write_all(wasm));
+    }
     let output = child.wait_with_output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    match output.status.signal() {
-        None if output.status.success() => Ok(output.stdout),
-        _ if complaint.contains("memory allocation") || complaint.contains("out of memory") => {
-            bail!(
-                "compiling it needs more than its compile_memory limit of {} bytes",
-                limits.compile_memory
-            )
-        }
-        Some(libc::SIGKILL) => bail!(
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let message = excerpt(stderr.trim().trim_start_matches("gaugelet: "));
+    tracing::debug!("the compiler ended with {}: {message}", output.status);
+    match (output.status.code(), output.status.signal()) {
+        (Some(OUT_OF_MEMORY), _) | (_, Some(libc::SIGABRT)) => bail!(
+            "compiling it needs more than its compile_memory limit of {} bytes",
+            limits.compile_memory
+        ),
+        (_, Some(libc::SIGKILL)) => bail!(
             "the compiler was killed, as it is at the compile_time limit of {:?}",
             limits.compile_time
         ),
-        _ => Err(anyhow!(
-            "it does not compile: {}",
-            excerpt(complaint.trim().trim_start_matches("gaugelet: "))
-        )),
+        _ => bail!("it does not compile: {message}"),
     }
 }
 
-pub fn run_child(flags: &ChildFlags) -> Result<()> {
+pub fn run_child(cpu_seconds: u64, memory_bytes: u64, niceness: i32) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    nice(flags.niceness)?;
-    for (resource, most) in
-        [(Resource::Cpu, flags.seconds), (Resource::Data, flags.bytes), (Resource::Core, 0)]
-    {
-        let most = Some(most.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-        setrlimit(resource, Rlimit { current: most, maximum: most })?;
-    }
+    nice(niceness)?;
+    lower_limit(Resource::Cpu, cpu_seconds)?;
+    lower_limit(Resource::Data, memory_bytes)?;
+    lower_limit(Resource::Core, 0)?;
     let mut wasm = Vec::new();
-    io::stdin().read_to_end(&mut wasm)?;
-    let code = configured()?.precompile_component(&wasm)?;
-    let mut stdout = io::stdout().lock();
-    Ok(stdout.write_all(&code).and_then(|()| stdout.flush())?)
+    match io::stdin().read_to_end(&mut wasm) {
+        Err(error) if error.kind() == io::ErrorKind::OutOfMemory => process::exit(OUT_OF_MEMORY),
+        other => other?,
+    };
+    let code = match new_engine()?.precompile_component(&wasm) {
+        Err(error) if error.is::<wasmtime::OutOfMemory>() => process::exit(OUT_OF_MEMORY),
+        other => other?,
+    };
+    io::stdout().write_all(&code)?;
+    Ok(io::stdout().flush()?)
+}
+
+fn lower_limit(resource: Resource, limit: u64) -> Result<()> {
+    let limit = Some(limit.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+    Ok(setrlimit(resource, Rlimit { current: limit, maximum: limit })?)
 }

@@ -1,15 +1,14 @@
-//! What a plugin has been refused. It is refused in any case; this tells the operator.
+//! A record of what a plugin has been denied, for the operator. Other modules do the denying.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gaugelet_util::text::excerpt;
 use parking_lot::Mutex;
 
-use gaugelet_util::text::excerpt;
-
-/// Containers choose the keys, so only this many are named.
-const MAX_NAMED_LABELS: usize = 200;
+/// Containers choose the keys, so only this many are remembered.
+const MAX_WITHHELD_LABELS: usize = 200;
 
 #[derive(Clone, Copy)]
 pub enum Denied {
@@ -24,7 +23,7 @@ pub struct Denials(Arc<Record>);
 #[derive(Default)]
 struct Record {
     plugin: String,
-    /// By kind.
+    /// Indexed by [`Denied`].
     counts: [AtomicU64; 3],
     labels: Mutex<WithheldLabels>,
 }
@@ -40,7 +39,7 @@ impl Denials {
         Denials(Arc::new(Record { plugin: plugin.to_owned(), ..Record::default() }))
     }
 
-    pub(super) fn note(&self, kind: Denied, what: &str) {
+    pub(crate) fn note(&self, kind: Denied, what: &str) {
         let Record { plugin, counts, .. } = &*self.0;
         if counts[kind as usize].fetch_add(1, Ordering::Relaxed) == 0 {
             tracing::warn!(
@@ -49,25 +48,25 @@ impl Denials {
         }
     }
 
-    /// By kind.
+    /// The number of attempts of each kind.
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
         ["file", "socket", "secret"]
             .into_iter()
             .zip(self.0.counts.iter().map(|count| count.load(Ordering::Relaxed)))
     }
 
-    /// Labels arrive unasked, so a withheld one is no attempt and is not counted.
-    pub(super) fn note_label(&self, key: &str) {
+    /// Notes a withheld label. A plugin does not ask for labels, so this is not counted as an attempt.
+    pub(crate) fn note_label(&self, key: &str) {
         let key = excerpt(key);
         let mut labels = self.0.labels.lock();
-        if labels.keys.len() < MAX_NAMED_LABELS && !labels.keys.contains(&*key) {
+        if labels.keys.len() < MAX_WITHHELD_LABELS && !labels.keys.contains(&*key) {
             labels.keys.insert(key.to_string());
             labels.unlogged.push(format!("`{key}`"));
         }
     }
 
     /// Names each withheld key once.
-    pub(super) fn log_new_labels(&self) {
+    pub(crate) fn log_new_labels(&self) {
         let keys = std::mem::take(&mut self.0.labels.lock().unlogged);
         if !keys.is_empty() {
             let plugin = &self.0.plugin;
@@ -83,7 +82,7 @@ impl Denials {
         self.0.labels.lock().keys.iter().cloned().collect()
     }
 
-    /// For when the plugin's grants have changed.
+    /// Call this when the plugin's grants have changed.
     pub fn forget_labels(&self) {
         *self.0.labels.lock() = WithheldLabels::default();
     }

@@ -1,4 +1,4 @@
-//! Why a plugin lost a call.
+//! Why a call into a plugin failed.
 
 use gaugelet_model::metrics::Clash;
 use gaugelet_util::text::excerpt;
@@ -10,19 +10,19 @@ pub enum FailureKind {
     Series,
     Output,
     Log,
-    /// It made up too many different label sets.
+    /// The plugin defined too many different label sets.
     Churn,
-    /// What it saved was too large.
+    /// The saved state was too large.
     State,
-    /// It used the interface against its documented rules.
+    /// The plugin used the interface against its documented rules.
     Contract,
-    /// A panic, a stack overflow or another trap of its own.
+    /// A panic, a stack overflow or another trap in the plugin's own code.
     Trap,
-    /// It returned an error.
+    /// The plugin returned an error.
     Error,
-    /// It claimed another plugin's metric or route.
+    /// The plugin claimed another plugin's metric or route.
     Clash,
-    /// Its collection was not ready when a request or the timer needed it.
+    /// The collection was not ready when a request or the timer needed it.
     Late,
 }
 
@@ -73,7 +73,7 @@ impl FailureKind {
 pub struct Failure {
     pub reason: FailureKind,
     pub message: String,
-    /// After a clash, every plugin that has one of the names.
+    /// After a clash, every plugin that owns one of the names.
     pub owners: Vec<String>,
 }
 
@@ -84,24 +84,8 @@ impl From<Clash> for Failure {
 }
 
 impl Failure {
-    /// Whether a failure to start is the operator's to mend. After any other, the plugin is tried again.
+    /// Whether a failure to start needs the operator's action. After any other failure, the plugin is tried again.
     pub fn is_refusal(&self) -> bool {
         matches!(self.reason, FailureKind::Error | FailureKind::Clash)
-    }
-}
-
-impl From<wasmtime::Error> for Failure {
-    fn from(error: wasmtime::Error) -> Failure {
-        let cause = error.root_cause().to_string();
-        match error.downcast_ref::<Failure>() {
-            Some(failure) => failure.clone(),
-            // wasmtime has no type for this one.
-            None if cause.starts_with("too much data is being copied") => {
-                FailureKind::Memory.because(
-                    "it passed the host more in one call than its memory limit, or than an eighth of the memory budget",
-                )
-            }
-            None => FailureKind::Trap.because(cause),
-        }
     }
 }

@@ -1,27 +1,29 @@
-//! One running plugin. After any failure but [`FailureKind::Error`] its store is poisoned: drop it.
+//! One running plugin. After any failure but [`FailureKind::Error`] its store is poisoned, and it must be dropped.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use wasmtime::{Store, UpdateDeadline};
-use wasmtime_wasi::{WasiCtxView, WasiView};
-
-use super::bindings::Plugin;
-use super::bindings::exports::gaugelet::plugin::guest::{Collection, Response};
-use super::budget::{Account, Charge};
-use super::limits::MemoryLimiter;
-use super::log::Log;
-use super::metrics_host::{MetricsHost, Rules};
-use super::readings::Readings;
-use super::saving::PendingState;
-use super::wasi::Wasi;
-use super::{Denials, Eviction, Failure, FailureKind, PreparedPlugin};
 use gaugelet_model::metrics::{Dropped, Family, MetricSet, Owners};
 use gaugelet_model::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
-use gaugelet_util::panics;
+use wasmtime::Store;
 
-/// What a plugin passes in one call is copied before it can be charged, so it is held to this part of the budget.
-const CALLS_IN_BUDGET: usize = 8;
+use crate::bindings::Plugin;
+use crate::bindings::exports::gaugelet::plugin::guest::{Collection, Response};
+use crate::budget::{Account, Charge, Eviction};
+use crate::call::call;
+use crate::config::ReadPolicy;
+use crate::denials::Denials;
+use crate::failure::{Failure, FailureKind};
+use crate::imports::Imports;
+use crate::limits::MemoryLimiter;
+use crate::log::Log;
+use crate::metrics_host::{EmitPolicy, MetricsHost};
+use crate::prepared::PreparedPlugin;
+use crate::readings::Readings;
+use crate::state_host::StateHost;
+use crate::wasi::Wasi;
+
+const MAX_CONTENT_TYPE_BYTES: usize = 256;
 
 pub type Reply = Response;
 
@@ -51,28 +53,13 @@ impl Triggers {
     }
 }
 
-pub(super) struct State {
-    pub readings: Readings,
-    pub metrics_host: MetricsHost,
-    pub log: Log,
-    pub saving: PendingState,
-    pub wasi: Wasi,
-    memory: MemoryLimiter,
-}
-
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        self.wasi.view()
-    }
-}
-
 pub struct Instance {
-    store: Store<State>,
+    store: Store<Imports>,
     plugin: Plugin,
     prepared: Arc<PreparedPlugin>,
-    /// For the cells that it subscribes to.
-    readings: Charge,
-    /// Last, so that the account closes only when the store's memory is free.
+    /// For the cells that the plugin subscribes to.
+    readings_charge: Charge,
+    /// This field is dropped last, so that the account closes only when the store's memory is free.
     account: Arc<Account>,
 }
 
@@ -83,7 +70,7 @@ impl Instance {
         owners: &Owners,
         denials: &Denials,
     ) -> Result<Instance, Failure> {
-        let account = prepared.shared.budget.open_account(prepared.is_bundled);
+        let account = prepared.shared.budget.open_account(prepared.is_trusted);
         let mut store = new_store(prepared, denials, &account);
         let time = prepared.config.limits.time;
         let (plugin, accepted) = call(&mut store, prepared, &account, time, async |store| {
@@ -98,14 +85,14 @@ impl Instance {
         accepted.map_err(|message| FailureKind::Error.because(message))?;
 
         let mut names = prepared.routes.clone();
-        names.extend(store.data_mut().metrics_host.end_configuring());
+        names.extend(store.data_mut().metrics.end_configuring());
         names.sort_unstable();
         owners.claim(&prepared.name, names)?;
-        if let Some(refusal) = store.data().metrics_host.refusals.first() {
+        if let Some(refusal) = store.data().metrics.refusals.first() {
             tracing::warn!("{}: it goes on without a family: {refusal}", prepared.tag());
         }
-        let readings = account.new_charge();
-        Ok(Instance { store, plugin, prepared: prepared.clone(), readings, account })
+        let readings_charge = account.new_charge();
+        Ok(Instance { store, plugin, prepared: prepared.clone(), readings_charge, account })
     }
 
     /// The instance must be dropped as soon as this says so, even between calls.
@@ -122,21 +109,21 @@ impl Instance {
     }
 
     pub fn families(&self) -> &[Arc<Family>] {
-        self.store.data().metrics_host.families()
+        self.store.data().metrics.families()
     }
 
     pub fn refused_declarations(&self) -> &[String] {
-        &self.store.data().metrics_host.refusals
+        &self.store.data().metrics.refusals
     }
 
-    /// What it has saved since this was last called.
+    /// What the plugin has saved since this was last called.
     pub fn take_saved(&mut self) -> Option<Arc<[u8]>> {
-        self.store.data_mut().saving.take()
+        self.store.data_mut().state.unstored.take()
     }
 
-    /// The state that it was started with.
+    /// The state that the instance was started with.
     pub fn inherited(&self) -> Option<&Arc<[u8]>> {
-        self.store.data().saving.inherited.as_ref()
+        self.store.data().state.inherited.as_ref()
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -165,11 +152,11 @@ impl Instance {
             return Err(FailureKind::Memory
                 .because(format!("its readings are over its memory limit of {limit} bytes")));
         }
-        self.readings.set(cell_bytes)?;
+        self.readings_charge.set(cell_bytes)?;
         if self.prepared.is_replayed {
             self.prepared.log_rate.refill();
         }
-        self.store.data_mut().metrics_host.begin(Duration::from_nanos(collection.monotonic_nanos));
+        self.store.data_mut().metrics.begin(Duration::from_nanos(collection.monotonic_nanos));
         let guest = self.plugin.gaugelet_plugin_guest();
         let outcome =
             call(&mut self.store, &self.prepared, &self.account, limits.time, async |store| {
@@ -177,8 +164,9 @@ impl Instance {
             })
             .await?;
         self.store.data_mut().readings.end();
-        let recorded = self.store.data_mut().metrics_host.end()?;
-        outcome.map(|()| recorded).map_err(|message| FailureKind::Error.because(message))
+        let emitted = self.store.data_mut().metrics.end()?;
+        outcome.map_err(|message| FailureKind::Error.because(message))?;
+        Ok(emitted)
     }
 
     pub async fn respond(&mut self, path: &str, query: &str) -> Result<Reply, Failure> {
@@ -192,12 +180,9 @@ impl Instance {
             async |store| guest.call_respond(store, path, query).await,
         )
         .await?;
-        let is_header_text = |text: &str| {
-            text.len() <= 256 && text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
-        };
         if reply.body.len() > limits.output {
             Err(limits.over_output())
-        } else if !(200..=599).contains(&reply.status) || !is_header_text(&reply.content_type) {
+        } else if !is_valid(&reply) {
             Err(FailureKind::Contract.because("its answer has an invalid status or content type"))
         } else {
             Ok(reply)
@@ -205,87 +190,41 @@ impl Instance {
     }
 }
 
+fn is_valid(reply: &Reply) -> bool {
+    (200..=599).contains(&reply.status)
+        && reply.content_type.len() <= MAX_CONTENT_TYPE_BYTES
+        && reply.content_type.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+}
+
 fn new_store(
-    prepared: &Arc<PreparedPlugin>,
+    prepared: &PreparedPlugin,
     denials: &Denials,
     account: &Arc<Account>,
-) -> Store<State> {
+) -> Store<Imports> {
     let limits = &prepared.config.limits;
     let log = Log::new(prepared.tag(), limits.log, prepared.log_rate.clone());
-    let rules = Rules {
+    let read_policy = ReadPolicy {
+        manifest: prepared.manifest.clone(),
+        config: prepared.config.clone(),
+        shared: prepared.shared.clone(),
+        is_trusted: prepared.is_trusted,
+    };
+    let emit_policy = EmitPolicy {
         plugin: prepared.name.clone(),
-        is_bundled: prepared.is_bundled,
+        is_trusted: prepared.is_trusted,
         limits: limits.clone(),
         grants: prepared.config.grants.clone(),
         prefix: prepared.config.metric_prefix.clone(),
     };
-    let state = State {
-        readings: Readings::new(prepared.clone(), denials.clone()),
-        metrics_host: MetricsHost::new(rules, account),
-        saving: PendingState::new(prepared.state_store.get(), limits.state, account.new_charge()),
+    let imports = Imports {
+        readings: Readings::new(read_policy, denials.clone()),
+        metrics: MetricsHost::new(emit_policy, account),
+        state: StateHost::new(prepared.state_store.get(), limits.state, account.new_charge()),
         memory: MemoryLimiter::new(limits.memory, account.new_charge()),
         wasi: Wasi::new(&log, denials.clone(), prepared.is_replayed),
         log,
     };
-    let mut store = Store::new(prepared.compiled.0.engine(), state);
-    store.limiter(|state| &mut state.memory);
+    let mut store = Store::new(prepared.compiled.0.engine(), imports);
+    store.limiter(|imports| &mut imports.memory);
     store
-}
-
-/// The most that the plugin may pass in one call. A list may name the same bytes again and again, and each would be copied.
-fn max_passed_bytes(prepared: &PreparedPlugin) -> usize {
-    let limit = prepared.config.limits.memory;
-    if prepared.is_bundled {
-        return limit;
-    }
-    limit.min(prepared.shared.budget.size() / CALLS_IN_BUDGET)
-}
-
-/// Runs guest code for at most `limit`, or until it is evicted, whether it computes or waits in a WASI call.
-async fn call<T>(
-    store: &mut Store<State>,
-    prepared: &PreparedPlugin,
-    account: &Account,
-    limit: Duration,
-    guest: impl AsyncFnOnce(&mut Store<State>) -> wasmtime::Result<T>,
-) -> Result<T, Failure> {
-    account.enforce()?;
-    store.set_hostcall_fuel(max_passed_bytes(prepared));
-    let deadline = Instant::now() + limit;
-    let over_time = move || FailureKind::Time.because(format!("over its time limit of {limit:?}"));
-    // The epoch is shared by all plugins, so a tick only makes each look at its own deadline.
-    store.set_epoch_deadline(1);
-    let eviction = account.eviction.clone();
-    store.epoch_deadline_callback(move |_| match eviction.cause() {
-        Some(cause) => Err(cause.into()),
-        None if Instant::now() >= deadline => Err(over_time().into()),
-        None => Ok(UpdateDeadline::Continue(1)),
-    });
-    // Nothing ticks until a deadline passes, so an idle daemon never wakes. Then it goes on ticking,
-    // because a first tick can be lost in a race with the callback.
-    let engine = store.engine().clone();
-    let eviction = account.eviction.clone();
-    let alarm = tokio::spawn(async move {
-        drop(tokio::time::timeout_at(deadline.into(), eviction.wait()).await);
-        loop {
-            engine.increment_epoch();
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    });
-    let contained = async { panics::contain(guest(store)).await? };
-    let outcome = tokio::select! {
-        biased;
-        outcome = tokio::time::timeout_at(deadline.into(), contained) => outcome,
-        cause = account.eviction.clone().wait() => Ok(Err(cause.into())),
-    };
-    alarm.abort();
-    let last_error = store.data().log.end_call();
-    outcome.map_err(|_| over_time())?.map_err(|error| match (Failure::from(error), last_error) {
-        (Failure { reason: FailureKind::Trap, .. }, Some(panic))
-            if panic.starts_with("panicked") =>
-        {
-            FailureKind::Trap.because(panic)
-        }
-        (failure, _) => failure,
-    })
 }

@@ -1,11 +1,18 @@
 //! Running plugins: one wasmtime store each, within limits, seeing only what they were granted.
+//!
+//! A [`Package`] is a plugin's bytes and manifest. The [`Engine`] compiles it, and with its [`PluginConfig`]
+//! it becomes a [`PreparedPlugin`]. An [`Instance`] is started from that, and started again after a trap.
 
+mod bindings;
 mod budget;
 mod cache;
+mod call;
 pub mod compiler;
+mod config;
 mod denials;
 mod engine;
 mod failure;
+mod imports;
 mod instance;
 mod limits;
 mod log;
@@ -15,14 +22,16 @@ mod package;
 mod prepared;
 mod rate;
 mod readings;
-mod saving;
 mod shared;
+mod state_file;
+mod state_host;
 mod state_store;
 mod view;
 mod wasi;
 
 pub use budget::{Eviction, MemoryBudget};
 pub use cache::Cache;
+pub use config::PluginConfig;
 pub use denials::{Denials, Denied};
 pub use engine::{Compiled, Engine};
 pub use failure::{Failure, FailureKind};
@@ -31,15 +40,6 @@ pub use instance::{Instance, Reply, Triggers};
 pub use limits::Limits;
 pub use log_rate::LogRate;
 pub use package::{MANIFEST_SECTION, Package, WIT_VERSION};
-pub use prepared::{PluginConfig, PreparedPlugin};
+pub use prepared::PreparedPlugin;
 pub use shared::Shared;
 pub use state_store::{SavedIn, StateDir, StateStore};
-
-mod bindings {
-    wasmtime::component::bindgen!({
-        path: "../../wit",
-        world: "plugin",
-        imports: { default: trappable },
-        exports: { default: async },
-    });
-}

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use gaugelet_manifest::units;
 use serde::Deserialize;
 use wasmtime::ResourceLimiter;
 
-use super::budget::Charge;
-use super::{Failure, FailureKind};
-use gaugelet_manifest::units;
+use crate::budget::Charge;
+use crate::failure::{Failure, FailureKind};
+
+/// A Python component has about ten memories and ten tables. Every memory reserves 4 GiB of address space.
+const MAX_MEMORIES_OR_TABLES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,7 +21,7 @@ pub struct Limits {
     /// Wall time of each answer on a route.
     #[serde(deserialize_with = "units::duration")]
     pub route_time: Duration,
-    /// All its Wasm memories and tables together. The readings and the label text that the host
+    /// All the plugin's Wasm memories and tables together. The readings and the label text that the host
     /// holds for it each have the same allowance again.
     #[serde(deserialize_with = "units::size")]
     pub memory: usize,
@@ -41,9 +44,10 @@ pub struct Limits {
     /// Bytes of state written to disk in a second, on average.
     #[serde(deserialize_with = "units::size")]
     pub state_rate: usize,
-    /// CPU time of compiling it.
+    /// CPU time of compiling the plugin.
     #[serde(deserialize_with = "units::duration")]
     pub compile_time: Duration,
+    /// Bytes that the compiler may use.
     #[serde(deserialize_with = "units::size")]
     pub compile_memory: usize,
 }
@@ -68,20 +72,20 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(super) fn over_output(&self) -> Failure {
+    pub(crate) fn over_output(&self) -> Failure {
         FailureKind::Output.because(format!("over its output limit of {} bytes", self.output))
     }
 }
 
-/// wasmtime's own limiter holds each memory to the limit by itself. This one holds their sum.
-pub(super) struct MemoryLimiter {
+/// Limits the sum of an instance's memories and tables. wasmtime's own limiter checks each by itself.
+pub struct MemoryLimiter {
     pub used: usize,
     limit: usize,
     charge: Charge,
 }
 
 impl MemoryLimiter {
-    pub fn new(limit: usize, charge: Charge) -> MemoryLimiter {
+    pub(crate) fn new(limit: usize, charge: Charge) -> MemoryLimiter {
         MemoryLimiter { used: 0, limit, charge }
     }
 
@@ -90,12 +94,12 @@ impl MemoryLimiter {
         current: usize,
         desired: usize,
         maximum: Option<usize>,
-        unit: usize,
+        unit_bytes: usize,
     ) -> wasmtime::Result<bool> {
         if maximum.is_some_and(|maximum| desired > maximum) {
             return Ok(false);
         }
-        let used = self.used.saturating_add((desired - current).saturating_mul(unit));
+        let used = self.used.saturating_add((desired - current).saturating_mul(unit_bytes));
         if used > self.limit {
             // A trap names the cause, where a refusal would surface as some allocator's abort.
             return Err(FailureKind::Memory
@@ -107,9 +111,6 @@ impl MemoryLimiter {
         Ok(true)
     }
 }
-
-/// A Python component has about ten of each. Every memory reserves 4 GiB of address space.
-const MAX_PARTS: usize = 64;
 
 impl ResourceLimiter for MemoryLimiter {
     fn memory_growing(
@@ -131,14 +132,14 @@ impl ResourceLimiter for MemoryLimiter {
     }
 
     fn instances(&self) -> usize {
-        4 * MAX_PARTS
+        4 * MAX_MEMORIES_OR_TABLES
     }
 
     fn tables(&self) -> usize {
-        MAX_PARTS
+        MAX_MEMORIES_OR_TABLES
     }
 
     fn memories(&self) -> usize {
-        MAX_PARTS
+        MAX_MEMORIES_OR_TABLES
     }
 }

@@ -1,4 +1,4 @@
-//! A plugin's log messages and standard output, tagged and held to its limits.
+//! A plugin's log messages and standard output, tagged with its name and kept within its limits.
 
 use std::io;
 use std::pin::Pin;
@@ -11,17 +11,17 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
 
-use super::bindings::gaugelet::plugin::logging::{Host, Level};
-use super::log_rate::LINE_OVERHEAD;
-use super::{Failure, FailureKind, LogRate};
+use crate::bindings::gaugelet::plugin::logging::{Host, Level};
+use crate::failure::{Failure, FailureKind};
+use crate::log_rate::{LINE_OVERHEAD, LogRate};
 
 #[derive(Clone)]
-pub struct Log(Arc<Mutex<Sink>>);
+pub struct Log(Arc<Mutex<LogState>>);
 
-struct Sink {
+struct LogState {
     tag: String,
     limit: usize,
-    spent: usize,
+    call_bytes: usize,
     rate: Arc<LogRate>,
     unfinished_line: Vec<u8>,
     last_error: Option<String>,
@@ -29,10 +29,10 @@ struct Sink {
 
 impl Log {
     pub fn new(tag: String, limit: usize, rate: Arc<LogRate>) -> Log {
-        Log(Arc::new(Mutex::new(Sink {
+        Log(Arc::new(Mutex::new(LogState {
             tag,
             limit,
-            spent: 0,
+            call_bytes: 0,
             rate,
             unfinished_line: Vec::new(),
             last_error: None,
@@ -41,30 +41,30 @@ impl Log {
 
     /// Returns the last error logged in the call, which after a trap is the message of a panic.
     pub fn end_call(&self) -> Option<String> {
-        let mut sink = self.0.lock();
-        sink.flush();
-        sink.spent = 0;
-        sink.last_error.take()
+        let mut log = self.0.lock();
+        log.flush();
+        log.call_bytes = 0;
+        log.last_error.take()
     }
 
     fn print(&self, bytes: &[u8]) -> Result<(), Failure> {
-        let mut sink = self.0.lock();
+        let mut log = self.0.lock();
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             let ends_line = piece.ends_with(b"\n");
-            sink.spend(piece.len() + if ends_line { LINE_OVERHEAD } else { 0 })?;
-            sink.unfinished_line.extend_from_slice(piece);
+            log.count(piece.len() + if ends_line { LINE_OVERHEAD } else { 0 })?;
+            log.unfinished_line.extend_from_slice(piece);
             if ends_line {
-                sink.flush();
+                log.flush();
             }
         }
         Ok(())
     }
 }
 
-impl Sink {
-    fn spend(&mut self, bytes: usize) -> Result<(), Failure> {
-        self.spent += bytes;
-        if self.spent > self.limit {
+impl LogState {
+    fn count(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.call_bytes += bytes;
+        if self.call_bytes > self.limit {
             return Err(FailureKind::Log
                 .because(format!("over its log limit of {} bytes a call", self.limit)));
         }
@@ -90,8 +90,10 @@ impl Sink {
             return;
         }
         let line = format!("{}: {message}", self.tag);
+        if !self.rate.admits(&line) {
+            return;
+        }
         match level {
-            _ if !self.rate.admits(&line) => {}
             Level::Error => tracing::error!("{line}"),
             Level::Warn => tracing::warn!("{line}"),
             Level::Info => tracing::info!("{line}"),
@@ -102,11 +104,11 @@ impl Sink {
 
 impl Host for Log {
     fn log(&mut self, level: Level, message: String) -> wasmtime::Result<()> {
-        let mut sink = self.0.lock();
-        sink.spend(message.len() + LINE_OVERHEAD)?;
-        sink.write(level, &message);
+        let mut log = self.0.lock();
+        log.count(message.len() + LINE_OVERHEAD)?;
+        log.write(level, &message);
         if level == Level::Error {
-            sink.last_error = Some(message);
+            log.last_error = Some(message);
         }
         Ok(())
     }

@@ -1,15 +1,15 @@
-//! The rate at which a plugin may write to the log. It holds across calls and restarts.
+//! The rate at which a plugin may write to the log. The rate holds across calls and restarts.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gaugelet_util::text::printable;
 use parking_lot::Mutex;
 
-use super::Limits;
-use super::rate::{Bucket, Rate};
-use gaugelet_util::text::printable;
+use crate::limits::Limits;
+use crate::rate::{Bucket, Rate};
 
 /// What each line costs beyond its text, so that empty ones cannot flood the log either.
-pub(super) const LINE_OVERHEAD: usize = 64;
+pub(crate) const LINE_OVERHEAD: usize = 64;
 
 pub struct LogRate {
     plugin: String,
@@ -28,8 +28,8 @@ impl LogRate {
         }
     }
 
-    /// Whether the line may be logged now. One that may not is counted, and the plugin goes on,
-    /// because any client of its routes can make it log.
+    /// Whether the line may be logged now. A line over the rate is only counted. It does not stop the
+    /// plugin, because any client of its routes can make it log.
     pub fn admits(&self, line: &str) -> bool {
         let bytes = printable(line).len() + LINE_OVERHEAD;
         let mut bucket = self.bucket.lock();
@@ -50,8 +50,8 @@ impl LogRate {
         self.dropped.load(Ordering::Relaxed)
     }
 
-    /// For a replay, whose collections come with no time between them.
-    pub(super) fn refill(&self) {
+    /// Allows a full burst again. A replay needs this, since no time passes between its collections.
+    pub(crate) fn refill(&self) {
         *self.bucket.lock() = Bucket::default();
     }
 }

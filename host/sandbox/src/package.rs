@@ -2,14 +2,15 @@
 
 use std::borrow::Cow;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gaugelet_manifest::Manifest;
+use gaugelet_util::text::excerpt;
 use sha2::{Digest, Sha256};
 use wasmparser::{Chunk, Parser, Payload};
 
-/// Of `gaugelet:plugin`.
+/// The version of `gaugelet:plugin` that this host offers.
 pub const WIT_VERSION: &str = "1.0.0";
 pub const MANIFEST_SECTION: &str = "gaugelet:manifest";
 const MAX_NESTING: usize = 32;
@@ -20,22 +21,26 @@ pub struct Package {
     pub bytes: Cow<'static, [u8]>,
     pub sha256: String,
     pub manifest: Manifest,
-    /// The interfaces that it imports, with their versions.
+    /// The interfaces that the plugin imports, with their versions.
     pub imports: Vec<String>,
-    /// `None` for a plugin of the bundle.
-    pub file: Option<PathBuf>,
+    /// Where the plugin came from, as messages name it.
+    pub origin: String,
+    /// A trusted plugin is as confined as any other, but is assumed not to be hostile: it compiles at
+    /// full priority, is charged for its series at their real size, and is evicted last.
+    pub is_trusted: bool,
 }
 
 impl Package {
-    /// One that is part of the binary, which has its hash ready.
-    pub fn embedded(bytes: &'static [u8], sha256: &str) -> Result<Package> {
+    /// `sha256` is taken as given, to save hashing the bytes at each start.
+    pub fn trusted(bytes: &'static [u8], sha256: &str, origin: &str) -> Result<Package> {
         let (manifest, imports) = read_component(bytes)?;
         Ok(Package {
             bytes: Cow::Borrowed(bytes),
             sha256: sha256.to_owned(),
             manifest,
             imports,
-            file: None,
+            origin: origin.to_owned(),
+            is_trusted: true,
         })
     }
 
@@ -48,27 +53,19 @@ impl Package {
                 "larger than the limit of {} MiB",
                 MAX_FILE_BYTES >> 20
             );
-            Package::new(fs::read(path)?, Some(path.to_owned()))
+            Package::new(fs::read(path)?, path.display().to_string())
         };
         read().with_context(|| format!("plugin file {}", path.display()))
     }
 
-    pub fn new(bytes: Vec<u8>, file: Option<PathBuf>) -> Result<Package> {
+    pub fn new(bytes: Vec<u8>, origin: String) -> Result<Package> {
         let (manifest, imports) = read_component(&bytes)?;
-        Ok(Package {
-            sha256: format!("{:x}", Sha256::digest(&bytes)),
-            bytes: bytes.into(),
-            manifest,
-            imports,
-            file,
-        })
-    }
-
-    pub fn origin(&self) -> String {
-        self.file.as_ref().map_or_else(|| "bundled".to_owned(), |file| file.display().to_string())
+        let sha256 = format!("{:x}", Sha256::digest(&bytes));
+        Ok(Package { bytes: bytes.into(), sha256, manifest, imports, origin, is_trusted: false })
     }
 }
 
+/// The sections of a component that the host needs before it compiles.
 #[derive(Default)]
 struct Outline<'a> {
     manifests: Vec<&'a [u8]>,
@@ -77,7 +74,7 @@ struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    /// By hand, since going through every function would take a tenth of a short run's time.
+    /// Skips the code sections, since `Parser::parse_all` would visit every function and take a tenth of a short run's time.
     fn read(&mut self, mut parser: Parser, mut bytes: &'a [u8], depth: usize) -> Result<()> {
         ensure!(depth <= MAX_NESTING, "it is nested too deeply");
         loop {
@@ -91,20 +88,14 @@ impl<'a> Outline<'a> {
                     self.manifests.push(section.data())
                 }
                 Payload::ComponentImportSection(section) if depth == 0 => {
-                    self.imports.extend(
-                        section
-                            .into_iter()
-                            .map_while(Result::ok)
-                            .map(|import| import.name.name.to_owned()),
-                    );
+                    for import in section.into_iter().map_while(Result::ok) {
+                        self.imports.push(import.name.name.to_owned());
+                    }
                 }
                 Payload::ComponentExportSection(section) if depth == 0 => {
-                    self.exports.extend(
-                        section
-                            .into_iter()
-                            .map_while(Result::ok)
-                            .map(|export| export.name.name.to_owned()),
-                    );
+                    for export in section.into_iter().map_while(Result::ok) {
+                        self.exports.push(export.name.name.to_owned());
+                    }
                 }
                 Payload::CodeSectionStart { size, .. } => {
                     parser.skip_section();
@@ -134,13 +125,13 @@ fn read_component(bytes: &[u8]) -> Result<(Manifest, Vec<String>)> {
     );
     ensure!(Parser::is_component(bytes), "not a WebAssembly component");
     let mut outline = Outline::default();
-    outline
-        .read(Parser::new(0), bytes, 0)
-        .map_err(|error| anyhow!("cut short or damaged: {error}"))?;
+    outline.read(Parser::new(0), bytes, 0).context("cut short or damaged")?;
     let Outline { manifests, imports, exports } = outline;
     ensure!(manifests.len() < 2, "it has two manifests");
-    // Before the manifest, whose keys may be newer too.
-    imports.iter().chain(&exports).try_for_each(|interface| check_version(interface))?;
+    // The version is checked first, because a newer plugin's manifest may have keys that are unknown here.
+    for interface in imports.iter().chain(&exports) {
+        check_version(interface)?;
+    }
     ensure!(
         exports.iter().any(|name| name.starts_with("gaugelet:plugin/guest@")),
         "cut short, or no plugin: it does not export gaugelet:plugin/guest"
@@ -148,8 +139,8 @@ fn read_component(bytes: &[u8]) -> Result<(Manifest, Vec<String>)> {
     let text = manifests.first().with_context(|| {
         format!("it has no manifest (a custom section named `{MANIFEST_SECTION}`)")
     })?;
-    let manifest = Manifest::parse(&String::from_utf8_lossy(text));
-    Ok((manifest.map_err(|error| anyhow!("manifest: {error}"))?, imports))
+    let manifest = Manifest::parse(&String::from_utf8_lossy(text)).context("manifest")?;
+    Ok((manifest, imports))
 }
 
 fn check_version(interface: &str) -> Result<()> {
@@ -158,15 +149,19 @@ fn check_version(interface: &str) -> Result<()> {
     else {
         return Ok(());
     };
-    let numbers =
-        |version: &str| [0, 1].map(|index| version.split('.').nth(index)?.parse::<u32>().ok());
-    let (theirs, ours) = (numbers(wanted), numbers(WIT_VERSION));
+    let (wanted_major, wanted_minor) = major_and_minor(wanted);
+    let (major, minor) = major_and_minor(WIT_VERSION);
     ensure!(
-        theirs[0] == ours[0] && theirs[1] <= ours[1],
+        wanted_major == major && wanted_minor <= minor,
         "it wants gaugelet:plugin@{}, and this host offers {WIT_VERSION}; upgrade Gaugelet, or build the plugin with this version's SDK",
-        gaugelet_util::text::excerpt(wanted)
+        excerpt(wanted)
     );
     Ok(())
+}
+
+fn major_and_minor(version: &str) -> (Option<u32>, Option<u32>) {
+    let mut numbers = version.split('.').map(|part| part.parse().ok());
+    (numbers.next().flatten(), numbers.next().flatten())
 }
 
 #[cfg(test)]

@@ -1,46 +1,38 @@
-//! All that is needed to start a plugin, and to start it again.
+//! A compiled plugin, with all that is needed to start an instance of it.
 
 use std::sync::Arc;
 
 use gaugelet_manifest::Manifest;
 
-use super::{Compiled, Grants, Limits, LogRate, Shared, StateStore};
-use gaugelet_model::snapshot::Filter;
+use crate::config::PluginConfig;
+use crate::engine::Compiled;
+use crate::log_rate::LogRate;
+use crate::shared::Shared;
+use crate::state_store::StateStore;
 
 pub struct PreparedPlugin {
     pub name: String,
-    /// Its file, or `bundled`.
+    /// Where the plugin came from, as messages name it.
     pub origin: String,
-    pub is_bundled: bool,
+    /// See [`Package::is_trusted`](crate::Package::is_trusted).
+    pub is_trusted: bool,
     pub sha256: String,
     pub manifest: Manifest,
     pub config: PluginConfig,
-    /// The manifest's, with the prefix.
+    /// The manifest's routes, with the configured prefix.
     pub routes: Vec<String>,
-    /// The config lines that would grant what it asks for and lacks.
+    /// The config lines that would grant what the plugin asks for and lacks.
     pub withheld: Vec<String>,
     pub compiled: Compiled,
     pub state_store: Arc<StateStore>,
     pub log_rate: Arc<LogRate>,
     pub shared: Arc<Shared>,
-    /// Its clocks and random numbers must then be the same each time.
+    /// In a replay, the plugin's clocks and random numbers must be the same each time.
     pub is_replayed: bool,
 }
 
-/// What the operator has decided for it.
-#[derive(Clone, PartialEq)]
-pub struct PluginConfig {
-    /// JSON.
-    pub settings: String,
-    pub grants: Grants,
-    pub limits: Limits,
-    pub filter: Filter,
-    pub metric_prefix: String,
-    pub route_prefix: String,
-}
-
 impl PreparedPlugin {
-    /// Begins every message from or about the plugin.
+    /// The text that begins every message from or about the plugin.
     pub fn tag(&self) -> String {
         format!("plugin {} {}", self.name, self.manifest.version)
     }

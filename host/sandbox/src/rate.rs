@@ -1,11 +1,11 @@
-//! A leaky bucket, which holds a plugin's log and its state saves to a rate.
+//! A leaky bucket, which limits the rate of a plugin's log and of its state saves.
 
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy)]
 pub struct Rate {
     pub bytes_per_second: usize,
-    /// What may go at once after a quiet spell.
+    /// The bytes that may go at once after a pause.
     pub burst: usize,
 }
 
@@ -16,7 +16,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// How long it is until `bytes` fit. More than the burst fits in an empty bucket.
+    /// How long it is until `bytes` fit. Any amount fits in an empty bucket, even more than the burst.
     pub fn wait_for(&mut self, bytes: usize, rate: Rate) -> Duration {
         let per_second = rate.bytes_per_second.max(1) as f64;
         let now = Instant::now();

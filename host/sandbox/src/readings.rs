@@ -8,7 +8,8 @@ use wasmtime::Result;
 
 use super::bindings::gaugelet::plugin::readings::{Changes, Host, Rows, Texts};
 use super::view::View;
-use super::{Denials, Denied, Failure, FailureKind, Grants, PreparedPlugin};
+use super::{Denials, Denied, Failure, FailureKind, Grants};
+use crate::config::ReadPolicy;
 use gaugelet_model::snapshot::{
     Cell, Demand, Ended, Snapshot, Table, TableName, Workload, WorkloadId, is_sensitive,
 };
@@ -32,7 +33,7 @@ const STALE: u8 = 0x10;
 const SHARED: u8 = 0x20;
 
 pub struct Readings {
-    prepared: Arc<PreparedPlugin>,
+    prepared: ReadPolicy,
     denials: Denials,
     demand: Arc<Demand>,
     tables: IndexSet<TableName>,
@@ -50,7 +51,7 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn new(prepared: Arc<PreparedPlugin>, denials: Denials) -> Readings {
+    pub fn new(prepared: ReadPolicy, denials: Denials) -> Readings {
         Readings {
             exported_labels: prepared.shared.exported_labels(),
             prepared,
@@ -118,7 +119,7 @@ impl Readings {
             return Grants::shows(&self.demand.attributes, attribute);
         };
         // A bundled plugin's manifest names every label that it reads.
-        if !self.prepared.is_bundled {
+        if !self.prepared.is_trusted {
             self.denials.note_label(key);
         }
         false

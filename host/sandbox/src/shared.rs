@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gaugelet_model::snapshot::Catalogue;
 use parking_lot::RwLock;
 
-use super::MemoryBudget;
+use crate::budget::MemoryBudget;
 
 pub struct Shared {
     pub budget: Arc<MemoryBudget>,
@@ -27,7 +27,7 @@ impl Shared {
         self.exported_labels.read().clone()
     }
 
-    /// Running plugins are told anew of their workloads at their next collection.
+    /// Running plugins get every workload's attributes again at their next collection.
     pub fn export_labels(&self, patterns: Vec<String>) {
         *self.exported_labels.write() = patterns.into();
     }

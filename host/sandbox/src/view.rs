@@ -1,25 +1,31 @@
-//! One collection as one instance sees it: the live workloads, and those that ended since its last.
+//! One collection as one instance sees it: the live workloads, and those that ended since its previous collection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::bindings::gaugelet::plugin::readings::Changes;
 use gaugelet_model::snapshot::{
     Ended, Filter, MACHINE, Snapshot, Table, TableName, Workload, WorkloadId,
 };
 
+use crate::bindings::gaugelet::plugin::readings::Changes;
+
 pub struct View {
     snapshot: Arc<Snapshot>,
+    /// Sorted by id.
     pub live: Vec<Arc<Workload>>,
     is_filtered: bool,
     batches: Vec<Arc<Ended>>,
-    /// Each with its end time.
-    ended: BTreeMap<WorkloadId, (Arc<Workload>, u64)>,
+    ended: BTreeMap<WorkloadId, EndedWorkload>,
     pub changes: Changes,
 }
 
+struct EndedWorkload {
+    workload: Arc<Workload>,
+    unix_nanos: u64,
+}
+
 impl View {
-    /// `known` is what the instance was last told. With `retell`, all of it counts as changed.
+    /// `known` are the live workloads of the instance's previous collection. With `resend_attributes`, they all count as changed.
     pub fn new(
         snapshot: Arc<Snapshot>,
         batches: Vec<Arc<Ended>>,
@@ -27,26 +33,29 @@ impl View {
         resend_attributes: bool,
         filter: &Filter,
     ) -> View {
-        let admitted = |workload: &&Arc<Workload>| filter.admits(workload);
-        let live: Vec<_> = snapshot.workloads.iter().filter(admitted).cloned().collect();
-        // The queue of ended workloads is bounded. What fell out of it, or out of the filter, still ends, without readings.
-        let gone = known.iter().filter(|old| find(&live, old.id).is_none());
-        let gone = gone.map(|workload| (workload, snapshot.unix_nanos));
-        let queued = batches.iter().flat_map(|batch| {
-            batch.workloads.iter().filter(admitted).map(|workload| (workload, batch.unix_nanos))
-        });
-        let ended: BTreeMap<_, _> = gone
-            .chain(queued)
-            .map(|(workload, at)| (workload.id, (workload.clone(), at)))
-            .collect();
+        let is_admitted = |workload: &&Arc<Workload>| filter.admits(workload);
+        let live: Vec<_> = snapshot.workloads.iter().filter(is_admitted).cloned().collect();
+        let mut ended = BTreeMap::new();
+        let mut end = |workload: &Arc<Workload>, unix_nanos| {
+            ended.insert(workload.id, EndedWorkload { workload: workload.clone(), unix_nanos });
+        };
+        // A workload that fell out of the filter, or out of the bounded queue of batches, still ends, without readings.
+        for workload in known.iter().filter(|old| find(&live, old.id).is_none()) {
+            end(workload, snapshot.unix_nanos);
+        }
+        for batch in &batches {
+            for workload in batch.workloads.iter().filter(is_admitted) {
+                end(workload, batch.unix_nanos);
+            }
+        }
 
         let mut changes = Changes {
             added: Vec::new(),
             changed: Vec::new(),
             ended: ended.keys().copied().collect(),
-            ended_at_unix_nanos: ended.values().map(|(_, at)| *at).collect(),
+            ended_at_unix_nanos: ended.values().map(|ended| ended.unix_nanos).collect(),
         };
-        for workload in live.iter().chain(ended.values().map(|(workload, _)| workload)) {
+        for workload in live.iter().chain(ended.values().map(|ended| &ended.workload)) {
             match find(known, workload.id) {
                 None => changes.added.push(workload.id),
                 Some(old) if resend_attributes || !Arc::ptr_eq(old, workload) => {
@@ -61,7 +70,7 @@ impl View {
     }
 
     pub fn workload(&self, id: WorkloadId) -> Option<&Workload> {
-        let ended = || self.ended.get(&id).map(|(workload, _)| workload);
+        let ended = || self.ended.get(&id).map(|ended| &ended.workload);
         find(&self.live, id).or_else(ended).map(Arc::as_ref)
     }
 
@@ -75,10 +84,10 @@ impl View {
             .map(Arc::as_ref)
             .collect();
         let all = if last.is_empty() { live } else { Arc::new(live.merged_with(&last)) };
-        match self.is_filtered {
-            true => Arc::new(all.rows_of(|id| id == MACHINE || self.workload(id).is_some())),
-            false => all,
+        if !self.is_filtered {
+            return all;
         }
+        Arc::new(all.rows_of(|id| id == MACHINE || self.workload(id).is_some()))
     }
 }
 

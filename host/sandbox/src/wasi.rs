@@ -4,17 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use gaugelet_model::snapshot::Snapshot;
 use sha2::{Digest, Sha256};
-use wasmtime::component::{Linker, ResourceTable};
-use wasmtime_wasi::filesystem::{WasiFilesystem, WasiFilesystemView};
-use wasmtime_wasi::p2::bindings::{filesystem, sockets};
-use wasmtime_wasi::sockets::{WasiSockets, WasiSocketsCtxView, WasiSocketsView};
+use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{Deterministic, HostMonotonicClock, HostWallClock, WasiCtx, WasiCtxView};
 
-use super::instance::State;
-use super::log::Log;
-use super::{Denials, Denied};
-use gaugelet_model::snapshot::Snapshot;
+use crate::denials::Denials;
+use crate::log::Log;
 
 const MAX_HANDLES: usize = 1024;
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
@@ -22,29 +18,29 @@ const MAX_RANDOM_BYTES: u64 = 64 << 10;
 pub struct Wasi {
     context: WasiCtx,
     handles: ResourceTable,
-    denials: Denials,
-    /// The wall clock and the monotonic one of a replay.
-    clocks: [StillClock; 2],
+    pub denials: Denials,
+    /// Only a replay uses these clocks.
+    wall_clock: ReplayClock,
+    monotonic_clock: ReplayClock,
 }
 
 impl Wasi {
     pub fn new(log: &Log, denials: Denials, is_replayed: bool) -> Wasi {
-        let clocks = <[StillClock; 2]>::default();
+        let wall_clock = ReplayClock::default();
+        let monotonic_clock = ReplayClock::default();
         let mut builder = WasiCtx::builder();
         builder.stdout(log.clone()).stderr(log.clone()).max_random_size(MAX_RANDOM_BYTES);
         builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         if is_replayed {
-            let noise = || {
-                Deterministic::new(
-                    (0..2048u32).flat_map(|count| Sha256::digest(count.to_le_bytes())).collect(),
-                )
-            };
-            builder.secure_random(noise()).insecure_random(noise()).insecure_random_seed(0);
-            builder.wall_clock(clocks[0].clone()).monotonic_clock(clocks[1].clone());
+            builder
+                .secure_random(fixed_random())
+                .insecure_random(fixed_random())
+                .insecure_random_seed(0);
+            builder.wall_clock(wall_clock.clone()).monotonic_clock(monotonic_clock.clone());
         }
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
-        Wasi { context: builder.build(), handles, denials, clocks }
+        Wasi { context: builder.build(), handles, denials, wall_clock, monotonic_clock }
     }
 
     pub fn view(&mut self) -> WasiCtxView<'_> {
@@ -52,32 +48,21 @@ impl Wasi {
     }
 
     pub fn set_clocks(&self, snapshot: &Snapshot) {
-        self.clocks[0].0.store(snapshot.unix_nanos, Ordering::Relaxed);
-        self.clocks[1].0.store(snapshot.monotonic_nanos, Ordering::Relaxed);
+        self.wall_clock.0.store(snapshot.unix_nanos, Ordering::Relaxed);
+        self.monotonic_clock.0.store(snapshot.monotonic_nanos, Ordering::Relaxed);
     }
 }
 
-pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    fn refusing(state: &mut State) -> WasiSocketsCtxView<'_> {
-        state.wasi.denials.note(Denied::Socket, "a socket");
-        state.sockets()
-    }
-    wasmtime_wasi::p2::add_to_linker_async(linker)?;
-    // The same functions again, noting each call. Every way to a file or a socket begins at one of them.
-    linker.allow_shadowing(true);
-    sockets::tcp_create_socket::add_to_linker::<_, WasiSockets>(linker, refusing)?;
-    sockets::udp_create_socket::add_to_linker::<_, WasiSockets>(linker, refusing)?;
-    filesystem::preopens::add_to_linker::<_, WasiFilesystem>(linker, |state: &mut State| {
-        state.wasi.denials.note(Denied::File, "a directory to open files in");
-        state.filesystem()
-    })
+/// The same 64 KiB of random-looking bytes every time.
+fn fixed_random() -> Deterministic {
+    Deterministic::new((0..2048u32).flat_map(|count| Sha256::digest(count.to_le_bytes())).collect())
 }
 
-/// Nanoseconds, as last set.
+/// A clock that shows the nanoseconds that it was last set to.
 #[derive(Clone, Default)]
-struct StillClock(Arc<AtomicU64>);
+struct ReplayClock(Arc<AtomicU64>);
 
-impl HostWallClock for StillClock {
+impl HostWallClock for ReplayClock {
     fn resolution(&self) -> Duration {
         Duration::from_nanos(1)
     }
@@ -87,7 +72,7 @@ impl HostWallClock for StillClock {
     }
 }
 
-impl HostMonotonicClock for StillClock {
+impl HostMonotonicClock for ReplayClock {
     fn resolution(&self) -> u64 {
         1
     }

@@ -1,25 +1,25 @@
-//! From a plugin's source to one `.wasm` file with its manifest inside.
+//! Building a plugin's source into one `.wasm` file with its manifest inside.
 
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use gaugelet_manifest::Manifest;
-use wasmparser::{Parser, Payload};
-use wit_component::StringEncoding;
-
-use super::{WIT, python};
-use crate::guest_build;
-use gaugelet_sandbox::{MANIFEST_SECTION, Package};
+use gaugelet_sandbox::Package;
 use gaugelet_sources::catalogue;
 use gaugelet_util::text::matches;
+use wasmparser::Parser;
+use wit_component::StringEncoding;
 
-const TOOLCHAIN_SCRIPT: &str = include_str!("../../../plugins/toolchain.sh");
+use super::embedded::WIT;
+use super::python;
+use super::sections::{describes_its_world, set_manifest};
+use crate::guest_build;
 
-/// `module` is a core module that another compiler made. Returns the file written.
+/// With `module`, the code is taken from that Wasm file and nothing is compiled. Returns the file written.
 pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -> Result<PathBuf> {
     let manifest_file = directory.join("plugin.toml");
     let text = fs::read_to_string(&manifest_file)
@@ -27,7 +27,7 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
     let manifest_name = || manifest_file.display().to_string();
     let manifest = Manifest::parse(&text).with_context(manifest_name)?;
     manifest.asks.check().with_context(manifest_name)?;
-    warn_of_idle_patterns(&manifest);
+    warn_of_unknown_tables(&manifest);
     let mut component = if let Some(module) = module {
         from_module(module)
             .with_context(|| format!("cannot make a component of {}", module.display()))?
@@ -43,24 +43,27 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
     };
     set_manifest(&mut component, &text);
 
-    // In one step, since a daemon may be watching the file.
-    let file = std::path::absolute(
-        output.unwrap_or_else(|| directory.join(format!("{}.wasm", manifest.name))),
-    )?;
-    let cannot = || format!("cannot write {}", file.display());
-    let permissions = fs::Permissions::from_mode(0o644);
-    let mut draft = tempfile::Builder::new()
-        .permissions(permissions)
-        .tempfile_in(file.with_file_name(""))
-        .with_context(cannot)?;
-    draft.write_all(&component).with_context(cannot)?;
-    Package::new(component, None).context("what was built is no plugin")?;
-    draft.persist(&file).with_context(cannot)?;
+    let file = output.unwrap_or_else(|| directory.join(format!("{}.wasm", manifest.name)));
+    let file = std::path::absolute(file)?;
+    let package = Package::new(component, file.display().to_string())
+        .context("what was built is no plugin")?;
+    write_atomically(&file, &package.bytes)
+        .with_context(|| format!("cannot write {}", file.display()))?;
     Ok(file)
 }
 
-/// Only a warning, since a later Gaugelet may have such a table.
-fn warn_of_idle_patterns(manifest: &Manifest) {
+/// A daemon may be watching the file, and must never see a part of it.
+fn write_atomically(file: &Path, bytes: &[u8]) -> Result<()> {
+    let permissions = fs::Permissions::from_mode(0o644);
+    let mut temporary =
+        tempfile::Builder::new().permissions(permissions).tempfile_in(file.with_file_name(""))?;
+    temporary.write_all(bytes)?;
+    temporary.persist(file)?;
+    Ok(())
+}
+
+/// This is only a warning, since a later Gaugelet may have such a table.
+fn warn_of_unknown_tables(manifest: &Manifest) {
     for pattern in &manifest.tables {
         let is_of_cgroups = ["cgroup1.", "cgroup2:"].iter().any(|start| pattern.starts_with(start));
         if !is_of_cgroups && !catalogue().names().any(|table| matches(pattern, table)) {
@@ -72,11 +75,11 @@ fn warn_of_idle_patterns(manifest: &Manifest) {
 }
 
 fn from_rust(directory: &Path) -> Result<Vec<u8>> {
-    let mut cargo = guest_build::cargo().or_else(|_| {
-        let status =
-            Command::new("sh").args(["-c", TOOLCHAIN_SCRIPT]).stdout(Stdio::null()).status()?;
-        ensure!(status.success(), "there is no Rust compiler with the Wasm target");
-        guest_build::cargo()
+    let mut cargo = guest_build::cargo().or_else(|missing_target| {
+        match Command::new("rustup").args(["target", "add", guest_build::TARGET]).status() {
+            Ok(status) if status.success() => guest_build::cargo(),
+            _ => Err(missing_target),
+        }
     })?;
     cargo.arg("--manifest-path").arg(directory.join("Cargo.toml"));
     let [module] = &guest_build::modules(cargo)?[..] else {
@@ -84,7 +87,7 @@ fn from_rust(directory: &Path) -> Result<Vec<u8>> {
     };
     let bytes = fs::read(module)?;
     ensure!(
-        has_section(&bytes, |name| name.starts_with("component-type")),
+        describes_its_world(&bytes),
         "the crate exports no plugin: it needs `gaugelet_sdk::export!`"
     );
     guest_build::componentize(&bytes)
@@ -95,48 +98,12 @@ fn from_module(module: &Path) -> Result<Vec<u8>> {
     if Parser::is_component(&bytes) {
         return Ok(bytes);
     }
-    // A bindings generator leaves the world in the module. Hand-written code has none.
-    if !has_section(&bytes, |name| name.starts_with("component-type")) {
+    // Code written without a bindings generator does not name its world.
+    if !describes_its_world(&bytes) {
         let mut resolve = wit_parser::Resolve::default();
         let package = resolve.push_str("plugin.wit", WIT)?;
         let world = resolve.select_world(&[package], Some("plugin"))?;
         wit_component::embed_component_metadata(&mut bytes, &resolve, world, StringEncoding::UTF8)?;
     }
     guest_build::componentize(&bytes)
-}
-
-/// Makes `text` the component's one manifest, whatever an earlier build left in it.
-fn set_manifest(component: &mut Vec<u8>, text: &str) {
-    let payloads = Parser::new(0).parse_all(component).map_while(Result::ok);
-    let manifests = payloads.filter_map(|payload| match payload {
-        Payload::CustomSection(section) if section.name() == MANIFEST_SECTION => {
-            Some(section.data_offset()..section.data_offset() + section.data().len())
-        }
-        _ => None,
-    });
-    let manifests: Vec<_> = manifests.collect();
-    if matches!(&manifests[..], [only] if component[only.clone()] == *text.as_bytes()) {
-        return;
-    }
-    // Each is blanked with its name, in place, since removing one would change the size of every module around it.
-    for data in manifests {
-        component[data.start - MANIFEST_SECTION.len()..data.end].fill(b' ');
-    }
-    append_section(component, MANIFEST_SECTION, text.as_bytes());
-}
-
-fn has_section(wasm: &[u8], is_it: impl Fn(&str) -> bool) -> bool {
-    let mut payloads = Parser::new(0).parse_all(wasm).map_while(Result::ok);
-    payloads
-        .any(|payload| matches!(payload, Payload::CustomSection(section) if is_it(section.name())))
-}
-
-fn append_section(wasm: &mut Vec<u8>, name: &str, data: &[u8]) {
-    // LEB128, padded to five bytes as the format allows.
-    let length = |count: usize| {
-        [0, 7, 14, 21, 28]
-            .map(|shift| (count >> shift) as u8 & 0x7f | if shift < 28 { 0x80 } else { 0 })
-    };
-    let body = [&length(name.len()), name.as_bytes(), data].concat();
-    wasm.extend([&[0][..], &length(body.len()), &body].concat());
 }

@@ -21,47 +21,42 @@ pub fn build(directory: &Path) -> Result<Vec<u8>> {
     );
     let scratch = tempfile::tempdir()?;
     let component = scratch.path().join("component.wasm");
-    // componentize-py wants a module at the top.
+    // componentize-py needs a top-level module.
     fs::write(
         scratch.path().join("gaugelet_component.py"),
         "from gaugelet._component import Guest\n",
     )?;
     let mut command = Command::new(find_tool()?);
-    command
-        .args(["--quiet", "--world", "plugin", "--wit-path"])
-        .arg(sdk.join("wit"))
-        .args(["componentize", "gaugelet_component"]);
-    command
-        .arg("--python-path")
-        .arg(directory)
-        .arg("--python-path")
-        .arg(scratch.path())
-        .arg("--output")
-        .arg(&component);
-    // Its native frames would bury Python's own message.
+    command.args(["--quiet", "--world", "plugin", "--wit-path"]).arg(sdk.join("wit"));
+    command.args(["componentize", "gaugelet_component"]);
+    command.arg("--python-path").arg(directory);
+    command.arg("--python-path").arg(scratch.path());
+    command.arg("--output").arg(&component);
+    // The tool's native backtrace would bury Python's own message.
     run(command.env("RUST_BACKTRACE", "0"))
         .context("componentize-py could not build the plugin")?;
     Ok(fs::read(component)?)
 }
 
-/// The one on the PATH if that is the right version, or else one of our own, which is fetched as cargo fetches a crate.
+/// Finds the right version of the tool on the PATH, or else installs it in the cache directory.
 fn find_tool() -> Result<PathBuf> {
-    let is_right = |tool: &Path| {
+    let is_right_version = |tool: &Path| {
         Command::new(tool)
             .arg("--version")
             .output()
-            .is_ok_and(|said| said.stdout.trim_ascii_end().ends_with(VERSION.as_bytes()))
+            .is_ok_and(|output| output.stdout.trim_ascii_end().ends_with(VERSION.as_bytes()))
     };
-    if is_right(TOOL.as_ref()) {
+    if is_right_version(TOOL.as_ref()) {
         return Ok(TOOL.into());
     }
     let remedy = || format!("cannot get {TOOL}; install it with `pip install {TOOL}=={VERSION}`");
     let environment = cache_directory().with_context(remedy)?.join(format!("{TOOL}-{VERSION}"));
     let tool = environment.join("bin").join(TOOL);
     fs::create_dir_all(&environment).with_context(remedy)?;
-    let turn = fs::File::open(&environment)?;
-    turn.lock()?;
-    if !is_right(&tool) {
+    // Two builds at once must not both install.
+    let lock = fs::File::open(&environment)?;
+    lock.lock()?;
+    if !is_right_version(&tool) {
         tracing::info!("installing {TOOL} {VERSION} in {}", environment.display());
         run(Command::new("python3").args(["-m", "venv"]).arg(&environment)).with_context(remedy)?;
         let install =
@@ -71,7 +66,7 @@ fn find_tool() -> Result<PathBuf> {
     Ok(tool)
 }
 
-/// Its output goes to stderr, so that stdout has only the path.
+/// The command's output goes to stderr, so that our stdout has only the path of the plugin.
 fn run(command: &mut Command) -> Result<()> {
     let status = command.stdout(std::io::stderr()).status()?;
     ensure!(status.success(), "{} ended with {status}", command.get_program().display());

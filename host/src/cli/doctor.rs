@@ -61,7 +61,7 @@ async fn of_plugins(config: Config) -> Vec<Finding> {
     let has_cache = config
         .cache_dir
         .as_ref()
-        .map(|directory| (directory.clone(), gaugelet_sandbox::Cache::open(directory, false)));
+        .map(|directory| (directory.clone(), gaugelet_sandbox::Cache::open(directory)));
     let collector =
         match startup::start(config, Duration::from_secs(1), Input::Machine, Arc::new(|_, _| {}))
             .await

@@ -77,7 +77,7 @@ enum Command {
     #[command(name = gpu::CHILD_COMMAND, hide = true)]
     NvmlChild { library: OsString },
     #[command(name = compiler::CHILD_COMMAND, hide = true)]
-    CompileChild(compiler::ChildFlags),
+    CompileChild { cpu_seconds: u64, memory_bytes: u64, niceness: i32 },
 }
 
 pub fn main() -> ExitCode {
@@ -111,7 +111,9 @@ pub fn main() -> ExitCode {
         Command::Record(flags) => block_on(record::run(flags)),
         Command::Doctor(flags) => block_on(doctor::run(flags)),
         Command::Demo(flags) => block_on(demo::run(flags)),
-        Command::CompileChild(flags) => compiler::run_child(&flags),
+        Command::CompileChild { cpu_seconds, memory_bytes, niceness } => {
+            compiler::run_child(cpu_seconds, memory_bytes, niceness)
+        }
         Command::Plugin(command) => plugin::run(command),
         Command::NvmlChild { library } => gpu::child::run(&library),
     };

@@ -1,19 +1,19 @@
-//! The config file.
+//! The config file, as it is written.
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
+use gaugelet_manifest::units::some_duration;
+use gaugelet_manifest::{Grants, toml_text};
+use gaugelet_model::snapshot::Filter;
+use gaugelet_sandbox::Limits;
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 
-use super::home::expand_home;
+use super::paths::expand_home;
 use super::push::PushSection;
-use gaugelet_manifest::toml_text;
-use gaugelet_manifest::units::some_duration;
-use gaugelet_model::snapshot::Filter;
-use gaugelet_sandbox::{Grants, Limits};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -57,7 +57,7 @@ pub struct PluginEntry {
     pub settings: toml::Table,
     pub grants: GrantsEntry,
     pub limits: Limits,
-    #[serde(deserialize_with = "some_hash")]
+    #[serde(deserialize_with = "some_sha256")]
     pub sha256: Option<String>,
     pub workloads: Filter,
     pub metric_prefix: String,
@@ -90,48 +90,49 @@ impl GrantsEntry {
 }
 
 impl ConfigFile {
-    pub fn read(path: &Path) -> Result<ConfigFile> {
-        let read = || {
-            let text =
-                String::from_utf8(std::fs::read(path)?).map_err(|_| anyhow!("not UTF-8 text"))?;
-            toml_text::parse(&text).map_err(|error| anyhow!(error))
-        };
-        let mut config: ConfigFile =
-            read().with_context(|| format!("config file {}", path.display()))?;
-        // A path in the file means the same wherever the daemon is started.
-        let beside = path.parent().unwrap_or(Path::new(""));
-        let files = config.plugins.values_mut().map(|entry| &mut entry.file);
-        // A library's bare name is for the dynamic loader to find.
-        let library = config.nvml.as_mut().filter(|library| library.components().count() > 1);
-        for path in files
-            .chain([
-                &mut config.root,
-                &mut config.hpc_job_mapping_dir,
-                &mut config.cache_dir,
-                &mut config.state_dir,
-                &mut config.plugin_dir,
-                &mut config.web_config,
-                &mut config.bearer_token_file,
-            ])
-            .chain(config.push.paths())
-            .flatten()
-            .chain(library)
-        {
+    pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
+        let Some(path) = path else { return Ok(ConfigFile::default()) };
+        let context = || format!("config file {}", path.display());
+        let text = std::fs::read_to_string(path).with_context(context)?;
+        let mut config: ConfigFile = toml_text::parse(&text).with_context(context)?;
+        // Relative paths start from the file, so that they mean the same wherever the daemon is started.
+        let directory = path.parent().unwrap_or(Path::new(""));
+        for path in config.paths().into_iter().flatten() {
             if path != Path::new("none") {
-                let expanded = expand_home(path).map_err(|error| anyhow!("config: {error}"))?;
-                *path = beside.join(expanded);
+                *path = directory.join(expand_home(path).context("config")?);
             }
         }
         Ok(config)
     }
+
+    fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
+        let mut paths = vec![
+            &mut self.root,
+            &mut self.hpc_job_mapping_dir,
+            &mut self.cache_dir,
+            &mut self.state_dir,
+            &mut self.plugin_dir,
+            &mut self.web_config,
+            &mut self.bearer_token_file,
+        ];
+        paths.extend(self.plugins.values_mut().map(|entry| &mut entry.file));
+        paths.extend(self.push.paths());
+        // A library's bare name is left for the dynamic loader to find.
+        if self.nvml.as_ref().is_some_and(|library| library.components().count() > 1) {
+            paths.push(&mut self.nvml);
+        }
+        paths
+    }
 }
 
-fn some_hash<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+fn some_sha256<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let text = String::deserialize(deserializer)?;
-    let is_hash = text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hash.then_some(Some(text)).ok_or_else(|| {
-        serde::de::Error::custom("expected 64 hexadecimal digits, as `plugin inspect` shows")
-    })
+    if text.len() != 64 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(serde::de::Error::custom(
+            "expected 64 hexadecimal digits, as `plugin inspect` shows",
+        ));
+    }
+    Ok(Some(text))
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

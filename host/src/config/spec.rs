@@ -2,31 +2,32 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use gaugelet_manifest::names::{check_metric_name, check_route};
-use gaugelet_manifest::settings;
+use gaugelet_manifest::{Grants, settings};
+use gaugelet_sandbox::{Package, PluginConfig};
 
 use super::file::PluginEntry;
-use gaugelet_sandbox::{Grants, Package, PluginConfig};
+use crate::bundle;
 
 #[derive(Clone)]
 pub struct PluginSpec {
     pub name: String,
     pub package: Arc<Package>,
     pub config: PluginConfig,
-    /// The manifest's, with the prefix.
+    /// The manifest's routes, with the configured prefix.
     pub routes: Vec<String>,
-    /// The config lines that would grant what it asks for and lacks.
+    /// The config lines that would grant what the plugin asks for and lacks.
     pub withheld: Vec<String>,
 }
 
 impl PluginSpec {
-    /// With its defaults, but for these keys and values.
+    /// A bundled plugin with no config entry. `settings` are keys and values, as `--set` gives them.
     pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<PluginSpec> {
-        PluginSpec::new(name, crate::bundle::package(name)?, &PluginEntry::default(), settings, &[])
+        PluginSpec::new(name, bundle::package(name)?, &PluginEntry::default(), settings, &[])
     }
 
-    /// `flags` are the keys and values of its `--set` flags.
+    /// `flags` are the keys and values of the plugin's `--set` flags.
     pub(super) fn new(
         name: &str,
         package: Package,
@@ -38,25 +39,25 @@ impl PluginSpec {
             ensure!(
                 pinned.eq_ignore_ascii_case(&package.sha256),
                 "plugin {name} ({}): its SHA-256 is {}, and the config pins {pinned}",
-                package.origin(),
+                package.origin,
                 package.sha256
             );
         }
         let manifest = &package.manifest;
         let settings = settings::resolve(&manifest.settings, &entry.settings, flags)
-            .map_err(|error| anyhow!("plugin {name}: {error}"))?;
+            .with_context(|| format!("plugin {name}"))?;
         let entry_key = |key| format!("config: plugins.{name}.{key}");
 
-        let nothing = Grants::default();
-        let granted =
-            entry.grants.over(if package.file.is_none() { &manifest.asks } else { &nothing });
+        // A bundled plugin gets what it asks for unless the entry says otherwise. Any other gets nothing.
+        let default_grants = if package.is_trusted { &manifest.asks } else { &Grants::default() };
+        let granted = entry.grants.over(default_grants);
         granted.check().with_context(|| entry_key("grants"))?;
         let grants = manifest.asks.within(&granted);
         let lacking = manifest.asks.beyond(&granted, exported_labels).as_toml();
         let withheld = lacking.iter().map(|line| format!("plugins.{name}.grants.{line}")).collect();
 
-        let (metric_prefix, route_prefix) =
-            (entry.metric_prefix.clone(), entry.route_prefix.clone());
+        let metric_prefix = entry.metric_prefix.clone();
+        let route_prefix = entry.route_prefix.clone();
         if !metric_prefix.is_empty() {
             check_metric_name(&metric_prefix).with_context(|| entry_key("metric_prefix"))?;
         }

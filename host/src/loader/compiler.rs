@@ -26,7 +26,7 @@ impl PluginCompiler {
                     directory.display()
                 )
             };
-            Cache::open(directory, matches!(input, Input::Watched(_))).inspect_err(warn).ok()
+            Cache::open(directory).inspect_err(warn).ok()
         });
         // A replay that began from saved totals would come out differently each time.
         let state_dir = StateDir::new(config.state_dir.clone().filter(|_| !is_replay));
@@ -39,7 +39,7 @@ impl PluginCompiler {
 
     pub fn prepare(&self, spec: PluginSpec) -> Result<PreparedPlugin> {
         let PluginSpec { name, package, config, routes, withheld } = spec;
-        let origin = package.origin();
+        let origin = package.origin.clone();
         let compiled = self
             .engine
             .compile(&package, &config.limits, &self.shared.budget)
@@ -49,7 +49,7 @@ impl PluginCompiler {
             log_rate: Arc::new(LogRate::new(&name, &config.limits)),
             shared: self.shared.clone(),
             is_replayed: self.is_replay,
-            is_bundled: package.file.is_none(),
+            is_trusted: package.is_trusted,
             sha256: package.sha256.clone(),
             manifest: package.manifest.clone(),
             name,

@@ -22,7 +22,7 @@ pub async fn refusals(
     let mut refusals = BTreeMap::new();
     let is_as_shipped = |plugin: &&PluginSpec| {
         let config = &plugin.config;
-        plugin.package.file.is_none()
+        plugin.package.is_trusted
             && config.metric_prefix.is_empty()
             && config.route_prefix.is_empty()
     };

@@ -1,58 +1,89 @@
-use super::*;
-use crate::MemoryBudget;
+use gaugelet_model::metrics::Samples;
 
-/// Long runs of the same slots take the short way, and each change must leave it.
-#[test]
-fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted() {
-    let mut random = fastrand::Rng::with_seed(7);
-    let account = MemoryBudget::new(|| 1 << 30).open_account(false);
-    let mut metrics_host = MetricsHost::new(Rules::default(), &account);
-    metrics_host.declare_counter("a_total".to_owned(), String::new()).unwrap().unwrap();
-    metrics_host.end_configuring();
-    let (mut texts, mut slots, mut repeats) = ([const { None }; 5], vec![0, 1], 0);
-    let mut last = MetricSet::default();
-    for _ in 0..5000 {
-        metrics_host.begin(Duration::ZERO);
-        let mut expected = Vec::new();
-        for step in [0, 1, 0, 2] {
-            if step == 0 && random.u8(..12) == 0 {
-                let (slot, name, value) = (
-                    random.usize(..5),
-                    ["k", "k", "k", "k", "1"][random.usize(..5)],
-                    random.u8(..9),
-                );
-                metrics_host
-                    .define_labels(slot as u32, vec![(name.to_owned(), value.to_string())])
-                    .unwrap();
-                texts[slot] = (name == "k").then(|| format!("k=\"{value}\""));
-            } else if step == 1 || (step == 2 && random.u8(..12) == 0) {
-                if random.u8(..12) == 0 {
-                    slots = (0..random.usize(..4)).map(|_| random.u32(..5)).collect();
-                }
-                let values: Vec<_> = slots.iter().map(|_| f64::from(random.i8(-1..40))).collect();
-                for (slot, value) in slots.iter().zip(&values).filter(|(_, value)| **value >= 0.0) {
-                    let is_new = |text: &String| expected.iter().all(|(other, _)| other != text);
-                    expected.extend(
-                        texts[*slot as usize].clone().filter(is_new).map(|text| (text, *value)),
-                    );
-                }
-                metrics_host.emit(0, slots.clone(), values).unwrap();
+use super::*;
+use crate::budget::MemoryBudget;
+
+const SLOTS: u32 = 5;
+
+/// A plugin that mostly repeats itself, with a naive account of the series that should come out.
+struct RandomPlugin {
+    host: MetricsHost,
+    random: fastrand::Rng,
+    /// The text of each slot that has valid labels.
+    texts: [Option<String>; SLOTS as usize],
+    emitted_slots: Vec<u32>,
+    expected: Vec<(String, f64)>,
+}
+
+impl RandomPlugin {
+    fn rarely(&mut self) -> bool {
+        self.random.u8(..12) == 0
+    }
+
+    fn maybe_define_labels(&mut self) {
+        if !self.rarely() {
+            return;
+        }
+        let slot = self.random.u32(..SLOTS);
+        let value = self.random.u8(..9);
+        let is_valid = self.random.u8(..5) > 0;
+        let name = if is_valid { "k" } else { "1" };
+        self.host.define_labels(slot, vec![(name.to_owned(), value.to_string())]).unwrap();
+        self.texts[slot as usize] = if is_valid { Some(format!("k=\"{value}\"")) } else { None };
+    }
+
+    fn emit(&mut self) {
+        if self.rarely() {
+            let count = self.random.usize(..4);
+            self.emitted_slots = (0..count).map(|_| self.random.u32(..SLOTS)).collect();
+        }
+        let mut values = Vec::new();
+        for slot in &self.emitted_slots {
+            let value = f64::from(self.random.i8(-1..40));
+            values.push(value);
+            if let Some(text) = &self.texts[*slot as usize]
+                && value >= 0.0
+                && self.expected.iter().all(|(earlier, _)| earlier != text)
+            {
+                self.expected.push((text.clone(), value));
             }
         }
-        let (set, _) = metrics_host.end().unwrap();
-        let found = set
-            .families
-            .iter()
-            .flat_map(Samples::iter)
-            .map(|(labels, values)| (labels.text().to_owned(), values[0]));
-        assert_eq!(found.collect::<Vec<_>>(), expected);
-        repeats += set
-            .families
-            .iter()
-            .zip(&last.families)
-            .filter(|(new, old)| Arc::ptr_eq(new.labels(), old.labels()))
-            .count();
-        last = set;
+        self.host.emit(0, self.emitted_slots.clone(), values).unwrap();
     }
-    assert!(repeats > 500, "{repeats}");
+}
+
+/// A repeated collection takes the fast path, and every kind of change must leave it.
+#[test]
+fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted() {
+    let account = MemoryBudget::new(|| 1 << 30).open_account(false);
+    let mut plugin = RandomPlugin {
+        host: MetricsHost::new(EmitPolicy::default(), &account),
+        random: fastrand::Rng::with_seed(7),
+        texts: Default::default(),
+        emitted_slots: vec![0, 1],
+        expected: Vec::new(),
+    };
+    plugin.host.declare_counter("a_total".to_owned(), String::new()).unwrap().unwrap();
+    plugin.host.end_configuring();
+    let mut fast_paths = 0;
+    let mut previous = MetricSet::default();
+    for _ in 0..5000 {
+        plugin.host.begin(Duration::ZERO);
+        plugin.maybe_define_labels();
+        plugin.emit();
+        plugin.maybe_define_labels();
+        if plugin.rarely() {
+            plugin.emit();
+        }
+        let (set, _) = plugin.host.end().unwrap();
+        let samples = set.families.iter().flat_map(Samples::iter);
+        let found: Vec<_> =
+            samples.map(|(labels, values)| (labels.text().to_owned(), values[0])).collect();
+        assert_eq!(found, std::mem::take(&mut plugin.expected));
+        if let ([new], [old]) = (&set.families[..], &previous.families[..]) {
+            fast_paths += usize::from(Arc::ptr_eq(new.labels(), old.labels()));
+        }
+        previous = set;
+    }
+    assert!(fast_paths > 500, "{fast_paths}");
 }

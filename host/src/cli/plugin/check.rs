@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use gaugelet_manifest::units::format_size;
 
-use super::{is_bundled, print_lines};
+use super::output::print_lines;
 use crate::authoring::check::{Findings, check};
 use crate::config::{CollectFlags, PluginSpec};
 use crate::input::Input;
@@ -48,8 +48,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     grants.metrics.append(&mut spec.config.grants.metrics);
     spec.config.grants = grants;
 
-    let others =
-        crate::bundle::names().filter(|name| *name != spec.name && !is_bundled(&flags.plugin));
+    let others = crate::bundle::names()
+        .filter(|name| *name != spec.name && !crate::bundle::contains(&flags.plugin));
     let others = others.map(|name| PluginSpec::bundled(name, &[])).collect::<Result<Vec<_>>>()?;
     let compiler = PluginCompiler::new(&config, &Input::Recorded(player.clone()))?;
     let mut blueprints = thread::scope(|scope| {

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{describe, print_lines};
+use super::describe;
+use super::output::print_lines;
 use crate::config::{PluginFlags, PluginSpec, ResolveError};
 use crate::loader::trial;
 

@@ -3,19 +3,20 @@
 mod check;
 mod describe;
 mod list;
+mod output;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
+use gaugelet_sandbox::Package;
 
-use super::print;
+use self::output::print_lines;
 use crate::authoring::build::build;
 use crate::authoring::project::{self, Language};
+use crate::bundle;
 use crate::config::PluginFlags;
 use crate::startup::block_on;
-use gaugelet_sandbox::Package;
-use gaugelet_util::text::printable;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -65,8 +66,8 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Check(flags) => block_on(check::run(flags)),
         Command::Inspect { plugin } => {
-            let package = if is_bundled(&plugin) {
-                crate::bundle::package(&plugin)
+            let package = if bundle::contains(&plugin) {
+                bundle::package(&plugin)
             } else {
                 Package::from_file(Path::new(&plugin))
             };
@@ -75,19 +76,4 @@ pub fn run(command: Command) -> Result<()> {
         Command::List(flags) => block_on(list::run(flags)),
         Command::Readings => print_lines(list::readings()),
     }
-}
-
-fn is_bundled(word: &str) -> bool {
-    crate::bundle::names().any(|name| name == word)
-}
-
-/// What a plugin says of itself stays on its own line.
-fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
-    print(
-        lines
-            .into_iter()
-            .map(|line| format!("{}\n", printable(&line)))
-            .collect::<String>()
-            .as_bytes(),
-    )
 }

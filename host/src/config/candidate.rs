@@ -1,0 +1,35 @@
+//! A plugin that the flags and the config select: its spec, or the reason why it has none.
+
+use super::spec::PluginSpec;
+
+/// The plugin with which an operator publishes container labels.
+pub const LABEL_EXPORTER: &str = "containers";
+
+pub struct Candidate {
+    pub name: String,
+    /// Whether the plugin is in the directory and has no config entry. Such a plugin gives way in a clash.
+    pub is_unlisted: bool,
+    pub outcome: Result<PluginSpec, ResolveError>,
+}
+
+pub enum ResolveError {
+    /// The plugin's file is gone.
+    Missing(anyhow::Error),
+    /// The plugin's file, settings or grants are wrong.
+    Unfit(anyhow::Error),
+}
+
+impl Candidate {
+    /// The labels that a refused exporter would publish must stay secret.
+    pub fn is_refused_label_exporter(&self) -> bool {
+        self.name == LABEL_EXPORTER && self.outcome.is_err()
+    }
+}
+
+impl ResolveError {
+    pub fn into_error(self) -> anyhow::Error {
+        match self {
+            ResolveError::Missing(error) | ResolveError::Unfit(error) => error,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Choosing the plugins at start, and again at each reload.
+
+use anyhow::Result;
+
+use super::candidate::Candidate;
+use super::file::ConfigFile;
+use super::flags::PluginFlags;
+use super::selection::Selection;
+
+#[derive(Clone)]
+pub struct Reloading {
+    pub selection: Selection,
+    flags: PluginFlags,
+    /// The config file as it was at start, without its plugins. A change here needs a restart.
+    pub(super) fixed: ConfigFile,
+}
+
+impl Reloading {
+    pub(super) fn new(flags: PluginFlags, mut file: ConfigFile) -> Result<Reloading> {
+        let mut selection = Selection::new(&flags)?;
+        move_plugins(&mut file, &mut selection, &flags);
+        Ok(Reloading { selection, flags, fixed: file })
+    }
+
+    /// Reads the plugins' files again and, with `rereads_config`, the config file. After an error nothing has changed.
+    pub fn choose(&mut self, rereads_config: bool) -> Result<Vec<Candidate>> {
+        let mut selection = self.selection.clone();
+        if rereads_config {
+            let mut file = ConfigFile::read_or_default(self.flags.config.as_deref())?;
+            move_plugins(&mut file, &mut selection, &self.flags);
+            if file != self.fixed {
+                tracing::warn!(
+                    "config: only `plugins` and `plugin_dir` are reloaded; the other changes need a restart"
+                );
+            }
+        }
+        let candidates = selection.choose()?;
+        if rereads_config {
+            for warning in &candidates.warnings {
+                tracing::warn!("{warning}");
+            }
+        }
+        self.selection = selection;
+        Ok(candidates.required.into_iter().chain(candidates.found).collect())
+    }
+}
+
+/// Moves the keys that can be reloaded out of the file, and into the selection.
+fn move_plugins(file: &mut ConfigFile, selection: &mut Selection, flags: &PluginFlags) {
+    selection.entries = std::mem::take(&mut file.plugins);
+    selection.directory = flags.plugin_dir.clone().or(file.plugin_dir.take());
+}
