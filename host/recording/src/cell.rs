@@ -1,14 +1,13 @@
-//! A cell as a recording spells it: a number, a string, `null`, `{"is":"unlimited"}` or `{"is":"failed"}`.
+//! A cell as a recording writes it: a number, a string, `null`, `{"is":"unlimited"}` or `{"is":"failed"}`.
 
 use std::fmt;
 
+use gaugelet_model::snapshot::Cell;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use gaugelet_model::snapshot::Cell;
-
-/// It is read with no JSON tree between, which would take forty times the bytes of its text.
+/// Deserialized directly, because a `serde_json::Value` would take forty times the bytes of its text.
 #[derive(Clone, PartialEq)]
 pub struct RecordedCell(pub Cell);
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use gaugelet_model::snapshot::{Marks, Table, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 use super::cell::RecordedCell;
-use gaugelet_model::snapshot::{Marks, Table, WorkloadId};
 
 pub const NAME: &str = "gaugelet-recording";
 pub const VERSION: u64 = 1;
@@ -18,20 +18,20 @@ const MAX_COLUMNS: usize = 256;
 pub struct Header {
     pub format: String,
     pub version: u64,
-    /// What it is of, in the words of whoever made it.
+    /// A description by whoever made the recording.
     #[serde(default)]
     pub label: String,
-    /// The grants that it was made with, as config lines.
+    /// The grants that the recording was made with, as config lines.
     #[serde(default)]
     pub secrets: Vec<String>,
 }
 
-/// What differs from the frame before.
+/// One collection, as its differences from the previous one.
 #[derive(Deserialize, Serialize)]
 pub struct Frame {
     pub unix_nanos: u64,
     pub monotonic_nanos: u64,
-    /// The attributes of those that are new or changed.
+    /// The attributes of the workloads that are new or changed.
     pub workloads: BTreeMap<WorkloadId, Vec<(String, String)>>,
     pub ended: Vec<WorkloadId>,
     /// When each table that has rows was read, on the monotonic clock.
@@ -61,7 +61,7 @@ impl Rows {
         Rows { columns: table.columns().to_vec(), rows: rows.collect() }
     }
 
-    /// The file may be anyone's, so what plugins rely on is checked.
+    /// Checks everything that plugins rely on, since the file may come from anyone.
     pub fn into_table(self) -> Result<Table> {
         ensure!(self.columns.len() <= MAX_COLUMNS, "it has over {MAX_COLUMNS} columns");
         ensure!(self.columns.is_sorted_by(|one, next| one < next), "its columns are out of order");
@@ -69,11 +69,8 @@ impl Rows {
         let mut table = Table::new(&BTreeSet::from_iter(self.columns));
         for (workload, key, shared, values) in self.rows {
             ensure!(values.len() == table.columns().len(), "a row has the wrong number of cells");
-            for (cell, value) in table
-                .push_row(workload, &key, Marks { shared, stale: false })
-                .iter_mut()
-                .zip(values)
-            {
+            let cells = table.push_row(workload, &key, Marks { shared, stale: false });
+            for (cell, value) in cells.iter_mut().zip(values) {
                 *cell = value.0;
             }
         }

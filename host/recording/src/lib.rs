@@ -13,5 +13,5 @@ pub use self::reader::Reader;
 pub use self::tables::{check_tables, everything, requested_tables};
 pub use self::writer::Writer;
 
-/// The one column kept of a cgroup file. Any key can be parsed from it later.
+/// The only column that is kept of a cgroup file. Any key can be parsed from this text later.
 const WHOLE_TEXT: &str = "#text";

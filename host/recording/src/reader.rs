@@ -6,26 +6,27 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 use gaugelet_manifest::units::format_size;
+use gaugelet_model::snapshot::{Catalogue, MACHINE, Snapshot, Tables, Workload, WorkloadId};
+use gaugelet_util::text::excerpt;
 
-use super::allowance::{self, LineCost, Packed};
+use super::allowance::{self, Compressed, LineCost};
 use super::format::{END, Frame, Header, NAME, VERSION};
-use gaugelet_model::snapshot::{Catalogue, MACHINE, Snapshot, Table, Tables, Workload, WorkloadId};
 
 /// Made by `tests/rigs/record_demo.py`.
 const DEMO: &[u8] = include_bytes!("../../../plugins/demo/demo.recording");
 const MAX_WORKLOADS: usize = 200_000;
 const MAX_TABLES: usize = 1024;
-/// No plugin can subscribe to a longer one.
-const MAX_TABLE_NAME: usize = 256;
-/// What is unpacked after the last line, on the way to gzip's checksum.
+/// No plugin can subscribe to a longer name.
+const MAX_TABLE_NAME_BYTES: usize = 256;
+/// The most that is decompressed after the last line, to reach gzip's checksum.
 const MAX_TRAILING_BYTES: u64 = 1 << 20;
-/// What the header and the last line may always take, whatever is held.
+/// A line may always take this much, so that the header and the last line can be read whatever else is held.
 const MIN_LINE_ALLOWANCE: usize = 1 << 20;
 
-/// The recording is past one of the bounds, and need not be damaged.
+/// The recording exceeds one of the bounds. It may be undamaged.
 #[derive(Debug, thiserror::Error)]
 #[error("it is too large ({0})")]
 struct TooLarge(String);
@@ -35,9 +36,9 @@ pub struct Reader {
     pub name: String,
     pub label: String,
     catalogue: Catalogue,
-    lines: BufReader<GzDecoder<Packed>>,
+    lines: BufReader<GzDecoder<Compressed>>,
     /// The memory that the workloads and tables take.
-    held: usize,
+    held_bytes: usize,
     frames: u64,
     workloads: BTreeMap<WorkloadId, Arc<Workload>>,
     tables: Tables,
@@ -52,23 +53,23 @@ impl Reader {
         let open = || {
             let file = File::open(path)?;
             let size = file.metadata()?.len().try_into()?;
-            Reader::new(path.display().to_string(), Packed::new(file, size), catalogue)
+            Reader::new(path.display().to_string(), Compressed::new(file, size), catalogue)
         };
         open().with_context(|| format!("recording {}", path.display()))
     }
 
     pub fn demo(catalogue: Catalogue) -> Result<Reader> {
-        Reader::new("demo".to_owned(), Packed::new(DEMO, DEMO.len()), catalogue)
+        Reader::new("demo".to_owned(), Compressed::new(DEMO, DEMO.len()), catalogue)
     }
 
-    fn new(name: String, bytes: Packed, catalogue: Catalogue) -> Result<Reader> {
+    fn new(name: String, bytes: Compressed, catalogue: Catalogue) -> Result<Reader> {
         let lines = BufReader::new(GzDecoder::new(bytes));
         let mut reader = Reader {
             name,
             label: String::new(),
             catalogue,
             lines,
-            held: 0,
+            held_bytes: 0,
             frames: 0,
             workloads: BTreeMap::new(),
             tables: Tables::new(),
@@ -86,22 +87,14 @@ impl Reader {
         Ok(Reader { label: header.label, ..reader })
     }
 
-    /// The next collection, with each cgroup file as text. `None` at the end, or at a cut, of which it warns.
+    /// The next collection, with each cgroup file as text. `None` at the end. Damage after the
+    /// first collection also ends the replay, with a warning.
     pub fn next_snapshot(&mut self) -> Result<Option<Snapshot>> {
         let cause = match self.read_frame() {
             Ok(Some(snapshot)) => return Ok(Some(snapshot)),
             Ok(None) if self.frames > 0 => return Ok(None),
             Ok(None) => "it ends".to_owned(),
-            Err(error) if error.is::<TooLarge>() => error.to_string(),
-            Err(error)
-                if error.downcast_ref().map(io::Error::kind)
-                    == Some(io::ErrorKind::UnexpectedEof) =>
-            {
-                "it is cut short".to_owned()
-            }
-            Err(error) => {
-                format!("it is damaged ({})", gaugelet_util::text::excerpt(&format!("{error:#}")))
-            }
+            Err(error) => describe(&error),
         };
         ensure!(self.frames > 0, "recording {}: {cause} before its first collection", self.name);
         tracing::warn!(
@@ -129,14 +122,14 @@ impl Reader {
         self.apply(frame).map(Some)
     }
 
-    /// Gives up as soon as the line, once parsed, would not fit beside what is held.
+    /// Fails as soon as the line, once parsed, would exceed the allowance.
     fn read_line(&mut self) -> Result<Vec<u8>> {
         let mut line = Vec::new();
         let mut cost = LineCost::default();
         while !line.ends_with(b"\n") {
             let start = line.len();
-            let mut unpacked = self.lines.fill_buf()?;
-            let count = unpacked.read_until(b'\n', &mut line)?;
+            let mut buffered = self.lines.fill_buf()?;
+            let count = buffered.read_until(b'\n', &mut line)?;
             ensure!(count > 0, io::Error::from(io::ErrorKind::UnexpectedEof));
             self.lines.consume(count);
             cost.add(&line[start..]);
@@ -146,7 +139,7 @@ impl Reader {
     }
 
     fn check_room(&self, more: usize) -> Result<(), TooLarge> {
-        if self.held + more <= self.allowance() {
+        if self.held_bytes + more <= self.allowance() {
             return Ok(());
         }
         let allowance = format_size(self.allowance() as u64);
@@ -156,43 +149,30 @@ impl Reader {
     fn apply(&mut self, frame: Frame) -> Result<Snapshot> {
         ensure!(!frame.workloads.contains_key(&MACHINE), "a workload has the machine's number");
         ensure!(frame.tables.len() <= MAX_TABLES, TooLarge(format!("over {MAX_TABLES} tables")));
-        frame.ended.iter().for_each(|id| drop(self.workloads.remove(id)));
-        self.workloads.extend(
-            frame
-                .workloads
-                .into_iter()
-                .map(|(id, attributes)| (id, Arc::new(Workload { id, attributes }))),
-        );
-        // A table that only a later Gaugelet has is one that no plugin here can ask for.
-        for (name, rows) in frame
-            .tables
-            .into_iter()
-            .filter(|(name, _)| name.len() <= MAX_TABLE_NAME)
-            .filter_map(|(name, rows)| Some((self.catalogue.parse(&name).ok()?, rows)))
-        {
-            let table = rows.into_table().map_err(|error| anyhow!("table {name}: {error}"))?;
-            self.tables.insert(name, Arc::new(table));
+        for id in &frame.ended {
+            self.workloads.remove(id);
         }
-        ensure!(
-            self.workloads.len() <= MAX_WORKLOADS && self.tables.len() <= MAX_TABLES,
-            TooLarge(format!("over {MAX_WORKLOADS} workloads or {MAX_TABLES} tables"))
-        );
-        let workloads = self.workloads.values().map(|workload| allowance::of_workload(workload));
-        let tables = self.tables.values().map(|table| allowance::of_table(table));
-        self.held = workloads.chain(tables).sum();
-        self.check_room(0)?;
+        for (id, attributes) in frame.workloads {
+            self.workloads.insert(id, Arc::new(Workload { id, attributes }));
+        }
+        for (name, rows) in frame.tables {
+            // A table that only a later Gaugelet knows is skipped, since no plugin here can ask for it.
+            if name.len() <= MAX_TABLE_NAME_BYTES
+                && let Ok(name) = self.catalogue.parse(&name)
+            {
+                let table = rows.into_table().with_context(|| format!("table {name}"))?;
+                self.tables.insert(name, Arc::new(table));
+            }
+        }
+        self.check_size()?;
         for (name, table) in &mut self.tables {
             let is_known = |id: &WorkloadId| *id == MACHINE || self.workloads.contains_key(id);
             ensure!(
                 table.workloads().iter().all(is_known),
                 "table {name} has a row of no workload"
             );
-            let table: &mut Table = Arc::make_mut(table);
-            table.read_at_nanos = frame
-                .read_at_nanos
-                .get(&name.to_string())
-                .copied()
-                .unwrap_or(frame.monotonic_nanos);
+            let read_at_nanos = frame.read_at_nanos.get(&name.to_string()).copied();
+            Arc::make_mut(table).read_at_nanos = read_at_nanos.unwrap_or(frame.monotonic_nanos);
         }
         self.frames += 1;
         Ok(Snapshot {
@@ -201,6 +181,28 @@ impl Reader {
             workloads: self.workloads.values().cloned().collect(),
             tables: self.tables.clone(),
         })
+    }
+
+    /// Measures the workloads and tables, and checks them against the bounds.
+    fn check_size(&mut self) -> Result<(), TooLarge> {
+        if self.workloads.len() > MAX_WORKLOADS || self.tables.len() > MAX_TABLES {
+            return Err(TooLarge(format!("over {MAX_WORKLOADS} workloads or {MAX_TABLES} tables")));
+        }
+        let workloads = self.workloads.values().map(|workload| allowance::of_workload(workload));
+        let tables = self.tables.values().map(|table| allowance::of_table(table));
+        self.held_bytes = workloads.chain(tables).sum();
+        self.check_room(0)
+    }
+}
+
+/// Says why the recording cannot be read any further.
+fn describe(error: &anyhow::Error) -> String {
+    if error.is::<TooLarge>() {
+        error.to_string()
+    } else if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::UnexpectedEof) {
+        "it is cut short".to_owned()
+    } else {
+        format!("it is damaged ({})", excerpt(&format!("{error:#}")))
     }
 }
 

@@ -11,21 +11,22 @@ use anyhow::{Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use gaugelet_manifest::Grants;
+use gaugelet_model::snapshot::{Snapshot, Workload, WorkloadId};
 use serde::Serialize;
 
 use super::format::{END, Frame, Header, NAME, Rows, VERSION};
-use gaugelet_manifest::Grants;
-use gaugelet_model::snapshot::{Snapshot, Workload, WorkloadId};
 
 /// Even with no secret asked for, a recording names every tenant's containers and processes.
 const OWNER_ONLY: u32 = 0o600;
 
 pub struct Writer {
     file: GzEncoder<File>,
-    /// The sensitive attributes to keep. The host reads a few more for itself.
+    /// Patterns for the sensitive attributes to keep. A snapshot also has some that the host reads for its own use.
     attributes: BTreeSet<String>,
     grants: Grants,
     exported_labels: Vec<String>,
+    /// The workloads and tables of the previous frame.
     workloads: BTreeMap<WorkloadId, Arc<Workload>>,
     tables: HashMap<String, Rows>,
 }
@@ -38,25 +39,7 @@ impl Writer {
         exported_labels: Vec<String>,
     ) -> Result<Writer> {
         let secrets = grants.as_toml();
-        let mut file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(OWNER_ONLY)
-            .open(path)?;
-        if file.metadata()?.is_file() {
-            let mut start = Vec::new();
-            drop(GzDecoder::new(&file).take(64).read_to_end(&mut start));
-            let is_ours = String::from_utf8_lossy(&start).contains(NAME);
-            ensure!(
-                is_ours || file.metadata()?.len() == 0,
-                "it holds something that is not a recording, and is left as it is"
-            );
-            file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
-            file.set_len(0)?;
-            file.rewind()?;
-        }
+        let file = open_for_overwriting(path)?;
         let mut writer = Writer {
             file: GzEncoder::new(file, Compression::default()),
             attributes: grants.narrow("*").into_iter().collect(),
@@ -75,30 +58,22 @@ impl Writer {
         let before = std::mem::replace(&mut self.workloads, live);
         let changed =
             snapshot.workloads.iter().filter(|workload| before.get(&workload.id) != Some(workload));
-        let shown = |workload: &Workload| {
-            workload
-                .attributes
-                .iter()
-                .filter(|(name, _)| Grants::shows(&self.attributes, name))
-                .filter(|(name, _)| {
-                    self.grants.withheld_label(&self.exported_labels, name).is_none()
-                })
-                .cloned()
-                .collect()
-        };
         let mut frame = Frame {
             unix_nanos: snapshot.unix_nanos,
             monotonic_nanos: snapshot.monotonic_nanos,
-            workloads: changed.map(|workload| (workload.id, shown(workload))).collect(),
+            workloads: changed
+                .map(|workload| (workload.id, self.granted_attributes(workload)))
+                .collect(),
             ended: before.into_keys().filter(|id| !self.workloads.contains_key(id)).collect(),
             read_at_nanos: BTreeMap::new(),
             tables: BTreeMap::new(),
         };
         for (name, table) in &snapshot.tables {
-            let (name, rows) = (name.to_string(), Rows::of(table));
-            frame
-                .read_at_nanos
-                .extend((table.row_count() > 0).then(|| (name.clone(), table.read_at_nanos)));
+            let name = name.to_string();
+            let rows = Rows::of(table);
+            if table.row_count() > 0 {
+                frame.read_at_nanos.insert(name.clone(), table.read_at_nanos);
+            }
             if self.tables.get(&name) != Some(&rows) {
                 frame.tables.insert(name.clone(), rows.clone());
                 self.tables.insert(name, rows);
@@ -113,10 +88,42 @@ impl Writer {
         Ok(())
     }
 
+    fn granted_attributes(&self, workload: &Workload) -> Vec<(String, String)> {
+        let is_granted = |name: &str| {
+            Grants::shows(&self.attributes, name)
+                && self.grants.withheld_label(&self.exported_labels, name).is_none()
+        };
+        workload.attributes.iter().filter(|(name, _)| is_granted(name)).cloned().collect()
+    }
+
     fn write_line(&mut self, value: &impl Serialize) -> Result<()> {
         let mut line = serde_json::to_vec(value)?;
         line.push(b'\n');
         self.file.write_all(&line)?;
         Ok(self.file.flush()?)
     }
+}
+
+/// Empties a file only if it holds a recording. A pipe or a device is opened as it is.
+fn open_for_overwriting(path: &Path) -> Result<File> {
+    let mut file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(OWNER_ONLY)
+        .open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() {
+        let mut start = Vec::new();
+        drop(GzDecoder::new(&file).take(64).read_to_end(&mut start));
+        ensure!(
+            metadata.len() == 0 || String::from_utf8_lossy(&start).contains(NAME),
+            "it holds something that is not a recording, and is left as it is"
+        );
+        file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+        file.set_len(0)?;
+        file.rewind()?;
+    }
+    Ok(file)
 }
