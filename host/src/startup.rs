@@ -4,84 +4,136 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::timeout;
-
-use crate::config::{Config, SourceConfig};
-use crate::input::Input;
-use crate::loader::{Loader, PluginCompiler};
-use gaugelet_collector::{Collector, LineSink, Registry};
+use gaugelet_collector::{Collector, LineSink, Registry, Settings, Subscription};
 use gaugelet_model::snapshot::Demand;
 use gaugelet_sources::gpu::{self, Gpus};
 use gaugelet_sources::runtimes::Runtimes;
 use gaugelet_sources::watch::Watch;
 use gaugelet_sources::{Selection, Sources};
+use tokio::time::timeout;
+
+use crate::config::{Config, SourceConfig};
+use crate::input::Input;
+use crate::loader::{Loader, PluginCompiler, new_shared};
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
 const MAX_GPU_PERIOD: Duration = Duration::from_secs(10);
-/// In less, the driver may have no new sample of a busy process.
+/// In less time, the driver may have no new sample of a busy process.
 const MIN_GPU_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     gaugelet_util::stderr::start_writer();
-    // Reading and plugins have threads of their own, so this many do on a machine of any size.
+    // The reader and the plugins have threads of their own, so two are enough on any machine.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(command);
-    // Plugin threads may be using its timers until the process exits.
+    // Plugin threads may use the runtime's timers until the process exits.
     std::mem::forget(runtime);
     outcome
 }
 
+/// For a command that shows no text lines.
+pub fn discard_lines() -> LineSink {
+    Arc::new(|_, _| {})
+}
+
 /// Starts the plugins, and then the sources for what they want.
 pub async fn start(
-    mut config: Config,
+    config: Config,
     interval: Duration,
     input: Input,
     lines: LineSink,
 ) -> Result<(Collector, Loader)> {
-    let compiler = PluginCompiler::new(&config, &input)?;
-    let mut loader = Loader::new(Registry::new(lines, compiler.shared.clone()), compiler);
-    loader.start(std::mem::take(&mut config.plugins)).await?;
-    loader.update(std::mem::take(&mut config.found), false).await;
-    let (registry, deadline) = (loader.registry.clone(), config.request_deadline);
+    let compiler = PluginCompiler::new(&config, input.player().is_some())?;
+    let deadline = config.request_deadline;
+    let settings = Settings {
+        request_deadline: match input {
+            Input::SteppedReplay(_) => None,
+            _ => Some(deadline),
+        },
+        replay: input.player().map(|player| player.label.clone()),
+        lines,
+        logs_failures: true,
+    };
+    let (registry, queue) = Registry::new(settings, compiler.shared.clone());
+    let mut loader = Loader::new(registry.clone(), compiler);
+    loader.load_required(config.plugins).await?;
+    loader.load_optional(config.found).await;
+
     let watch = match input {
-        Input::Recorded(player) => {
-            player.warn_of_lacking(&registry.demand());
-            return Ok((Collector::replaying(registry, player, deadline)?, loader));
+        Input::ServedReplay(player) | Input::SteppedReplay(player) => {
+            player.warn_of_missing_tables(&registry.demand());
+            return Ok((Collector::start(registry, queue, Box::new(player), None)?, loader));
         }
         Input::Watched(watch) => Some(watch),
         Input::Machine => None,
     };
-    let mut gpus = gpu_settings(&config.sources, interval, watch.clone());
-    if let Some(settings) = &mut gpus {
-        let registry = Arc::downgrade(&registry);
-        let demand =
-            move || registry.upgrade().map(|registry| registry.demand()).unwrap_or_default();
-        settings.current_demand = Some(Box::new(demand));
-    }
-    let sources = open(&config.sources, Gpus::new(gpus), &registry.demand(), watch, deadline).await;
-    Ok((Collector::live(registry, sources, deadline)?, loader))
+    let sources = open_sources(&config.sources, interval, &registry, watch, deadline).await;
+    let monitor = Arc::new(sources.monitor());
+    Ok((Collector::start(registry, queue, Box::new(sources), Some(monitor))?, loader))
 }
 
-/// Waits up to `patience` for the first sample of the GPUs, if any is wanted.
-pub async fn open_sources(
+/// A collector with no plugins, for a command that wants the snapshots themselves.
+pub struct Subscribed {
+    pub collector: Collector,
+    pub snapshots: Subscription,
+}
+
+pub async fn subscribe(
     config: &SourceConfig,
     interval: Duration,
-    demand: &Demand,
-    watch: Option<Watch>,
-    max_wait: Duration,
-) -> Sources {
-    let gpus = Gpus::new(gpu_settings(config, interval, watch.clone()));
-    open(config, gpus, demand, watch, max_wait).await
+    demand: Demand,
+    gpu_timeout: Duration,
+) -> Result<Subscribed> {
+    let lines = discard_lines();
+    let settings = Settings { request_deadline: None, replay: None, lines, logs_failures: true };
+    let (registry, queue) = Registry::new(settings, new_shared(Vec::new()));
+    let snapshots = registry.subscribe(demand, 1);
+    let sources = open_sources(config, interval, &registry, None, gpu_timeout).await;
+    let monitor = Arc::new(sources.monitor());
+    let collector = Collector::start(registry, queue, Box::new(sources), Some(monitor))?;
+    Ok(Subscribed { collector, snapshots })
 }
 
+/// Waits up to `gpu_timeout` for the GPUs' first sample, if any is wanted, and as long again for
+/// the kubelet to say whose they are.
+async fn open_sources(
+    config: &SourceConfig,
+    interval: Duration,
+    registry: &Arc<Registry>,
+    watch: Option<Watch>,
+    gpu_timeout: Duration,
+) -> Sources {
+    let gpus = Gpus::new(gpu_settings(config, interval, registry, watch.clone()));
+    gpus.want(&registry.demand());
+    let (runtimes, sampled) = tokio::join!(
+        Runtimes::follow(&config.docker_urls, &config.cri, config.kubelet.as_ref()),
+        timeout(gpu_timeout, gpus.first_sample())
+    );
+    if sampled.is_err() {
+        tracing::warn!("NVML is slow to start; GPUs appear when it has");
+    }
+    if let Some(kubelet) = &runtimes.kubelet
+        && gpus.has_cards()
+    {
+        _ = timeout(gpu_timeout, kubelet.first_answer()).await;
+    }
+    let selection = Selection::new(config.filter.clone(), config.max_workloads);
+    Sources::new(&config.root, runtimes, gpus, selection, watch)
+}
+
+/// `None` if NVML is switched off.
 fn gpu_settings(
     config: &SourceConfig,
     interval: Duration,
+    registry: &Arc<Registry>,
     watch: Option<Watch>,
 ) -> Option<gpu::Settings> {
     // A watched job's peak may fall between two ticks.
     let period = if watch.is_some() { MIN_GPU_PERIOD } else { interval };
+    let registry = Arc::downgrade(registry);
+    let current_demand =
+        move || registry.upgrade().map(|registry| registry.demand()).unwrap_or_default();
     Some(gpu::Settings {
         library: config.nvml.clone()?,
         root: config.root.clone(),
@@ -89,33 +141,6 @@ fn gpu_settings(
         deadline: config.nvml_deadline,
         job_mapping_dir: config.hpc_job_mapping_dir.clone(),
         watch,
-        current_demand: None,
+        current_demand: Some(Box::new(current_demand)),
     })
-}
-
-async fn open(
-    config: &SourceConfig,
-    gpus: Gpus,
-    demand: &Demand,
-    watch: Option<Watch>,
-    max_wait: Duration,
-) -> Sources {
-    gpus.want(demand);
-    let (runtimes, sampled) = tokio::join!(
-        Runtimes::follow(&config.docker_urls, &config.cri, config.kubelet.as_ref()),
-        timeout(max_wait, gpus.first_sample())
-    );
-    if sampled.is_err() {
-        tracing::warn!("NVML is slow to start; GPUs appear when it has");
-    }
-    if let Some(kubelet) = runtimes.kubelet.as_ref().filter(|_| gpus.has_cards()) {
-        drop(timeout(max_wait, kubelet.first_answer()).await);
-    }
-    Sources::new(
-        &config.root,
-        runtimes,
-        gpus,
-        Selection::new(config.filter.clone(), config.max_workloads),
-        watch,
-    )
 }

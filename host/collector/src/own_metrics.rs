@@ -2,245 +2,221 @@
 
 use std::sync::Arc;
 
-use super::reader::Progress;
-use super::{Plugin, Registry, Status};
-use gaugelet_model::metrics::Kind::{Counter, Gauge};
-use gaugelet_model::metrics::{Family, HOST_PREFIX, Kind, LabelSet, Samples};
-use gaugelet_sandbox::MemoryBudget;
-use gaugelet_sources::{Selection, SourceReport};
+use gaugelet_model::health::SourceReport;
+use gaugelet_model::metrics::Kind::{self, Counter, Gauge};
+use gaugelet_model::metrics::Samples;
+use gaugelet_model::report::own_family;
+use gaugelet_model::snapshot::FeedStatus;
+use gaugelet_sandbox::{FailureKind, MemoryBudget};
 use gaugelet_util::stages;
+use parking_lot::Mutex;
 
-type Series<'a> = (Vec<(&'static str, &'a str)>, f64);
+use crate::plugin::Plugin;
+use crate::reader::Progress;
+use crate::registry::Registry;
+use crate::scheduler::Results;
 
-/// One of the host's own families.
-pub fn family<'a>(
-    name: &str,
-    kind: Kind,
-    help: &str,
-    series: impl IntoIterator<Item = Series<'a>>,
-) -> Samples {
-    let mut samples = Samples::new(Arc::new(Family {
-        name: format!("{HOST_PREFIX}{name}"),
-        help: help.to_owned(),
-        kind,
-    }));
-    for (labels, value) in series {
-        let labels = LabelSet::new(&labels).expect("the host's own label names are valid");
-        samples
-            .push(&Arc::new(labels), &[value])
-            .expect("the host's own counters never fall below zero");
+/// Makes families that have the label `plugin`.
+struct PerPlugin<'a>(&'a [(Arc<Plugin>, Results)]);
+
+impl PerPlugin<'_> {
+    /// One series for each plugin that has a value.
+    fn family(
+        &self,
+        name: &str,
+        kind: Kind,
+        help: &str,
+        value: fn(&Plugin, &Results) -> Option<f64>,
+    ) -> Samples {
+        let series = self.0.iter().filter_map(|(plugin, results)| {
+            Some((vec![("plugin", plugin.name())], value(plugin, results)?))
+        });
+        own_family(name, kind, help, series)
     }
-    samples
+
+    /// One counter for each plugin and each value of a second `label`.
+    fn counters(
+        &self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        counts: fn(&Plugin, &Results) -> Vec<(&'static str, u64)>,
+    ) -> Samples {
+        let mut series = Vec::new();
+        for (plugin, results) in self.0 {
+            for (value, count) in counts(plugin, results) {
+                series.push((vec![("plugin", plugin.name()), (label, value)], count as f64));
+            }
+        }
+        own_family(name, Counter, help, series)
+    }
 }
 
-pub fn of_plugins(plugins: &[(&Plugin, Status)]) -> Vec<Samples> {
-    let each = |value: fn(&Status) -> Option<f64>| {
-        plugins.iter().filter_map(move |(plugin, status)| {
-            Some((vec![("plugin", plugin.name())], value(status)?))
-        })
-    };
-    let by_reason = |counts: fn(&Status) -> Vec<(&'static str, u64)>| {
-        plugins.iter().flat_map(move |(plugin, status)| {
-            counts(status).into_iter().map(|(reason, count)| {
-                (vec![("plugin", plugin.name()), ("reason", reason)], count as f64)
-            })
-        })
-    };
+pub fn of_plugins(plugins: &[(Arc<Plugin>, Results)]) -> Vec<Samples> {
+    let each = PerPlugin(plugins);
     vec![
-        family(
+        each.family(
             "plugin_up",
             Gauge,
             "Whether the plugin's last collection is published.",
-            each(|status| status.is_up().map(f64::from)),
+            |_, results| results.is_up().map(f64::from),
         ),
-        family(
+        each.family(
             "plugin_duration_seconds",
             Gauge,
             "Wall time of the plugin's last collection.",
-            each(|status| Some(status.duration?.as_secs_f64())),
+            |_, results| Some(results.duration?.as_secs_f64()),
         ),
-        family(
-            "plugin_series",
-            Gauge,
-            "Series that the plugin publishes.",
-            each(|status| Some(status.set.as_ref().map_or(0, |set| set.series_count()) as f64)),
-        ),
-        family(
+        each.family("plugin_series", Gauge, "Series that the plugin publishes.", |_, results| {
+            Some(results.set.as_ref().map_or(0, |set| set.series_count()) as f64)
+        }),
+        each.family(
             "plugin_memory_bytes",
             Gauge,
             "Size of the plugin's Wasm memory.",
-            each(|status| Some(status.memory_bytes? as f64)),
+            |_, results| Some(results.memory_bytes()? as f64),
         ),
-        family(
+        each.family(
             "plugin_restarts_total",
             Counter,
             "Times that the plugin was started again after a failure.",
-            each(|status| Some(status.restarts as f64)),
+            |_, results| Some(results.restarts as f64),
         ),
-        family(
-            "plugin_errors_total",
-            Counter,
-            "Calls that the plugin lost.",
-            by_reason(|status| {
-                status.errors().map(|(reason, count)| (reason.label(), count)).collect()
-            }),
-        ),
-        family(
+        each.counters("plugin_errors_total", "Calls that the plugin lost.", "reason", |_, results| {
+            FailureKind::ALL.map(|kind| (kind.label(), results.error_count(kind))).into()
+        }),
+        each.counters(
             "plugin_dropped_series_total",
-            Counter,
             "Series that the host left out of the plugin's collections.",
-            by_reason(|status| {
-                vec![("invalid", status.dropped.invalid), ("duplicate", status.dropped.duplicate)]
-            }),
+            "reason",
+            |_, Results { dropped, .. }| {
+                vec![("invalid", dropped.invalid), ("duplicate", dropped.duplicate)]
+            },
         ),
-        family(
+        each.family(
             "plugin_dropped_log_lines_total",
             Counter,
             "Lines that the plugin logged beyond its rate.",
-            plugins.iter().map(|(plugin, _)| {
-                let lines = plugin.prepared().log_rate.dropped_lines();
-                (vec![("plugin", plugin.name())], lines as f64)
-            }),
+            |plugin, _| Some(plugin.prepared().log_rate.dropped_lines() as f64),
         ),
-        family(
+        each.counters(
             "plugin_denied_total",
-            Counter,
             "The plugin's attempts to get a file, a socket, or a secret that its manifest does not ask for.",
-            plugins.iter().flat_map(|(plugin, _)| {
-                plugin.denials.counts().map(|(kind, count)| {
-                    (vec![("plugin", plugin.name()), ("kind", kind)], count as f64)
-                })
-            }),
+            "kind",
+            |plugin, _| plugin.denials.counts().collect(),
         ),
-        family(
+        each.family(
             "plugin_state_stored",
             Gauge,
             "Whether the state that the plugin last saved is in its file.",
-            plugins.iter().filter_map(|(plugin, _)| {
-                Some((
-                    vec![("plugin", plugin.name())],
-                    plugin.prepared().state_store.is_stored()?.into(),
-                ))
-            }),
+            |plugin, _| plugin.prepared().state_store.is_stored().map(f64::from),
+        ),
+    ]
+}
+
+pub fn of_sources(feed: &dyn FeedStatus) -> Vec<Samples> {
+    let sources = feed.sources();
+    let family = |name, kind, help, value: fn(&SourceReport) -> f64| {
+        let series = sources.iter().map(|source| (vec![("source", source.name)], value(source)));
+        own_family(name, kind, help, series)
+    };
+    vec![
+        family("source_up", Gauge, "Whether the source can be read.", |source| source.up.into()),
+        family(
+            "source_duration_seconds",
+            Gauge,
+            "Wall time of the source's last read.",
+            |source| source.duration_seconds,
+        ),
+        family(
+            "source_rows",
+            Gauge,
+            "Rows in the source's last read. For Docker, containers known.",
+            |source| source.rows as f64,
+        ),
+        family(
+            "source_errors_total",
+            Counter,
+            "Unreadable or malformed files, and failed calls.",
+            |source| source.errors as f64,
+        ),
+        family(
+            "source_cut_total",
+            Counter,
+            "Values that were shortened or left out, because they were over a bound.",
+            |source| source.cut as f64,
+        ),
+    ]
+}
+
+/// A replay has no `feed`, and no timings.
+pub fn of_reads(progress: &Mutex<Progress>, feed: Option<&dyn FeedStatus>) -> Vec<Samples> {
+    let left_out = feed.map(FeedStatus::left_out).unwrap_or_default();
+    let stage_times = if feed.is_some() { stages::totals().collect() } else { Vec::new() };
+    let progress = progress.lock();
+    vec![
+        gauge("workloads", "Live workloads at the last collection.", progress.workloads.len()),
+        own_family(
+            "workloads_left_out",
+            Gauge,
+            "Cgroups that the filter or the cap kept out of the last collection.",
+            left_out.into_iter().map(|(reason, count)| (vec![("reason", reason)], count as f64)),
+        ),
+        own_family(
+            "collections_total",
+            Counter,
+            "Times that the machine was read.",
+            [(vec![], progress.collections as f64)],
+        ),
+        own_family(
+            "stage_seconds_total",
+            Counter,
+            "Wall time of the host's own work, by stage.",
+            stage_times.iter().map(|(stage, time)| (vec![("stage", *stage)], time.as_secs_f64())),
+        ),
+    ]
+}
+
+pub fn of_loading(registry: &Registry) -> Vec<Samples> {
+    vec![
+        own_family(
+            "build_info",
+            Gauge,
+            "Always 1, with the version as a label.",
+            [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)],
+        ),
+        own_family(
+            "plugin_refused",
+            Gauge,
+            "1 for a plugin, or a replacement, that could not be loaded.",
+            registry.refusals().keys().map(|name| (vec![("plugin", name.as_str())], 1.0)),
+        ),
+        gauge(
+            "reload_failed",
+            "Whether the last reload was refused as a whole.",
+            registry.reload_error().is_some().into(),
+        ),
+        own_family(
+            "replay_info",
+            Gauge,
+            "1 if the readings come from a recording, and not from this machine.",
+            registry.settings.replay.as_deref().map(|label| (vec![("recording", label)], 1.0)),
         ),
     ]
 }
 
 pub fn of_budget(budget: &MemoryBudget) -> Vec<Samples> {
     vec![
-        family(
-            "memory_budget_bytes",
-            Gauge,
-            "Memory that all plugins may hold together.",
-            [(vec![], budget.size() as f64)],
-        ),
-        family(
+        gauge("memory_budget_bytes", "Memory that all plugins may hold together.", budget.size()),
+        gauge(
             "memory_budget_used_bytes",
-            Gauge,
             "The plugins' Wasm memory, and what the host holds for them.",
-            [(vec![], budget.used() as f64)],
+            budget.used(),
         ),
     ]
 }
 
-pub fn of_loading(registry: &Registry, replayed: Option<&str>) -> Vec<Samples> {
-    let refused: Vec<String> = registry.refusals.lock().keys().cloned().collect();
-    vec![
-        family(
-            "plugin_refused",
-            Gauge,
-            "1 for a plugin, or a replacement, that could not be loaded.",
-            refused.iter().map(|name| (vec![("plugin", name.as_str())], 1.0)),
-        ),
-        family(
-            "reload_failed",
-            Gauge,
-            "Whether the last reload was refused as a whole.",
-            [(vec![], registry.reload_error.lock().is_some().into())],
-        ),
-        family(
-            "replay_info",
-            Gauge,
-            "1 if the readings come from a recording, and not from this machine.",
-            replayed.map(|label| (vec![("recording", label)], 1.0)),
-        ),
-    ]
-}
-
-pub fn of_host(
-    sources: &[SourceReport],
-    progress: &Progress,
-    selection: Option<&Selection>,
-) -> Vec<Samples> {
-    let each = |value: fn(&SourceReport) -> f64| {
-        sources.iter().map(move |source| (vec![("source", source.name)], value(source)))
-    };
-    vec![
-        family(
-            "source_up",
-            Gauge,
-            "Whether the source can be read.",
-            each(|source| source.up.into()),
-        ),
-        family(
-            "source_duration_seconds",
-            Gauge,
-            "Wall time of the source's last read.",
-            each(|source| source.duration_seconds),
-        ),
-        family(
-            "source_rows",
-            Gauge,
-            "Rows in the source's last read. For Docker, containers known.",
-            each(|source| source.rows as f64),
-        ),
-        family(
-            "source_errors_total",
-            Counter,
-            "Unreadable or malformed files, and failed calls.",
-            each(|source| source.errors as f64),
-        ),
-        family(
-            "source_cut_total",
-            Counter,
-            "Values that were shortened or left out, because they were over a bound.",
-            each(|source| source.cut as f64),
-        ),
-        family(
-            "workloads",
-            Gauge,
-            "Live workloads at the last collection.",
-            [(vec![], progress.workloads.len() as f64)],
-        ),
-        family(
-            "workloads_left_out",
-            Gauge,
-            "Cgroups that the filter or the cap kept out of the last collection.",
-            selection
-                .into_iter()
-                .flat_map(Selection::left_out)
-                .map(|(reason, count)| (vec![("reason", reason)], count as f64)),
-        ),
-        family(
-            "collections_total",
-            Counter,
-            "Times that the machine was read.",
-            [(vec![], progress.collections as f64)],
-        ),
-        family(
-            "stage_seconds_total",
-            Counter,
-            "Wall time of the host's own work, by stage.",
-            selection
-                .into_iter()
-                .flat_map(|_| stages::totals())
-                .map(|(stage, time)| (vec![("stage", stage)], time.as_secs_f64())),
-        ),
-        family(
-            "build_info",
-            Gauge,
-            "Always 1, with the version as a label.",
-            [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)],
-        ),
-    ]
+/// A gauge with one series and no labels.
+fn gauge(name: &str, help: &str, value: usize) -> Samples {
+    own_family(name, Gauge, help, [(vec![], value as f64)])
 }

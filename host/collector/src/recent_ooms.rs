@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gaugelet_model::report::OomEvent;
 use gaugelet_model::snapshot::Workload;
 
 const RETENTION: Duration = Duration::from_secs(600);
@@ -12,38 +13,31 @@ const MAX_EVENTS: usize = 1000;
 const CONTAINER_KEYS: [&str; 4] =
     ["container.name", "container.created", "pod.namespace", "pod.name"];
 
-#[derive(Clone)]
-pub struct OomEvent {
-    /// A workload of the kind `oom`, which has its victim's attributes.
-    pub workload: Arc<Workload>,
-    pub at: Instant,
-}
-
-/// The last event of each victim, oldest first. It is cheap to clone.
-#[derive(Clone, Default)]
-pub struct RecentOoms(Arc<Vec<OomEvent>>);
+/// The last event of each victim, oldest first.
+#[derive(Default)]
+pub struct RecentOoms(Vec<OomEvent>);
 
 impl RecentOoms {
     /// Keeps the events among the workloads that have just `ended`.
-    pub fn add(&mut self, ended: &[Arc<Workload>]) {
+    pub fn add(&mut self, ended: &[Arc<Workload>], now: Instant) {
         let is_event = |workload: &&Arc<Workload>| workload.attribute("kind") == Some("oom");
         let newest: Vec<_> = ended.iter().rev().filter(is_event).take(MAX_EVENTS).collect();
-        if newest.is_empty() {
-            return;
-        }
-        let mut events = self.events();
+        self.0.retain(|event| is_recent(event, now));
         for workload in newest.into_iter().rev() {
             // An event counts all of its victim's kills, so it replaces the earlier one.
-            events.retain(|earlier| !is_same_victim(&earlier.workload, workload));
-            events.push(OomEvent { workload: workload.clone(), at: Instant::now() });
+            self.0.retain(|earlier| !is_same_victim(&earlier.workload, workload));
+            self.0.push(OomEvent { workload: workload.clone(), at: now });
         }
-        events.drain(..events.len().saturating_sub(MAX_EVENTS));
-        self.0 = Arc::new(events);
+        self.0.drain(..self.0.len().saturating_sub(MAX_EVENTS));
     }
 
-    pub fn events(&self) -> Vec<OomEvent> {
-        self.0.iter().filter(|event| event.at.elapsed() < RETENTION).cloned().collect()
+    pub fn events(&self, now: Instant) -> Vec<OomEvent> {
+        self.0.iter().filter(|event| is_recent(event, now)).cloned().collect()
     }
+}
+
+fn is_recent(event: &OomEvent, now: Instant) -> bool {
+    now.saturating_duration_since(event.at) < RETENTION
 }
 
 fn is_same_victim(one: &Workload, other: &Workload) -> bool {

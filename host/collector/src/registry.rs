@@ -1,130 +1,205 @@
-//! The plugins that are loaded, which can change while collections and requests go on.
+//! Loading, replacing and removing plugins, which can happen while collections and requests go on.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use parking_lot::{Mutex, RwLock};
+use gaugelet_model::metrics::Owners;
+use gaugelet_model::report::InternalPlugin;
+use gaugelet_model::snapshot::Demand;
+use gaugelet_sandbox::{Failure, FailureKind, Instance, PreparedPlugin, Shared};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::LineSink;
-use super::plugin::Plugin;
-use super::reader::Order;
-use super::worker::{self, Change};
-use gaugelet_model::metrics::Owners;
-use gaugelet_model::snapshot::Demand;
-use gaugelet_sandbox::{Instance, PreparedPlugin, Shared};
+use crate::driver::{Driver, ReaderQueue};
+use crate::internal::InternalHandle;
+use crate::plugin::{Job, Plugin, Replacement};
+use crate::scheduler::{Policy, Results, Scheduler};
+use crate::subscription::Subscription;
+use crate::worker::{Declarations, FirstStart, LineSink, Worker, declarations};
 
-/// Beyond its own time limits, for a plugin's thread that is stuck saving its state.
+/// How long a plugin's thread gets beyond the plugin's own time limits, for writing its state.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 
+pub struct Settings {
+    /// How long a request waits before a plugin counts as late. With `None`, none ever does.
+    pub request_deadline: Option<Duration>,
+    /// The label of the recording that stands in for the machine.
+    pub replay: Option<String>,
+    pub lines: LineSink,
+    /// False for a command that reports the plugins' failures itself.
+    pub logs_failures: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("plugin {name}")]
+    Start { name: String, source: Failure },
+    #[error("the thread of plugin {0} does not answer")]
+    NoAnswer(String),
+    #[error(transparent)]
+    Thread(#[from] io::Error),
+}
+
+impl LoadError {
+    /// The failure, if the plugin claimed a name that another has.
+    pub fn clash(&self) -> Option<&Failure> {
+        match self {
+            LoadError::Start { source, .. } if source.reason == FailureKind::Clash => Some(source),
+            _ => None,
+        }
+    }
+}
+
 pub struct Registry {
-    plugins: RwLock<Arc<[Arc<Plugin>]>>,
-    /// It is read for, and has no part in what is published.
-    internal: Mutex<Option<Arc<Plugin>>>,
-    /// Why a plugin, or its replacement, is not loaded; by name.
-    pub refusals: Mutex<BTreeMap<String, String>>,
-    /// Why the last reload changed nothing.
-    pub reload_error: Mutex<Option<String>>,
     pub shared: Arc<Shared>,
+    pub(crate) settings: Settings,
+    pub(crate) driver: Arc<Driver>,
     owners: Arc<Owners>,
-    pub(super) orders: mpsc::Sender<Order>,
-    pub(super) received: Mutex<Option<mpsc::Receiver<Order>>>,
-    pub(super) lines: LineSink,
+    /// Why a plugin, or its replacement, is not loaded; by name.
+    refusals: Mutex<BTreeMap<String, String>>,
+    /// Why the last reload changed nothing.
+    reload_error: Mutex<Option<String>>,
 }
 
 impl Registry {
-    pub fn new(lines: LineSink, shared: Arc<Shared>) -> Arc<Registry> {
-        let (orders, received) = mpsc::channel();
-        Arc::new(Registry {
-            plugins: RwLock::default(),
-            internal: Mutex::default(),
+    pub fn new(settings: Settings, shared: Arc<Shared>) -> (Arc<Registry>, ReaderQueue) {
+        let policy = Policy {
+            request_deadline: settings.request_deadline,
+            is_replay: settings.replay.is_some(),
+        };
+        let (driver, reader_queue) = Driver::new(policy, settings.logs_failures);
+        let registry = Registry {
+            shared,
+            settings,
+            driver,
+            owners: Arc::default(),
             refusals: Mutex::default(),
             reload_error: Mutex::default(),
-            shared,
-            owners: Arc::default(),
-            orders,
-            received: Mutex::new(Some(received)),
-            lines,
-        })
+        };
+        (Arc::new(registry), reader_queue)
     }
 
-    pub fn plugins(&self) -> Arc<[Arc<Plugin>]> {
-        self.plugins.read().clone()
-    }
-
-    /// Every plugin that the machine is read for.
-    pub(super) fn readers(&self) -> Vec<Arc<Plugin>> {
-        self.plugins().iter().cloned().chain(self.internal.lock().clone()).collect()
+    /// The plugins that are not internal, in the order of their loading.
+    pub fn plugins(&self) -> Vec<Arc<Plugin>> {
+        self.driver.plugins()
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<Plugin>> {
-        self.plugins().iter().find(|plugin| plugin.name() == name).cloned()
+        self.plugins().into_iter().find(|plugin| plugin.name() == name)
     }
 
-    /// All that the running plugins subscribe to.
+    /// `None` once the plugin has been removed.
+    pub fn results(&self, plugin: &Plugin) -> Option<Results> {
+        self.driver.results(plugin)
+    }
+
+    /// All that the running plugins and the subscribers want.
     pub fn demand(&self) -> Demand {
-        let demands: Vec<_> =
-            self.readers().iter().filter_map(|plugin| plugin.status().demand).collect();
+        let demands = self.driver.inspect(Scheduler::demands);
         Demand::of(&demands, &demands)
     }
 
-    /// Adds a plugin, or puts it in the place of the one with its name. On an error nothing changes.
-    pub async fn load(&self, prepared: Arc<PreparedPlugin>) -> Result<()> {
-        let Some(old) = self.find(&prepared.name) else {
-            let plugin = worker::spawn(prepared, self, self.owners.clone()).await?;
-            let mut plugins = self.plugins.write();
-            *plugins = plugins.iter().cloned().chain([plugin]).collect();
-            return Ok(());
-        };
-        // Apart, so that the old one goes on answering however long this takes.
-        let (owners, denials, new) = (self.owners.clone(), old.denials.clone(), prepared.clone());
-        let starting = move || Handle::current().block_on(Instance::start(&new, &owners, &denials));
-        let instance = tokio::task::spawn_blocking(starting)
-            .await?
-            .with_context(|| format!("plugin {}", old.name()))?;
-        tell(&old, Change::Replace(prepared, Box::new(instance))).await
+    pub fn refusals(&self) -> BTreeMap<String, String> {
+        self.refusals.lock().clone()
     }
 
-    /// Starts a plugin for the host's own use. It takes no name from the others.
-    pub async fn load_internal(&self, prepared: PreparedPlugin) -> Result<Arc<Plugin>> {
-        let plugin = worker::spawn(prepared.into(), self, Arc::default()).await?;
-        Ok(self.internal.lock().insert(plugin).clone())
+    pub fn set_refusals(&self, refusals: BTreeMap<String, String>) {
+        *self.refusals.lock() = refusals;
     }
 
-    pub async fn remove_internal(&self) {
-        let Some(plugin) = self.internal.lock().take() else { return };
-        retire(&plugin).await;
+    pub fn reload_error(&self) -> Option<String> {
+        self.reload_error.lock().clone()
     }
 
-    pub async fn remove(&self, plugin: &Arc<Plugin>) {
-        {
-            let mut plugins = self.plugins.write();
-            *plugins =
-                plugins.iter().filter(|other| !Arc::ptr_eq(other, plugin)).cloned().collect();
+    pub fn set_reload_error(&self, error: Option<String>) {
+        *self.reload_error.lock() = error;
+    }
+
+    /// Adds a plugin, or replaces the one with its name. On an error nothing changes. A new plugin
+    /// that traps while it starts is added all the same, and is restarted like any other that fails.
+    pub async fn load(&self, prepared: Arc<PreparedPlugin>) -> Result<FirstStart, LoadError> {
+        if let Some(old) = self.find(&prepared.name) {
+            return self.replace(&old, prepared).await.map(Ok);
         }
-        retire(plugin).await;
+        let (_, first_start) = self.spawn(prepared, false).await?;
+        Ok(first_start)
+    }
+
+    /// Starts a plugin for the host's own use.
+    pub async fn load_internal(
+        &self,
+        prepared: Arc<PreparedPlugin>,
+    ) -> Result<Box<dyn InternalPlugin>, LoadError> {
+        let (plugin, _) = self.spawn(prepared, true).await?;
+        Ok(Box::new(InternalHandle { plugin, driver: self.driver.clone() }))
+    }
+
+    /// Subscribes to the snapshot of each tick. At most `capacity` snapshots wait to be taken.
+    pub fn subscribe(&self, demand: Demand, capacity: usize) -> Subscription {
+        Subscription::new(self.driver.clone(), demand, capacity)
+    }
+
+    pub async fn remove(&self, plugin: &Plugin) {
+        self.driver.remove(plugin.id);
+        let (done, is_done) = oneshot::channel();
+        plugin.send(Job::Retire(done));
+        if let Err(error) = wait_for_thread(plugin, is_done).await {
+            tracing::warn!("{error}");
+        }
         self.owners.release(plugin.name());
     }
-}
 
-async fn retire(plugin: &Plugin) {
-    if let Err(error) = tell(plugin, Change::Retire).await {
-        tracing::warn!("{error:#}");
+    async fn spawn(
+        &self,
+        prepared: Arc<PreparedPlugin>,
+        is_internal: bool,
+    ) -> Result<(Arc<Plugin>, FirstStart), LoadError> {
+        // An internal plugin takes no name from the others.
+        let owners = if is_internal { Arc::default() } else { self.owners.clone() };
+        let lines = self.settings.lines.clone();
+        let worker = Worker::new(prepared, is_internal, owners, self.driver.clone(), lines);
+        let (plugin, first_start) = worker.spawn()?;
+        let name = plugin.name.clone();
+        match first_start.await {
+            Ok(Err(source)) if source.is_refusal() => Err(LoadError::Start { name, source }),
+            Ok(first_start) => Ok((plugin, first_start)),
+            Err(_) => Err(LoadError::NoAnswer(name)),
+        }
+    }
+
+    async fn replace(
+        &self,
+        old: &Plugin,
+        prepared: Arc<PreparedPlugin>,
+    ) -> Result<Declarations, LoadError> {
+        // The new version starts on another thread, so the old one answers however long that takes.
+        let starting = spawn_blocking({
+            let prepared = prepared.clone();
+            let owners = self.owners.clone();
+            let denials = old.denials.clone();
+            move || Handle::current().block_on(Instance::start(&prepared, &owners, &denials))
+        });
+        let start = starting.await.map_err(io::Error::from)?;
+        let instance =
+            start.map_err(|source| LoadError::Start { name: old.name.clone(), source })?;
+        let declarations = declarations(&instance);
+        let (done, is_done) = oneshot::channel();
+        let replacement = Replacement { prepared, instance: Box::new(instance), done };
+        self.driver.add_replacement(old.id, replacement);
+        wait_for_thread(old, is_done).await?;
+        Ok(declarations)
     }
 }
 
-/// Returns once the plugin's thread has made the change.
-async fn tell(plugin: &Plugin, change: Change) -> Result<()> {
-    let (done, is_done) = oneshot::channel();
+async fn wait_for_thread(plugin: &Plugin, is_done: oneshot::Receiver<()>) -> Result<(), LoadError> {
     let limits = plugin.prepared().config.limits.clone();
-    drop(plugin.changes.send((change, done)));
-    let answer = timeout(2 * limits.time + limits.route_time + CHANGE_TIMEOUT, is_done).await;
-    answer
-        .ok()
-        .and_then(Result::ok)
-        .with_context(|| format!("the thread of plugin {} does not answer", plugin.name()))
+    match timeout(2 * limits.time + limits.route_time + CHANGE_TIMEOUT, is_done).await {
+        Ok(Ok(())) => Ok(()),
+        _ => Err(LoadError::NoAnswer(plugin.name.clone())),
+    }
 }

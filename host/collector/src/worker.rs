@@ -1,316 +1,230 @@
-//! The thread that makes every call into one plugin, and restarts it when it fails.
+//! The thread that makes every call into one plugin, and tells the scheduler how each went.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
-use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot, watch};
-
-use super::plugin::{Plugin, Status};
-use super::reader::Order;
-use super::{LineSink, Registry};
-use gaugelet_model::metrics::{Dropped, Line, MetricSet, Owners};
-use gaugelet_model::snapshot::{Ended, Snapshot};
+use gaugelet_model::metrics::{Family, Line, Owners};
+use gaugelet_model::report::RouteReply;
 use gaugelet_sandbox::{
-    Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Reply, SavedIn, Triggers,
+    Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Reply, SavedIn,
 };
 use gaugelet_util::backoff::Backoff;
 use gaugelet_util::heap;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
 
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
-const ROUTE_QUEUE: usize = 64;
+use crate::driver::{Driver, ReaderJob};
+use crate::plugin::{Job, Plugin, Replacement, RouteError, RouteJob};
+use crate::scheduler::{Collection, Event, InstanceInfo, MAX_BACKOFF, PluginEvent, Start};
 
-pub struct CollectJob {
-    pub snapshot: Arc<Snapshot>,
-    pub ended: Vec<Arc<Ended>>,
-    pub triggers: Triggers,
-    pub read_at: Instant,
+const MAX_QUEUED_ROUTE_JOBS: usize = 64;
+
+/// Takes a plugin's name and its text lines as they come, on that plugin's thread.
+pub type LineSink = Arc<dyn Fn(&str, &[Line]) + Send + Sync>;
+
+/// What an instance declared when it was configured.
+pub struct Declarations {
+    pub families: Vec<Arc<Family>>,
+    /// Why each family that the host refused was refused.
+    pub refused: Vec<String>,
 }
 
-pub struct RouteJob {
-    pub path: String,
-    pub query: String,
-    pub reply: oneshot::Sender<Result<Reply, String>>,
-}
+/// What a plugin declared at its first start, or why that start failed.
+pub type FirstStart = Result<Declarations, Failure>;
 
-pub enum Change {
-    /// With an instance that has been started from it.
-    Replace(Arc<PreparedPlugin>, Box<Instance>),
-    Retire,
-}
-
-struct Worker {
+pub struct Worker {
     plugin: Arc<Plugin>,
-    /// The same as the plugin's.
-    prepared: Arc<PreparedPlugin>,
+    driver: Arc<Driver>,
     owners: Arc<Owners>,
-    orders: Sender<Order>,
     lines: LineSink,
-    status: watch::Sender<Status>,
+    jobs: mpsc::UnboundedReceiver<Job>,
+    route_jobs: mpsc::Receiver<RouteJob>,
     instance: Option<Instance>,
-    /// Whether this instance has a successful collection to answer routes from.
-    has_collected: bool,
-    restarting: Backoff,
-    failed_routes: HashMap<String, Backoff>,
-}
-
-/// Starts a plugin on its own thread. Refused settings and clashes are the operator's to mend, and
-/// are errors. A plugin that traps while starting is retried like any other that fails.
-pub async fn spawn(
-    prepared: Arc<PreparedPlugin>,
-    registry: &Registry,
-    owners: Arc<Owners>,
-) -> Result<Arc<Plugin>> {
-    let (collections, collect_jobs) = mpsc::unbounded_channel();
-    let (routes, route_jobs) = mpsc::channel(ROUTE_QUEUE);
-    let (changes, change_jobs) = mpsc::unbounded_channel();
-    let (first_start, first_started) = oneshot::channel();
-    let plugin = Arc::new(Plugin {
-        name: prepared.name.clone(),
-        denials: Denials::new(&prepared.name),
-        prepared: prepared.clone().into(),
-        status: watch::Sender::new(Status::default()),
-        pending_ended: Default::default(),
-        collections,
-        routes,
-        changes,
-    });
-    let mut worker = Worker {
-        plugin: plugin.clone(),
-        prepared,
-        owners,
-        orders: registry.orders.clone(),
-        lines: registry.lines.clone(),
-        status: plugin.status.clone(),
-        instance: None,
-        has_collected: false,
-        restarting: Backoff::up_to(MAX_BACKOFF),
-        failed_routes: HashMap::new(),
-    };
-    let runtime = Handle::current();
-    thread::Builder::new().name(plugin.name.clone()).spawn(move || {
-        runtime.block_on(async {
-            let verdict = match worker.start().await {
-                Err(failure) if failure.is_refusal() => Err(failure),
-                Err(failure) => {
-                    worker.stop(failure);
-                    Ok(())
-                }
-                Ok(()) => Ok(()),
-            };
-            if first_start.send(verdict.clone()).is_ok() && verdict.is_ok() {
-                worker.run(collect_jobs, route_jobs, change_jobs).await;
-            }
-        });
-    })?;
-    let verdict = first_started.await.context("a plugin's thread ended while starting")?;
-    verdict.with_context(|| format!("plugin {}", plugin.name))?;
-    Ok(plugin)
-}
-
-async fn evicted(eviction: Option<Eviction>) -> Option<Failure> {
-    Some(eviction?.wait().await)
+    /// By path, for the routes that have failed.
+    route_backoffs: HashMap<String, Backoff>,
 }
 
 impl Worker {
-    async fn run(
-        &mut self,
-        mut collect_jobs: mpsc::UnboundedReceiver<CollectJob>,
-        mut route_jobs: mpsc::Receiver<RouteJob>,
-        mut change_jobs: mpsc::UnboundedReceiver<(Change, oneshot::Sender<()>)>,
-    ) {
-        let mut successor = None;
-        loop {
-            if let Some((prepared, instance, done)) = successor.take() {
-                match self.hand_over(&prepared, instance).await {
-                    Ok(()) => _ = oneshot::Sender::send(done, ()),
-                    Err(instance) => successor = Some((prepared, instance, done)),
+    pub fn new(
+        prepared: Arc<PreparedPlugin>,
+        is_internal: bool,
+        owners: Arc<Owners>,
+        driver: Arc<Driver>,
+        lines: LineSink,
+    ) -> Worker {
+        let (job_sender, jobs) = mpsc::unbounded_channel();
+        let (route_sender, route_jobs) = mpsc::channel(MAX_QUEUED_ROUTE_JOBS);
+        let plugin = Arc::new(Plugin {
+            id: driver.new_id(),
+            name: prepared.name.clone(),
+            is_internal,
+            denials: Denials::new(&prepared.name),
+            prepared: prepared.into(),
+            jobs: job_sender,
+            routes: route_sender,
+        });
+        let route_backoffs = HashMap::new();
+        Worker { plugin, driver, owners, lines, jobs, route_jobs, instance: None, route_backoffs }
+    }
+
+    /// Starts the thread, which starts the plugin and adds it to the scheduler unless it is refused.
+    pub fn spawn(mut self) -> io::Result<(Arc<Plugin>, oneshot::Receiver<FirstStart>)> {
+        let plugin = self.plugin.clone();
+        let (report_start, first_start) = oneshot::channel();
+        let runtime = Handle::current();
+        thread::Builder::new().name(plugin.name.clone()).spawn(move || {
+            runtime.block_on(async {
+                let instance = self.new_instance().await;
+                let first_start = instance.as_ref().map(declarations).map_err(Failure::clone);
+                if first_start.as_ref().is_err_and(Failure::is_refusal) {
+                    drop(report_start.send(first_start));
+                    return;
                 }
-            }
-            let restart_in = self.restarting.remaining(Instant::now());
-            // When a restart came would depend on the machine's speed, and so would a replay's output.
-            let may_restart =
-                self.instance.is_none() && !self.prepared.is_replayed && successor.is_none();
-            let is_warming_up = !self.has_collected && self.status.borrow().is_taking_over();
+                let start = instance.map(|instance| self.install(instance));
+                self.driver.add_plugin(&self.plugin, start);
+                drop(report_start.send(first_start));
+                self.run().await;
+            });
+        })?;
+        Ok((plugin, first_start))
+    }
+
+    async fn run(&mut self) {
+        loop {
             let eviction = self.instance.as_ref().map(Instance::eviction);
-            let store_in = self.prepared.state_store.due_in(&self.prepared.config.limits);
+            let prepared = self.plugin.prepared();
+            let flush_in = prepared.state_store.due_in(&prepared.config.limits);
+            // Routes wait for a new instance's first collection, or they would be refused meanwhile.
+            let is_taking_over = self.driver.inspect(|scheduler| {
+                scheduler.plugin(self.plugin.id).is_some_and(|plugin| plugin.is_taking_over())
+            });
             tokio::select! {
                 biased;
-                Some(failure) = evicted(eviction) => self.stop(failure),
-                Some((change, done)) = change_jobs.recv() => match change {
-                    Change::Replace(prepared, instance) => successor = Some((prepared, instance, done)),
-                    Change::Retire => {
-                        collect_jobs.close();
+                Some(failure) = evicted(eviction) => {
+                    self.drop_instance(&failure);
+                    self.tell(PluginEvent::Evicted(failure));
+                }
+                () = sleep(flush_in.unwrap_or_default()), if flush_in.is_some() => {
+                    prepared.state_store.flush();
+                }
+                Some(job) = self.jobs.recv() => match job {
+                    Job::Collect(collection) => self.collect(collection).await,
+                    Job::Restart => self.restart().await,
+                    Job::Replace(replacement) => self.replace(replacement).await,
+                    Job::Retire(done) => {
                         self.instance = None;
-                        self.prepared.state_store.flush();
-                        self.status.send_modify(|status| (status.demand, status.awaited) = Default::default());
+                        prepared.state_store.flush();
                         _ = done.send(());
                         return;
                     }
                 },
-                () = tokio::time::sleep(store_in.unwrap_or_default()), if store_in.is_some() => self.prepared.state_store.flush(),
-                Some(job) = collect_jobs.recv() => self.collect(job).await,
-                () = tokio::time::sleep(restart_in), if may_restart => self.restart().await,
-                Some(job) = route_jobs.recv(), if !is_warming_up => self.answer(job).await,
+                Some(job) = self.route_jobs.recv(), if !is_taking_over => self.answer(job).await,
             }
         }
     }
 
-    async fn start(&mut self) -> Result<(), Failure> {
-        let instance = Instance::start(&self.prepared, &self.owners, &self.plugin.denials).await?;
-        self.status.send_modify(|status| status.begin(&instance));
-        (self.instance, self.has_collected) = (Some(instance), false);
-        self.keep_saved(SavedIn::OtherCall);
-        Ok(())
+    fn tell(&self, event: PluginEvent) {
+        self.driver.handle(Event::Plugin(self.plugin.id, event));
     }
 
-    /// Puts a new instance in the old one's place. It comes back while a collection that was read for the old one is on its way.
-    async fn hand_over(
-        &mut self,
-        prepared: &Arc<PreparedPlugin>,
-        instance: Box<Instance>,
-    ) -> Result<(), Box<Instance>> {
-        let is_idle = self.status.send_if_modified(|status| {
-            let is_idle = !status.is_collecting();
-            if is_idle {
-                *self.plugin.prepared.write() = prepared.clone();
-                status.begin(&instance);
-                // Requests then wait for the new one's first set, and never find a gap.
-                status.awaited = self.plugin.own_triggers();
-            }
-            is_idle
-        });
-        if !is_idle {
-            return Err(instance);
-        }
-        // The new one may have another file.
-        self.prepared.state_store.flush();
-        self.plugin.denials.forget_labels();
-        self.prepared = prepared.clone();
-        (self.restarting, self.failed_routes) = (Backoff::up_to(MAX_BACKOFF), HashMap::new());
-        if instance.inherited() == prepared.state_store.get().as_ref() {
-            (self.instance, self.has_collected) = (Some(*instance), false);
-            self.keep_saved(SavedIn::OtherCall);
-        } else {
-            // The old one has saved since, so the new one is started again. Neither keeps its memory meanwhile.
-            drop(instance);
-            self.instance = None;
-            if let Err(failure) = self.start().await {
-                self.stop(failure);
-            }
-        }
-        self.order(Order::Collect(vec![(self.plugin.clone(), self.plugin.own_triggers())]));
-        Ok(())
+    async fn new_instance(&self) -> Result<Instance, Failure> {
+        Instance::start(&self.plugin.prepared(), &self.owners, &self.plugin.denials).await
     }
 
-    fn keep_saved(&mut self, saved_in: SavedIn) {
-        if let Some(blob) = self.instance.as_mut().and_then(Instance::take_saved) {
-            self.prepared.state_store.put(blob, saved_in, &self.prepared.config.limits);
-        }
-    }
-
-    fn order(&self, order: Order) {
-        if self.orders.send(order).is_err() {
-            tracing::error!("the thread that reads the machine has ended");
-        }
-    }
-
-    async fn restart(&mut self) {
+    async fn start(&mut self) -> Start {
+        // The old instance gives its memory back first.
         self.instance = None;
-        self.status.send_modify(|status| status.restarts += 1);
-        if let Err(failure) = self.start().await {
-            self.stop(failure);
+        match self.new_instance().await {
+            Ok(instance) => Ok(self.install(instance)),
+            Err(failure) => {
+                self.drop_instance(&failure);
+                Err(failure)
+            }
         }
     }
 
-    fn stop(&mut self, failure: Failure) {
+    fn install(&mut self, instance: Instance) -> InstanceInfo {
+        let info = info_of(&instance);
+        self.instance = Some(instance);
+        self.store_state(SavedIn::OtherCall);
+        info
+    }
+
+    fn drop_instance(&mut self, failure: &Failure) {
         self.instance = None;
-        let wait = self.restarting.fail(Instant::now());
-        let next = if self.prepared.is_replayed {
-            "a replay restarts no plugin".to_owned()
-        } else {
-            format!("it restarts in {wait:?}")
-        };
-        tracing::warn!("{}: stopped: {failure}; {next}", self.prepared.tag());
-        let was_greedy = matches!(failure.reason, FailureKind::Memory | FailureKind::Output);
-        self.status.send_modify(|status| {
-            status.demand = None;
-            status.memory_bytes = None;
-            status.withdraw(failure);
-        });
-        if was_greedy {
-            // Wasm memory is mapped apart from the heap, so it cannot reuse what was freed there.
+        if matches!(failure.reason, FailureKind::Memory | FailureKind::Output) {
+            // Wasm memory is mapped outside the heap, so it cannot reuse what was freed there.
             heap::trim();
         }
     }
 
-    async fn collect(&mut self, job: CollectJob) {
-        if let Some(instance) = &mut self.instance {
-            let started = Instant::now();
-            let outcome = instance.collect(job.snapshot, job.ended, job.triggers).await;
-            self.has_collected = outcome.is_ok();
-            let requests = instance.take_requests();
-            self.status.send_modify(|status| {
-                status.duration = Some(started.elapsed());
-                status.demand = Some(instance.demand());
-                status.memory_bytes = Some(instance.memory_bytes());
-            });
-            if !requests.is_empty() {
-                self.order(Order::Fetch(requests));
-            }
-            match outcome {
-                Ok((set, dropped)) => self.publish(set, dropped),
-                Err(failure) if failure.reason == FailureKind::Error => {
-                    self.keep_saved(SavedIn::Collection);
-                    self.status.send_modify(|status| {
-                        if status.set.is_some() || status.last_failure.as_ref() != Some(&failure) {
-                            tracing::warn!(
-                                "{}: its collection failed: {failure}",
-                                self.prepared.tag()
-                            );
-                        }
-                        status.withdraw(failure);
-                    });
-                }
-                Err(failure) => self.stop(failure),
-            }
-            // Only now, or a new plugin would count as down until its first set was published.
-            self.status.send_modify(|status| status.finish(job.read_at));
-        }
-        self.status.send_modify(|status| {
-            status.is_late = false;
-            status.awaited = status.awaited.without(job.triggers);
-        });
+    async fn restart(&mut self) {
+        let start = self.start().await;
+        self.tell(PluginEvent::Restarted(start));
     }
 
-    fn publish(&mut self, set: MetricSet, dropped: Dropped) {
-        // First, so that no total which a scraper has seen can be lost.
-        self.keep_saved(SavedIn::Collection);
-        if !set.lines.is_empty() {
-            self.pass_on(&set.lines);
-        }
-        self.status.send_modify(|status| {
-            if let Some((family, cause)) = dropped.examples.first_key_value().filter(|_| status.dropped.examples.is_empty()) {
-                let (tag, invalid, duplicate) = (self.prepared.tag(), dropped.invalid, dropped.duplicate);
-                tracing::warn!("{tag}: dropped {invalid} invalid and {duplicate} duplicate series, as in `{family}`: {cause}; more are only counted");
-            }
-            status.set = Some(Arc::new(set));
-            status.dropped.add(dropped);
-        });
+    async fn replace(&mut self, Replacement { prepared, instance, done }: Replacement) {
+        let old = std::mem::replace(&mut *self.plugin.prepared.write(), prepared.clone());
+        // The new version may keep its state in another file.
+        old.state_store.flush();
+        self.plugin.denials.forget_labels();
+        self.route_backoffs.clear();
+        let start = if instance.inherited() == prepared.state_store.get().as_ref() {
+            Ok(self.install(*instance))
+        } else {
+            // The old version has saved since the new one started, so the new one starts again.
+            drop(instance);
+            self.start().await
+        };
+        self.tell(PluginEvent::Replaced(start));
+        _ = done.send(());
     }
 
-    /// Notices end up in the log, so those of a plugin from a file count against its rate.
-    fn pass_on(&self, lines: &[Line]) {
-        let PreparedPlugin { name, is_trusted, log_rate, .. } = &*self.prepared;
-        if *is_trusted || lines.iter().all(Line::is_data) {
-            return (self.lines)(name, lines);
+    fn store_state(&mut self, saved_in: SavedIn) {
+        if let Some(blob) = self.instance.as_mut().and_then(Instance::take_saved) {
+            let prepared = self.plugin.prepared();
+            prepared.state_store.put(blob, saved_in, &prepared.config.limits);
         }
-        let admitted = lines.iter().filter(|line| line.is_data() || log_rate.admits(&line.text));
-        (self.lines)(name, &admitted.cloned().collect::<Vec<_>>());
+    }
+
+    async fn collect(&mut self, collection: Collection) {
+        // If the instance has stopped since the order, the scheduler has dropped this collection.
+        let Some(instance) = &mut self.instance else { return };
+        let Collection { snapshot, ended, triggers, .. } = collection;
+        let started = Instant::now();
+        let outcome = instance.collect(snapshot, ended, triggers).await;
+        let duration = started.elapsed();
+        let info = info_of(instance);
+        let rows = instance.take_requests();
+        if !rows.is_empty() {
+            self.driver.tell_reader(ReaderJob::Fetch(rows));
+        }
+        match &outcome {
+            Err(failure) if failure.reason != FailureKind::Error => self.drop_instance(failure),
+            // State is stored before the set is published, so no total that was scraped can be lost.
+            _ => self.store_state(SavedIn::Collection),
+        }
+        if let Ok((set, _)) = &outcome
+            && !set.lines.is_empty()
+        {
+            self.write_lines(&set.lines);
+        }
+        self.tell(PluginEvent::Collected { instance: info, duration, outcome });
+    }
+
+    /// Notices end up in the log, so those of a third-party plugin count against its log rate.
+    fn write_lines(&self, lines: &[Line]) {
+        let prepared = self.plugin.prepared();
+        if prepared.is_trusted || lines.iter().all(Line::is_data) {
+            return (self.lines)(&prepared.name, lines);
+        }
+        let is_admitted = |line: &&Line| line.is_data() || prepared.log_rate.admits(&line.text);
+        let admitted: Vec<_> = lines.iter().filter(is_admitted).cloned().collect();
+        (self.lines)(&prepared.name, &admitted);
     }
 
     async fn answer(&mut self, job: RouteJob) {
@@ -318,52 +232,60 @@ impl Worker {
             return;
         }
         let answer = self.respond(&job.path, &job.query).await;
+        if let Err(RouteError::Failed(failure)) = &answer {
+            self.switch_off_route(&job.path, failure);
+            self.restart().await;
+        }
         if job.reply.send(answer).is_err() {
             tracing::debug!("a client left before {} was answered", job.path);
         }
     }
 
-    async fn respond(&mut self, path: &str, query: &str) -> Result<Reply, String> {
-        if self
-            .failed_routes
-            .get(path)
-            .is_some_and(|backoff| !backoff.remaining(Instant::now()).is_zero())
-        {
-            return Err("this route failed and is switched off for a while".to_owned());
+    async fn respond(&mut self, path: &str, query: &str) -> Result<RouteReply, RouteError> {
+        let backoff = self.route_backoffs.get(path);
+        if backoff.is_some_and(|backoff| !backoff.remaining(Instant::now()).is_zero()) {
+            return Err(RouteError::SwitchedOff);
         }
-        let can_answer = self.has_collected && self.status.borrow().set.is_some();
-        let Some(instance) = self.instance.as_mut().filter(|_| can_answer) else {
-            let cause =
-                self.status.borrow().last_failure.as_ref().map(|failure| format!(": {failure}"));
-            return Err(format!("it has no current collection{}", cause.unwrap_or_default()));
-        };
-        let own_path = path
-            .strip_prefix(&self.prepared.config.route_prefix)
-            .filter(|_| self.prepared.routes.iter().any(|route| route == path));
-        let failure =
-            match instance.respond(own_path.ok_or("it no longer has this route")?, query).await {
-                Ok(reply) => {
-                    self.keep_saved(SavedIn::OtherCall);
-                    return Ok(reply);
-                }
-                Err(failure) => failure,
-            };
-        let backoff = self
-            .failed_routes
-            .entry(path.to_owned())
-            .or_insert_with(|| Backoff::up_to(MAX_BACKOFF));
-        let wait = backoff.fail(Instant::now());
-        tracing::warn!(
-            "{}: route {path} failed: {failure}; it is off for {wait:?}",
-            self.prepared.tag()
-        );
-        self.status.send_modify(|status| status.count(failure.clone()));
-        // The route takes the back-off, so that the plugin's metrics go on without a gap.
-        if failure.reason == FailureKind::Memory {
-            self.instance = None;
-            heap::trim();
+        self.driver.inspect(|scheduler| match scheduler.plugin(self.plugin.id) {
+            Some(plugin) if plugin.can_answer() => Ok(()),
+            Some(plugin) => Err(RouteError::NoCollection(plugin.results.last_failure.clone())),
+            None => Err(RouteError::Removed),
+        })?;
+        let instance = self.instance.as_mut().ok_or(RouteError::NoCollection(None))?;
+        let prepared = self.plugin.prepared();
+        if !prepared.routes.iter().any(|route| route == path) {
+            return Err(RouteError::RouteRemoved);
         }
-        self.restart().await;
-        Err(failure.message)
+        let own_path = path.strip_prefix(&prepared.config.route_prefix).unwrap_or(path);
+        let Reply { status, content_type, body } =
+            instance.respond(own_path, query).await.map_err(RouteError::Failed)?;
+        let info = info_of(instance);
+        self.store_state(SavedIn::OtherCall);
+        self.tell(PluginEvent::RouteAnswered(info));
+        Ok(RouteReply { status, content_type, body })
     }
+
+    fn switch_off_route(&mut self, path: &str, failure: &Failure) {
+        let backoff = self.route_backoffs.entry(path.to_owned());
+        let wait = backoff.or_insert_with(|| Backoff::up_to(MAX_BACKOFF)).fail(Instant::now());
+        let warning = format!("route {path} failed: {failure}; it is off for {wait:?}");
+        self.driver.warn(&self.plugin, warning);
+        self.drop_instance(failure);
+        self.tell(PluginEvent::RouteFailed(failure.clone()));
+    }
+}
+
+fn info_of(instance: &Instance) -> InstanceInfo {
+    InstanceInfo { demand: instance.demand(), memory_bytes: instance.memory_bytes() }
+}
+
+pub fn declarations(instance: &Instance) -> Declarations {
+    Declarations {
+        families: instance.families().to_vec(),
+        refused: instance.refused_declarations().to_vec(),
+    }
+}
+
+async fn evicted(eviction: Option<Eviction>) -> Option<Failure> {
+    Some(eviction?.wait().await)
 }

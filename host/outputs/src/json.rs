@@ -1,15 +1,13 @@
 //! The JSON of `/api/v1` and of `once --format json`.
 
-use std::sync::Arc;
-
+use gaugelet_manifest::Grants;
+use gaugelet_model::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
+use gaugelet_model::report::{HostStatus, PluginStatus, Report};
+use gaugelet_model::snapshot::is_sensitive;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{cumulative_buckets, format_number, histogram_count};
-use gaugelet_collector::{Collector, Plugin, Report};
-use gaugelet_manifest::Grants;
-use gaugelet_model::metrics::{Kind, LabelSet, Line, MetricSet, Samples};
-use gaugelet_model::snapshot::is_sensitive;
+use crate::series::{cumulative_buckets, format_number, histogram_count, histogram_sum};
 
 pub fn metrics(report: &Report) -> String {
     #[derive(Serialize)]
@@ -53,7 +51,7 @@ struct Family<'a> {
     series: &'a Samples,
 }
 
-/// One at a time, since a whole set as `Value`s would take many times the memory of its text.
+/// Serializes one series at a time, since a whole set as `Value`s takes many times the memory of its text.
 fn each_series<S: Serializer>(samples: &&Samples, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(
         samples.iter().map(|(labels, values)| series(&samples.family.kind, labels, values)),
@@ -69,8 +67,12 @@ fn series(kind: &Kind, labels: &LabelSet, values: &[f64]) -> Value {
     let buckets: Vec<_> = cumulative_buckets(bounds, values)
         .map(|(bound, count)| json!({"le": number(bound), "count": number(count)}))
         .collect();
-    let count = histogram_count(bounds, values);
-    json!({"labels": labels, "buckets": buckets, "sum": number(values[bounds.len() + 1]), "count": number(count)})
+    json!({
+        "labels": labels,
+        "buckets": buckets,
+        "sum": number(histogram_sum(bounds, values)),
+        "count": number(histogram_count(bounds, values)),
+    })
 }
 
 /// JSON has no infinity or NaN, so those are strings.
@@ -79,44 +81,50 @@ fn number(value: f64) -> Value {
     text.parse().unwrap_or(Value::String(text))
 }
 
-pub fn plugins(collector: &Collector) -> Value {
-    let mut refusals = collector.registry.refusals.lock().clone();
-    let describe = |plugin: &Arc<Plugin>| {
-        let (status, prepared) = (plugin.status(), plugin.prepared());
-        json!({
-            "name": plugin.name(),
-            "version": prepared.manifest.version,
-            "description": prepared.manifest.description,
-            "origin": prepared.origin,
-            "sha256": prepared.sha256,
-            "runs": prepared.manifest.runs,
-            "routes": prepared.routes,
-            "grants": prepared.config.grants,
-            "withheld_grants": prepared.withheld,
-            "withheld_labels": plugin.denials.withheld_labels(),
-            "up": status.set.is_some(),
-            "series": status.set.map_or(0, |set| set.series_count()),
-            "duration_seconds": status.duration.map(|duration| duration.as_secs_f64()),
-            "memory_bytes": status.memory_bytes,
-            "restarts": status.restarts,
-            "last_error": status.last_failure.map(|failure| failure.message),
-            "load_error": refusals.remove(plugin.name()),
-        })
-    };
-    let loaded: Vec<_> = collector.plugins().iter().map(describe).collect();
-    let refused = refusals
-        .into_iter()
-        .map(|(name, cause)| json!({"name": name, "up": false, "load_error": cause}));
-    loaded.into_iter().chain(refused).collect()
+/// The loaded plugins, and then those that were refused.
+pub fn plugins(status: &HostStatus) -> Value {
+    let mut refusals = status.refusals.clone();
+    let mut all = Vec::new();
+    for plugin in &status.plugins {
+        all.push(loaded_plugin(plugin, refusals.remove(&plugin.name)));
+    }
+    for (name, cause) in refusals {
+        all.push(json!({"name": name, "up": false, "load_error": cause}));
+    }
+    all.into()
 }
 
-pub fn workloads(collector: &Collector) -> Value {
-    let exported = collector.registry.shared.exported_labels();
+/// `load_error` says why the plugin's replacement was refused.
+fn loaded_plugin(plugin: &PluginStatus, load_error: Option<String>) -> Value {
+    json!({
+        "name": plugin.name,
+        "version": plugin.version,
+        "description": plugin.description,
+        "origin": plugin.origin,
+        "sha256": plugin.sha256,
+        "runs": plugin.runs,
+        "routes": plugin.routes,
+        "grants": plugin.grants,
+        "withheld_grants": plugin.withheld_grants,
+        "withheld_labels": plugin.withheld_labels,
+        "up": plugin.set.is_some(),
+        "series": plugin.series_count(),
+        "duration_seconds": plugin.duration.map(|duration| duration.as_secs_f64()),
+        "memory_bytes": plugin.memory_bytes,
+        "restarts": plugin.restarts,
+        "last_error": plugin.last_error,
+        "load_error": load_error,
+    })
+}
+
+/// Each workload with the attributes that a plugin with no grants would see.
+pub fn workloads(status: &HostStatus) -> Value {
+    let no_grants = Grants::default();
     let is_public = |attribute: &str| {
-        !is_sensitive(attribute) && Grants::default().withheld_label(&exported, attribute).is_none()
+        !is_sensitive(attribute)
+            && no_grants.withheld_label(&status.exported_labels, attribute).is_none()
     };
-    let workloads = collector.workloads();
-    let workloads = workloads.iter().map(|workload| {
+    let workloads = status.workloads.iter().map(|workload| {
         let attributes = workload.attributes.iter().filter(|(name, _)| is_public(name));
         let attributes: Map<_, _> =
             attributes.map(|(name, value)| (name.clone(), value.as_str().into())).collect();

@@ -7,10 +7,11 @@
 use std::borrow::Borrow;
 use std::collections::HashSet;
 
-use super::{families, histogram_series, push_number};
-use gaugelet_collector::Report;
 use gaugelet_model::metrics::{Family, Kind};
+use gaugelet_model::report::Report;
 use gaugelet_util::stages::Stage;
+
+use crate::series::{histogram_series, push_number};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dialect {
@@ -25,29 +26,59 @@ const PIECE_BYTES: usize = 60 << 10;
 pub struct Pieces<R> {
     report: R,
     dialect: Dialect,
-    /// Every name in use, where the dialect needs them.
+    /// Every metric name in the report. Only OpenMetrics needs them.
     names: HashSet<String>,
-    /// The family and the sample to go on from. `None` at the end.
-    next: Option<(usize, usize)>,
-    turns_about: bool,
+    /// Where the next piece begins. `None` at the end.
+    next: Option<Position>,
+    reverses_odd_families: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Position {
+    family: usize,
+    /// How many of that family's samples have been written.
+    written: usize,
 }
 
 pub fn encode<R: Borrow<Report>>(report: R, dialect: Dialect) -> Pieces<R> {
-    let all = families(report.borrow()).filter(|_| dialect == Dialect::OpenMetrics);
-    Pieces {
-        names: all.flat_map(|samples| samples.family.names()).collect(),
-        report,
-        dialect,
-        next: Some((0, 0)),
-        turns_about: false,
+    let mut names = HashSet::new();
+    if dialect == Dialect::OpenMetrics {
+        names.extend(report.borrow().families().flat_map(|samples| samples.family.names()));
     }
+    Pieces { report, dialect, names, next: Some(Position::default()), reverses_odd_families: false }
 }
 
-impl<R> Pieces<R> {
+impl<R: Borrow<Report>> Pieces<R> {
     /// Writes every other family backwards. gzip looks back only 32 KiB, which is less than one family
-    /// of a few hundred containers, and this way each begins with the labels that it has just seen.
-    pub fn reverse_odd_families(self, turns_about: bool) -> Self {
-        Pieces { turns_about, ..self }
+    /// of a few hundred containers, and this way each begins with the labels that gzip has just seen.
+    pub fn reverse_odd_families(self, reverses_odd_families: bool) -> Self {
+        Pieces { reverses_odd_families, ..self }
+    }
+
+    /// Writes from `start` until the piece is full. Returns where the next begins, if one does.
+    fn write_piece(&self, text: &mut String, start: Position) -> Option<Position> {
+        let mut written = start.written;
+        for (family, samples) in self.report.borrow().families().enumerate().skip(start.family) {
+            if written == 0 {
+                push_header(text, &samples.family, self.dialect, &self.names);
+            }
+            let is_backwards = self.reverses_odd_families && family % 2 == 1;
+            while written < samples.len() {
+                let index = if is_backwards { samples.len() - 1 - written } else { written };
+                if let Some((labels, values)) = samples.get(index) {
+                    push_sample(text, &samples.family, labels.text(), values);
+                }
+                written += 1;
+                if text.len() >= PIECE_BYTES {
+                    return Some(Position { family, written });
+                }
+            }
+            written = 0;
+        }
+        if self.dialect == Dialect::OpenMetrics {
+            text.push_str("# EOF\n");
+        }
+        None
     }
 }
 
@@ -55,48 +86,25 @@ impl<R: Borrow<Report>> Iterator for Pieces<R> {
     type Item = String;
 
     fn next(&mut self) -> Option<String> {
-        let (first_family, mut sample) = self.next.take()?;
+        let start = self.next?;
         let mut text = String::with_capacity(PIECE_BYTES + (4 << 10));
-        Stage::Encoding.time(|| {
-            for (family, samples) in families(self.report.borrow()).enumerate().skip(first_family) {
-                if sample == 0 {
-                    push_header(&mut text, &samples.family, self.dialect, &self.names);
-                }
-                let is_backwards = self.turns_about && family % 2 == 1;
-                let place = |sample: usize| {
-                    if is_backwards { samples.len().checked_sub(sample + 1) } else { Some(sample) }
-                };
-                while let Some((labels, values)) = place(sample).and_then(|at| samples.get(at)) {
-                    push_sample(&mut text, &samples.family, labels.text(), values);
-                    sample += 1;
-                    if text.len() >= PIECE_BYTES {
-                        return self.next = Some((family, sample));
-                    }
-                }
-                sample = 0;
-            }
-            if self.dialect == Dialect::OpenMetrics {
-                text.push_str("# EOF\n");
-            }
-        });
+        self.next = Stage::Encoding.time(|| self.write_piece(&mut text, start));
         Some(text)
     }
 }
 
 fn push_header(text: &mut String, family: &Family, dialect: Dialect, names: &HashSet<String>) {
     let mut help = family.help.replace('\\', "\\\\").replace('\n', "\\n");
-    let (mut name, mut kind) = (family.name.as_str(), family.kind.name());
+    let mut name = family.name.as_str();
+    let mut kind = family.kind.name();
     if dialect == Dialect::OpenMetrics {
         help = help.replace('"', "\\\"");
         // OpenMetrics names a counter's family without the `_total` that its samples must have. A
         // counter that cannot be written so loses its type, never its name.
         if family.kind == Kind::Counter {
-            match name
-                .strip_suffix("_total")
-                .filter(|stem| !stem.is_empty() && !names.contains(*stem))
-            {
-                Some(stem) => name = stem,
-                None => kind = "unknown",
+            match name.strip_suffix("_total") {
+                Some(stem) if !stem.is_empty() && !names.contains(stem) => name = stem,
+                _ => kind = "unknown",
             }
         }
     }
@@ -116,12 +124,8 @@ fn push_sample(
     let separator = if labels.is_empty() { "" } else { "," };
     for (suffix, bound, value) in histogram_series(bounds, values) {
         let with_bound = bound.map(|bound| format!("{labels}{separator}le=\"{bound}\""));
-        push_series(
-            text,
-            &format!("{name}{suffix}"),
-            with_bound.as_deref().unwrap_or(labels),
-            value,
-        );
+        let labels = with_bound.as_deref().unwrap_or(labels);
+        push_series(text, &format!("{name}{suffix}"), labels, value);
     }
 }
 

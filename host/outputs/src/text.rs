@@ -1,17 +1,16 @@
 //! Plain text for people and line-oriented tools.
 
+use gaugelet_model::metrics::{Kind, MetricSet};
+use gaugelet_model::report::Report;
+use gaugelet_util::text::printable;
 use indexmap::IndexMap;
 
-use super::format_number;
-use super::lines::DATA_STREAM;
-use gaugelet_collector::Report;
-use gaugelet_model::metrics::{Kind, MetricSet};
-use gaugelet_util::text::printable;
+use crate::series::{format_number, histogram_count, histogram_sum};
 
-/// Each plugin's text lines or, if it wrote none, its series.
+/// Each plugin's data lines or, if it wrote none, its series.
 pub fn encode(report: &Report) -> String {
     let of_each = report.sets.iter().map(|(plugin, set)| {
-        let lines = set.lines.iter().filter(|line| line.stream == DATA_STREAM);
+        let lines = set.lines.iter().filter(|line| line.is_data());
         let text: String = lines.map(|line| format!("{}\n", printable(&line.text))).collect();
         if text.is_empty() { listing(plugin, set) } else { text }
     });
@@ -23,22 +22,20 @@ pub fn listing(plugin: &str, set: &MetricSet) -> String {
     let mut groups = IndexMap::<&str, String>::new();
     for samples in &set.families {
         for (labels, values) in samples.iter() {
-            let value = match (&samples.family.kind, values) {
-                (Kind::Histogram(_), [counts @ .., sum]) => {
-                    format!(
-                        "count {} sum {}",
-                        format_number(counts.iter().sum()),
-                        format_number(*sum)
-                    )
-                }
-                _ => format_number(values[0]),
-            };
-            *groups.entry(labels.text()).or_default() +=
-                &format!("  {} {value}\n", samples.family.name);
+            let value = format_value(&samples.family.kind, values);
+            let group = groups.entry(labels.text()).or_default();
+            *group += &format!("  {} {value}\n", samples.family.name);
         }
     }
     groups
         .iter()
         .map(|(labels, series)| format!("{plugin} {{{}}}\n{series}", printable(labels)))
         .collect()
+}
+
+fn format_value(kind: &Kind, values: &[f64]) -> String {
+    let Kind::Histogram(bounds) = kind else { return format_number(values[0]) };
+    let count = format_number(histogram_count(bounds, values));
+    let sum = format_number(histogram_sum(bounds, values));
+    format!("count {count} sum {sum}")
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gaugelet_model::metrics::{Dropped, Family, MetricSet, Owners};
+use gaugelet_model::report::Triggers;
 use gaugelet_model::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
 use wasmtime::Store;
 
@@ -26,32 +27,6 @@ use crate::wasi::Wasi;
 const MAX_CONTENT_TYPE_BYTES: usize = 256;
 
 pub type Reply = Response;
-
-/// Why a collection happens.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Triggers {
-    pub request: bool,
-    pub timer: bool,
-    pub sample: bool,
-}
-
-impl Triggers {
-    pub fn and(self, other: Triggers) -> Triggers {
-        Triggers {
-            request: self.request | other.request,
-            timer: self.timer | other.timer,
-            sample: self.sample | other.sample,
-        }
-    }
-
-    pub fn without(self, other: Triggers) -> Triggers {
-        Triggers {
-            request: self.request & !other.request,
-            timer: self.timer & !other.timer,
-            sample: self.sample & !other.sample,
-        }
-    }
-}
 
 pub struct Instance {
     store: Store<Imports>,
@@ -137,9 +112,7 @@ impl Instance {
         triggers: Triggers,
     ) -> Result<(MetricSet, Dropped), Failure> {
         let collection = Collection {
-            reasons: u32::from(triggers.request)
-                | u32::from(triggers.timer) << 1
-                | u32::from(triggers.sample) << 2,
+            reasons: triggers.bits(),
             unix_nanos: snapshot.unix_nanos,
             monotonic_nanos: snapshot.monotonic_nanos,
         };

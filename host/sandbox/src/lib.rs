@@ -36,7 +36,7 @@ pub use denials::{Denials, Denied};
 pub use engine::{Compiled, Engine};
 pub use failure::{Failure, FailureKind};
 pub use gaugelet_manifest::Grants;
-pub use instance::{Instance, Reply, Triggers};
+pub use instance::{Instance, Reply};
 pub use limits::Limits;
 pub use log_rate::LogRate;
 pub use package::{MANIFEST_SECTION, Package, WIT_VERSION};

@@ -8,7 +8,7 @@ use super::inventory::has_hosts_pids;
 use super::{Sources, catalogue, traffic};
 use gaugelet_cgroupfs::files::read_text;
 use gaugelet_cgroupfs::mounts::Hierarchy;
-use gaugelet_model::snapshot::{Cell, Demand, Feed, HierarchyName, Snapshot};
+use gaugelet_model::snapshot::{Cell, Demand, HierarchyName, Snapshot};
 
 const CONTROLLERS: [(&str, &str); 4] =
     [("cpu", "cpu"), ("memory", "memory"), ("io", "blkio"), ("pids", "pids")];
@@ -73,16 +73,15 @@ fn rows(snapshot: &Snapshot, table: &str) -> Vec<(String, BTreeMap<String, Strin
     (0..table.row_count()).map(|row| (table.key(row).to_owned(), cells(row))).collect()
 }
 
-pub fn examine(mut sources: Sources, demand: Demand) -> Vec<Finding> {
-    let (snapshot, _) = sources.read(demand);
-    let mut findings = of_cgroups(&sources, &snapshot);
-    findings.extend(of_block_io(&sources, &snapshot));
-    findings.extend(of_runtimes(&sources, &snapshot));
-    findings.extend(of_gpus(&snapshot));
+pub fn examine(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
+    let mut findings = of_cgroups(sources, snapshot);
+    findings.extend(of_block_io(sources, snapshot));
+    findings.extend(of_runtimes(sources, snapshot));
+    findings.extend(of_gpus(snapshot));
 
     let has_v2 = sources.inventory.hierarchy(&HierarchyName::V2).is_some();
     let has_pressure =
-        rows(&snapshot, "cgroup2:cpu.pressure").iter().any(|(_, cells)| !cells["total"].is_empty());
+        rows(snapshot, "cgroup2:cpu.pressure").iter().any(|(_, cells)| !cells["total"].is_empty());
     let cause = if has_v2 {
         "the kernel has no pressure files"
     } else {
@@ -116,7 +115,7 @@ pub fn examine(mut sources: Sources, demand: Demand) -> Vec<Finding> {
             .then(|| "root".to_owned())
             .ok_or(("root", format!("uid {}, not root", geteuid().as_raw()))),
     ));
-    findings.extend(of_limits(&sources, snapshot.workloads.len()));
+    findings.extend(of_limits(sources, snapshot.workloads.len()));
     findings
 }
 

@@ -9,7 +9,7 @@ use super::gpu::Gpus;
 use super::inventory::Selection;
 use super::runtimes::Runtimes;
 use gaugelet_model::health::{Health, SourceReport};
-use gaugelet_model::snapshot::{Cell, MACHINE, Table, TableName};
+use gaugelet_model::snapshot::{Cell, FeedStatus, MACHINE, Table, TableName};
 
 #[derive(Clone)]
 pub struct Monitor {
@@ -29,6 +29,20 @@ pub struct Monitor {
 
 /// The table that each of two threads is reading, for whoever finds the reading stuck.
 pub type NowReading = Mutex<[Option<TableName>; 2]>;
+
+impl FeedStatus for Monitor {
+    fn sources(&self) -> Vec<SourceReport> {
+        self.reports()
+    }
+
+    fn now_reading(&self) -> Option<TableName> {
+        Monitor::now_reading(self)
+    }
+
+    fn left_out(&self) -> Vec<(&'static str, usize)> {
+        self.selection.left_out().into()
+    }
+}
 
 impl Monitor {
     pub(super) fn new(runtimes: Runtimes, gpus: Gpus, selection: Selection) -> Monitor {

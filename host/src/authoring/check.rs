@@ -4,194 +4,238 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use gaugelet_manifest::Occasion;
-
-use gaugelet_model::metrics::{Dropped, Family, Kind, Owners};
-use gaugelet_model::snapshot::{Cell, Feed, Snapshot, TableName};
+use anyhow::{Context, Result};
+use gaugelet_collector::{
+    Collector, Declarations, LoadError, Plugin, ReaderQueue, Registry, Results, RouteError,
+    Settings,
+};
+use gaugelet_model::metrics::{Family, Kind, Owners};
+use gaugelet_model::report::{Reporter, Request};
+use gaugelet_model::snapshot::{Catalogue, Cell, Demand, Snapshot, TableName};
 use gaugelet_recording::Player;
-use gaugelet_sandbox::{Denials, Failure, FailureKind, Instance, PreparedPlugin, Triggers};
-use gaugelet_util::text::suggest;
+use gaugelet_sandbox::{Denials, Failure, Instance, PreparedPlugin};
+use gaugelet_util::text::{nearest, suggest};
+
+use crate::startup::discard_lines;
 
 #[derive(Default)]
 pub struct Findings {
     pub collections: usize,
-    pub most_workloads: usize,
-    pub most_series: usize,
+    pub max_workloads: usize,
+    pub max_series: usize,
     pub start_time: Duration,
-    pub longest_collection: Duration,
+    /// Wall time of the longest collection.
+    pub max_duration: Duration,
     pub memory_bytes: usize,
     pub state_bytes: Option<usize>,
-    /// Each with the status of its answer, and the time taken.
-    pub routes: Vec<(String, u16, Duration)>,
+    pub routes: Vec<RouteTiming>,
     pub problems: Vec<String>,
     pub remarks: Vec<String>,
 }
 
-/// `bundle` is started first, to find the names that are taken.
+pub struct RouteTiming {
+    pub route: String,
+    pub status: u16,
+    pub duration: Duration,
+}
+
+/// The keys of each table that had a value in the recording.
+type SeenKeys = BTreeMap<TableName, BTreeSet<String>>;
+
+/// Runs the plugin as a daemon would. The `bundle` is only started, to find the names that are taken.
 pub async fn check(
-    plugin: Arc<PreparedPlugin>,
-    bundle: Vec<Arc<PreparedPlugin>>,
-    mut player: Player,
+    prepared: &Arc<PreparedPlugin>,
+    bundle: &[Arc<PreparedPlugin>],
+    player: &Player,
 ) -> Result<Findings> {
-    let (mut findings, denials) = (Findings::default(), Denials::new(&plugin.name));
+    let settings = Settings {
+        request_deadline: None,
+        replay: Some(player.label.clone()),
+        lines: discard_lines(),
+        logs_failures: false,
+    };
+    let (registry, queue) = Registry::new(settings, prepared.shared.clone());
+    let mut findings = Findings::default();
     let started = Instant::now();
-    let mut instance = match Instance::start(&plugin, &Owners::default(), &denials).await {
-        Ok(instance) => instance,
-        Err(failure) => {
-            findings.fail("it does not start", &failure);
+    let declarations = match registry.load(prepared.clone()).await {
+        Ok(Ok(declarations)) => declarations,
+        Ok(Err(failure)) | Err(LoadError::Start { source: failure, .. }) => {
+            findings.add_failure("it does not start", &failure);
             return Ok(findings);
         }
+        Err(error) => return Err(error.into()),
     };
     findings.start_time = started.elapsed();
-    findings.problems.extend_from_slice(instance.refused_declarations());
-    findings
-        .remarks
-        .extend(instance.families().iter().filter_map(|family| breach_of_convention(family)));
+    findings.check_declarations(prepared, declarations, bundle).await?;
 
-    let owners = Owners::default();
-    for bundled in &bundle {
-        Instance::start(bundled, &owners, &Denials::new(&bundled.name)).await?;
+    let plugin = registry.find(&prepared.name).context("the plugin has gone")?;
+    let last = findings.run_frames(&registry, queue, &plugin, player).await?;
+    if last.set.is_some() {
+        findings.try_routes(&plugin).await?;
     }
-    let names =
-        instance.families().iter().flat_map(|family| family.names()).chain(plugin.routes.clone());
-    let clash = owners.claim(&plugin.name, names.collect()).err();
-    findings.problems.extend(clash.map(|clash| clash.message));
-
-    let mut seen = BTreeMap::new();
-    let is_alive = findings.collect_all(&plugin, &mut instance, &mut player, &mut seen).await?;
-    findings.check_keys(&instance, &seen);
-    for route in plugin.manifest.routes.iter().filter(|_| is_alive) {
-        let asked = Instant::now();
-        match instance.respond(route, "").await {
-            Ok(reply) => findings.routes.push((route.clone(), reply.status, asked.elapsed())),
-            Err(failure) => {
-                findings.fail(&format!("route {route}"), &failure);
-                break;
-            }
-        }
-    }
-    findings.memory_bytes = instance.memory_bytes();
-    let withheld = denials.withheld_labels();
-    if !withheld.is_empty() {
-        let keys = withheld.join(", ");
-        findings.remarks.push(format!("it is not given these labels without a grant: {keys}"));
-    }
-    let denied = denials.counts().filter(|(_, count)| *count > 0);
-    findings
-        .problems
-        .extend(denied.map(|(kind, _)| format!("it tried to get a {kind} that it may not have")));
+    // A route may grow the memory, or fail and have the instance replaced by a smaller one.
+    let after_routes = registry.results(&plugin).unwrap_or_default();
+    findings.memory_bytes = last.instance.memory_bytes.max(after_routes.instance.memory_bytes);
+    findings.check_denials(&plugin.denials);
     Ok(findings)
 }
 
-/// The keys of each table that had a value.
-type Seen = BTreeMap<TableName, BTreeSet<String>>;
-
 impl Findings {
-    fn fail(&mut self, what: &str, failure: &Failure) {
+    fn add_failure(&mut self, what: &str, failure: &Failure) {
         self.problems.push(format!("{what} ({}): {failure}", failure.reason.label()));
     }
 
-    /// Whether the instance can still answer on its routes.
-    async fn collect_all(
+    async fn check_declarations(
         &mut self,
-        plugin: &PreparedPlugin,
-        instance: &mut Instance,
-        player: &mut Player,
-        seen: &mut Seen,
-    ) -> Result<bool> {
-        let runs = &plugin.manifest.runs;
-        let triggers = Triggers {
-            request: runs.contains(&Occasion::Request),
-            timer: runs.contains(&Occasion::Timer),
-            sample: false,
-        };
-        let (mut all_dropped, mut first_error, mut has_output) = (Dropped::default(), None, false);
-        let is_alive = loop {
-            let (snapshot, ended) = player.read((*instance.demand()).clone());
-            note_keys(&snapshot, seen);
-            self.collections += 1;
-            self.most_workloads = self.most_workloads.max(snapshot.workloads.len());
-            let started = Instant::now();
-            let outcome = instance
-                .collect(Arc::new(snapshot), ended.into_iter().map(Arc::new).collect(), triggers)
-                .await;
-            self.longest_collection = self.longest_collection.max(started.elapsed());
-            self.state_bytes = self.state_bytes.max(instance.take_saved().map(|blob| blob.len()));
-            let (has_succeeded, may_go_on) = (
-                outcome.is_ok(),
-                !outcome.as_ref().is_err_and(|failure| failure.reason != FailureKind::Error),
-            );
-            match outcome {
-                Ok((set, dropped)) => {
-                    self.most_series = self.most_series.max(set.series_count());
-                    has_output |= !set.families.is_empty() || !set.lines.is_empty();
-                    all_dropped.add(dropped);
-                }
-                Err(failure) if may_go_on && first_error.replace(()).is_some() => drop(failure),
-                Err(failure) => self.fail(&format!("collection {}", self.collections), &failure),
-            }
-            if !may_go_on || !player.advance()? {
-                break has_succeeded;
-            }
-        };
-        self.problems.extend(
-            all_dropped.examples.iter().map(|(family, cause)| format!("`{family}`: {cause}")),
-        );
-        if is_alive && !has_output {
-            self.remarks.push("it reported nothing for this recording".to_owned());
+        prepared: &PreparedPlugin,
+        Declarations { families, refused }: Declarations,
+        bundle: &[Arc<PreparedPlugin>],
+    ) -> Result<()> {
+        self.problems.extend(refused);
+        self.remarks.extend(families.iter().filter_map(|family| breach_of_convention(family)));
+        let owners = Owners::default();
+        for bundled in bundle {
+            Instance::start(bundled, &owners, &Denials::new(&bundled.name)).await?;
         }
-        Ok(is_alive)
+        let names = families.iter().flat_map(|family| family.names());
+        let names = names.chain(prepared.routes.clone()).collect();
+        if let Err(clash) = owners.claim(&prepared.name, names) {
+            self.problems.push(clash.message);
+        }
+        Ok(())
     }
 
-    fn check_keys(&mut self, instance: &Instance, seen: &Seen) {
-        let catalogue = gaugelet_sources::catalogue();
-        for (table, keys) in &instance.demand().tables {
-            let (name, seen) = (table.to_string(), seen.get(table));
-            let seen_keys = || seen.map(|keys| keys.iter().map(String::as_str).collect());
-            let Some(known) = catalogue.keys(&name).or_else(seen_keys) else {
-                let hint = gaugelet_util::text::nearest(&name, catalogue.names())
-                    .map(|nearest| format!("did you mean `{nearest}`?"));
-                let remedy = "if your kernel has it, check against `gaugelet record --table`";
-                self.problems
-                    .push(format!("unknown table `{name}`; {}", hint.as_deref().unwrap_or(remedy)));
-                continue;
-            };
-            let is_by_shape = |key: &str| {
-                let is_shape = |rest: &str| {
-                    ["text", "lines", "count", "item", "path"].contains(&rest)
-                        || rest.parse::<usize>().is_ok()
-                };
-                matches!(table, TableName::Cgroup { .. })
-                    && key.strip_prefix('#').is_some_and(is_shape)
-            };
-            let is_unknown = |key: &&String| {
-                !known.contains(key.as_str())
-                    && !is_by_shape(key)
-                    && !seen.is_some_and(|seen| seen.contains(*key))
-            };
-            for key in keys.iter().filter(is_unknown) {
-                let hint = match known.iter().copied().collect::<Vec<_>>() {
-                    known if known == [""] => {
-                        "it has one value, whose key is the empty string".to_owned()
-                    }
-                    known if known.is_empty() => {
-                        "it is a list, with keys such as `#0` and `#count`".to_owned()
-                    }
-                    known => suggest(key, known),
-                };
-                self.problems.push(format!("unknown key `{key}` in `{name}`; {hint}"));
+    /// Collects until the recording ends or the plugin stops, and returns the last results.
+    async fn run_frames(
+        &mut self,
+        registry: &Arc<Registry>,
+        queue: ReaderQueue,
+        plugin: &Plugin,
+        player: &Player,
+    ) -> Result<Results> {
+        // This subscriber adds no table to a read, so it sees the snapshots that the plugin gets.
+        let mut snapshots = registry.subscribe(Demand::default(), 1);
+        let collector = Collector::start(registry.clone(), queue, Box::new(player.clone()), None)?;
+        let prepared = plugin.prepared();
+        let mut seen = SeenKeys::new();
+        let mut has_output = false;
+        let mut has_failed = false;
+        let last = loop {
+            collector.collect(Request::FULL).await;
+            let snapshot = snapshots.next().await.snapshot;
+            let results = registry.results(plugin).unwrap_or_default();
+            note_keys(&snapshot, &mut seen);
+            self.collections += 1;
+            self.max_workloads = self.max_workloads.max(snapshot.workloads.len());
+            self.max_duration = self.max_duration.max(results.duration.unwrap_or_default());
+            let state_bytes = prepared.state_store.get().map(|state| state.len());
+            self.state_bytes = self.state_bytes.max(state_bytes);
+            if let Some(set) = &results.set {
+                self.max_series = self.max_series.max(set.series_count());
+                has_output |= !set.families.is_empty() || !set.lines.is_empty();
+            } else if let Some(failure) = &results.last_failure {
+                // Of the errors that the plugin returns and survives, only the first is listed.
+                if !has_failed || !results.has_instance {
+                    self.add_failure(&format!("collection {}", self.collections), failure);
+                }
+                has_failed = true;
             }
+            if !results.has_instance || !player.advance()? {
+                break results;
+            }
+        };
+        for (family, cause) in &last.dropped.examples {
+            self.problems.push(format!("`{family}`: {cause}"));
+        }
+        if last.set.is_some() && !has_output {
+            self.remarks.push("it reported nothing for this recording".to_owned());
+        }
+        for (table, keys) in &last.instance.demand.tables {
+            self.check_keys(&prepared.shared.catalogue, table, keys, seen.get(table));
+        }
+        Ok(last)
+    }
+
+    async fn try_routes(&mut self, plugin: &Plugin) -> Result<()> {
+        let prepared = plugin.prepared();
+        for (route, prefixed) in prepared.manifest.routes.iter().zip(&prepared.routes) {
+            let asked = Instant::now();
+            match plugin.respond(prefixed, "").await {
+                Ok(reply) => self.routes.push(RouteTiming {
+                    route: route.clone(),
+                    status: reply.status,
+                    duration: asked.elapsed(),
+                }),
+                Err(RouteError::Failed(failure)) => {
+                    self.add_failure(&format!("route {route}"), &failure);
+                    break;
+                }
+                Err(error) => return Err(error).context(format!("route {route}")),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_denials(&mut self, denials: &Denials) {
+        let withheld = denials.withheld_labels();
+        if !withheld.is_empty() {
+            let keys = withheld.join(", ");
+            self.remarks.push(format!("it is not given these labels without a grant: {keys}"));
+        }
+        for (kind, count) in denials.counts() {
+            if count > 0 {
+                self.problems.push(format!("it tried to get a {kind} that it may not have"));
+            }
+        }
+    }
+
+    /// Finds the table or the `keys` that are neither in the catalogue nor `seen` in the recording.
+    fn check_keys(
+        &mut self,
+        catalogue: &Catalogue,
+        table: &TableName,
+        keys: &BTreeSet<String>,
+        seen: Option<&BTreeSet<String>>,
+    ) {
+        let name = table.to_string();
+        let seen_keys = || seen.map(|keys| keys.iter().map(String::as_str).collect());
+        let Some(known) = catalogue.keys(&name).or_else(seen_keys) else {
+            let hint = match nearest(&name, catalogue.names()) {
+                Some(nearest) => format!("did you mean `{nearest}`?"),
+                None => "if your kernel has it, check against `gaugelet record --table`".to_owned(),
+            };
+            self.problems.push(format!("unknown table `{name}`; {hint}"));
+            return;
+        };
+        let known: Vec<&str> = known.into_iter().collect();
+        for key in keys {
+            let is_seen = seen.is_some_and(|seen| seen.contains(key));
+            if is_seen || known.contains(&key.as_str()) || is_shape_key(table, key) {
+                continue;
+            }
+            let hint = match known[..] {
+                [""] => "it has one value, whose key is the empty string".to_owned(),
+                [] => "it is a list, with keys such as `#0` and `#count`".to_owned(),
+                _ => suggest(key, known.iter().copied()),
+            };
+            self.problems.push(format!("unknown key `{key}` in `{name}`; {hint}"));
         }
     }
 }
 
-fn note_keys(snapshot: &Snapshot, seen: &mut Seen) {
+/// Whether the key is one that every cgroup file has, such as `#text` or `#0`.
+fn is_shape_key(table: &TableName, key: &str) -> bool {
+    let (TableName::Cgroup { .. }, Some(shape)) = (table, key.strip_prefix('#')) else {
+        return false;
+    };
+    ["text", "lines", "count", "item", "path"].contains(&shape) || shape.parse::<usize>().is_ok()
+}
+
+fn note_keys(snapshot: &Snapshot, seen: &mut SeenKeys) {
     for (name, table) in &snapshot.tables {
         for (column, key) in table.columns().iter().enumerate() {
-            if (0..table.row_count())
-                .any(|row| !matches!(table.cell(row, column), Cell::Absent | Cell::Failed))
-            {
+            let has_value = |row| !matches!(table.cell(row, column), Cell::Absent | Cell::Failed);
+            if (0..table.row_count()).any(has_value) {
                 seen.entry(name.clone()).or_default().insert(key.clone());
             }
         }

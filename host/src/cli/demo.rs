@@ -1,19 +1,23 @@
 //! `gaugelet demo`
 
-use anyhow::{Result, anyhow};
+use std::time::Duration;
+
+use anyhow::Result;
 use clap::Args;
 use gaugelet_manifest::toml_text;
+use gaugelet_model::metrics::{LabelSet, MetricSet};
+use gaugelet_model::report::{Report, Reporter, Scope};
+use gaugelet_outputs::format_number;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::once::{self, Format};
 use super::{print, serve};
 use crate::config::CollectFlags;
-use gaugelet_collector::Report;
-use gaugelet_outputs::format_number;
-use gaugelet_recording::{Player, Reader};
+use crate::input::open_demo;
+use crate::startup::discard_lines;
 
-/// What to point out, which is the bundle's to say.
+/// What to point out. The text names plugins' metrics, so it is kept with the bundle.
 const TOUR: &str = include_str!("../../../plugins/demo/tour.toml");
 
 #[derive(Args)]
@@ -26,8 +30,9 @@ pub struct Flags {
     listen: Option<String>,
 }
 
+/// What the tour shows of one plugin.
 #[derive(Deserialize)]
-struct Stop {
+struct Section {
     about: String,
     /// The labels to show.
     labels: Vec<String>,
@@ -37,61 +42,64 @@ struct Stop {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let (player, mut collect) =
-        (Player::new(Reader::demo(gaugelet_sources::catalogue())?)?, CollectFlags::default());
+    let player = open_demo()?;
+    let mut collect = CollectFlags::default();
     if flags.listen.is_some() {
-        collect.sources.interval = Some(std::time::Duration::from_secs(1));
+        collect.sources.interval = Some(Duration::from_secs(1));
         let flags = serve::Flags { listen: flags.listen, collect, ..Default::default() };
         return serve::serve(flags, Some(player)).await;
     }
     let label = player.label.clone();
-    let collector =
-        once::replay(collect.resolve()?, player, None, std::sync::Arc::new(|_, _| {})).await?;
+    let collector = once::replay(collect.resolve()?, player, None, discard_lines()).await?;
+    let report = collector.report(Scope::default());
     match flags.format {
         Some(format) => {
             tracing::info!("this is a replay, and not this machine: {label}");
-            once::print_metrics(&collector, format)
+            once::write_metrics(&report, format, print)
         }
-        None => print(tour(&label, &collector.report(None))?.as_bytes()),
+        None => print(tour(&label, &report)?.as_bytes()),
     }
 }
 
 fn tour(label: &str, report: &Report) -> Result<String> {
-    let stops: IndexMap<String, Stop> = toml_text::parse(TOUR).map_err(|error| anyhow!(error))?;
+    let sections: IndexMap<String, Section> = toml_text::parse(TOUR)?;
     let mut text = format!(
         "{label}\nNothing below is from this machine. Values are rounded, and some labels left out.\n"
     );
     for (plugin, set) in &report.sets {
-        let Some(stop) = stops.get(plugin) else { continue };
-        text += &format!("\n{plugin}: {} ({} series)\n", stop.about, set.series_count());
-        let shown = stop
-            .families
-            .iter()
-            .filter_map(|name| set.families.iter().find(|samples| samples.family.name == *name));
-        for samples in shown {
-            for (labels, values) in samples.iter() {
-                let pairs: Vec<_> = labels
-                    .pairs()
-                    .filter(|(name, _)| stop.labels.iter().any(|shown| shown == name))
-                    .collect();
-                if stop
-                    .needs
-                    .as_ref()
-                    .is_none_or(|needed| pairs.iter().any(|(name, _)| name == needed))
-                {
-                    let pairs: Vec<_> =
-                        pairs.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
-                    text += &format!(
-                        "  {}{{{}}} {}\n",
-                        samples.family.name,
-                        pairs.join(","),
-                        format_number((values[0] * 1000.0).round() / 1000.0)
-                    );
-                }
+        let Some(section) = sections.get(plugin) else { continue };
+        text += &format!("\n{plugin}: {} ({} series)\n", section.about, set.series_count());
+        text += &section.format_series(set);
+    }
+    text += "\nAll of it:      gaugelet demo --format prometheus\n";
+    text += "In a browser:   gaugelet demo --listen 127.0.0.1:9733\n";
+    text += "This machine:   gaugelet once\n";
+    Ok(text)
+}
+
+impl Section {
+    fn format_series(&self, set: &MetricSet) -> String {
+        let mut text = String::new();
+        for name in &self.families {
+            let samples = set.families.iter().filter(|samples| samples.family.name == *name);
+            for (labels, values) in samples.flat_map(|samples| samples.iter()) {
+                let Some(labels) = self.format_labels(labels) else { continue };
+                let value = format_number((values[0] * 1000.0).round() / 1000.0);
+                text += &format!("  {name}{{{labels}}} {value}\n");
             }
         }
+        text
     }
-    Ok(
-        text + "\nAll of it:      gaugelet demo --format prometheus\nIn a browser:   gaugelet demo --listen 127.0.0.1:9733\nThis machine:   gaugelet once\n"
-    )
+
+    /// `None` for a series that is not shown.
+    fn format_labels(&self, labels: &LabelSet) -> Option<String> {
+        if let Some(needed) = &self.needs
+            && !labels.pairs().any(|(name, _)| name == needed)
+        {
+            return None;
+        }
+        let shown = labels.pairs().filter(|(name, _)| self.labels.iter().any(|key| key == name));
+        let pairs: Vec<_> = shown.map(|(name, value)| format!("{name}={value:?}")).collect();
+        Some(pairs.join(","))
+    }
 }

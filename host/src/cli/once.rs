@@ -5,21 +5,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-
-use super::print;
-use crate::config::{CollectFlags, Config};
-use crate::input::Input;
-use crate::startup::{self};
 use gaugelet_collector::{Collector, LineSink};
 use gaugelet_manifest::Occasion;
+use gaugelet_model::report::{Report, Reporter, Request, Scope};
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::prometheus::Dialect;
 use gaugelet_outputs::textfile::Textfile;
 use gaugelet_outputs::{json, prometheus, text};
-use gaugelet_recording::{Player, Reader};
+use gaugelet_recording::Player;
 use gaugelet_util::text::suggest;
+use tokio::time::MissedTickBehavior;
+
+use super::print;
+use crate::config::{CollectFlags, Config};
+use crate::input::{Input, open_recording};
+use crate::startup;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -58,60 +60,62 @@ pub async fn run(flags: Flags) -> Result<()> {
         check_route(&config, path)?;
     }
     let textfile = flags.textfile.as_deref().map(Textfile::new).transpose()?;
+    let lines = Arc::new(log_notices);
     let collector = match &flags.replay {
-        Some(file) => {
-            let player = Player::new(Reader::open(file, gaugelet_sources::catalogue())?)?;
-            replay(config, player, flags.count, Arc::new(log_notices)).await?
-        }
-        None => collect(config, flags.count).await?,
+        Some(file) => replay(config, open_recording(file)?, flags.count, lines).await?,
+        None => read_machine(config, flags.count, lines).await?,
     };
-    match (route, textfile) {
-        (Some((path, query)), _) => print_route(&collector, path, query).await,
-        (None, Some(file)) => put_metrics(&collector, Format::Prometheus, |text| file.write(text)),
-        (None, None) => print_metrics(&collector, flags.format),
+    if let Some((path, query)) = route {
+        return print_route(&collector, path, query).await;
+    }
+    let report = collector.report(Scope::default());
+    match textfile {
+        Some(file) => write_metrics(&report, Format::Prometheus, |text| file.write(text)),
+        None => write_metrics(&report, flags.format, print),
     }
 }
 
-async fn collect(config: Config, count: Option<NonZeroU32>) -> Result<Collector> {
+async fn read_machine(
+    config: Config,
+    count: Option<NonZeroU32>,
+    lines: LineSink,
+) -> Result<Collector> {
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
-    let (collector, _) =
-        startup::start(config, interval, Input::Machine, Arc::new(log_notices)).await?;
-    let needs_timer = collector.plugins().iter().any(|plugin| plugin.runs_on(Occasion::Timer));
+    let (collector, _) = startup::start(config, interval, Input::Machine, lines).await?;
+    let plugins = collector.status().plugins;
+    let needs_timer = plugins.iter().any(|plugin| plugin.runs.contains(&Occasion::Timer));
+    let default_count = if needs_timer { 2 } else { 1 };
     let mut ticks = tokio::time::interval(interval);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    for _ in 0..count.map_or(1 + u32::from(needs_timer), NonZeroU32::get) {
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    for _ in 0..count.map_or(default_count, NonZeroU32::get) {
         ticks.tick().await;
-        collector.collect_all().await;
+        collector.collect(Request::FULL).await;
     }
     Ok(collector)
 }
 
-/// With no waiting between the collections.
+/// Runs the plugins on the first `count` frames, or on all, with no pause between them.
 pub async fn replay(
-    mut config: Config,
+    config: Config,
     player: Player,
     count: Option<NonZeroU32>,
     lines: LineSink,
 ) -> Result<Collector> {
-    // Each plugin has its own time limit, and one that was merely late would miss a frame.
-    config.request_deadline = Duration::from_secs(24 * 3600);
-    let (collector, _) =
-        startup::start(config, DEFAULT_INTERVAL, Input::Recorded(player.clone()), lines).await?;
-    collector.collect_all().await;
+    let input = Input::SteppedReplay(player.clone());
+    let (collector, _) = startup::start(config, DEFAULT_INTERVAL, input, lines).await?;
+    collector.collect(Request::FULL).await;
     for _ in 1..count.map_or(u32::MAX, NonZeroU32::get) {
         if !player.advance()? {
             break;
         }
-        collector.collect_all().await;
+        collector.collect(Request::FULL).await;
     }
     Ok(collector)
 }
 
 fn check_route(config: &Config, path: &str) -> Result<()> {
-    let plugins = config
-        .plugins
-        .iter()
-        .chain(config.found.iter().filter_map(|choice| choice.outcome.as_ref().ok()));
+    let found = config.found.iter().filter_map(|candidate| candidate.outcome.as_ref().ok());
+    let plugins = config.plugins.iter().chain(found);
     let routes: Vec<&str> = plugins.flat_map(|plugin| &plugin.routes).map(String::as_str).collect();
     ensure!(
         routes.contains(&path),
@@ -122,8 +126,7 @@ fn check_route(config: &Config, path: &str) -> Result<()> {
 }
 
 async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<()> {
-    let Some(plugin) = collector.owner_of_route(path) else { bail!("no plugin serves {path}") };
-    let reply = collector.respond(&plugin, path, query).await.map_err(|cause| anyhow!(cause))?;
+    let reply = collector.respond(path, query).await?;
     ensure!(
         reply.status < 400,
         "--route {path}: status {}: {}",
@@ -133,22 +136,18 @@ async fn print_route(collector: &Collector, path: &str, query: &str) -> Result<(
     print(&reply.body)
 }
 
-pub fn print_metrics(collector: &Collector, format: Format) -> Result<()> {
-    put_metrics(collector, format, print)
-}
-
-fn put_metrics(
-    collector: &Collector,
+/// Writes the report, and then fails if no plugin is in it.
+pub fn write_metrics(
+    report: &Report,
     format: Format,
-    put: impl FnOnce(&[u8]) -> Result<()>,
+    write: impl FnOnce(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let report = collector.report(None);
     let output = match format {
-        Format::Prometheus => prometheus::encode(&report, Dialect::Prometheus).collect(),
-        Format::Json => json::metrics(&report) + "\n",
-        Format::Text => text::encode(&report),
+        Format::Prometheus => prometheus::encode(report, Dialect::Prometheus).collect(),
+        Format::Json => json::metrics(report) + "\n",
+        Format::Text => text::encode(report),
     };
-    put(output.as_bytes())?;
+    write(output.as_bytes())?;
     ensure!(!report.sets.is_empty(), "no plugin finished its collection");
     Ok(())
 }

@@ -5,23 +5,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
-use tokio::task::spawn_blocking;
+use gaugelet_manifest::Grants;
+use gaugelet_model::report::Request;
+use gaugelet_model::snapshot::{Snapshot, TableName};
+use gaugelet_recording::{Writer, check_tables, everything, requested_tables};
+use tokio::time::{MissedTickBehavior, sleep};
 
 use super::stop_signal;
 use crate::config::{DEFAULT_REQUEST_DEADLINE, SourceFlags, exported_labels};
-use crate::startup;
-use gaugelet_manifest::Grants;
-use gaugelet_model::snapshot::{Demand, Feed, Snapshot, TableName};
-use gaugelet_recording::{Writer, check_tables, everything, requested_tables};
-use gaugelet_sources::Sources;
+use crate::startup::{self, Subscribed};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a read under way may take after a signal to stop.
-const GRACE: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Flags {
@@ -73,23 +72,22 @@ pub async fn run(flags: Flags) -> Result<()> {
         labels: flags.labels,
         metrics: Vec::new(),
     };
-    grants.check().map_err(|error| anyhow!(error))?;
+    grants.check()?;
     let catalogue = gaugelet_sources::catalogue();
     let demand = everything(&catalogue, &grants, &flags.tables)?;
-
-    let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
-    let sources =
-        startup::open_sources(&config, interval, &demand, None, DEFAULT_REQUEST_DEADLINE).await;
     let costly: &[&str] = if flags.traffic { &["traffic"] } else { &[] };
     let requested = requested_tables(&catalogue, &demand, costly);
-    let machine = Arc::new(Mutex::new(Machine { sources, demand, requested }));
+
+    let interval = config.interval.unwrap_or(DEFAULT_INTERVAL);
+    let mut machine =
+        startup::subscribe(&config, interval, demand, DEFAULT_REQUEST_DEADLINE).await?;
     let mut ticks = tokio::time::interval(interval);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks.tick().await;
 
     // The file is touched only now, so that a wrong flag costs no earlier recording.
-    let first =
-        read(&machine, stop.clone()).await?.context("stopped before the first collection")?;
+    let first = read(&mut machine, &requested, stop.clone()).await;
+    let first = first.context("stopped before the first collection")?;
     check_tables(&catalogue, &flags.tables, &first)?;
     let in_file = || format!("recording {}", flags.file.display());
     let mut writer =
@@ -104,7 +102,7 @@ pub async fn run(flags: Flags) -> Result<()> {
             () = stop.clone() => break,
             _ = ticks.tick() => {}
         }
-        let Some(snapshot) = read(&machine, stop.clone()).await? else { break };
+        let Some(snapshot) = read(&mut machine, &requested, stop.clone()).await else { break };
         writer.add(&snapshot).with_context(in_file)?;
         count += 1;
     }
@@ -113,32 +111,24 @@ pub async fn run(flags: Flags) -> Result<()> {
     Ok(())
 }
 
-struct Machine {
-    sources: Sources,
-    demand: Demand,
-    /// The tables that are read only on request, which is made for every container.
-    requested: Vec<TableName>,
-}
-
-impl Machine {
-    fn read(&mut self) -> Snapshot {
-        let (snapshot, _) = self.sources.read(self.demand.clone());
-        let workloads = snapshot.workloads.iter();
-        for container in workloads.filter(|workload| workload.attribute("container.id").is_some()) {
-            self.requested.iter().for_each(|table| self.sources.request(table, container.id));
-        }
-        snapshot
-    }
-}
-
-/// `None` if a signal comes and the read does not end soon after.
+/// Takes one snapshot, and asks for each container's rows of the `requested` tables for the next.
+/// Returns `None` if a signal comes and the read does not end soon after.
 async fn read(
-    machine: &Arc<Mutex<Machine>>,
+    machine: &mut Subscribed,
+    requested: &[TableName],
     stop: impl Future<Output = ()>,
-) -> Result<Option<Snapshot>> {
-    let machine = machine.clone();
-    tokio::select! {
-        snapshot = spawn_blocking(move || machine.lock().read()) => Ok(Some(snapshot?)),
-        () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(None),
+) -> Option<Arc<Snapshot>> {
+    machine.collector.trigger(Request::TICK);
+    let snapshot = tokio::select! {
+        collection = machine.snapshots.next() => collection.snapshot,
+        () = stop.then(|()| sleep(SHUTDOWN_TIMEOUT)) => return None,
+    };
+    let mut rows = Vec::new();
+    for workload in &snapshot.workloads {
+        if workload.attribute("container.id").is_some() {
+            rows.extend(requested.iter().map(|table| (table.clone(), workload.id)));
+        }
     }
+    machine.snapshots.request_rows(rows);
+    Some(snapshot)
 }

@@ -3,21 +3,42 @@
 use std::convert::Infallible;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Result;
+use gaugelet_collector::Collector;
+use gaugelet_model::report::{Reporter, Request};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
 use crate::config::{Candidate, Reloading};
 use crate::loader::Loader;
-use gaugelet_collector::Collector;
 
-/// Files are polled, because notifications miss network filesystems and a link that is swapped above them.
+/// Files are polled, because notifications miss network filesystems and a swapped link in their path.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Each file with its inode, size and time of last change.
-type Stamps = Vec<(PathBuf, Option<[i64; 4]>)>;
+/// What changes when a file is written or replaced.
+#[derive(Clone, PartialEq)]
+struct FileStamp {
+    inode: u64,
+    size: u64,
+    ctime: i64,
+    ctime_nsec: i64,
+}
+
+impl FileStamp {
+    fn of(file: &Path) -> Option<FileStamp> {
+        let metadata = fs::metadata(file).ok()?;
+        Some(FileStamp {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            ctime: metadata.ctime(),
+            ctime_nsec: metadata.ctime_nsec(),
+        })
+    }
+}
 
 pub struct Reloader {
     pub loader: Loader,
@@ -26,65 +47,61 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    /// Loads what is chosen now, calls `when_loaded`, and goes on for ever.
+    /// Loads what is chosen now, calls `when_loaded`, and then reloads at each change.
     pub async fn run(mut self, collector: &Collector, when_loaded: impl FnOnce()) -> Infallible {
-        let mut loaded = self.look().await;
-        if !loaded.is_empty() {
+        let mut at_last_reload = self.stamp_files().await;
+        if !at_last_reload.is_empty() {
             self.reload(collector, false).await;
         }
         when_loaded();
-        let mut seen = loaded.clone();
+        let mut at_last_poll = at_last_reload.clone();
         let mut has_files = self.reloading.selection.has_files();
         loop {
             let is_hangup = tokio::select! {
                 _ = self.hangups.recv() => true,
-                () = tokio::time::sleep(POLL_INTERVAL), if has_files => false,
+                () = sleep(POLL_INTERVAL), if has_files => false,
             };
-            let now = self.look().await;
-            // A file that is still being copied is left until it has held still.
-            if is_hangup || (now == seen && now != loaded) {
+            let stamps = self.stamp_files().await;
+            // A file that is still being copied is left until two polls find it the same.
+            if is_hangup || (stamps == at_last_poll && stamps != at_last_reload) {
                 self.reload(collector, is_hangup).await;
-                (loaded, has_files) = (now.clone(), self.reloading.selection.has_files());
+                at_last_reload = stamps.clone();
+                has_files = self.reloading.selection.has_files();
             }
             self.loader.settle_clashes().await;
-            seen = now;
+            at_last_poll = stamps;
         }
     }
 
-    async fn look(&self) -> Stamps {
+    async fn stamp_files(&self) -> Vec<(Option<FileStamp>, PathBuf)> {
         let selection = self.reloading.selection.clone();
-        let stamp = |file: PathBuf| {
-            let stamp = fs::metadata(&file)
-                .ok()
-                .map(|now| [now.ino() as i64, now.size() as i64, now.ctime(), now.ctime_nsec()]);
-            (file, stamp)
+        let stamp_each = move || {
+            selection.files().into_iter().map(|file| (FileStamp::of(&file), file)).collect()
         };
-        spawn_blocking(move || selection.files().into_iter().map(stamp).collect())
-            .await
-            .unwrap_or_default()
+        spawn_blocking(stamp_each).await.unwrap_or_default()
     }
 
     async fn reload(&mut self, collector: &Collector, is_hangup: bool) {
-        let mut reloading = self.reloading.clone();
-        let choosing =
-            spawn_blocking(move || reloading.choose(is_hangup).map(|choices| (choices, reloading)));
-        let error = match choosing.await.map_err(Into::into).flatten() {
-            Ok((choices, reloading)) => {
-                if !choices.iter().any(Candidate::is_refused_label_exporter) {
-                    collector.registry.shared.export_labels(reloading.selection.exported_labels());
-                }
-                self.reloading = reloading;
-                self.loader.reconcile(choices, is_hangup).await;
-                collector.collect_for_newcomers().await;
-                None
-            }
-            Err(error) => Some(format!("{error:#}")),
-        };
-        self.loader.registry.reload_error.lock().clone_from(&error);
+        let outcome = self.try_reload(collector, is_hangup).await;
+        let error = outcome.err().map(|error| format!("{error:#}"));
+        self.loader.registry.set_reload_error(error.clone());
         match error {
             Some(cause) => tracing::warn!("nothing is reloaded: {cause}"),
             None if is_hangup => tracing::info!("reloaded"),
             None => {}
         }
+    }
+
+    async fn try_reload(&mut self, collector: &Collector, is_hangup: bool) -> Result<()> {
+        let mut reloading = self.reloading.clone();
+        let choose = move || reloading.choose(is_hangup).map(|candidates| (candidates, reloading));
+        let (candidates, reloading) = spawn_blocking(choose).await??;
+        if !candidates.iter().any(Candidate::is_refused_label_exporter) {
+            self.loader.registry.shared.export_labels(reloading.selection.exported_labels());
+        }
+        self.reloading = reloading;
+        self.loader.reload(candidates, is_hangup).await;
+        collector.collect(Request::FIRST).await;
+        Ok(())
     }
 }

@@ -3,37 +3,37 @@
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::block_in_place;
-
-use super::reload::Reloader;
-use super::stop_signal;
-use crate::config::{CollectFlags, PushFlags};
-use crate::input::Input;
-use crate::startup::{self};
-use gaugelet_collector::{Collector, own_family};
+use gaugelet_collector::Collector;
 use gaugelet_model::metrics::{Kind, Samples};
+use gaugelet_model::report::{Reporter, Request, own_family};
 pub use gaugelet_outputs::http::DEFAULT_PORT;
-use gaugelet_outputs::http::{Access, AccessFiles, Address, AllowedSites, Server, Sites};
+use gaugelet_outputs::http::{self, Access, AccessFiles, Address, AllowedSites, Server, Sites};
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::push::{Pusher, Sender};
 use gaugelet_outputs::usage::Usage;
-use gaugelet_recording::{Player, Reader};
-use gaugelet_util::stderr;
-use gaugelet_util::{heap, panics};
+use gaugelet_recording::Player;
+use gaugelet_util::{heap, panics, stderr};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::block_in_place;
+use tokio::time::{MissedTickBehavior, sleep};
+
+use super::reload::Reloader;
+use super::stop_signal;
+use crate::config::{CollectFlags, Config, PushFlags};
+use crate::input::{Input, open_recording};
+use crate::startup;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long requests under way may take after a signal to stop.
-const GRACE: Duration = Duration::from_secs(3);
-/// Between samples for the page and for `top`, while one of them looks.
-const USAGE_PERIOD: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
+/// The time between samples for the page and for `top`, while somebody looks at either.
+const USAGE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Args, Default)]
 pub struct Flags {
@@ -62,80 +62,50 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let player = flags
-        .replay
-        .as_deref()
-        .map(|file| Player::new(Reader::open(file, gaugelet_sources::catalogue())?))
-        .transpose()?;
+    let player = flags.replay.as_deref().map(open_recording).transpose()?;
     serve(flags, player).await
 }
 
-pub async fn serve(flags: Flags, player: Option<Player>) -> Result<()> {
+pub async fn serve(mut flags: Flags, player: Option<Player>) -> Result<()> {
     panics::exit_on_panic();
-    let (stop, hangups) = (stop_signal()?.shared(), signal(SignalKind::hangup())?);
-    let pace = flags.collect.sources.interval;
-    let mut config = flags.collect.resolve_for_daemon()?;
+    let stop = stop_signal()?.shared();
+    let hangups = signal(SignalKind::hangup())?;
+    let mut config = flags.collect.clone().resolve_for_daemon()?;
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
-    let pushing = flags.push.resolve(&config.push)?;
-    let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
-    let address = flags.listen.or(config.listen.take());
-    let address = Address::parse(&address.unwrap_or_else(|| format!("127.0.0.1:{DEFAULT_PORT}")))?;
-    let listener = address.bind().await?;
-    let allowed = AllowedSites {
-        hosts: flags_or(flags.allow_host, &config.allowed_sites.hosts),
-        origins: flags_or(flags.allow_origin, &config.allowed_sites.origins),
+    let push_settings = std::mem::take(&mut flags.push).resolve(&config.push)?;
+    let pusher = push_settings.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
+    let (listener, access) = listen(&flags, &config).await?;
+
+    let input = match &player {
+        Some(player) => Input::ServedReplay(player.clone()),
+        None => {
+            // The reloader loads the directory's plugins while the others are served, since
+            // compiling one can take long.
+            config.found.clear();
+            Input::Machine
+        }
     };
-    let files = AccessFiles {
-        web_config: flags.web_config.or(config.access.web_config.take()),
-        bearer_tokens: flags.bearer_token_file.or(config.access.bearer_tokens.take()),
-    };
-    let sites = Sites::new(&allowed, &address.host, listener.local_addr()?.ip())?;
-    let access = Access::start(files, sites)?;
-    if player.is_none() {
-        // The reloader sees to them while the others are served, since compiling one can take long.
-        config.found.clear();
-    }
-    let (reloading, input) =
-        (config.reloading.clone(), player.clone().map_or(Input::Machine, Input::Recorded));
-    let (mut collector, loader) = tokio::select! {
+    let reloading = config.reloading.clone();
+    let (collector, loader) = tokio::select! {
         started = startup::start(config, interval, input, Arc::new(log_notices)) => started?,
         () = stop.clone() => return Ok(()),
     };
+    let collector = Arc::new(collector);
     announce(&collector, &listener, &access)?;
-    let of_access = access.clone();
-    collector.add_own_metrics(move || of_access.own_metrics());
-    // A replay gives the same output whether it is served or printed.
-    if collector.replayed().is_none() {
-        collector.add_own_metrics(log_metrics);
-    }
+    let usage = Usage::new(collector.clone(), loader.summary_starter(), USAGE_INTERVAL);
+    let server = Server::new(collector.clone(), usage, pusher.clone());
+    add_own_metrics(&collector, &server, &access, player.is_some());
 
-    let server = Server::new(collector, Usage::new(loader.prepare_summary(), USAGE_PERIOD), pusher);
-    let collector = &server.collector;
-    collector.begin_all();
+    collector.trigger(Request::FULL);
     let reloading = async {
-        collector.settle().await;
+        collector.collect(Request::UNDER_WAY).await;
         tokio::spawn(heap::keep_trimming());
-        Reloader { loader, reloading, hangups }
-            .run(collector, || server.ready.store(true, Ordering::Relaxed))
-            .await
+        Reloader { loader, reloading, hangups }.run(&collector, || server.set_ready()).await
     };
     let collecting = async {
         match &player {
-            Some(player) => play(collector, player, pace).await,
-            None => Ok(collector.run_timer(interval).await),
-        }
-    };
-    // A task of its own, since it encodes in place.
-    let pushing = server.pusher.clone().map(|pusher| {
-        let (server, stop) = (server.clone(), stop.clone());
-        tokio::spawn(gaugelet_util::panics::essential(async move {
-            pusher.push_until(&server.collector, stop).await
-        }))
-    });
-    let pushing = async {
-        match pushing {
-            Some(task) => task.await.context("pushing has failed"),
-            None => Ok(()),
+            Some(player) => play(&collector, player, flags.collect.sources.interval).await,
+            None => Ok(run_timer(&collector, interval).await),
         }
     };
     let serving = async {
@@ -143,44 +113,62 @@ pub async fn serve(flags: Flags, player: Option<Player>) -> Result<()> {
             biased;
             never = reloading => match never {},
             never = collecting => match never? {},
-            never = server.usage.run(collector) => match never {},
-            () = server.clone().serve(listener, access, stop.clone()) => {}
-            () = stop.then(|()| tokio::time::sleep(GRACE)) => tracing::warn!("gave up on requests still under way"),
+            never = server.usage.run() => match never {},
+            () = http::serve(server.clone(), listener, access, stop.clone()) => {}
+            () = stop.clone().then(|()| sleep(SHUTDOWN_TIMEOUT)) => {
+                tracing::warn!("gave up on requests still under way");
+            }
         }
         Ok(())
     };
-    tokio::try_join!(serving, pushing)?;
-    server.collector.store_states();
+    tokio::try_join!(serving, push(pusher, collector.clone(), stop.clone()))?;
+    collector.store_states();
     tracing::info!("stopped");
     Ok(())
 }
 
-fn flags_or(flags: Vec<String>, configured: &[String]) -> Vec<String> {
-    if flags.is_empty() { configured.to_vec() } else { flags }
+/// Binds the address and sets up who may connect. Flags win over the config.
+async fn listen(flags: &Flags, config: &Config) -> Result<(TcpListener, Arc<Access>)> {
+    let default_address = format!("127.0.0.1:{DEFAULT_PORT}");
+    let address = flags.listen.as_ref().or(config.listen.as_ref()).unwrap_or(&default_address);
+    let address = Address::parse(address)?;
+    let listener = address.bind().await?;
+    let allowed = AllowedSites {
+        hosts: flags_or(&flags.allow_host, &config.allowed_sites.hosts),
+        origins: flags_or(&flags.allow_origin, &config.allowed_sites.origins),
+    };
+    let files = AccessFiles {
+        web_config: flags.web_config.clone().or(config.access.web_config.clone()),
+        bearer_tokens: flags.bearer_token_file.clone().or(config.access.bearer_tokens.clone()),
+    };
+    let sites = Sites::new(&allowed, &address.host, listener.local_addr()?.ip())?;
+    Ok((listener, Access::start(files, sites)?))
+}
+
+fn flags_or(flags: &[String], configured: &[String]) -> Vec<String> {
+    if flags.is_empty() { configured.to_vec() } else { flags.to_vec() }
 }
 
 fn announce(collector: &Collector, listener: &TcpListener, access: &Access) -> Result<()> {
-    let names: Vec<_> = collector.plugins().iter().map(|plugin| plugin.name().to_owned()).collect();
-    let (address, scheme) = (listener.local_addr()?, access.tls().map_or("http", |_| "https"));
+    let names: Vec<_> = collector.status().plugins.into_iter().map(|plugin| plugin.name).collect();
+    let address = listener.local_addr()?;
+    let scheme = if access.tls().is_some() { "https" } else { "http" };
     access.warn_if_exposed(address);
     tracing::info!("serving {} at {scheme}://{address}/metrics", names.join(", "));
     Ok(())
 }
 
-async fn play(
-    collector: &Collector,
-    player: &Player,
-    pace: Option<Duration>,
-) -> Result<Infallible> {
-    tracing::info!("this is a replay, and not this machine: {}", player.label);
-    while let Some(gap) = player.gap() {
-        tokio::join!(collector.settle(), tokio::time::sleep(pace.unwrap_or(gap)));
-        block_in_place(|| player.advance())?;
-        collector.begin_all();
+fn add_own_metrics(collector: &Collector, server: &Server, access: &Arc<Access>, is_replay: bool) {
+    let access = access.clone();
+    collector.add_own_metrics(move || access.own_metrics());
+    // A replay gives the same output whether it is served or printed.
+    if !is_replay {
+        collector.add_own_metrics(log_metrics);
+        collector.add_own_metrics(server.connection_metrics());
     }
-    collector.settle().await;
-    tracing::info!("the recording has ended; its last collection stays");
-    std::future::pending().await
+    if let Some(pusher) = server.pusher.clone() {
+        collector.add_own_metrics(move || pusher.own_metrics());
+    }
 }
 
 fn log_metrics() -> Vec<Samples> {
@@ -190,4 +178,43 @@ fn log_metrics() -> Vec<Samples> {
         "Lines of the log that were dropped because stderr was not read.",
         [(vec![], stderr::dropped_lines() as f64)],
     )]
+}
+
+async fn run_timer(collector: &Collector, interval: Duration) -> Infallible {
+    let mut ticks = tokio::time::interval(interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    // The first collection has begun already.
+    ticks.reset();
+    loop {
+        ticks.tick().await;
+        collector.trigger(Request::TICK);
+    }
+}
+
+/// Shows each frame for `pace`, or else for as long as it was recorded.
+async fn play(
+    collector: &Collector,
+    player: &Player,
+    pace: Option<Duration>,
+) -> Result<Infallible> {
+    tracing::info!("this is a replay, and not this machine: {}", player.label);
+    while let Some(recorded) = player.time_to_next_frame() {
+        tokio::join!(collector.collect(Request::UNDER_WAY), sleep(pace.unwrap_or(recorded)));
+        block_in_place(|| player.advance())?;
+        collector.trigger(Request::FULL);
+    }
+    collector.collect(Request::UNDER_WAY).await;
+    tracing::info!("the recording has ended; its last collection stays");
+    std::future::pending().await
+}
+
+/// Pushes until `stop`, in a task of its own, because encoding blocks the task that does it.
+async fn push(
+    pusher: Option<Arc<Pusher>>,
+    collector: Arc<Collector>,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> Result<()> {
+    let Some(pusher) = pusher else { return Ok(()) };
+    let pushing = async move { pusher.push_until(&*collector, stop).await };
+    tokio::spawn(panics::essential(pushing)).await.context("pushing has failed")
 }

@@ -3,12 +3,18 @@
 use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use gaugelet_model::snapshot::WorkloadId;
+use gaugelet_outputs::client::{Client, Credentials, StatusCode, origin, parse_url};
+use gaugelet_outputs::top::{Screen, as_text};
+use gaugelet_outputs::usage::{History, Listing, Usage, View};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
@@ -18,17 +24,11 @@ use super::serve::DEFAULT_PORT;
 use super::{logging, print, stop_signal};
 use crate::config::{CollectFlags, SourceFlags};
 use crate::input::Input;
-use crate::startup::{self};
-use gaugelet_collector::Collector;
-use gaugelet_model::snapshot::WorkloadId;
-use gaugelet_outputs::client::{Client, Credentials, StatusCode, origin, parse_url};
-use gaugelet_outputs::summary;
-use gaugelet_outputs::top::{Screen, as_text};
-use gaugelet_outputs::usage::{History, Listing, Usage, View};
+use crate::startup::{self, discard_lines};
 
-const PERIOD: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// After this long without an answer, the figures are taken off the screen.
-const OUTDATED: Duration = Duration::from_secs(5);
+const MAX_VIEW_AGE: Duration = Duration::from_secs(5);
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
@@ -82,131 +82,171 @@ struct Login {
     key_file: Option<PathBuf>,
 }
 
-enum Feed {
-    Own(Box<(Collector, Usage)>),
+/// Where the figures come from.
+enum Backend {
+    Local(Box<Usage>),
     Daemon(Client),
 }
 
+/// What to show next.
+struct Update {
+    view: Result<View>,
+    /// Of the workload whose detail is open.
+    history: Option<(WorkloadId, History)>,
+}
+
 pub async fn run(flags: Flags) -> Result<()> {
-    let (filter, has_all_kinds) = (flags.filter.clone().unwrap_or_default(), flags.all);
-    let mut listing = Listing { filter, has_all_kinds, ..Listing::default() };
+    let filter = flags.filter.clone().unwrap_or_default();
+    let mut listing = Listing { filter, has_all_kinds: flags.all, ..Listing::default() };
     listing.sort_by(&flags.sort);
-    let feed = Feed::open(flags).await?;
+    let backend = match &flags.daemon {
+        Some(daemon) => Backend::connect(daemon, flags.login)?,
+        None => Backend::start_local(flags).await?,
+    };
     let showing = async {
-        let view = feed.view().await?;
+        let view = backend.view().await?;
         if io::stdout().is_terminal() {
-            return interact(&feed, Screen::new(view, listing)).await;
+            return interact(&backend, Screen::new(view, listing)).await;
         }
         print(as_text(&listing.choose(&view)).as_bytes())?;
         view.error.map_or(Ok(()), |cause| Err(anyhow!(cause)))
     };
     tokio::select! {
         shown = showing => shown,
-        never = feed.sample() => match never {},
+        never = backend.sample() => match never {},
     }
 }
 
-async fn interact(feed: &Feed, mut screen: Screen) -> Result<()> {
-    let (detailed, mut wanted) = watch::channel(None);
-    let (updates, mut updated) = mpsc::channel(1);
-    let fetching = async {
-        loop {
-            let id = *wanted.borrow_and_update();
-            let mut asking = std::pin::pin!(async { (feed.view().await, feed.history(id).await) });
-            let (view, history) = match timeout(OUTDATED, &mut asking).await {
-                Ok(answers) => answers,
-                Err(_) => {
-                    drop(updates.send((Err(anyhow!("no answer for {OUTDATED:?}")), None)).await);
-                    asking.await
-                }
-            };
-            drop(updates.send((view, id.zip(history))).await);
-            drop(timeout(PERIOD, wanted.changed()).await);
-        }
-    };
-    let stop = stop_signal()?;
-    tokio::pin!(fetching, stop);
+async fn interact(backend: &Backend, mut screen: Screen) -> Result<()> {
+    let (open_detail, detail) = watch::channel(None);
+    let (update_sender, mut updates) = mpsc::channel(1);
+    let mut fetching = pin!(keep_fetching(backend, detail, update_sender));
+    let mut stop = pin!(stop_signal()?);
 
     let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
-    let (diverted, (events, mut happened)) = (logging::divert(), mpsc::unbounded_channel());
-    std::thread::spawn(
-        move || while event::read().is_ok_and(|event| events.send(event).is_ok()) {},
-    );
+    let diverted_log = logging::divert();
+    let mut events = read_terminal_events();
     let outcome = loop {
-        screen.notice = diverted.last_line();
+        screen.notice = diverted_log.last_line();
         if let Err(error) = terminal.draw(|frame| screen.draw(frame)) {
             break Err(error).context("cannot draw on the terminal");
         }
         tokio::select! {
-            () = &mut fetching => {}
+            never = &mut fetching => match never {},
             () = &mut stop => break Ok(()),
-            Some((view, history)) = updated.recv() => {
-                screen.history = history;
-                // Old figures would pass for current ones.
-                screen.view = view.unwrap_or_else(|error| View {
-                    host: screen.view.host.clone(),
-                    error: Some(format!("{error:#}")),
-                    ..View::default()
-                });
+            Some(update) = updates.recv() => show(update, &mut screen),
+            event = events.recv() => {
+                let Some(event) = event else { break Ok(()) };
+                if let Event::Key(key) = event
+                    && key.kind == KeyEventKind::Press
+                    && !screen.press(key)
+                {
+                    break Ok(());
+                }
+                if *open_detail.borrow() != screen.detailed() {
+                    open_detail.send_replace(screen.detailed());
+                }
             }
-            event = happened.recv() => match event {
-                Some(Event::Key(key)) if key.kind == KeyEventKind::Press && !screen.press(key) => break Ok(()),
-                Some(_) => drop(detailed.send_if_modified(|id| std::mem::replace(id, screen.detailed()) != *id)),
-                None => break Ok(()),
-            },
         }
     };
     drop(terminal);
     outcome.and(ratatui::try_restore().context("cannot give the terminal back"))
 }
 
-impl Feed {
-    async fn open(flags: Flags) -> Result<Feed> {
-        if let Some(daemon) = flags.daemon {
-            let whole = match daemon.contains("://") {
-                true => daemon,
-                false if daemon.contains(':') && !daemon.ends_with(']') => {
-                    format!("http://{daemon}")
-                }
-                false => format!("http://{daemon}:{DEFAULT_PORT}"),
-            };
-            let url = parse_url(&whole).context("the daemon's address")?;
-            let Login { bearer_token_file, username, password_file, ca_file, cert_file, key_file } =
-                flags.login;
-            let tls = Credentials { ca_file, cert_file, key_file, ..Credentials::default() };
-            let credentials = Credentials { bearer_token_file, username, password_file, ..tls };
-            return Ok(Feed::Daemon(Client::new(&url, credentials, DAEMON_TIMEOUT)?));
-        }
+fn read_terminal_events() -> mpsc::UnboundedReceiver<Event> {
+    let (sender, events) = mpsc::unbounded_channel();
+    thread::spawn(move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
+    events
+}
+
+/// Sends an update at each interval, and at once when another workload's `detail` is opened.
+async fn keep_fetching(
+    backend: &Backend,
+    mut detail: watch::Receiver<Option<WorkloadId>>,
+    updates: mpsc::Sender<Update>,
+) -> Infallible {
+    loop {
+        let workload = *detail.borrow_and_update();
+        let mut fetching = pin!(backend.fetch(workload));
+        let update = match timeout(MAX_VIEW_AGE, &mut fetching).await {
+            Ok(update) => update,
+            Err(_) => {
+                let view = Err(anyhow!("no answer for {MAX_VIEW_AGE:?}"));
+                _ = updates.send(Update { view, history: None }).await;
+                fetching.await
+            }
+        };
+        _ = updates.send(update).await;
+        _ = timeout(REFRESH_INTERVAL, detail.changed()).await;
+    }
+}
+
+fn show(update: Update, screen: &mut Screen) {
+    screen.history = update.history;
+    // An error clears the figures, since old ones would pass for current ones.
+    screen.view = update.view.unwrap_or_else(|error| View {
+        host: screen.view.host.clone(),
+        error: Some(format!("{error:#}")),
+        ..View::default()
+    });
+}
+
+impl Backend {
+    fn connect(daemon: &str, login: Login) -> Result<Backend> {
+        let has_port = daemon.contains(':') && !daemon.ends_with(']');
+        let url = if daemon.contains("://") {
+            daemon.to_owned()
+        } else if has_port {
+            format!("http://{daemon}")
+        } else {
+            format!("http://{daemon}:{DEFAULT_PORT}")
+        };
+        let url = parse_url(&url).context("the daemon's address")?;
+        let credentials = Credentials {
+            bearer_token_file: login.bearer_token_file,
+            username: login.username,
+            password_file: login.password_file,
+            ca_file: login.ca_file,
+            cert_file: login.cert_file,
+            key_file: login.key_file,
+            ..Credentials::default()
+        };
+        Ok(Backend::Daemon(Client::new(&url, credentials, DAEMON_TIMEOUT)?))
+    }
+
+    async fn start_local(flags: Flags) -> Result<Backend> {
         let mut collect = CollectFlags { sources: flags.sources, ..CollectFlags::default() };
-        (collect.plugins.config, collect.cache_dir) = (flags.config, flags.cache_dir);
-        // Naming one keeps the config's own plugins from being read. It is loaded internally, later.
-        collect.plugins.plugins = vec![summary::PLUGIN.to_owned()];
-        let mut config = collect.resolve()?;
-        (config.plugins, config.state_dir) = (Vec::new(), None);
-        let period = config.sources.interval.unwrap_or(PERIOD);
+        collect.plugins.config = flags.config;
+        collect.cache_dir = flags.cache_dir;
+        let config = collect.resolve_without_plugins()?;
+        let interval = config.sources.interval.unwrap_or(REFRESH_INTERVAL);
         let (collector, loader) =
-            startup::start(config, period, Input::Machine, Arc::new(|_, _| {})).await?;
-        Ok(Feed::Own(Box::new((collector, Usage::new(loader.prepare_summary(), period)))))
+            startup::start(config, interval, Input::Machine, discard_lines()).await?;
+        let usage = Usage::new(Arc::new(collector), loader.summary_starter(), interval);
+        Ok(Backend::Local(Box::new(usage)))
     }
 
     async fn sample(&self) -> Infallible {
         match self {
-            Feed::Own(own) => own.1.run(&own.0).await,
-            Feed::Daemon(..) => std::future::pending().await,
+            Backend::Local(usage) => usage.run().await,
+            Backend::Daemon(_) => std::future::pending().await,
         }
+    }
+
+    async fn fetch(&self, detail: Option<WorkloadId>) -> Update {
+        let view = self.view().await;
+        let Some(workload) = detail else { return Update { view, history: None } };
+        let history = match self {
+            Backend::Local(usage) => usage.history(workload),
+            Backend::Daemon(client) => ask(client, &format!("/{workload}")).await.ok(),
+        };
+        Update { view, history: detail.zip(history) }
     }
 
     async fn view(&self) -> Result<View> {
         match self {
-            Feed::Own(own) => Ok(own.1.view(&own.0).await),
-            Feed::Daemon(client) => ask(client, "").await,
-        }
-    }
-
-    async fn history(&self, id: Option<WorkloadId>) -> Option<History> {
-        match self {
-            Feed::Own(own) => own.1.history(id?),
-            Feed::Daemon(client) => ask(client, &format!("/{}", id?)).await.ok(),
+            Backend::Local(usage) => Ok(usage.view().await),
+            Backend::Daemon(client) => ask(client, "").await,
         }
     }
 }

@@ -104,15 +104,27 @@ impl CollectFlags {
         ConfigFile::read_or_default(self.plugins.config.as_deref())
     }
 
+    /// Resolves the config for `top`, which loads none of the operator's plugins and keeps no state.
+    pub fn resolve_without_plugins(self) -> Result<Config> {
+        let file = self.read_file()?;
+        Ok(Config { state_dir: None, ..self.resolve_settings(file)? })
+    }
+
     fn resolve_over(self, file: ConfigFile) -> Result<Config> {
-        let sources = self.sources.resolve_over(&file)?;
-        let reloading = Reloading::new(self.plugins, file)?;
-        let candidates = reloading.selection.choose()?;
+        let config = self.resolve_settings(file)?;
+        let candidates = config.reloading.selection.choose()?;
         for warning in &candidates.warnings {
             tracing::warn!("{warning}");
         }
         let required = candidates.required.into_iter();
         let plugins = required.map(|candidate| candidate.outcome.map_err(ResolveError::into_error));
+        Ok(Config { plugins: plugins.collect::<Result<_>>()?, found: candidates.found, ..config })
+    }
+
+    /// Resolves everything but the plugins.
+    fn resolve_settings(self, file: ConfigFile) -> Result<Config> {
+        let sources = self.sources.resolve_over(&file)?;
+        let reloading = Reloading::new(self.plugins, file)?;
         let file = reloading.fixed.clone();
         let default_cache_dir = || Some(cache_directory()?.join("compiled"));
         Ok(Config {
@@ -130,8 +142,8 @@ impl CollectFlags {
             sources,
             cache_dir: unless_none(self.cache_dir.or(file.cache_dir).or_else(default_cache_dir)),
             state_dir: unless_none(self.state_dir.or(file.state_dir)),
-            plugins: plugins.collect::<Result<_>>()?,
-            found: candidates.found,
+            plugins: Vec::new(),
+            found: Vec::new(),
             reloading,
         })
     }

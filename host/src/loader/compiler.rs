@@ -1,13 +1,14 @@
-//! Making a prepared plugin of a chosen plugin.
+//! Compiling a plugin that the config has chosen, and giving it what it needs to start.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-
-use crate::config::{Config, PluginSpec};
-use crate::input::Input;
 use gaugelet_cgroupfs::own_limit::OwnLimit;
 use gaugelet_sandbox::{Cache, Engine, LogRate, MemoryBudget, PreparedPlugin, Shared, StateDir};
+use tokio::task::spawn_blocking;
+
+use crate::config::{Config, PluginSpec};
 
 pub struct PluginCompiler {
     pub shared: Arc<Shared>,
@@ -16,28 +17,33 @@ pub struct PluginCompiler {
     is_replay: bool,
 }
 
+/// What all the plugins of this process share. Their memory budget follows its cgroup's limit.
+pub fn new_shared(exported_labels: Vec<String>) -> Arc<Shared> {
+    let own_limit = OwnLimit::find();
+    let budget = MemoryBudget::new(move || own_limit.bytes().try_into().unwrap_or(usize::MAX));
+    Arc::new(Shared::new(budget, exported_labels, gaugelet_sources::catalogue()))
+}
+
 impl PluginCompiler {
-    pub fn new(config: &Config, input: &Input) -> Result<PluginCompiler> {
-        let is_replay = matches!(input, Input::Recorded(_));
-        let cache = config.cache_dir.as_ref().and_then(|directory| {
-            let warn = |error: &_| {
-                tracing::warn!(
-                    "no compile cache at {} ({error:#}); plugins are compiled at each start",
-                    directory.display()
-                )
-            };
-            Cache::open(directory).inspect_err(warn).ok()
-        });
+    pub fn new(config: &Config, is_replay: bool) -> Result<Arc<PluginCompiler>> {
+        let cache = config.cache_dir.as_deref().and_then(open_cache);
         // A replay that began from saved totals would come out differently each time.
-        let state_dir = StateDir::new(config.state_dir.clone().filter(|_| !is_replay));
-        let own_limit = OwnLimit::find();
-        let budget = MemoryBudget::new(move || own_limit.bytes().try_into().unwrap_or(usize::MAX));
-        let exported_labels = config.reloading.selection.exported_labels();
-        let shared = Arc::new(Shared::new(budget, exported_labels, gaugelet_sources::catalogue()));
-        Ok(PluginCompiler { shared, engine: Engine::new(cache)?, state_dir, is_replay })
+        let state_dir = if is_replay { None } else { config.state_dir.clone() };
+        Ok(Arc::new(PluginCompiler {
+            shared: new_shared(config.reloading.selection.exported_labels()),
+            engine: Engine::new(cache)?,
+            state_dir: StateDir::new(state_dir),
+            is_replay,
+        }))
     }
 
-    pub fn prepare(&self, spec: PluginSpec) -> Result<PreparedPlugin> {
+    /// Compiles on a thread of its own, so several plugins can be prepared at once.
+    pub async fn prepare(self: &Arc<Self>, spec: PluginSpec) -> Result<Arc<PreparedPlugin>> {
+        let compiler = self.clone();
+        spawn_blocking(move || compiler.compile(spec).map(Arc::new)).await?
+    }
+
+    fn compile(&self, spec: PluginSpec) -> Result<PreparedPlugin> {
         let PluginSpec { name, package, config, routes, withheld } = spec;
         let origin = package.origin.clone();
         let compiled = self
@@ -59,5 +65,18 @@ impl PluginCompiler {
             withheld,
             compiled,
         })
+    }
+}
+
+fn open_cache(directory: &Path) -> Option<Cache> {
+    match Cache::open(directory) {
+        Ok(cache) => Some(cache),
+        Err(error) => {
+            tracing::warn!(
+                "no compile cache at {} ({error:#}); plugins are compiled at each start",
+                directory.display()
+            );
+            None
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Bringing the running plugins into line with what is chosen.
+//! Making the running plugins match those that the config chooses.
 
 mod compiler;
 pub mod trial;
@@ -6,129 +6,202 @@ pub mod trial;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
-use tokio::task::spawn_blocking;
-
-pub use self::compiler::PluginCompiler;
-use crate::config::{Candidate, PluginSpec, ResolveError};
-use gaugelet_collector::Registry;
+use gaugelet_collector::{LoadError, Registry};
 use gaugelet_outputs::summary;
-use gaugelet_outputs::usage::PrepareSummary;
-use gaugelet_sandbox::{Failure, FailureKind, PluginConfig, PreparedPlugin};
+use gaugelet_outputs::usage::StartSummary;
+use gaugelet_sandbox::{Failure, PluginConfig, PreparedPlugin};
+
+pub use self::compiler::{PluginCompiler, new_shared};
+use crate::config::{Candidate, PluginSpec, ResolveError};
 
 pub struct Loader {
     pub registry: Arc<Registry>,
-    pub compiler: Arc<PluginCompiler>,
-    /// What did not compile, and why. Trying the same again could take minutes each time.
-    uncompilable: HashMap<String, (String, PluginConfig, String)>,
-    /// The plugins that only lie in the directory, and so give way to any other.
+    compiler: Arc<PluginCompiler>,
+    /// By plugin name. Compiling the same file again could take minutes each time.
+    failed_compiles: HashMap<String, FailedCompile>,
+    /// The plugins that are in the directory with no config entry, and so give way to any other.
     unlisted: HashSet<String>,
 }
 
+struct FailedCompile {
+    sha256: String,
+    config: PluginConfig,
+    message: String,
+}
+
 impl Loader {
-    pub fn new(registry: Arc<Registry>, compiler: PluginCompiler) -> Loader {
-        Loader {
-            registry,
-            compiler: Arc::new(compiler),
-            uncompilable: HashMap::new(),
-            unlisted: HashSet::new(),
-        }
+    pub fn new(registry: Arc<Registry>, compiler: Arc<PluginCompiler>) -> Loader {
+        Loader { registry, compiler, failed_compiles: HashMap::new(), unlisted: HashSet::new() }
     }
 
-    /// For `top` and the page, which load their plugin only while somebody looks.
-    pub fn prepare_summary(&self) -> PrepareSummary {
+    /// For `top` and the page, which run their plugin only while somebody looks.
+    pub fn summary_starter(&self) -> StartSummary {
         let compiler = self.compiler.clone();
-        Arc::new(move |settings| compiler.prepare(PluginSpec::bundled(summary::PLUGIN, settings)?))
+        let registry = self.registry.clone();
+        Box::new(move |settings| {
+            let compiler = compiler.clone();
+            let registry = registry.clone();
+            Box::pin(async move {
+                let spec = PluginSpec::bundled(summary::PLUGIN, settings)?;
+                Ok(registry.load_internal(compiler.prepare(spec).await?).await?)
+            })
+        })
     }
 
     /// Starts plugins that must all load, in the order that decides who owns a contested name.
-    pub async fn start(&self, required: Vec<PluginSpec>) -> Result<()> {
-        for prepared in try_join_all(required.into_iter().map(|spec| self.prepare(spec))).await? {
+    pub async fn load_required(&self, specs: Vec<PluginSpec>) -> Result<()> {
+        let compiling = specs.into_iter().map(|spec| self.compiler.prepare(spec));
+        for prepared in try_join_all(compiling).await? {
             self.load(prepared).await?;
         }
         Ok(())
     }
 
-    /// Removes the plugins that are no longer chosen, and then does as [`update`](Loader::update).
-    pub async fn reconcile(&mut self, choices: Vec<Candidate>, is_asked_for: bool) {
-        for plugin in self.registry.plugins().iter() {
-            let keeps_it = |candidate: &Candidate| {
+    /// Loads the candidates that are new or changed. One that fails is logged, and changes nothing.
+    pub async fn load_optional(&mut self, candidates: Vec<Candidate>) {
+        let refusals = self.load_each(candidates).await;
+        self.publish_refusals(refusals, false);
+    }
+
+    /// Removes the plugins that are no longer chosen, and loads those that are new or changed.
+    /// A reload that the operator asked for tries failed compiles again, and logs every refusal.
+    pub async fn reload(&mut self, candidates: Vec<Candidate>, is_asked_for: bool) {
+        for plugin in self.registry.plugins() {
+            let is_chosen = candidates.iter().any(|candidate| {
                 candidate.name == plugin.name()
                     && !matches!(candidate.outcome, Err(ResolveError::Missing(_)))
-            };
-            if !choices.iter().any(keeps_it) {
-                self.registry.remove(plugin).await;
+            });
+            if !is_chosen {
+                self.registry.remove(&plugin).await;
                 tracing::info!("{}: removed", plugin.prepared().tag());
             }
         }
         if is_asked_for {
-            self.uncompilable.clear();
+            self.failed_compiles.clear();
         }
-        self.update(choices, is_asked_for).await;
-    }
-
-    /// Loads those that are new or changed. One that fails is told of, and changes nothing.
-    pub async fn update(&mut self, choices: Vec<Candidate>, repeats_refusals: bool) {
-        self.uncompilable.retain(|name, _| choices.iter().any(|candidate| candidate.name == *name));
-        let unlisted = choices.iter().filter(|candidate| candidate.is_unlisted);
-        self.unlisted = unlisted.map(|candidate| candidate.name.clone()).collect();
-        let mut refusals = BTreeMap::new();
-        let mut clashing = Vec::new();
-        for Candidate { name, outcome, .. } in choices {
-            let outcome = match outcome {
-                Ok(spec) if self.is_running(&spec) => continue,
-                Ok(spec) => {
-                    let outcome = self.try_to_load(spec.clone()).await;
-                    if outcome.as_ref().err().and_then(as_clash).is_some() {
-                        clashing.push(spec);
-                    }
-                    outcome
-                }
-                Err(ResolveError::Missing(error) | ResolveError::Unfit(error)) => Err(error),
-            };
-            if let Err(error) = outcome {
-                refusals.insert(name, format!("{error:#}"));
-            }
-        }
-        // A name that was another's may have been given up since.
-        for spec in clashing {
-            let name = spec.name.clone();
-            if self.try_to_load(spec).await.is_ok() {
-                refusals.remove(&name);
-            }
-        }
-        let earlier = std::mem::replace(&mut *self.registry.refusals.lock(), refusals.clone());
-        for (name, cause) in refusals
-            .iter()
-            .filter(|(name, cause)| repeats_refusals || earlier.get(*name) != Some(cause))
-        {
-            let outcome = if self.registry.find(name).is_some() {
-                "the one loaded before goes on"
-            } else {
-                "it is not loaded"
-            };
-            tracing::warn!("{cause}; {outcome}");
-        }
+        let refusals = self.load_each(candidates).await;
+        self.publish_refusals(refusals, is_asked_for);
     }
 
     /// Makes room for a plugin that trapped at its first start, and found its names taken at a later one.
     pub async fn settle_clashes(&self) {
-        for plugin in self.registry.plugins().iter() {
-            let Some(clash) = plugin.status().clash() else { continue };
-            for owner in self.displace(plugin.name(), &clash).await {
+        for plugin in self.registry.plugins() {
+            let Some(results) = self.registry.results(&plugin) else { continue };
+            let Some(clash) = results.clash() else { continue };
+            for owner in self.displace(plugin.name(), clash).await {
                 let cause = format!("plugin {owner}: it gave way to plugin {}", plugin.name());
-                self.registry.refusals.lock().insert(owner, cause);
+                let mut refusals = self.registry.refusals();
+                refusals.insert(owner, cause);
+                self.registry.set_refusals(refusals);
             }
         }
     }
 
-    /// Removes the owners of the names that `claimant` needs if it outranks them all, and returns those.
+    /// Returns why each candidate that did not load was refused, by name.
+    async fn load_each(&mut self, candidates: Vec<Candidate>) -> BTreeMap<String, String> {
+        self.failed_compiles
+            .retain(|name, _| candidates.iter().any(|candidate| candidate.name == *name));
+        let unlisted = candidates.iter().filter(|candidate| candidate.is_unlisted);
+        self.unlisted = unlisted.map(|candidate| candidate.name.clone()).collect();
+
+        let mut refusals = BTreeMap::new();
+        let mut clashing = Vec::new();
+        for Candidate { name, outcome, .. } in candidates {
+            let error = match outcome {
+                Ok(spec) if self.is_running(&spec) => continue,
+                Ok(spec) => {
+                    let Err(error) = self.compile_and_load(&spec).await else { continue };
+                    if error.downcast_ref().and_then(LoadError::clash).is_some() {
+                        clashing.push(spec);
+                    }
+                    error
+                }
+                Err(ResolveError::Missing(error) | ResolveError::Unfit(error)) => error,
+            };
+            refusals.insert(name, format!("{error:#}"));
+        }
+        // A later plugin's replacement may have given up the contested name.
+        for spec in clashing {
+            if self.compile_and_load(&spec).await.is_ok() {
+                refusals.remove(&spec.name);
+            }
+        }
+        refusals
+    }
+
+    /// Logs the refusals that are new, or with `logs_all` every one.
+    fn publish_refusals(&self, refusals: BTreeMap<String, String>, logs_all: bool) {
+        let earlier = self.registry.refusals();
+        self.registry.set_refusals(refusals.clone());
+        for (name, cause) in &refusals {
+            if logs_all || earlier.get(name) != Some(cause) {
+                match self.registry.find(name) {
+                    Some(_) => tracing::warn!("{cause}; the one loaded before goes on"),
+                    None => tracing::warn!("{cause}; it is not loaded"),
+                }
+            }
+        }
+    }
+
+    fn is_running(&self, spec: &PluginSpec) -> bool {
+        let running = self.registry.find(&spec.name).map(|plugin| plugin.prepared());
+        running.is_some_and(|running| {
+            running.sha256 == spec.package.sha256 && running.config == spec.config
+        })
+    }
+
+    async fn compile_and_load(&mut self, spec: &PluginSpec) -> Result<()> {
+        if let Some(failed) = self.failed_compiles.get(&spec.name)
+            && failed.sha256 == spec.package.sha256
+            && failed.config == spec.config
+        {
+            bail!("{}", failed.message);
+        }
+        let prepared = match self.compiler.prepare(spec.clone()).await {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                let failed = FailedCompile {
+                    sha256: spec.package.sha256.clone(),
+                    config: spec.config.clone(),
+                    message: format!("{error:#}"),
+                };
+                self.failed_compiles.insert(spec.name.clone(), failed);
+                return Err(error);
+            }
+        };
+        let verb = if self.registry.find(&spec.name).is_some() { "replaced" } else { "loaded" };
+        self.load(prepared.clone()).await?;
+        tracing::info!("{}: {verb}", prepared.tag());
+        Ok(())
+    }
+
+    async fn load(&self, prepared: Arc<PreparedPlugin>) -> Result<(), LoadError> {
+        for line in &prepared.withheld {
+            tracing::warn!(
+                "plugin {} runs without a grant that it asks for; this config line gives it: {line}",
+                prepared.name
+            );
+        }
+        let Err(error) = self.registry.load(prepared.clone()).await else { return Ok(()) };
+        if let Some(clash) = error.clash()
+            && !self.displace(&prepared.name, clash).await.is_empty()
+        {
+            return self.registry.load(prepared).await.map(drop);
+        }
+        Err(error)
+    }
+
+    /// If `claimant` outranks every owner of the names that it needs, removes and returns those owners.
     async fn displace(&self, claimant: &str, clash: &Failure) -> Vec<String> {
-        let outranks = !self.unlisted.contains(claimant)
+        let outranks_all = !self.unlisted.contains(claimant)
             && clash.owners.iter().all(|owner| self.unlisted.contains(owner));
+        if !outranks_all {
+            return Vec::new();
+        }
         let mut displaced = Vec::new();
-        for owner in clash.owners.iter().filter(|_| outranks) {
+        for owner in &clash.owners {
             let Some(plugin) = self.registry.find(owner) else { continue };
             self.registry.remove(&plugin).await;
             tracing::warn!(
@@ -139,58 +212,4 @@ impl Loader {
         }
         displaced
     }
-
-    fn is_running(&self, spec: &PluginSpec) -> bool {
-        let running = self.registry.find(&spec.name).map(|plugin| plugin.prepared());
-        running.is_some_and(|running| {
-            running.sha256 == spec.package.sha256 && running.config == spec.config
-        })
-    }
-
-    async fn try_to_load(&mut self, spec: PluginSpec) -> Result<()> {
-        let (name, sha256, config) =
-            (spec.name.clone(), spec.package.sha256.clone(), spec.config.clone());
-        if let Some((.., cause)) =
-            self.uncompilable.get(&name).filter(|tried| (&tried.0, &tried.1) == (&sha256, &config))
-        {
-            return Err(anyhow!(cause.clone()));
-        }
-        let remember = |error: &anyhow::Error| (sha256, config, format!("{error:#}"));
-        let prepared = self.prepare(spec).await;
-        let prepared = prepared
-            .inspect_err(|error| drop(self.uncompilable.insert(name.clone(), remember(error))))?;
-        let (tag, verb) = (
-            prepared.tag(),
-            if self.registry.find(&name).is_some() { "replaced" } else { "loaded" },
-        );
-        self.load(prepared).await?;
-        tracing::info!("{tag}: {verb}");
-        Ok(())
-    }
-
-    async fn prepare(&self, spec: PluginSpec) -> Result<PreparedPlugin> {
-        let compiler = self.compiler.clone();
-        spawn_blocking(move || compiler.prepare(spec)).await?
-    }
-
-    async fn load(&self, prepared: PreparedPlugin) -> Result<()> {
-        for line in &prepared.withheld {
-            tracing::warn!(
-                "plugin {} runs without a grant that it asks for; this config line gives it: {line}",
-                prepared.name
-            );
-        }
-        let prepared = Arc::new(prepared);
-        let outcome = self.registry.load(prepared.clone()).await;
-        if let Some(clash) = outcome.as_ref().err().and_then(as_clash)
-            && !self.displace(&prepared.name, clash).await.is_empty()
-        {
-            return self.registry.load(prepared).await;
-        }
-        outcome
-    }
-}
-
-fn as_clash(error: &anyhow::Error) -> Option<&Failure> {
-    error.downcast_ref::<Failure>().filter(|failure| failure.reason == FailureKind::Clash)
 }

@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use tokio::task::spawn_blocking;
-
-use super::PluginCompiler;
-use crate::config::{Config, PluginSpec};
-use crate::input::Input;
 use gaugelet_model::metrics::Owners;
 use gaugelet_sandbox::{Denials, Instance, PreparedPlugin};
 
-/// Why each is refused, by name. A plugin declares its families when it is configured, so each is
-/// compiled and started, in the order that decides who owns a name.
+use super::PluginCompiler;
+use crate::config::{Config, PluginSpec};
+
+/// Returns why each plugin would be refused, by name. A plugin declares its families when it is
+/// configured, so each is compiled and started, in the order that decides who owns a name.
 pub async fn refusals(
     config: &Config,
     plugins: &[&PluginSpec],
@@ -26,19 +24,16 @@ pub async fn refusals(
             && config.metric_prefix.is_empty()
             && config.route_prefix.is_empty()
     };
+    // The bundled plugins cannot clash with each other unless the operator renames their metrics.
     if plugins.iter().all(is_as_shipped) {
         return Ok(refusals);
     }
-    let compiler = Arc::new(PluginCompiler::new(config, &Input::Machine)?);
-    let compiling = plugins.iter().map(|plugin| {
-        let compiler = compiler.clone();
-        let plugin = PluginSpec::clone(plugin);
-        spawn_blocking(move || compiler.prepare(plugin))
-    });
+    let compiler = PluginCompiler::new(config, false)?;
+    let compiling = plugins.iter().map(|plugin| compiler.prepare(PluginSpec::clone(plugin)));
     let owners = Owners::default();
     for (plugin, prepared) in plugins.iter().zip(join_all(compiling).await) {
-        let outcome = match prepared? {
-            Ok(prepared) => claim_names(Arc::new(prepared), &owners).await,
+        let outcome = match prepared {
+            Ok(prepared) => claim_names(prepared, &owners).await,
             Err(error) => Err(error),
         };
         if let Err(error) = outcome {

@@ -28,7 +28,7 @@ pub use self::system::send as send_signal;
 pub use self::target::{Awaited, Target};
 use crate::control::Job;
 use crate::startup;
-use gaugelet_collector::Report;
+use gaugelet_model::report::Report;
 use gaugelet_sources::watch::{ProcessTree, Watch};
 
 /// How long what is left gets to die. Only a process stuck in the kernel needs longer.

@@ -6,24 +6,28 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gaugelet_collector::{Collector, LineSink};
+use gaugelet_model::report::{Report, Reporter, Request, Wait};
+use gaugelet_outputs::push::Pusher;
+use gaugelet_sources::watch::{Origin, Watch};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
-use tokio::time::{Interval, MissedTickBehavior, interval, sleep_until, timeout};
+use tokio::time::{self, Interval, MissedTickBehavior, sleep_until, timeout};
 
 use super::child::Gate;
 use super::target::{Look, Target};
 use super::{Event, Listener};
 use crate::config::Config;
 use crate::input::Input;
-use crate::startup::{self};
-use gaugelet_collector::{Collector, LineSink, Report};
-use gaugelet_outputs::push::Pusher;
-use gaugelet_sources::watch::{Origin, Watch};
+use crate::startup;
 
-/// The gap between samples for peaks starts at the first and doubles up to the second, so a short job has some too.
-const SAMPLE_INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
-const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+/// The time between samples for peaks doubles from the least to the most, so a short job has some too.
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// The time between checks that the target exists grows in the same way.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The longest that a slow first read keeps the command waiting.
 const FIRST_SAMPLE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -53,7 +57,7 @@ struct Sampler {
 }
 
 impl Sampling {
-    /// Opens the `command`'s gate once the plugins are ready. `None` if it was stopped before that.
+    /// Opens the `command`'s gate once the plugins are ready. Returns `None` if `stop` comes first.
     pub(super) async fn run(
         self,
         target: Target,
@@ -61,21 +65,16 @@ impl Sampling {
         mut stop: watch::Receiver<bool>,
     ) -> Result<Option<Sampled>> {
         let Sampling { config, interval, count, lines, listener, pusher } = self;
-        // The first sample is taken before the command starts, and its lines wait to see that it has.
         let has_started = Arc::new(OnceLock::new());
-        let verdict = has_started.clone();
-        let lines: LineSink = Arc::new(move |plugin, written| {
-            if *verdict.wait() {
-                lines(plugin, written);
-            }
-        });
+        let lines = once_started(lines, has_started.clone());
         let watch = Watch::default();
-        let collector = tokio::select! {
-            started = startup::start(config, interval, Input::Watched(watch.clone()), lines) => started?.0,
+        let input = Input::Watched(watch.clone());
+        let (collector, _) = tokio::select! {
+            started = startup::start(config, interval, input, lines) => started?,
             () = stopped(&mut stop) => return Ok(None),
         };
         let mut sampler = Sampler { collector, watch, target, stop, interval, listener, pusher };
-        let mut is_found = sampler.take_first_sample().await?;
+        let is_found = sampler.take_first_sample().await?;
         if let Some((pid, _)) = &command {
             (sampler.listener)(Event::Starting(*pid))?;
         }
@@ -84,9 +83,8 @@ impl Sampling {
             return Ok(Some(Sampled { started, measured: None }));
         }
 
-        is_found = is_found || sampler.wait_for_target(started).await;
-        if !is_found {
-            drop((sampler.listener)(Event::NeverFound));
+        if !is_found && !sampler.wait_for_target(started).await {
+            _ = (sampler.listener)(Event::NeverFound);
             return Ok(Some(Sampled { started, measured: None }));
         }
         sampler.follow(count).await;
@@ -94,84 +92,95 @@ impl Sampling {
     }
 }
 
+/// The first sample is taken before the command starts. Its lines wait for that, and are dropped
+/// if the command does not start.
+fn once_started(lines: LineSink, has_started: Arc<OnceLock<bool>>) -> LineSink {
+    Arc::new(move |plugin, written| {
+        if *has_started.wait() {
+            lines(plugin, written);
+        }
+    })
+}
+
 impl Sampler {
-    /// False if the target is not there yet.
+    /// Returns false if the target is not there yet.
     async fn take_first_sample(&mut self) -> Result<bool> {
-        let Look::Here(subject) = self.target.look() else { return Ok(false) };
-        self.watch.set(Some(subject));
-        drop(timeout(FIRST_SAMPLE_TIMEOUT, self.collector.read_first()).await);
+        if !self.find_target() {
+            return Ok(false);
+        }
+        let first_read = self.collector.collect(Request { wait: Wait::Read, ..Request::FULL });
+        _ = timeout(FIRST_SAMPLE_TIMEOUT, first_read).await;
         (self.listener)(Event::FirstSample(&self.watch))?;
         Ok(true)
     }
 
+    /// Takes the first sample when the target appears. Returns false if it never does.
     async fn wait_for_target(&mut self, since: Instant) -> bool {
-        let mut is_told = false;
+        let mut has_warned = false;
         while !*self.stop.borrow() && !self.target.is_given_up(since.elapsed()) {
-            if self
-                .take_first_sample()
-                .await
-                .inspect_err(|error| tracing::warn!("{error:#}"))
-                .unwrap_or(true)
-            {
-                return true;
+            match self.take_first_sample().await {
+                Ok(false) => {}
+                Ok(true) => return true,
+                Err(error) => {
+                    tracing::warn!("{error:#}");
+                    return true;
+                }
             }
-            if !is_told && since.elapsed() >= self.interval {
-                is_told = true;
-                drop((self.listener)(Event::Overdue(self.interval)));
+            if !has_warned && since.elapsed() >= self.interval {
+                has_warned = true;
+                _ = (self.listener)(Event::Overdue(self.interval));
             }
-            let gap = (since.elapsed() / 50).clamp(POLL_INTERVALS[0], POLL_INTERVALS[1]);
-            drop(timeout(gap, stopped(&mut self.stop)).await);
+            let pause = (since.elapsed() / 50).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+            _ = timeout(pause, stopped(&mut self.stop)).await;
         }
         false
     }
 
-    /// Returns after the last tick.
+    /// Samples until the target goes, `stop` comes or `count` ticks have been taken.
     async fn follow(&mut self, count: Option<NonZeroU32>) {
         let since = Instant::now();
-        let after_gap = |[least, most]: [Duration; 2]| {
-            tokio::time::Instant::now() + since.elapsed().clamp(least, most)
-        };
-        let (mut next_sample, mut next_look) =
-            (after_gap(SAMPLE_INTERVALS), after_gap(POLL_INTERVALS));
-        let mut ticks = interval(self.interval);
+        let next_time = |min, max| time::Instant::now() + since.elapsed().clamp(min, max);
+        let next_sample = || next_time(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL);
+        let next_poll = || next_time(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+        let mut sample_at = next_sample();
+        let mut poll_at = next_poll();
+        let mut ticks = time::interval(self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         ticks.reset();
         let mut ticks_left = count.map_or(u64::MAX, |count| u64::from(count.get()) - 1);
-        let mut exit = Exit::default();
+        let mut exit = ExitWatch::default();
         let mut pushes = self.pusher.clone().map(|pusher| (pusher.ticks(), pusher));
         while ticks_left > 0 {
             let may_vanish = self.target.may_vanish();
-            // A container's cgroup is removed moments after its first process ends.
-            let first_process = self
-                .watch
-                .subject()
-                .filter(|subject| may_vanish && subject.origin == Origin::New)
-                .and_then(|subject| subject.pid);
+            let first_process = if may_vanish { self.first_process() } else { None };
             tokio::select! {
                 biased;
                 () = stopped(&mut self.stop) => break,
-                () = exit.of(first_process) => {
-                    self.collector.collect_all().await;
-                    if !self.is_still_here() {
+                // A container's cgroup is removed moments after its first process ends.
+                () = exit.wait(first_process) => {
+                    self.collector.collect(Request::FULL).await;
+                    if !self.find_target() {
                         return;
                     }
                 }
                 _ = ticks.tick() => {
                     ticks_left -= 1;
-                    if ticks_left == 0 { break; }
-                    self.collector.begin_all();
-                    next_sample = after_gap(SAMPLE_INTERVALS) + SAMPLE_INTERVALS[0];
-                }
-                Some(pusher) = next_push(&mut pushes) => pusher.collect_and_push(&self.collector).await,
-                () = sleep_until(next_sample) => {
-                    self.collector.begin_sample();
-                    next_sample = after_gap(SAMPLE_INTERVALS);
-                }
-                () = sleep_until(next_look), if may_vanish => {
-                    if !self.is_still_here() {
+                    if ticks_left == 0 {
                         break;
                     }
-                    next_look = after_gap(POLL_INTERVALS);
+                    self.collector.trigger(Request::FULL);
+                    sample_at = next_sample() + MIN_SAMPLE_INTERVAL;
+                }
+                Some(pusher) = next_push(&mut pushes) => pusher.collect_and_push(&self.collector).await,
+                () = sleep_until(sample_at) => {
+                    self.collector.trigger(Request::SAMPLE);
+                    sample_at = next_sample();
+                }
+                () = sleep_until(poll_at), if may_vanish => {
+                    if !self.find_target() {
+                        break;
+                    }
+                    poll_at = next_poll();
                 }
             }
         }
@@ -180,7 +189,13 @@ impl Sampler {
         }
     }
 
-    fn is_still_here(&mut self) -> bool {
+    /// The first process of a target that appeared after the watch began.
+    fn first_process(&self) -> Option<u32> {
+        self.watch.subject().filter(|subject| subject.origin == Origin::New)?.pid
+    }
+
+    /// Tells the sources where the target is now. Returns false if it is not there.
+    fn find_target(&mut self) -> bool {
         let Look::Here(subject) = self.target.look() else { return false };
         self.watch.set(Some(subject));
         true
@@ -188,22 +203,20 @@ impl Sampler {
 
     async fn take_last_sample(&self) {
         // A collection under way would stand in for the one asked for, and it was read too early.
-        self.collector.settle().await;
+        self.collector.collect(Request::UNDER_WAY).await;
         if self.watch.subject().is_some_and(|subject| subject.tree.is_some() || subject.exists()) {
-            self.collector.collect_all().await;
+            self.collector.collect(Request::FULL).await;
         }
     }
 
-    /// Lets the plugins see it end, so that they give their totals.
+    /// Shows the plugins that the target has ended, so that they write their totals. Returns its
+    /// cgroup, and the report of its last sample.
     async fn end(&self) -> (String, Report) {
-        self.collector.settle().await;
-        let measured = (
-            self.watch.subject().map(|subject| subject.path.clone()).unwrap_or_default(),
-            self.collector.report(None),
-        );
+        let report = self.collector.collect(Request::UNDER_WAY).await;
+        let cgroup = self.watch.subject().map(|subject| subject.path.clone()).unwrap_or_default();
         self.watch.set(None);
-        self.collector.collect_all().await;
-        measured
+        self.collector.collect(Request::FULL).await;
+        (cgroup, report)
     }
 }
 
@@ -217,26 +230,30 @@ async fn stopped(stop: &mut watch::Receiver<bool>) {
     drop(stop.wait_for(|stop| *stop).await);
 }
 
-/// Waits for a process that is not our child, once for each.
+/// Waits for the exit of a process that is not our child.
 #[derive(Default)]
-struct Exit {
+struct ExitWatch {
     pid: Option<u32>,
     /// A pidfd, which is polled just as a pipe is.
     descriptor: Option<pipe::Receiver>,
 }
 
-impl Exit {
-    async fn of(&mut self, pid: Option<u32>) {
-        if std::mem::replace(&mut self.pid, pid) != pid {
-            let opened = pid
-                .and_then(|pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok());
-            self.descriptor =
-                opened.and_then(|opened| pipe::Receiver::from_owned_fd_unchecked(opened).ok());
+impl ExitWatch {
+    /// Returns once for each process, and never for `None`.
+    async fn wait(&mut self, pid: Option<u32>) {
+        if self.pid != pid {
+            self.pid = pid;
+            self.descriptor = pid.and_then(open_pidfd);
         }
         match &self.descriptor {
-            Some(descriptor) => drop(descriptor.readable().await),
+            Some(descriptor) => _ = descriptor.readable().await,
             None => pending().await,
         }
         self.descriptor = None;
     }
+}
+
+fn open_pidfd(pid: u32) -> Option<pipe::Receiver> {
+    let descriptor = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
+    pipe::Receiver::from_owned_fd_unchecked(descriptor).ok()
 }

@@ -1,5 +1,6 @@
 //! Snapshots, and the traits of what gives them: the machine or a recording.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ impl Ended {
 }
 
 /// Where snapshots come from. The collector calls a feed from one thread.
-pub trait Feed: Send {
+pub trait Feed: Any + Send {
     /// Reads what is demanded, once.
     fn read(&mut self, demand: Demand) -> (Snapshot, Option<Ended>);
 

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gaugelet_collector::Report;
 use gaugelet_model::metrics::{LabelSet, MetricSet, Samples};
-
-use crate::families;
+use gaugelet_model::report::Report;
 
 pub struct ExtraLabels(BTreeMap<String, String>);
 
@@ -60,7 +58,7 @@ impl ExtraLabels {
             }
             samples
         };
-        let families = families(report).map(relabel).collect();
-        Report { sets: Vec::new(), own: MetricSet { families, lines: Vec::new() } }
+        let families = report.families().map(relabel).collect();
+        Report { own: MetricSet { families, lines: Vec::new() }, ..Report::default() }
     }
 }

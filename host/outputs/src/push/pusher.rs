@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{io, process, thread};
 
 use anyhow::{Context, Result};
-use gaugelet_collector::{Collector, Report};
 use gaugelet_model::metrics::{Family, Kind, LabelSet, MetricSet, Samples};
+use gaugelet_model::report::{Report, Reporter, Request};
 use gaugelet_model::snapshot::{Workload, unix_nanos};
 use gaugelet_util::panics;
 use gaugelet_util::text::hostname;
@@ -23,7 +23,6 @@ use super::labels::ExtraLabels;
 use super::own_metrics;
 use super::queue::{Batch, Tally};
 use super::round::Tracker;
-use crate::families;
 use crate::prometheus::{self, Dialect};
 
 const UP: &str = "up";
@@ -89,17 +88,17 @@ impl Pusher {
     }
 
     /// Pushes at each tick. After `stop` it pushes once more, and flushes.
-    pub async fn push_until(&self, collector: &Collector, stop: impl Future<Output = ()>) {
+    pub async fn push_until(&self, reporter: &dyn Reporter, stop: impl Future<Output = ()>) {
         let mut ticks = self.ticks();
         let mut stop = pin!(stop);
         loop {
             tokio::select! {
                 biased;
                 () = &mut stop => break,
-                _ = ticks.tick() => self.collect_and_push(collector).await,
+                _ = ticks.tick() => self.collect_and_push(reporter).await,
             }
         }
-        self.collect_and_push(collector).await;
+        self.collect_and_push(reporter).await;
         block_in_place(|| self.flush());
     }
 
@@ -110,12 +109,11 @@ impl Pusher {
         ticks
     }
 
-    pub async fn collect_and_push(&self, collector: &Collector) {
+    pub async fn collect_and_push(&self, reporter: &dyn Reporter) {
         let now = unix_nanos();
-        tokio::join!(collector.refresh(None), collector.settle());
-        let mut report = collector.report(None);
+        let mut report = reporter.collect(Request::PUSH).await;
         let workloads = match self.sender {
-            Sender::Daemon => collector.workloads(),
+            Sender::Daemon => reporter.status().workloads,
             Sender::Job => {
                 report.own = MetricSet::default();
                 Arc::default()
@@ -133,7 +131,7 @@ impl Pusher {
         status: Option<u8>,
     ) {
         let own = own_metrics::of_job(name.unwrap_or_default(), wall, status);
-        self.push(&Report { sets, own }, &[], unix_nanos());
+        self.push(&Report { sets, own, ..Report::default() }, &[], unix_nanos());
         self.flush();
     }
 
@@ -148,7 +146,7 @@ impl Pusher {
             }
             let round = round.get_or_insert_with(|| {
                 let up = self.up(report);
-                tracker.next(families(report).chain(&up), workloads, unix_nanos)
+                tracker.next(report.families().chain(&up), workloads, unix_nanos)
             });
             destination.add(round, &self.endpoint_labels);
         }
@@ -156,7 +154,8 @@ impl Pusher {
 
     /// The series that a scraper would add, unless a plugin has been granted its name.
     fn up(&self, report: &Report) -> Option<Samples> {
-        if self.sender == Sender::Job || families(report).any(|samples| samples.family.name == UP) {
+        if self.sender == Sender::Job || report.families().any(|samples| samples.family.name == UP)
+        {
             return None;
         }
         let help = "1 while this daemon pushes.".to_owned();

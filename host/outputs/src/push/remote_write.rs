@@ -10,7 +10,7 @@ use super::labels::ExtraLabels;
 use super::protocol::Protocol;
 use super::queue::Batch;
 use super::round::Point;
-use crate::histogram_series;
+use crate::series::histogram_series;
 
 /// The NaN that ends a series.
 const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);

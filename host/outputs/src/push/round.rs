@@ -7,7 +7,7 @@ use gaugelet_model::metrics::{Family, Kind, LabelSet, Samples};
 use gaugelet_model::snapshot::Workload;
 
 use super::start_times::StartTimes;
-use crate::histogram_count;
+use crate::series::histogram_count;
 
 const MILLISECOND: u64 = 1_000_000;
 

@@ -1,7 +1,7 @@
-//! What each workload uses now and has used of late, for `top` and the page.
+//! What each workload uses now and has used lately, for `top` and the page.
 //!
-//! The figures are the `summary` plugin's. It is loaded internally from the others, and only while somebody
-//! looks, so a daemon that nobody watches pays nothing.
+//! The figures come from the `summary` plugin. It runs as an internal plugin, and only while
+//! somebody looks, so a daemon that nobody watches pays nothing.
 
 mod columns;
 mod ledger;
@@ -16,9 +16,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gaugelet_model::report::{BoxFuture, InternalPlugin, Reporter};
+use gaugelet_model::snapshot::WorkloadId;
+use gaugelet_util::text::hostname;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 pub use self::columns::{COLUMNS, Column, LIMITS, NOT_MEASURED};
@@ -26,24 +28,28 @@ use self::ledger::Ledger;
 pub use self::processes::Processes;
 pub use self::status::Status;
 pub use self::view::{History, Listing, Row, View, trouble_notice};
-use gaugelet_collector::{Collector, Plugin};
-use gaugelet_model::snapshot::WorkloadId;
-use gaugelet_sandbox::PreparedPlugin;
 
 /// How long sampling goes on after the last look.
-const LINGER: Duration = Duration::from_secs(120);
-/// Between the first two samples, which a first look waits for so that it has rates.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The time between the first two samples. A first look waits for both, so that it has rates.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(20);
-/// Sampling rests this many times as long as it works, however many workloads there are.
-const MIN_REST: u32 = 4;
+/// Sampling rests at least this many times as long as it works, however many workloads there are.
+const MIN_REST_FACTOR: u32 = 4;
 
-/// Compiles the `summary` plugin with these settings. It may block.
-pub type PrepareSummary = Arc<dyn Fn(&[(&str, &str)]) -> Result<PreparedPlugin> + Send + Sync>;
+/// Keys and values of the `summary` plugin's settings.
+type Settings = &'static [(&'static str, &'static str)];
+const WITHOUT_PROCESSES: Settings = &[("figures", "now"), ("processes", "false")];
+const WITH_PROCESSES: Settings = &[("figures", "now"), ("processes", "true")];
+
+/// Compiles and starts the `summary` plugin.
+pub type StartSummary =
+    Box<dyn Fn(Settings) -> BoxFuture<'static, Result<Box<dyn InternalPlugin>>> + Send + Sync>;
 
 pub struct Usage {
-    prepare_summary: PrepareSummary,
-    period: Duration,
+    reporter: Arc<dyn Reporter>,
+    start_summary: StartSummary,
+    interval: Duration,
     last_look: Mutex<Instant>,
     looked: Notify,
     has_figures: watch::Sender<bool>,
@@ -53,10 +59,15 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn new(prepare_summary: PrepareSummary, period: Duration) -> Usage {
+    pub fn new(
+        reporter: Arc<dyn Reporter>,
+        start_summary: StartSummary,
+        interval: Duration,
+    ) -> Usage {
         Usage {
-            prepare_summary,
-            period,
+            reporter,
+            start_summary,
+            interval,
             last_look: Instant::now().into(),
             looked: Notify::new(),
             has_figures: watch::Sender::new(false),
@@ -65,7 +76,7 @@ impl Usage {
         }
     }
 
-    /// Counts as a look. False if the first sample is overdue.
+    /// Counts as a look, and so starts the sampling. Returns false if the first sample is overdue.
     pub async fn wait_for_figures(&self) -> bool {
         *self.last_look.lock() = Instant::now();
         self.looked.notify_one();
@@ -73,20 +84,20 @@ impl Usage {
         timeout(FIRST_LOOK_TIMEOUT, has_figures.wait_for(|has| *has)).await.is_ok()
     }
 
-    pub async fn view(&self, collector: &Collector) -> View {
-        let is_late = !self.wait_for_figures().await;
+    pub async fn view(&self) -> View {
+        let has_figures = self.wait_for_figures().await;
+        let status = self.reporter.status();
         let ledger = self.ledger.lock();
         let mut workloads = ledger.rows();
-        ooms::add(&mut workloads, &collector.recent_ooms());
-        View {
-            host: gaugelet_util::text::hostname(),
-            replay: collector.replayed().map(str::to_owned),
-            error: ledger.error.clone().or(is_late.then(|| "there is no sample yet".to_owned())),
-            workloads,
+        ooms::add(&mut workloads, &status.recent_ooms);
+        let mut error = ledger.error.clone();
+        if error.is_none() && !has_figures {
+            error = Some("there is no sample yet".to_owned());
         }
+        View { host: hostname(), replay: status.replay, error, workloads }
     }
 
-    /// For a workload's detail. The first call starts the listing of processes, for later ones.
+    /// For a workload's detail. The first call starts the listing of processes, for later calls.
     pub fn history(&self, workload: WorkloadId) -> Option<History> {
         let ledger = self.ledger.lock();
         let history = ledger.history(workload)?;
@@ -94,23 +105,22 @@ impl Usage {
         Some(History { processes: ledger.processes(workload), ..history })
     }
 
-    /// For a workload's small charts, and so without its processes.
+    /// For a workload's small charts, which need no processes.
     pub fn samples(&self, workload: WorkloadId) -> Option<History> {
         self.ledger.lock().history(workload)
     }
 
-    pub async fn run(&self, collector: &Collector) -> Infallible {
+    /// Samples whenever somebody looks.
+    pub async fn run(&self) -> Infallible {
         loop {
             self.looked.notified().await;
-            if !self.is_watched() {
+            if !self.has_viewers() {
                 continue;
             }
-            let outcome = self.sample_while_watched(collector).await;
-            collector.registry.remove_internal().await;
-            if let Err(error) = outcome {
+            if let Err(error) = self.sample_while_viewed().await {
                 self.ledger.lock().error = Some(format!("{error:#}"));
                 self.has_figures.send_replace(true);
-                sleep(LINGER).await;
+                sleep(IDLE_TIMEOUT).await;
             }
             self.has_figures.send_replace(false);
             self.wants_processes.store(false, Ordering::Relaxed);
@@ -118,50 +128,46 @@ impl Usage {
         }
     }
 
-    fn is_watched(&self) -> bool {
-        self.last_look.lock().elapsed() < LINGER
+    fn has_viewers(&self) -> bool {
+        self.last_look.lock().elapsed() < IDLE_TIMEOUT
     }
 
-    async fn sample_while_watched(&self, collector: &Collector) -> Result<()> {
+    async fn sample_while_viewed(&self) -> Result<()> {
         let mut lists_processes = false;
-        let mut plugin = start(collector, self.prepare(lists_processes).await?).await?;
-        while self.is_watched() {
+        let mut plugin = (self.start_summary)(WITHOUT_PROCESSES).await?;
+        take_baseline(&*plugin).await;
+        while self.has_viewers() {
             if !lists_processes && self.wants_processes.load(Ordering::Relaxed) {
                 lists_processes = true;
-                let successor = self.prepare(lists_processes).await?;
-                // The successor's rates begin anew, so this closes the interval before them.
-                self.sample(collector, &plugin).await;
-                collector.registry.remove_internal().await;
-                plugin = start(collector, successor).await?;
+                let successor = (self.start_summary)(WITH_PROCESSES).await?;
+                // The successor's rates begin anew, so this sample closes the interval before them.
+                self.sample(&*plugin).await;
+                plugin = successor;
+                take_baseline(&*plugin).await;
             }
             let began = Instant::now();
-            self.sample(collector, &plugin).await;
+            self.sample(&*plugin).await;
             self.has_figures.send_replace(true);
             let took = began.elapsed();
-            sleep(self.period.saturating_sub(took).max(MIN_REST * took)).await;
+            sleep(self.interval.saturating_sub(took).max(MIN_REST_FACTOR * took)).await;
         }
         Ok(())
     }
 
-    async fn prepare(&self, lists_processes: bool) -> Result<PreparedPlugin> {
-        let prepare = self.prepare_summary.clone();
-        let processes = lists_processes.to_string();
-        spawn_blocking(move || prepare(&[("figures", "now"), ("processes", &processes)])).await?
-    }
-
-    async fn sample(&self, collector: &Collector, plugin: &Arc<Plugin>) {
-        collector.collect_internal(plugin).await;
-        let (status, mut ledger) = (plugin.status(), self.ledger.lock());
-        ledger.add(&collector.workloads(), status.set.as_deref());
-        let failure = status.last_failure.filter(|_| status.set.is_none());
-        ledger.error = failure.map(|failure| format!("plugin {}: {failure}", plugin.name()));
+    async fn sample(&self, plugin: &dyn InternalPlugin) {
+        let summary = plugin.collect().await;
+        let workloads = self.reporter.status().workloads;
+        let mut ledger = self.ledger.lock();
+        ledger.add(&workloads, summary.set.as_deref());
+        ledger.error = match (summary.set, summary.last_error) {
+            (None, Some(cause)) => Some(format!("plugin {}: {cause}", summary.name)),
+            _ => None,
+        };
     }
 }
 
 /// Returns when the plugin's next sample will have rates.
-async fn start(collector: &Collector, prepared: PreparedPlugin) -> Result<Arc<Plugin>> {
-    let plugin = collector.registry.load_internal(prepared).await?;
-    collector.collect_internal(&plugin).await;
+async fn take_baseline(plugin: &dyn InternalPlugin) {
+    plugin.collect().await;
     sleep(FIRST_INTERVAL).await;
-    Ok(plugin)
 }

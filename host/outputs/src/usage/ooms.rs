@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use gaugelet_model::report::OomEvent;
+
 use super::columns::OOM_KILLS;
-use super::{Row, Status};
-use gaugelet_collector::OomEvent;
+use super::status::Status;
+use super::view::Row;
 
 /// All the recent kills of one container or cgroup, over its restarts.
 struct Victim {
@@ -13,7 +15,7 @@ struct Victim {
     seconds_since_last: u64,
 }
 
-/// A victim that runs again has its earlier kills in its row. One that does not gets a row of its own.
+/// Adds each victim's kills to its row if it runs again, and otherwise adds a row for it.
 pub fn add(rows: &mut Vec<Row>, events: &[OomEvent]) {
     if events.is_empty() {
         return;
@@ -22,7 +24,7 @@ pub fn add(rows: &mut Vec<Row>, events: &[OomEvent]) {
     for event in events {
         let row = Row::new(&event.workload, &BTreeMap::new());
         let kills = event.workload.attribute("oom.kills").and_then(|kills| kills.parse().ok());
-        let key = lasting_key(&row).to_owned();
+        let key = identity(&row).to_owned();
         // Kubernetes makes a new container for each restart, and each has a count of its own.
         let earlier = victims.get(&key).map_or(0.0, |victim| victim.kills);
         let kills = earlier + kills.unwrap_or(0.0);
@@ -30,7 +32,7 @@ pub fn add(rows: &mut Vec<Row>, events: &[OomEvent]) {
         victims.insert(key, Victim { row, kills, seconds_since_last });
     }
     for row in rows.iter_mut() {
-        if let Some(victim) = victims.remove(lasting_key(row)) {
+        if let Some(victim) = victims.remove(identity(row)) {
             mark(row, victim.kills, victim.seconds_since_last);
         }
     }
@@ -44,8 +46,8 @@ pub fn add(rows: &mut Vec<Row>, events: &[OomEvent]) {
 }
 
 /// What stays the same through a restart.
-fn lasting_key(row: &Row) -> &str {
-    // A container that nothing names goes by its id, which an event lacks.
+fn identity(row: &Row) -> &str {
+    // A container that no runtime names is shown by its id, which an event lacks.
     if row.kind == "container" && row.image.is_some() { &row.name } else { &row.path }
 }
 

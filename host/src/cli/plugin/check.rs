@@ -1,20 +1,18 @@
 //! `gaugelet plugin check`
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Args;
+use futures_util::future::try_join_all;
 use gaugelet_manifest::units::format_size;
+use gaugelet_sandbox::PreparedPlugin;
 
 use super::output::print_lines;
-use crate::authoring::check::{Findings, check};
+use crate::authoring::check::{Findings, RouteTiming, check};
 use crate::config::{CollectFlags, PluginSpec};
-use crate::input::Input;
+use crate::input::{open_demo, open_recording};
 use crate::loader::PluginCompiler;
-use gaugelet_recording::{Player, Reader};
-use gaugelet_sandbox::PreparedPlugin;
 
 #[derive(Args)]
 pub struct Flags {
@@ -32,90 +30,75 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let player = Player::new(match &flags.replay {
-        Some(file) => Reader::open(file, gaugelet_sources::catalogue())?,
-        None => Reader::demo(gaugelet_sources::catalogue())?,
-    })?;
+    let player = flags.replay.as_deref().map_or_else(open_demo, open_recording)?;
     let mut collect = CollectFlags::default();
-    (collect.plugins.config, collect.plugins.assignments) = (flags.config, flags.assignments);
+    collect.plugins.config = flags.config;
+    collect.plugins.assignments = flags.assignments;
     collect.plugins.plugins = vec![flags.plugin.clone()];
     let mut config = collect.resolve()?;
     let mut spec = config.plugins.pop().context("no plugin is chosen")?;
-    // Whatever it does with them goes no further than this terminal.
+    grant_all(&mut spec);
+
+    let mut bundle = Vec::new();
+    if !crate::bundle::contains(&flags.plugin) {
+        for name in crate::bundle::names().filter(|name| *name != spec.name) {
+            bundle.push(PluginSpec::bundled(name, &[])?);
+        }
+    }
+    let compiler = PluginCompiler::new(&config, true)?;
+    let compiling_bundle = try_join_all(bundle.into_iter().map(|spec| compiler.prepare(spec)));
+    let (bundle, plugin) = tokio::try_join!(compiling_bundle, compiler.prepare(spec))?;
+
+    let findings = check(&plugin, &bundle, &player).await?;
+    print_lines(report(&plugin, &player.label, &findings))?;
+    match findings.problems.len() {
+        0 => Ok(()),
+        1 => bail!("plugin {} has 1 problem", plugin.name),
+        count => bail!("plugin {} has {count} problems", plugin.name),
+    }
+}
+
+/// Grants all that the plugin asks for, since its output goes no further than this terminal.
+fn grant_all(spec: &mut PluginSpec) {
     let mut grants = spec.package.manifest.asks.clone();
-    // These two can be granted unasked.
+    // The config can grant labels and metrics that the manifest does not ask for.
     grants.labels.append(&mut spec.config.grants.labels);
     grants.metrics.append(&mut spec.config.grants.metrics);
     spec.config.grants = grants;
-
-    let others = crate::bundle::names()
-        .filter(|name| *name != spec.name && !crate::bundle::contains(&flags.plugin));
-    let others = others.map(|name| PluginSpec::bundled(name, &[])).collect::<Result<Vec<_>>>()?;
-    let compiler = PluginCompiler::new(&config, &Input::Recorded(player.clone()))?;
-    let mut blueprints = thread::scope(|scope| {
-        let compiling: Vec<_> = others
-            .into_iter()
-            .chain([spec])
-            .map(|spec| scope.spawn(|| compiler.prepare(spec)))
-            .collect();
-        compiling
-            .into_iter()
-            .map(|one| Ok(Arc::new(one.join().map_err(|_| anyhow!("compiling failed"))??)))
-            .collect::<Result<Vec<_>>>()
-    })?;
-    let plugin = blueprints.pop().context("no plugin is chosen")?;
-
-    let label = player.label.clone();
-    let findings = check(plugin.clone(), blueprints, player).await?;
-    print_lines(report(&plugin, &label, &findings))?;
-    let count = findings.problems.len();
-    ensure!(
-        count == 0,
-        "plugin {} has {count} problem{}",
-        plugin.name,
-        if count == 1 { "" } else { "s" }
-    );
-    Ok(())
 }
 
 fn report(plugin: &PreparedPlugin, label: &str, findings: &Findings) -> Vec<String> {
+    let Findings { collections, max_workloads, max_series, start_time, max_duration, .. } =
+        findings;
     let limits = &plugin.config.limits;
-    let of_limit = |bytes: usize, limit: usize| {
+    let size_and_limit = |bytes: usize, limit: usize| {
         format!("{} (limit {})", format_size(bytes as u64), format_size(limit as u64))
     };
-    let mut rows = vec![("recording", label.to_owned())];
-    if findings.collections > 0 {
-        rows.extend([
-            (
-                "ran",
-                format!(
-                    "{} collections of up to {} workloads",
-                    findings.collections, findings.most_workloads
-                ),
-            ),
-            ("series", format!("{} (limit {})", findings.most_series, limits.series)),
-            (
-                "time",
-                format!(
-                    "{:.1?} to start, {:.1?} for the longest collection (limit {:?})",
-                    findings.start_time, findings.longest_collection, limits.time
-                ),
-            ),
-            ("memory", of_limit(findings.memory_bytes, limits.memory)),
-        ]);
+    let mut lines = vec![plugin.tag()];
+    let mut row = |title: &str, text: &str| lines.push(format!("  {title:11}{text}"));
+    row("recording", label);
+    if *collections > 0 {
+        row("ran", &format!("{collections} collections of up to {max_workloads} workloads"));
+        row("series", &format!("{max_series} (limit {})", limits.series));
+        let times =
+            format!("{start_time:.1?} to start, {max_duration:.1?} for the longest collection");
+        row("time", &format!("{times} (limit {:?})", limits.time));
+        row("memory", &size_and_limit(findings.memory_bytes, limits.memory));
     }
-    rows.extend(findings.state_bytes.map(|bytes| ("state", of_limit(bytes, limits.state))));
-    rows.extend(
-        findings.routes.iter().map(|(route, status, time)| {
-            ("route", format!("{route} answers {status} in {time:.1?}"))
-        }),
-    );
-    rows.extend(findings.remarks.iter().map(|remark| ("remark", remark.clone())));
-    rows.extend(findings.problems.iter().map(|problem| ("PROBLEM", problem.clone())));
-    let rows = rows.into_iter().map(|(title, text)| format!("  {title:11}{text}"));
-    [plugin.tag()]
-        .into_iter()
-        .chain(rows)
-        .chain(findings.problems.is_empty().then(|| "no problems".to_owned()))
-        .collect()
+    if let Some(bytes) = findings.state_bytes {
+        row("state", &size_and_limit(bytes, limits.state));
+    }
+    for RouteTiming { route, status, duration } in &findings.routes {
+        row("route", &format!("{route} answers {status} in {duration:.1?}"));
+    }
+    for remark in &findings.remarks {
+        row("remark", remark);
+    }
+    for problem in &findings.problems {
+        row("PROBLEM", problem);
+    }
+    if findings.problems.is_empty() {
+        lines.push("no problems".to_owned());
+    }
+    lines
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gaugelet_collector::Collector;
+use gaugelet_model::report::{HostStatus, Reporter};
 use gaugelet_util::text::printable;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
@@ -27,14 +27,15 @@ pub static POLICY: LazyLock<String> = LazyLock::new(|| {
 });
 
 pub async fn render(
-    collector: &Collector,
+    reporter: &dyn Reporter,
     usage: &Usage,
     pusher: Option<&Pusher>,
     query: &str,
 ) -> String {
     let query = Query::parse(query);
-    let view = usage.view(collector).await;
-    let sections = health::sections(collector, pusher);
+    let view = usage.view().await;
+    let status = reporter.status();
+    let sections = health::sections(&status, pusher);
     let title = format!("Gaugelet on {}", printable(&view.host));
     let page = html! {
         (DOCTYPE)
@@ -61,7 +62,7 @@ pub async fn render(
                 }
                 div #overview data-live {
                     p { (overview(&sections, &view)) }
-                    @for notice in notices(collector, &view) {
+                    @for notice in notices(&status, &view) {
                         p.down { (printable(&notice)) }
                     }
                 }
@@ -92,14 +93,12 @@ fn overview(sections: &[Section], view: &View) -> Markup {
     }
 }
 
-fn notices(collector: &Collector, view: &View) -> Vec<String> {
+fn notices(status: &HostStatus, view: &View) -> Vec<String> {
     let mut notices = Vec::new();
     if let Some(label) = &view.replay {
         notices.push(format!("This is a replay, and not this machine: {label}"));
     }
-    let refusals = collector.registry.refusals.lock().clone();
-    let reload_error = collector.registry.reload_error.lock().clone();
-    for cause in refusals.values().chain(&reload_error) {
+    for cause in status.refusals.values().chain(&status.reload_error) {
         notices.push(format!("Not loaded: {cause}"));
     }
     if let Some(cause) = &view.error {

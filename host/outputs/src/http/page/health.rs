@@ -1,11 +1,10 @@
 //! The page's tables of plugins, sources and push destinations.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use gaugelet_collector::{Collector, Plugin};
 use gaugelet_manifest::units::format_size;
 use gaugelet_model::health::SourceReport;
+use gaugelet_model::report::{HostStatus, PluginStatus};
 use gaugelet_util::text::printable;
 use maud::{Markup, html};
 
@@ -29,7 +28,7 @@ struct HealthRow {
 }
 
 /// Leaves out the sections that have no rows.
-pub fn sections(collector: &Collector, pusher: Option<&Pusher>) -> Vec<Section> {
+pub fn sections(status: &HostStatus, pusher: Option<&Pusher>) -> Vec<Section> {
     let tallies = pusher.map(Pusher::tallies).unwrap_or_default();
     let mut sections = vec![
         Section {
@@ -39,12 +38,12 @@ pub fn sections(collector: &Collector, pusher: Option<&Pusher>) -> Vec<Section> 
                 th.text { "Permissions" }
                 th { "Routes" }
             },
-            rows: collector.plugins().iter().map(plugin_row).collect(),
+            rows: status.plugins.iter().map(plugin_row).collect(),
         },
         Section {
             title: "Sources",
             headings: number_headings(&["Time", "Rows", "Errors"]),
-            rows: collector.sources().iter().map(source_row).collect(),
+            rows: status.sources.iter().map(source_row).collect(),
         },
         Section {
             title: "Push",
@@ -65,31 +64,29 @@ fn number_headings(titles: &[&str]) -> Markup {
     html! { @for title in titles { th.number { (title) } } }
 }
 
-fn plugin_row(plugin: &Arc<Plugin>) -> HealthRow {
-    let status = plugin.status();
-    let prepared = plugin.prepared();
+fn plugin_row(plugin: &PluginStatus) -> HealthRow {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| NOT_MEASURED.to_owned());
     HealthRow {
         name: html! {
-            (plugin.name())
-            small { (printable(&prepared.manifest.version)) ", " (printable(&prepared.origin)) }
+            (plugin.name)
+            small { (printable(&plugin.version)) ", " (printable(&plugin.origin)) }
         },
-        is_up: status.is_up(),
+        is_up: plugin.is_up,
         cells: html! {
-            td.number { (or_dash(status.duration.map(format_milliseconds))) }
-            td.number { (or_dash(status.memory_bytes.map(|bytes| format_size(bytes as u64)))) }
-            td.number { (status.set.as_ref().map_or(0, |set| set.series_count())) }
-            td.number { (status.restarts) }
+            td.number { (or_dash(plugin.duration.map(format_milliseconds))) }
+            td.number { (or_dash(plugin.memory_bytes.map(|bytes| format_size(bytes as u64)))) }
+            td.number { (plugin.series_count()) }
+            td.number { (plugin.restarts) }
             td.text {
-                (permissions(&prepared.manifest.tables, &prepared.config.grants.as_toml()))
-                @for line in &prepared.withheld { small { "not granted: " (printable(line)) } }
+                (permissions(&plugin.tables, &plugin.grants.as_toml()))
+                @for line in &plugin.withheld_grants { small { "not granted: " (printable(line)) } }
             }
             td {
-                (route_link(&format!("/metrics/{}", plugin.name())))
-                @for route in &prepared.routes { br; (route_link(route)) }
+                (route_link(&format!("/metrics/{}", plugin.name)))
+                @for route in &plugin.routes { br; (route_link(route)) }
             }
         },
-        last_error: status.last_failure.map(|failure| failure.message),
+        last_error: plugin.last_error.clone(),
     }
 }
 

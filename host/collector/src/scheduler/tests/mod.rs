@@ -1,0 +1,5 @@
+//! The scheduler's tests. They pass it the time, and so never wait.
+
+mod invariants;
+mod rig;
+mod rules;
