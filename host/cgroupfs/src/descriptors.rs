@@ -1,17 +1,18 @@
-//! Files that stay open, within a budget. A read through one costs a third of an open, read and close.
+//! A budget for files that stay open. Reading an open file costs a third of an open, read and close.
 
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// Each holds about 4.6 kB of kernel memory.
-const MAX_KEPT: u64 = 16_384;
+/// Each open file holds about 4.6 kB of kernel memory.
+const MAX_OPEN_FILES: u64 = 16_384;
 
 pub struct FdBudget {
-    most: usize,
-    /// Each kept file has a clone.
+    max_open: AtomicUsize,
+    /// Each permit and open file holds a clone, so the reference count is the number in use.
     count: Arc<()>,
 }
 
@@ -20,7 +21,7 @@ pub struct OpenFile {
     _counted: Arc<()>,
 }
 
-/// A place in the budget, for a file that is yet to be opened.
+/// The right to keep one file open.
 pub struct Permit(Arc<()>);
 
 impl Permit {
@@ -37,24 +38,26 @@ impl FdBudget {
         if let Err(error) = setrlimit(Resource::Nofile, limit) {
             tracing::debug!("cannot raise the limit on open files: {error}");
         }
-        FdBudget { most: share_of_limit(2), count: Arc::default() }
+        FdBudget { max_open: share_of_limit(2).into(), count: Arc::default() }
     }
 
     pub fn reserve(&self) -> Option<Permit> {
-        (Arc::strong_count(&self.count) <= self.most).then(|| Permit(self.count.clone()))
+        let has_room = Arc::strong_count(&self.count) <= self.max_open.load(Ordering::Relaxed);
+        has_room.then(|| Permit(self.count.clone()))
     }
 
-    /// Whether the limit has been lowered, or something else has used it up. Then fewer are kept from now on.
-    pub fn shrink_if_exhausted(&mut self) -> bool {
+    /// Halves the budget's share if the process is out of descriptors, and says whether it was.
+    /// The limit may have been lowered, or something else may have used it up.
+    pub fn shrink_if_exhausted(&self) -> bool {
         let is_exhausted =
             File::open("/").is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::MFILE));
         if is_exhausted {
-            self.most = share_of_limit(4);
+            self.max_open.store(share_of_limit(4), Ordering::Relaxed);
         }
         is_exhausted
     }
 }
 
 fn share_of_limit(divisor: u64) -> usize {
-    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / divisor).min(MAX_KEPT) as usize
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / divisor).min(MAX_OPEN_FILES) as usize
 }

@@ -1,4 +1,4 @@
-//! Getting the text of one cgroup file, from the kernel or from what is known of it.
+//! Getting the text of one cgroup file, from the kernel or from what an earlier read cached.
 
 use std::fs::File;
 use std::io;
@@ -8,57 +8,59 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::blocking::{self, Blocked, Late};
+use crate::blocking::{self, Blocked, LateResult};
+use crate::buffer::Buffer;
 use crate::descriptors::{FdBudget, OpenFile, Permit};
-use crate::files::Buffer;
 
 /// With many dying cgroups beneath it, a `memory.stat` can take seconds.
 const SLOW_READ: Duration = Duration::from_millis(500);
-/// A slow file is left alone for this many times as long as it took, up to a limit.
-const REST_FACTOR: u32 = 20;
-/// One slow read may be an accident, so the first rest is short.
-const MAX_FIRST_REST: Duration = Duration::from_secs(10);
-const MAX_REST: Duration = Duration::from_secs(120);
-/// How long after its rest a slow file's last text stands in for a read that has not returned.
+/// A slow file is not read again for this many times as long as its read took, up to a limit.
+const BACKOFF_FACTOR: u32 = 20;
+/// One slow read may be an accident, so the first back-off is short.
+const MAX_FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(120);
+/// How long after its back-off a slow file's last text stands in for a read that has not returned.
 const MAX_OVERDUE: Duration = Duration::from_secs(60);
 
-/// What is known of one workload's file.
+/// What is kept of one workload's file between reads.
 #[derive(Default)]
-pub enum Known {
+pub enum CachedRead {
     #[default]
     Nothing,
     Open(OpenFile),
     Missing,
-    /// A setting's text, which stands until its cgroup is written to.
-    Unchanged(Box<str>),
-    Slow(Box<Slow>),
+    /// A limit's text, which is valid until its cgroup is written to.
+    Limit(Box<str>),
+    Slow(Box<SlowFile>),
 }
 
 #[derive(Default)]
-pub struct Slow {
-    /// What its last slow read gave.
-    text: Option<String>,
-    rests_until: Duration,
-    /// A read that was given up on.
-    pending: Option<Late<Fetched>>,
+pub struct SlowFile {
+    last_text: Option<String>,
+    /// By [`coarse_now`]. Zero until a slow read has returned.
+    retry_at: Duration,
+    /// A read that timed out.
+    pending: Option<LateResult<Fetched>>,
 }
 
-/// What may be remembered of a file.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub descriptor: bool,
-    pub absence: bool,
-    pub text: bool,
+/// What may be kept of a file. The default keeps nothing.
+#[derive(Clone, Copy, Default)]
+pub struct CachePolicy<'a> {
+    /// With a budget, the file may stay open.
+    pub descriptors: Option<&'a FdBudget>,
+    pub keeps_absence: bool,
+    pub keeps_text: bool,
+    pub backs_off_if_slow: bool,
 }
 
-pub enum Text {
-    Fresh(String),
-    /// From an earlier collection.
-    Stale(String),
+pub struct FileText {
+    pub text: String,
+    /// The text is from an earlier collection.
+    pub is_stale: bool,
 }
 
 pub enum Plan {
-    Known(io::Result<Text>),
+    Cached(io::Result<FileText>),
     Read(Fetch),
 }
 
@@ -71,23 +73,35 @@ pub enum Fetch {
 
 pub struct Fetched {
     text: io::Result<String>,
-    kept: Option<OpenFile>,
-    started: Duration,
+    open_file: Option<OpenFile>,
+    duration: Duration,
     ended: Duration,
 }
 
 impl Fetch {
     pub fn run(self, buffer: &mut Buffer) -> Fetched {
-        let started = rough_time();
-        let mut kept = None;
-        let mut read = |file: &File| buffer.read(file).map(|text| text.into_owned());
-        let text = match self {
-            Fetch::OpenFile(open) => read(&open.file).inspect(|_| kept = Some(open)),
-            Fetch::Path(path, permit) => File::open(path).and_then(|file| {
-                read(&file).inspect(|_| kept = permit.map(|permit| permit.keep(file)))
-            }),
-        };
-        Fetched { text, kept, started, ended: rough_time() }
+        let started = coarse_now();
+        let mut open_file = None;
+        let text = self.read(buffer, &mut open_file);
+        let ended = coarse_now();
+        Fetched { text, open_file, duration: ended - started, ended }
+    }
+
+    /// Sets `kept` if the read succeeded and the file may stay open.
+    fn read(self, buffer: &mut Buffer, kept: &mut Option<OpenFile>) -> io::Result<String> {
+        let text;
+        match self {
+            Fetch::OpenFile(open) => {
+                text = buffer.read(&open.file)?;
+                *kept = Some(open);
+            }
+            Fetch::Path(path, permit) => {
+                let file = File::open(path)?;
+                text = buffer.read(&file)?;
+                *kept = permit.map(|permit| permit.keep(file));
+            }
+        }
+        Ok(text.into_owned())
     }
 }
 
@@ -97,95 +111,94 @@ impl Fetched {
     }
 
     pub fn is_slow(&self) -> bool {
-        self.ended - self.started > SLOW_READ
+        self.duration > SLOW_READ
     }
 }
 
-impl Known {
-    pub fn stands_until_a_write(&self) -> bool {
-        matches!(self, Known::Missing | Known::Unchanged(_))
+impl CachedRead {
+    pub fn is_valid_until_write(&self) -> bool {
+        matches!(self, CachedRead::Missing | CachedRead::Limit(_))
     }
 
-    /// Takes the result of a read that was given up on, if it has come. True if the file now rests.
+    /// Takes the result of a read that timed out, if it has come. True if that starts a back-off.
     pub fn take_late_result(&mut self) -> bool {
-        let Known::Slow(slow) = self else { return false };
-        let Some(fetched) = slow.pending.as_ref().and_then(Late::take) else { return false };
-        let rests = fetched.is_slow() && !fetched.has_failed();
-        *self = if rests { self.resting(&fetched) } else { Known::Nothing };
-        rests
+        let CachedRead::Slow(slow) = self else { return false };
+        let Some(fetched) = slow.pending.as_ref().and_then(LateResult::take) else { return false };
+        let backs_off = fetched.is_slow() && !fetched.has_failed();
+        *self = if backs_off { self.backed_off(&fetched) } else { CachedRead::Nothing };
+        backs_off
     }
 
-    pub fn plan(
-        &mut self,
-        policy: Policy,
-        path: impl FnOnce() -> PathBuf,
-        budget: &FdBudget,
-    ) -> Plan {
+    /// Decides whether the cache can answer, or else how to read the file.
+    pub fn plan(&mut self, policy: CachePolicy<'_>, path: impl FnOnce() -> PathBuf) -> Plan {
         match self {
-            Known::Missing if policy.absence => return Plan::Known(Err(Errno::NOENT.into())),
-            Known::Unchanged(text) if policy.text => {
-                return Plan::Known(Ok(Text::Fresh(text.to_string())));
+            CachedRead::Missing if policy.keeps_absence => Plan::Cached(Err(Errno::NOENT.into())),
+            CachedRead::Limit(text) if policy.keeps_text => {
+                Plan::Cached(Ok(FileText { text: text.to_string(), is_stale: false }))
             }
-            Known::Slow(slow) if rough_time() < slow.rests_until => {
-                let text = slow.text.clone().map(Text::Stale);
-                return Plan::Known(
-                    text.ok_or_else(|| io::Error::other("it was slow, and failed")),
-                );
-            }
-            Known::Slow(_) => return Plan::Read(Fetch::Path(path(), None)),
-            _ => {}
+            CachedRead::Slow(slow) if coarse_now() < slow.retry_at => Plan::Cached(
+                slow.stale_text().ok_or_else(|| io::Error::other("it was slow, and failed")),
+            ),
+            CachedRead::Slow(_) => Plan::Read(Fetch::Path(path(), None)),
+            _ => Plan::Read(match std::mem::take(self) {
+                CachedRead::Open(file) if policy.descriptors.is_some() => Fetch::OpenFile(file),
+                _ => Fetch::Path(path(), policy.descriptors.and_then(FdBudget::reserve)),
+            }),
         }
-        Plan::Read(match std::mem::take(self) {
-            Known::Open(kept) if !policy.text => Fetch::OpenFile(kept),
-            _ if policy.descriptor && !policy.text => Fetch::Path(path(), budget.reserve()),
-            _ => Fetch::Path(path(), None),
-        })
     }
 
-    /// Remembers what it may of a planned read, and gives the text.
-    pub fn learn(
+    /// Keeps what the policy allows of a planned read, and returns the text.
+    pub fn store(
         &mut self,
         result: Result<Fetched, Blocked<Fetched>>,
-        policy: Policy,
-    ) -> io::Result<Text> {
+        policy: CachePolicy<'_>,
+    ) -> io::Result<FileText> {
         let mut fetched = match result {
             Ok(fetched) => fetched,
-            Err(blocked) => return self.wait_for(blocked),
+            Err(blocked) => return self.store_blocked(blocked),
         };
         *self = match &fetched.text {
-            _ if fetched.is_slow() => self.resting(&fetched),
-            Ok(text) if policy.text => Known::Unchanged(text.as_str().into()),
-            Err(error) if policy.absence && error.kind() == io::ErrorKind::NotFound => {
-                Known::Missing
+            _ if fetched.is_slow() && policy.backs_off_if_slow => self.backed_off(&fetched),
+            Ok(text) if policy.keeps_text => CachedRead::Limit(text.as_str().into()),
+            Err(error) if policy.keeps_absence && error.kind() == io::ErrorKind::NotFound => {
+                CachedRead::Missing
             }
-            _ => fetched.kept.take().map_or(Known::Nothing, Known::Open),
+            _ => fetched.open_file.take().map_or(CachedRead::Nothing, CachedRead::Open),
         };
-        fetched.text.map(Text::Fresh)
+        fetched.text.map(|text| FileText { text, is_stale: false })
     }
 
-    fn resting(&self, fetched: &Fetched) -> Known {
-        let was_slow = matches!(self, Known::Slow(slow) if !slow.rests_until.is_zero());
-        let limit = if was_slow { MAX_REST } else { MAX_FIRST_REST };
-        let rest = ((fetched.ended - fetched.started) * REST_FACTOR).min(limit);
-        let text = fetched.text.as_ref().ok().cloned();
-        Known::Slow(Box::new(Slow { text, rests_until: fetched.ended + rest, pending: None }))
+    fn backed_off(&self, fetched: &Fetched) -> CachedRead {
+        let was_slow = matches!(self, CachedRead::Slow(slow) if !slow.retry_at.is_zero());
+        let limit = if was_slow { MAX_BACKOFF } else { MAX_FIRST_BACKOFF };
+        CachedRead::Slow(Box::new(SlowFile {
+            last_text: fetched.text.as_ref().ok().cloned(),
+            retry_at: fetched.ended + (fetched.duration * BACKOFF_FACTOR).min(limit),
+            pending: None,
+        }))
     }
 
-    fn wait_for(&mut self, blocked: Blocked<Fetched>) -> io::Result<Text> {
+    fn store_blocked(&mut self, blocked: Blocked<Fetched>) -> io::Result<FileText> {
         let mut slow = match std::mem::take(self) {
-            Known::Slow(slow) => slow,
+            CachedRead::Slow(slow) => slow,
             _ => Box::default(),
         };
         slow.pending = blocked.late.or(slow.pending.take());
-        let is_recent = rough_time() < slow.rests_until + MAX_OVERDUE;
-        let text = if is_recent { slow.text.clone() } else { None };
-        *self = Known::Slow(slow);
-        text.map(Text::Stale).ok_or_else(blocking::error)
+        let is_recent = coarse_now() < slow.retry_at + MAX_OVERDUE;
+        let text = if is_recent { slow.stale_text() } else { None };
+        *self = CachedRead::Slow(slow);
+        text.ok_or_else(blocking::error)
     }
 }
 
-/// Right to a few milliseconds, and far cheaper than the exact clock.
-fn rough_time() -> Duration {
+impl SlowFile {
+    fn stale_text(&self) -> Option<FileText> {
+        Some(FileText { text: self.last_text.clone()?, is_stale: true })
+    }
+}
+
+/// Monotonic time, right to a few milliseconds, and far cheaper than the exact clock.
+fn coarse_now() -> Duration {
     let now = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }

@@ -1,18 +1,19 @@
-//! Finding one cgroup in every hierarchy, for the commands that are about one.
+//! Looking a cgroup up by path, process or name, for the commands that act on a single workload.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use anyhow::{Result, ensure};
-
-use super::mounts::{self, Hierarchy};
-use super::walk::walk;
-use crate::files::read_text;
-use crate::mounts::cgroups_in;
 use gaugelet_model::health::Health;
 
+use crate::directory::{listed_pids, subtree_of};
+use crate::files::read_text;
+use crate::mounts::{self, Hierarchy, cgroups_in};
+use crate::walk;
+
+/// The hierarchies that are mounted under a root.
 pub struct Layout {
     pub root: PathBuf,
     hierarchies: Vec<Hierarchy>,
@@ -40,13 +41,10 @@ impl Layout {
     /// Where a process is, in the hierarchies that we can see.
     pub fn of_process(&self, process: &str) -> io::Result<Cgroup> {
         let text = read_text(self.root.join("proc").join(process).join("cgroup"))?;
-        let paths = cgroups_in(&text, &self.hierarchies, |_| {});
-        Ok(Cgroup(
-            paths
-                .iter()
-                .filter_map(|(index, path)| Node::new(&self.hierarchies[*index], path))
-                .collect(),
-        ))
+        let memberships = cgroups_in(&text, &self.hierarchies, |_| {}).into_iter();
+        let nodes =
+            memberships.filter_map(|own| Node::new(&self.hierarchies[own.hierarchy], &own.path));
+        Ok(Cgroup(nodes.collect()))
     }
 
     /// The cgroup that a user named, by its path or by its directory in any hierarchy.
@@ -71,11 +69,11 @@ impl Layout {
         Ok(cgroup)
     }
 
-    /// Every cgroup that `key` gives a key to, from its path. Those with one key are one workload.
+    /// Groups all cgroups by the key that `key` finds in their path. In each hierarchy the shortest path wins.
     pub fn search(&self, key: impl Fn(&str) -> Option<&str>) -> BTreeMap<String, Cgroup> {
         let mut found = BTreeMap::<String, Cgroup>::new();
         for hierarchy in &self.hierarchies {
-            let mut cgroups = walk(hierarchy, &self.health).cgroups;
+            let mut cgroups = walk::list(hierarchy, usize::MAX, &self.health).cgroups;
             cgroups.sort_by_key(|(path, _)| path.len());
             for (path, _) in &cgroups {
                 let Some(key) = key(path) else { continue };
@@ -92,11 +90,7 @@ impl Layout {
 impl Node {
     /// `None` for a path outside the mount.
     fn new(hierarchy: &Hierarchy, path: &str) -> Option<Node> {
-        let below = Path::new(path)
-            .strip_prefix(&hierarchy.top)
-            .ok()
-            .filter(|_| !path.split('/').any(|part| part == ".."))?;
-        let directory = hierarchy.directory.join(below).components().collect();
+        let directory = hierarchy.locate(path)?;
         Some(Node { hierarchy: Arc::new(hierarchy.clone()), path: path.to_owned(), directory })
     }
 
@@ -109,38 +103,21 @@ impl Node {
         Node { hierarchy: self.hierarchy.clone(), path, directory: self.directory.join(name) }
     }
 
-    /// Itself, and then each cgroup around it as far as the mount shows.
+    /// This cgroup, and then its ancestors as far as the mount shows them.
     pub fn and_ancestors(&self) -> impl Iterator<Item = Node> {
         Path::new(&self.path)
             .ancestors()
             .map_while(|path| Node::new(&self.hierarchy, path.to_str()?))
     }
 
-    /// The directories of itself and all beneath it, each before its children.
+    /// The directories of this cgroup and all beneath it, each before its children.
     pub fn subtree(&self) -> Vec<PathBuf> {
-        let mut directories = vec![self.directory.clone()];
-        let mut next = 0;
-        while let Some(directory) = directories.get(next) {
-            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-            directories.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| entry.path()),
-            );
-            next += 1;
-        }
-        directories
+        subtree_of(&self.directory, usize::MAX)
     }
 
-    /// The processes in it and beneath it. One of another pid namespace is 0.
+    /// The processes in this cgroup and beneath it. A process of another pid namespace is listed as 0.
     pub fn pids(&self) -> Vec<u32> {
-        let lists = self
-            .subtree()
-            .into_iter()
-            .filter_map(|directory| read_text(directory.join("cgroup.procs")).ok());
-        lists
-            .flat_map(|list| list.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>())
-            .collect()
+        self.subtree().iter().flat_map(|directory| listed_pids(directory)).collect()
     }
 
     pub fn read(&self, file: &str) -> Option<String> {
@@ -149,17 +126,16 @@ impl Node {
 
     /// Whether a controller's files are here.
     pub fn has(&self, controller: &str) -> bool {
-        match self.hierarchy.is_v2() {
-            true => self
-                .read("cgroup.controllers")
-                .is_some_and(|list| list.split(' ').any(|name| name == controller)),
-            false => self.hierarchy.holds(controller),
+        if !self.hierarchy.is_v2() {
+            return self.hierarchy.holds(controller);
         }
+        let controllers = self.read("cgroup.controllers").unwrap_or_default();
+        controllers.split(' ').any(|name| name == controller)
     }
 }
 
 impl Cgroup {
-    /// Its longest path, since the others may be those of cgroups around it.
+    /// The longest of the paths, since the others may be its ancestors.
     pub fn path(&self) -> &str {
         self.0
             .iter()
@@ -168,6 +144,7 @@ impl Cgroup {
             .unwrap_or_default()
     }
 
+    /// The cgroup that has the files of `controller`.
     pub fn with(&self, controller: &str) -> Option<&Node> {
         self.0.iter().find(|node| node.has(controller))
     }

@@ -1,15 +1,22 @@
 //! Control groups, v1, v2 and both at once: finding the hierarchies, listing them, reading files.
 
 pub mod blocking;
+mod buffer;
 pub mod descriptors;
+pub mod directory;
 mod fetch;
 pub mod files;
+mod hierarchy;
+pub mod inotify;
 pub mod layout;
+mod limit_files;
+mod membership;
 pub mod mounts;
-pub mod namespace;
+mod namespace;
 pub mod own_limit;
 pub mod parse;
+pub mod process;
 pub mod reader;
-mod settings;
+mod table_read;
 pub mod trees;
 pub mod walk;

@@ -1,39 +1,30 @@
-//! Seeing out of a cgroup namespace. In one, `/proc/PID/cgroup` gives paths from the namespace's own top, such as `/../other`.
+//! Translating the paths of a cgroup namespace. Inside one, `/proc/PID/cgroup` gives paths relative
+//! to the namespace's own top, such as `/../other`.
 //! <https://man7.org/linux/man-pages/man7/cgroup_namespaces.7.html>
 
-use std::fs;
-use std::path::Path;
+use crate::directory::{children_of, listed_pids};
+use crate::hierarchy::Hierarchy;
 
-use super::mounts::Hierarchy;
-use crate::files::read_text;
-
-/// The namespace's top, which lies `depth` below the mount's. It is the cgroup beneath which `own` holds this process.
-pub fn find_top(hierarchy: &Hierarchy, depth: usize, own: &str, pid: &str) -> Option<String> {
-    let mut candidates = vec![String::new()];
+/// Finds the namespace's top, which lies `depth` levels below the mount's top. It is the cgroup
+/// beneath which the relative path `own_path` holds the process `pid`.
+pub fn find_top(hierarchy: &Hierarchy, depth: usize, own_path: &str, pid: u32) -> Option<String> {
+    let mut level = vec![hierarchy.directory.clone()];
     for _ in 0..depth {
-        let children = candidates.iter().flat_map(|path| {
-            let entries =
-                fs::read_dir(directory_of(hierarchy, path)).into_iter().flatten().flatten();
-            let directories =
-                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            directories.map(move |entry| format!("{path}/{}", entry.file_name().display()))
-        });
-        candidates = children.collect();
+        level = level.iter().flat_map(|directory| children_of(directory)).collect();
     }
-    candidates.into_iter().find(|top| {
-        let members = read_text(directory_of(hierarchy, &resolve(top, own)).join("cgroup.procs"));
-        members.is_ok_and(|members| members.lines().any(|member| member == pid))
+    level.iter().find_map(|directory| {
+        let top = format!("/{}", directory.strip_prefix(&hierarchy.directory).ok()?.display());
+        let own_directory = hierarchy.locate(&resolve(&top, own_path))?;
+        listed_pids(&own_directory).contains(&pid).then_some(top)
     })
 }
 
-fn directory_of(hierarchy: &Hierarchy, path: &str) -> std::path::PathBuf {
-    hierarchy.directory.join(Path::new(path.trim_start_matches('/')))
-}
-
+/// The absolute form of a `path` that is relative to `top`.
 pub fn resolve(top: &str, path: &str) -> String {
     let mut parts = Vec::new();
-    for part in top.split('/').chain(path.split('/')).filter(|part| !part.is_empty()) {
+    for part in top.split('/').chain(path.split('/')) {
         match part {
+            "" => {}
             ".." => _ = parts.pop(),
             name => parts.push(name),
         }

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use super::mounts::{self, Hierarchy};
-use crate::mounts::cgroups_in;
 use gaugelet_model::health::Health;
 
+use crate::mounts::{self, Hierarchy, cgroups_in};
+
 pub struct OwnLimit {
-    /// Those that this process sees, whatever machine `--root` shows it.
+    /// The hierarchies under `/`, whatever `--root` is.
     hierarchies: Vec<Hierarchy>,
 }
 
@@ -24,7 +24,7 @@ impl OwnLimit {
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let cgroups = cgroups_in(&memberships, &self.hierarchies, |_| {});
         let limits =
-            cgroups.iter().filter_map(|(index, path)| limit_of(&self.hierarchies[*index], path));
+            cgroups.iter().filter_map(|own| limit_of(&self.hierarchies[own.hierarchy], &own.path));
         let machine = rustix::system::sysinfo();
         limits.fold(machine.totalram.saturating_mul(machine.mem_unit.into()), u64::min)
     }
@@ -37,7 +37,7 @@ fn limit_of(hierarchy: &Hierarchy, cgroup: &str) -> Option<u64> {
     };
     if hierarchy.is_v2() {
         let limits = beneath_top.ancestors().filter_map(|cgroup| read(cgroup, "memory.max"));
-        // `max` is no number, and no limit.
+        // `max` does not parse, and so sets no limit.
         return limits.filter_map(|limit| limit.trim().parse().ok()).min();
     }
     // v1 gives the lowest of the ancestors' limits, also of those that the mount does not show.

@@ -11,6 +11,8 @@
 //! list in `cpu.max`, and `max 0` is a key and its value in `pids.events`.
 //! <https://docs.kernel.org/admin-guide/cgroup-v2.html#format>
 
+use std::ops::RangeInclusive;
+
 use gaugelet_model::snapshot::Cell;
 
 /// v1 writes "no limit" as the largest multiple of the page size, which differs between machines.
@@ -66,56 +68,15 @@ impl<'a> Parser<'a> {
         text: &'t str,
         mut found: impl FnMut(&str, usize, Cell),
     ) -> Option<&'t str> {
-        let mut malformed = None;
         if let Some(column) = self.whole_text {
             found("", column, Cell::text(text.trim_end()));
         }
         if let Some(column) = self.line_count {
             found("", column, Cell::Unsigned(text.lines().count() as u64));
         }
+        let mut malformed = None;
         if !self.named.is_empty() {
-            let (mut has_single_value, mut rest) = (false, text);
-            while !rest.is_empty() {
-                if let Some((key, number, after)) = plain_line(rest)
-                    && (!key.is_empty() || (rest.len() == text.len() && after.is_empty()))
-                {
-                    if let Some(column) = self.column(key).filter(|_| !self.is_closing_sum(key)) {
-                        has_single_value |= key.is_empty();
-                        found("", column, self.unless_unlimited(key, Cell::Unsigned(number)));
-                    }
-                    rest = after;
-                    continue;
-                }
-                let line;
-                (line, rest) = rest.split_once('\n').unwrap_or((rest, ""));
-                let line = line.trim_end_matches('\r');
-                let only_line = || !text.trim().contains('\n');
-                let mut sound = true;
-                let shaped = self.split_line(line, only_line, |row, key, token| {
-                    if let Some(column) = self.column(key) {
-                        let cell = self.cell(key, token);
-                        sound &= cell != Cell::Failed;
-                        has_single_value |= key.is_empty();
-                        found(row, column, cell);
-                    }
-                });
-                // Failed and not absent, so that no other reading is taken in its place.
-                if !shaped
-                    && let Some(column) =
-                        line.split_ascii_whitespace().next().and_then(|key| self.column(key))
-                {
-                    found("", column, Cell::Failed);
-                }
-                if !(shaped && sound) {
-                    malformed = malformed.or(Some(line));
-                }
-            }
-            // Only a file with a row for each device can rightly have no value at all.
-            let is_per_device = self.file.starts_with("blkio.") || self.file.starts_with("io.");
-            if let Some(column) = self.column("").filter(|_| !has_single_value && !is_per_device) {
-                found("", column, Cell::Failed);
-                malformed = malformed.or(Some(text.lines().next().unwrap_or_default()));
-            }
+            malformed = self.parse_named(text, &mut found);
         }
         if !self.list.is_empty() && !self.parse_list(text, found) {
             malformed = malformed.or(text.lines().next());
@@ -123,13 +84,74 @@ impl<'a> Parser<'a> {
         malformed
     }
 
+    /// Parses every shape but a list. Returns the first malformed line.
+    fn parse_named<'t>(
+        &self,
+        text: &'t str,
+        found: &mut impl FnMut(&str, usize, Cell),
+    ) -> Option<&'t str> {
+        let mut malformed = None;
+        let mut has_single_value = false;
+        let mut rest = text;
+        while !rest.is_empty() {
+            // A bare number is a single value only if it is the whole file.
+            if let Some(PlainLine { key, number, after }) = plain_line(rest)
+                && (!key.is_empty() || (rest.len() == text.len() && after.is_empty()))
+            {
+                if let Some(column) = self.column(key)
+                    && !self.is_closing_sum(key)
+                {
+                    has_single_value |= key.is_empty();
+                    found("", column, self.unless_unlimited(key, Cell::Unsigned(number)));
+                }
+                rest = after;
+                continue;
+            }
+            let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
+            rest = after;
+            let line = line.trim_end_matches('\r');
+            let is_only_line = || !text.trim().contains('\n');
+            let mut are_values_valid = true;
+            let has_known_shape = self.split_line(line, is_only_line, |row, key, token| {
+                if let Some(column) = self.column(key) {
+                    let cell = self.cell(key, token);
+                    are_values_valid &= cell != Cell::Failed;
+                    has_single_value |= key.is_empty();
+                    found(row, column, cell);
+                }
+            });
+            // The line's key is failed, not absent, so that no fallback is read instead.
+            if !has_known_shape
+                && let Some(key) = line.split_ascii_whitespace().next()
+                && let Some(column) = self.column(key)
+            {
+                found("", column, Cell::Failed);
+            }
+            if !(has_known_shape && are_values_valid) {
+                malformed = malformed.or(Some(line));
+            }
+        }
+        // Only a file with a row for each device can rightly have no value at all.
+        let is_per_device = self.file.starts_with("blkio.") || self.file.starts_with("io.");
+        if !has_single_value
+            && !is_per_device
+            && let Some(column) = self.column("")
+        {
+            found("", column, Cell::Failed);
+            malformed = malformed.or(Some(text.lines().next().unwrap_or_default()));
+        }
+        malformed
+    }
+
     fn column(&self, key: &str) -> Option<usize> {
-        // Most keys differ in length or in their last letter, which spares a call to compare them.
-        let (length, last) = (key.len(), key.bytes().next_back());
-        let is_it = |name: &str| {
-            name.len() == length && name.bytes().next_back() == last && (length == 0 || name == key)
+        // Most keys differ in length or in their last letter, which saves a call to compare them.
+        let last_byte = key.bytes().next_back();
+        let is_key = |name: &str| {
+            name.len() == key.len()
+                && name.bytes().next_back() == last_byte
+                && (key.is_empty() || name == key)
         };
-        self.named.iter().find(|(name, _)| is_it(name)).map(|(_, column)| *column)
+        self.named.iter().find(|(name, _)| is_key(name)).map(|(_, column)| *column)
     }
 
     /// Whether a line with this key is the sum over all devices.
@@ -141,7 +163,7 @@ impl<'a> Parser<'a> {
     fn split_line(
         &self,
         line: &str,
-        only_line: impl Fn() -> bool,
+        is_only_line: impl Fn() -> bool,
         mut value: impl FnMut(&str, &str, &str),
     ) -> bool {
         let mut tokens = line.split_ascii_whitespace();
@@ -171,26 +193,27 @@ impl<'a> Parser<'a> {
             (true, Some(key), Some(number), None) => value(first, key, number),
             (false, Some(_), None, _) if self.is_closing_sum(first) => {}
             (false, Some(number), None, _) => value("", first, number),
-            (false, None, ..) if only_line() => value("", "", first),
+            (false, None, ..) if is_only_line() => value("", "", first),
             _ => return false,
         }
         true
     }
 
+    /// False if an item is malformed.
     fn parse_list(&self, text: &str, mut found: impl FnMut(&str, usize, Cell)) -> bool {
         let mut items = Vec::new();
         for token in text.split([' ', '\n', '\t', '\r', ',']).filter(|token| !token.is_empty()) {
             match parse_range(token) {
                 // Ranges are bounded together too, since a few bytes of each make a long list.
                 Some(_) if items.len() as u64 >= MAX_RANGE => items.push(Cell::Failed),
-                Some((first, last)) => items.extend((first..=last).map(Cell::Unsigned)),
+                Some(range) => items.extend(range.map(Cell::Unsigned)),
                 None => items.push(self.cell("", token)),
             }
         }
-        let sound = !items.contains(&Cell::Failed);
+        let is_valid = !items.contains(&Cell::Failed);
         for &(ref key, column) in &self.list {
             match *key {
-                ListKey::Count if sound => found("", column, Cell::Unsigned(items.len() as u64)),
+                ListKey::Count if is_valid => found("", column, Cell::Unsigned(items.len() as u64)),
                 ListKey::Count => found("", column, Cell::Failed),
                 ListKey::Nth(index) => {
                     found("", column, items.get(index).cloned().unwrap_or_default())
@@ -202,7 +225,7 @@ impl<'a> Parser<'a> {
                 }
             }
         }
-        sound
+        is_valid
     }
 
     fn cell(&self, key: &str, token: &str) -> Cell {
@@ -228,33 +251,46 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// The commonest lines, `KEY NUMBER` and `NUMBER`, in one pass over their bytes. It also gives what follows.
-fn plain_line(text: &str) -> Option<(&str, u64, &str)> {
+struct PlainLine<'t> {
+    key: &'t str,
+    number: u64,
+    /// The text after the line.
+    after: &'t str,
+}
+
+/// The fast path: parses the commonest lines, `KEY NUMBER` and `NUMBER`, in one pass over their bytes.
+fn plain_line(text: &str) -> Option<PlainLine<'_>> {
     let bytes = text.as_bytes();
-    let (key_end, start) = match bytes.first()? {
-        b'0'..=b'9' => (0, 0),
-        _ => {
-            let end = bytes.iter().position(|byte| *byte < b'A' || *byte > b'z')?;
-            (end > 0 && bytes[end] == b' ').then_some((end, end + 1))?
+    let mut key_end = 0;
+    let mut start = 0;
+    if !bytes.first()?.is_ascii_digit() {
+        key_end = bytes.iter().position(|byte| *byte < b'A' || *byte > b'z')?;
+        if key_end == 0 || bytes[key_end] != b' ' {
+            return None;
         }
-    };
-    let (mut number, mut end) = (0u64, start);
+        start = key_end + 1;
+    }
+    let mut number = 0u64;
+    let mut end = start;
     while let Some(digit @ b'0'..=b'9') = bytes.get(end) {
         number = number.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
         end += 1;
     }
-    (end > start && bytes.get(end) == Some(&b'\n'))
-        .then(|| (&text[..key_end], number, &text[end + 1..]))
+    if end == start || bytes.get(end) != Some(&b'\n') {
+        return None;
+    }
+    Some(PlainLine { key: &text[..key_end], number, after: &text[end + 1..] })
 }
 
 fn is_device(token: &str) -> bool {
     token.starts_with(|first: char| first.is_ascii_digit()) && token.contains(':')
 }
 
-fn parse_range(token: &str) -> Option<(u64, u64)> {
+fn parse_range(token: &str) -> Option<RangeInclusive<u64>> {
     let (first, last) = token.split_once('-')?;
-    let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
-    (last.checked_sub(first)? < MAX_RANGE).then_some((first, last))
+    let first: u64 = first.parse().ok()?;
+    let last: u64 = last.parse().ok()?;
+    (last.checked_sub(first)? < MAX_RANGE).then_some(first..=last)
 }
 
 #[cfg(test)]

@@ -1,46 +1,33 @@
-//! Listing the cgroups of a hierarchy.
+//! Listing the cgroups of a hierarchy, within a budget that subtrees share equally.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{fs, io};
 
-use super::mounts::Hierarchy;
-use crate::files::is_absence;
 use gaugelet_model::health::Health;
 
-/// Past either, a cgroup is no workload and nothing beneath it is listed. A cluster in a rootless
-/// container needs about half of each.
+use crate::directory::{Directory, is_leaf};
+use crate::files::is_absence;
+use crate::hierarchy::Hierarchy;
+
+/// Past either bound, a cgroup is no workload and nothing beneath it is listed. A cluster in a
+/// rootless container needs about half of each.
 const MAX_DEPTH: usize = 32;
 const MAX_PATH_BYTES: usize = 1024;
 /// What a listed cgroup costs beside its path.
 const ENTRY_BYTES: usize = 256;
 
-/// One cgroup in one hierarchy.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Directory {
-    pub location: PathBuf,
-    /// Tells a cgroup from an earlier one of the same path.
-    pub inode: u64,
-}
-
 #[derive(Default)]
 pub struct Listing {
     pub cgroups: Vec<(String, Directory)>,
-    /// Cgroups whose children could not be listed. They may still be there.
+    /// Cgroups whose children could not be listed. Those children may still exist.
     pub unlisted: Vec<String>,
-    /// How many were seen and left out for want of room.
+    /// How many cgroups were seen and left out because the budget was used up.
     pub unvisited: usize,
-}
-
-impl Directory {
-    pub fn new(location: &Path, metadata: &fs::Metadata) -> Directory {
-        Directory { location: location.to_owned(), inode: metadata.ino() }
-    }
 }
 
 pub fn is_within_bounds(path: &str) -> bool {
@@ -48,54 +35,51 @@ pub fn is_within_bounds(path: &str) -> bool {
 }
 
 /// What a cgroup takes of a listing's `max_bytes`.
-pub fn listed_bytes(path: &str) -> usize {
+pub(crate) fn listed_bytes(path: &str) -> usize {
     ENTRY_BYTES + path.len()
 }
 
-pub fn walk(hierarchy: &Hierarchy, health: &Health) -> Listing {
-    walk_within(hierarchy, usize::MAX, health)
-}
-
-pub fn walk_within(hierarchy: &Hierarchy, max_bytes: usize, health: &Health) -> Listing {
+pub(crate) fn list(hierarchy: &Hierarchy, max_bytes: usize, health: &Health) -> Listing {
     let mut cgroups = Vec::new();
     let mut unlisted = Vec::new();
-    let look = |path: &str, location: &Path| {
-        fs::metadata(location)
-            .inspect(|metadata| cgroups.push((path.to_owned(), Directory::new(location, metadata))))
+    let on_cgroup = |path: &str, location: &Path| {
+        let metadata = fs::metadata(location)?;
+        cgroups.push((path.to_owned(), Directory::new(location, &metadata)));
+        Ok(metadata)
     };
-    let failed = |path: &str, location: &Path, error| {
+    let on_error = |path: &str, location: &Path, error| {
         health.error(format_args!("cannot list {}: {error}", location.display()));
         unlisted.push(path.to_owned());
     };
-    let unvisited = walk_from(&hierarchy.top, &hierarchy.directory, max_bytes, look, failed);
+    let unvisited = walk(&hierarchy.top, &hierarchy.directory, max_bytes, on_cgroup, on_error);
     Listing { cgroups, unlisted, unvisited }
 }
 
-/// Gives `look` each cgroup from `path` down, before its children are listed. One that has vanished
-/// is no failure. Returns how many it saw and had no room for: those of the most crowded subtrees.
-pub fn walk_from(
+/// Calls `on_cgroup` for each cgroup from `path` down, before its children are listed. A cgroup that
+/// has vanished is no error. Returns how many did not fit in `max_bytes`; the largest subtrees lose first.
+pub(crate) fn walk(
     path: &str,
     location: &Path,
     max_bytes: usize,
-    mut look: impl FnMut(&str, &Path) -> io::Result<fs::Metadata>,
-    mut failed: impl FnMut(&str, &Path, io::Error),
+    mut on_cgroup: impl FnMut(&str, &Path) -> io::Result<fs::Metadata>,
+    mut on_error: impl FnMut(&str, &Path, io::Error),
 ) -> usize {
     let mut queue = Queue { max_length: max_bytes / ENTRY_BYTES, ..Queue::default() };
-    let mut room = max_bytes;
-    let mut next = Some(Visit { path: path.to_owned(), location: location.into(), crowding: 1 });
+    let mut bytes_left = max_bytes;
+    let mut next = Some(Visit { path: path.to_owned(), location: location.into(), divisor: 1 });
     while let Some(visit) = next.map(Rc::new) {
-        let Some(left) = room.checked_sub(listed_bytes(&visit.path)) else {
+        if listed_bytes(&visit.path) > bytes_left {
             return queue.dropped + queue.waiting.len() + 1;
-        };
-        room = left;
-        let outcome = look(&visit.path, &visit.location).and_then(|metadata| {
+        }
+        bytes_left -= listed_bytes(&visit.path);
+        let outcome = on_cgroup(&visit.path, &visit.location).and_then(|metadata| {
             let may_descend = !is_leaf(&metadata) && is_within_bounds(&visit.path);
             if may_descend { queue.add_children(&visit) } else { Ok(()) }
         });
         if let Err(error) = outcome
             && !is_absence(&error)
         {
-            failed(&visit.path, &visit.location, error);
+            on_error(&visit.path, &visit.location, error);
         }
         next = queue.pop();
     }
@@ -105,17 +89,17 @@ pub fn walk_from(
 struct Visit {
     path: String,
     location: PathBuf,
-    /// Its share of the walk is one part in this many. A cgroup shares equally with its children.
-    crowding: u64,
+    /// The cgroup's share of the budget is `1 / divisor`. A cgroup shares equally with its children.
+    divisor: u64,
 }
 
-/// The cgroups that are yet to be visited.
+/// The cgroups that are yet to be visited, the largest share first.
 #[derive(Default)]
 struct Queue {
-    /// Each one's parent and name, by its crowding and then its number.
+    /// Each cgroup's parent and name, by its divisor and then its order of arrival.
     waiting: BTreeMap<(u64, usize), (Rc<Visit>, OsString)>,
     max_length: usize,
-    last_number: usize,
+    arrivals: usize,
     dropped: usize,
 }
 
@@ -133,10 +117,10 @@ impl Queue {
                 self.dropped += 1;
             }
         }
-        let crowding = parent.crowding.saturating_mul(names.len() as u64 + 1);
+        let divisor = parent.divisor.saturating_mul(names.len() as u64 + 1);
         for name in names {
-            self.last_number += 1;
-            self.waiting.insert((crowding, self.last_number), (parent.clone(), name));
+            self.arrivals += 1;
+            self.waiting.insert((divisor, self.arrivals), (parent.clone(), name));
             if self.waiting.len() > self.max_length {
                 self.waiting.pop_last();
                 self.dropped += 1;
@@ -146,19 +130,13 @@ impl Queue {
     }
 
     fn pop(&mut self) -> Option<Visit> {
-        let ((crowding, _), (parent, name)) = self.waiting.pop_first()?;
+        let ((divisor, _), (parent, name)) = self.waiting.pop_first()?;
         let path = child_path(&parent.path, &name);
-        Some(Visit { path, location: parent.location.join(name), crowding })
+        Some(Visit { path, location: parent.location.join(name), divisor })
     }
 }
 
-/// Two links mean no subdirectory, which spares listing a leaf's many files. Filesystems that do not
-/// count subdirectories report one link.
-pub fn is_leaf(directory: &fs::Metadata) -> bool {
-    directory.nlink() == 2
-}
-
-/// Bytes that are not UTF-8 become `\xNN`, so that such names stay apart.
+/// Bytes that are not UTF-8 become `\xNN`, so that such names stay distinct.
 pub fn child_path(parent: &str, name: &OsStr) -> String {
     let mut path = String::with_capacity(parent.len() + 1 + name.len());
     path.push_str(parent.trim_end_matches('/'));

@@ -1,40 +1,56 @@
-//! Deciding which workloads each cgroup file is read for.
+//! The cgroup source: a table for each file of each hierarchy, and `cgroup:subtree`.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
+use gaugelet_cgroupfs::descriptors::FdBudget;
+use gaugelet_cgroupfs::files::{is_absence, read_text};
+use gaugelet_cgroupfs::reader::{CgroupRef, Reader, Request, SingleRequest};
+use gaugelet_model::health::Health;
+use gaugelet_model::snapshot::{
+    Cell, Demand, HierarchyName, Marks, Table, TableName, Tables, WorkloadId,
+};
 use parking_lot::Mutex;
 
-use super::inventory::Inventory;
-use super::monitor::NowReading;
-use gaugelet_cgroupfs::descriptors::FdBudget;
-use gaugelet_cgroupfs::reader::{Place, Reader, Request};
-use gaugelet_cgroupfs::trees::DirtyCgroups;
-use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Demand, HierarchyName, Table, TableName, Tables};
+use crate::inventory::{Inventory, Subtree, SubtreeBudget};
+use crate::monitor::NowReading;
+use crate::watch::{RunTarget, Watch};
 
 /// With fewer workloads, a second thread costs more than the wait that it saves.
 const PARALLEL_READ_THRESHOLD: usize = 200;
 
-/// Finding out reads several files, which a short `run` need not wait for.
+/// Counting the CPUs reads several files, which a short `run` need not wait for.
 static HAS_SECOND_CPU: LazyLock<bool> =
     LazyLock::new(|| thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1));
 
 pub struct CgroupTables {
+    root: PathBuf,
     pub reader: Reader,
-    /// By hierarchy, for this collection.
-    places: Mutex<HashMap<usize, Arc<[Place]>>>,
+    /// Set under `run`.
+    target: Option<Watch>,
+    /// Every workload's cgroup, by hierarchy, for this collection.
+    cgroups: Mutex<HashMap<usize, Arc<[CgroupRef]>>>,
+}
+
+/// One cgroup table to read.
+#[derive(Clone, Copy)]
+struct FileTable<'a> {
+    hierarchy: &'a HierarchyName,
+    file: &'a str,
+    columns: &'a BTreeSet<String>,
 }
 
 impl CgroupTables {
-    pub fn new(health: Health) -> CgroupTables {
-        CgroupTables { reader: Reader::new(health), places: Mutex::default() }
+    pub fn new(root: &Path, health: Health, target: Option<Watch>) -> CgroupTables {
+        let reader = Reader::new(health);
+        CgroupTables { root: root.to_owned(), reader, target, cgroups: Mutex::default() }
     }
 
-    pub fn begin(&mut self, written: &DirtyCgroups) {
-        self.places.get_mut().clear();
-        self.reader.invalidate(written);
+    pub fn begin(&mut self, inventory: &Inventory) {
+        self.cgroups.get_mut().clear();
+        self.reader.invalidate(inventory.dirty_cgroups());
     }
 
     /// Closes the files of a table that no plugin reads any more.
@@ -46,7 +62,7 @@ impl CgroupTables {
         }
     }
 
-    /// Reads the tables that wait for no other, on two threads. It reads none unless there is a crowd.
+    /// With many workloads, reads the files that depend on no other table, on two threads.
     pub fn read_ahead(
         &self,
         demand: &Demand,
@@ -54,94 +70,205 @@ impl CgroupTables {
         budget: &FdBudget,
         now_reading: &NowReading,
     ) -> Tables {
-        if inventory.workloads.len() < PARALLEL_READ_THRESHOLD || !*HAS_SECOND_CPU {
+        if inventory.workloads().len() < PARALLEL_READ_THRESHOLD || !*HAS_SECOND_CPU {
             return Tables::new();
         }
-        let wanted = demand.tables.iter().filter(|(name, _)| !demand.fallbacks.contains_key(name));
-        let (wanted, tables) = (Mutex::new(wanted), Mutex::new(Tables::new()));
+        let wanted = Mutex::new(demand.tables.iter().filter(|(name, _)| {
+            matches!(name, TableName::Cgroup { .. }) && !demand.fallbacks.contains_key(name)
+        }));
+        let tables = Mutex::new(Tables::new());
         let next = || wanted.lock().next();
-        let work = |hand: usize| {
+        let work = |thread: usize| {
             while let Some((name, columns)) = next() {
-                if let TableName::Cgroup { hierarchy, file } = name {
-                    now_reading.lock()[hand] = Some(name.clone());
-                    let table = self.read((hierarchy, file), columns, &[], inventory, budget);
-                    tables.lock().insert(name.clone(), Arc::new(table));
-                }
+                now_reading.lock()[thread] = Some(name.clone());
+                let table = self.read(name, columns, demand, inventory, budget);
+                tables.lock().insert(name.clone(), Arc::new(table));
             }
-            now_reading.lock()[hand] = None;
+            now_reading.lock()[thread] = None;
         };
         thread::scope(|scope| {
-            // If it cannot start, this thread does it all.
+            // If the second thread cannot start, this thread reads everything.
             _ = thread::Builder::new().name("cgroups".to_owned()).spawn_scoped(scope, || work(1));
             work(0);
         });
         tables.into_inner()
     }
 
-    /// It leaves out the workloads that have all of `preferred`, if there are any such tables. Those must have been read.
+    /// A fallback table must be read after the tables that are preferred to it.
     pub fn read(
         &self,
-        (name, file): (&HierarchyName, &str),
+        name: &TableName,
         columns: &BTreeSet<String>,
-        preferred: &[&TableName],
+        demand: &Demand,
         inventory: &Inventory,
         budget: &FdBudget,
     ) -> Table {
-        let is_elsewhere = is_on_v1(name, file, |v1| inventory.hierarchy(v1).is_some());
-        // v1 leaves out the members of other pid namespaces, so every list would be falsely short.
-        let is_blind = !inventory.knows_pids
-            && *name != HierarchyName::V2
-            && matches!(file, "cgroup.procs" | "tasks");
-        let Some((index, hierarchy)) =
-            inventory.hierarchy(name).filter(|_| !is_elsewhere && !is_blind)
-        else {
-            return Table::new(columns);
+        let TableName::Cgroup { hierarchy, file } = name else {
+            return read_subtrees(columns, inventory);
         };
-        let all = self
-            .places
-            .lock()
-            .entry(index)
-            .or_insert_with(|| {
-                let each = inventory.workloads.iter().filter_map(|tracked| {
-                    let (directory, shared) = tracked.place(index)?;
-                    Some(Place { workload: tracked.id, inode: directory.inode, shared })
-                });
-                each.collect()
-            })
-            .clone();
-        let having = preferred.iter().map(|table| match table {
-            TableName::Cgroup { hierarchy, file } => inventory
-                .hierarchy(hierarchy)
-                .map_or_else(Vec::new, |(index, _)| self.reader.having(index, file)),
-            _ => Vec::new(),
-        });
-        let having: Vec<_> = having.collect();
-        let lacks_one =
-            |place: &&Place| having.iter().any(|ids| ids.binary_search(&place.workload).is_err());
-        let needy: Vec<_> = all.iter().filter(lacks_one).copied().collect();
+        let table = FileTable { hierarchy, file, columns };
+        let found = match inventory.run_target() {
+            _ if !is_readable(table, inventory) => None,
+            Some(target) => self.read_run_target(table, target, inventory),
+            None => self.read_workloads(table, &demand.preferred_to(name), inventory, budget),
+        };
+        found.unwrap_or_else(|| Table::new(columns))
+    }
+
+    /// Leaves out the workloads that have every one of the `preferred` tables, if any is given.
+    fn read_workloads(
+        &self,
+        FileTable { hierarchy, file, columns }: FileTable<'_>,
+        preferred: &[&TableName],
+        inventory: &Inventory,
+        budget: &FdBudget,
+    ) -> Option<Table> {
+        let (index, hierarchy) = inventory.hierarchy(hierarchy)?;
+        let mut cgroups = self.cgroups_in(index, inventory);
+        if !preferred.is_empty() {
+            let having: Vec<_> =
+                preferred.iter().map(|table| self.workloads_with(table, inventory)).collect();
+            let needs_fallback = |cgroup: &&CgroupRef| {
+                having.iter().any(|ids| ids.binary_search(&cgroup.workload).is_err())
+            };
+            cgroups = cgroups.iter().filter(needs_fallback).copied().collect();
+        }
         let request = Request {
-            index,
+            hierarchy_index: index,
             hierarchy,
-            is_watched: inventory.trees.is_watched(index),
+            has_inotify: inventory.has_inotify(index),
             file,
             columns,
-            places: if preferred.is_empty() { &all } else { &needy },
-            directory_of: &|workload| Some(&inventory.workload(workload)?.place(index)?.0.location),
+            cgroups: &cgroups,
+            directory_of: &|id| Some(&inventory.workload(id)?.read_from(index)?.directory.location),
         };
-        self.reader.read(&request, budget)
+        Some(self.reader.read(&request, budget))
+    }
+
+    fn cgroups_in(&self, hierarchy: usize, inventory: &Inventory) -> Arc<[CgroupRef]> {
+        let cgroups = inventory.workloads().iter().filter_map(|tracked| {
+            let from = tracked.read_from(hierarchy)?;
+            Some(CgroupRef {
+                workload: tracked.id(),
+                inode: from.directory.inode,
+                shared: from.shared,
+            })
+        });
+        self.cgroups.lock().entry(hierarchy).or_insert_with(|| cgroups.collect()).clone()
+    }
+
+    fn workloads_with(&self, table: &TableName, inventory: &Inventory) -> Vec<WorkloadId> {
+        let TableName::Cgroup { hierarchy, file } = table else { return Vec::new() };
+        let Some((index, _)) = inventory.hierarchy(hierarchy) else { return Vec::new() };
+        self.reader.workloads_with(index, file)
+    }
+
+    /// Reads the file from the first of the target's directories that has it. An empty file counts,
+    /// since a new cgroup's `io.stat` is empty and its parent's is not its own.
+    fn read_run_target(
+        &self,
+        FileTable { hierarchy, file, columns }: FileTable<'_>,
+        target: &RunTarget,
+        inventory: &Inventory,
+    ) -> Option<Table> {
+        let workload = inventory.workloads().first()?.id();
+        for candidate in target.directories_in(hierarchy) {
+            let directory = &candidate.location;
+            let shared = candidate.shared;
+            let marks = Marks { shared, stale: false };
+            let path = directory.join(file);
+            let mut table = Table::new(columns);
+            if let Some(column) = table.column("#path") {
+                let in_root = Path::new("/").join(path.strip_prefix(&self.root).unwrap_or(&path));
+                table.set(workload, "", marks, column, Cell::text(in_root.to_string_lossy()));
+            }
+            let request = SingleRequest { workload, directory, shared, file, columns };
+            let exists = self.reader.read_now(&request, &mut table);
+            let has_existed = self.target.as_ref()?.record_read(&path, exists);
+            if exists {
+                if file == "memory.oom_control"
+                    && !shared
+                    && let Some(column) = table.column("oom_kill")
+                    && let Some((Some(Cell::Unsigned(_)), _)) = table.cells_of(Some(column)).last()
+                {
+                    let kills = Cell::Unsigned(target.nested_kills.count(directory));
+                    table.set(workload, "", marks, column, kills);
+                }
+                return Some(table);
+            }
+            // The cgroup has just been removed, and its parent's file must not take over.
+            if has_existed {
+                break;
+            }
+        }
+        None
     }
 }
 
-/// Whether it is a v2 file whose controller v1 holds, so that no v2 cgroup has it.
-pub fn is_on_v1(
-    hierarchy: &HierarchyName,
-    file: &str,
-    exists: impl Fn(&HierarchyName) -> bool,
-) -> bool {
-    let needs_none = file.ends_with(".pressure") || file.starts_with("cpu.stat");
-    let controller =
-        file.split_once('.').filter(|_| *hierarchy == HierarchyName::V2 && !needs_none);
-    controller.is_some_and(|(name, _)| {
-        exists(&HierarchyName::V1(if name == "io" { "blkio" } else { name }.to_owned()))
-    })
+/// False for a file that cannot exist on this machine, or that would give a false reading.
+fn is_readable(FileTable { hierarchy, file, .. }: FileTable<'_>, inventory: &Inventory) -> bool {
+    if *hierarchy != HierarchyName::V2 {
+        // v1 leaves out the members of other pid namespaces, so every list would be too short.
+        return inventory.knows_pids() || !matches!(file, "cgroup.procs" | "tasks");
+    }
+    // These exist in every v2 cgroup, with or without their controller.
+    if file.ends_with(".pressure") || file.starts_with("cpu.stat") {
+        return true;
+    }
+    let Some((controller, _)) = file.split_once('.') else { return true };
+    let on_v1 = HierarchyName::V1(if controller == "io" { "blkio" } else { controller }.to_owned());
+    match inventory.run_target() {
+        Some(target) => target.directories_in(&on_v1).is_empty(),
+        None => inventory.hierarchy(&on_v1).is_none(),
+    }
+}
+
+/// The table `cgroup:subtree`, which has a row for each container that has cgroups beneath it.
+fn read_subtrees(columns: &BTreeSet<String>, inventory: &Inventory) -> Table {
+    // Each usable hierarchy, with the file that lists threads in it.
+    let mut choices = Vec::new();
+    if let Some((index, _)) = inventory.hierarchy(&HierarchyName::V2) {
+        choices.push((index, "cgroup.threads"));
+    }
+    // v1 leaves out the members of other pid namespaces.
+    if inventory.knows_pids()
+        && let Some((index, _)) = inventory.hierarchy(&HierarchyName::V1("cpu".to_owned()))
+    {
+        choices.push((index, "tasks"));
+    }
+    let mut table = Table::new(columns);
+    let mut budget = SubtreeBudget::default();
+    for tracked in inventory.workloads().iter().filter(|tracked| tracked.container_id().is_some()) {
+        let chosen =
+            choices.iter().find_map(|&(index, file)| Some((tracked.own_directory(index)?, file)));
+        let Some((directory, threads_file)) = chosen else { continue };
+        let subtree = tracked.subtree(directory, &mut budget);
+        if subtree.cgroups.len() > 1 || !subtree.is_whole {
+            let files = [("processes", "cgroup.procs"), ("threads", threads_file)];
+            let wanted = files.into_iter().filter(|(key, _)| columns.contains(*key));
+            let cells = wanted.map(|(key, file)| (key, count_lines(&subtree, file)));
+            table.push_named(tracked.id(), "", cells);
+        }
+    }
+    table
+}
+
+fn count_lines(subtree: &Subtree, file: &str) -> Cell {
+    if !subtree.is_whole {
+        // Not failed, since nothing is broken, and not absent, since the own cgroup's count must not stand in.
+        return Cell::Unlimited;
+    }
+    if !subtree.cgroups[0].location.join(file).exists() {
+        return Cell::Absent;
+    }
+    let mut lines = 0;
+    for cgroup in &subtree.cgroups {
+        match read_text(cgroup.location.join(file)) {
+            Ok(text) => lines += text.lines().count() as u64,
+            // The cgroup has gone, or it is threaded and its parent lists its processes.
+            Err(error) if is_absence(&error) => {}
+            Err(_) => return Cell::Failed,
+        }
+    }
+    Cell::Unsigned(lines)
 }

@@ -79,7 +79,7 @@ pub fn examine(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
     findings.extend(of_runtimes(sources, snapshot));
     findings.extend(of_gpus(snapshot));
 
-    let has_v2 = sources.inventory.hierarchy(&HierarchyName::V2).is_some();
+    let has_v2 = sources.tracker.inventory().hierarchy(&HierarchyName::V2).is_some();
     let has_pressure =
         rows(snapshot, "cgroup2:cpu.pressure").iter().any(|(_, cells)| !cells["total"].is_empty());
     let cause = if has_v2 {
@@ -101,7 +101,8 @@ pub fn examine(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
         loads.map(|()| "the traffic counter loads".to_owned()).map_err(|cause| ("ebpf", cause)),
     ));
 
-    let has_pids = has_hosts_pids(&sources.root.join("proc")) && sources.inventory.knows_pids;
+    let has_pids =
+        has_hosts_pids(&sources.root.join("proc")) && sources.tracker.inventory().knows_pids();
     findings.push(finding(
         "processes",
         has_pids
@@ -120,7 +121,7 @@ pub fn examine(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
 }
 
 fn of_cgroups(sources: &Sources, snapshot: &Snapshot) -> Vec<Finding> {
-    let hierarchies = &sources.inventory.hierarchies;
+    let hierarchies = sources.tracker.inventory().hierarchies();
     let v2 = hierarchies.iter().find(|hierarchy| hierarchy.is_v2());
     let has_v1 =
         CONTROLLERS.iter().any(|(_, v1)| hierarchies.iter().any(|hierarchy| hierarchy.holds(v1)));
@@ -184,7 +185,8 @@ fn of_block_io(sources: &Sources, snapshot: &Snapshot) -> Option<Finding> {
     let containers = containers.filter(|workload| workload.attribute("kind") == Some("container"));
     let total = containers.clone().count();
     let with_figures = containers.filter(|workload| counted.contains(&workload.id)).count();
-    let is_v1 = sources.inventory.hierarchies.iter().any(|hierarchy| hierarchy.holds("blkio"));
+    let is_v1 =
+        sources.tracker.inventory().hierarchies().iter().any(|hierarchy| hierarchy.holds("blkio"));
     let lack = if is_v1 { "block_io_v1" } else { "block_io_v2" };
     let outcome = match with_figures {
         0 => Err((lack, "no container has figures".to_owned())),
@@ -277,7 +279,7 @@ fn of_gpus(snapshot: &Snapshot) -> Vec<Finding> {
 fn of_limits(sources: &Sources, workloads: usize) -> [Finding; 3] {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let is_enough = files / 2 >= (workloads as u64 * FILES_FOR_EACH).min(16_384) && files >= 256;
-    let selection = &sources.inventory.selection;
+    let selection = sources.tracker.inventory().selection();
     let [(_, filtered), (_, capped), _] = selection.left_out();
     let of_cap = format!(
         "{workloads} workloads of at most {}; {filtered} filtered out, {capped} over the cap",
@@ -304,7 +306,8 @@ fn of_limits(sources: &Sources, workloads: usize) -> [Finding; 3] {
             "limits",
             if watches.is_none_or(|count| {
                 count / 3
-                    >= workloads * sources.inventory.hierarchies.len().min(WATCHED_HIERARCHIES)
+                    >= workloads
+                        * sources.tracker.inventory().hierarchies().len().min(WATCHED_HIERARCHIES)
             }) {
                 Ok(of_watches)
             } else {

@@ -26,10 +26,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::cgroup_tables::{CgroupTables, is_on_v1};
+use self::cgroup_tables::CgroupTables;
 use self::docker::Logs;
 use self::gpu::Gpus;
-use self::inventory::{Inventory, Join};
+use self::inventory::{Join, Tracked, Tracker};
 pub use self::inventory::{Selection, container_id};
 use self::machine::Machine;
 pub use self::monitor::Monitor;
@@ -38,7 +38,7 @@ use self::runtimes::Runtimes;
 use self::space::{DiskUsage, TempSpace};
 pub use self::tables::catalogue;
 use self::traffic::Traffic;
-use self::watch::{FileRequest, RunTarget, Watch};
+use self::watch::Watch;
 use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_model::health::Health;
 pub use gaugelet_model::health::SourceReport;
@@ -53,7 +53,8 @@ const UNWANTED_TABLE_LIFETIME: Duration = Duration::from_secs(300);
 
 pub struct Sources {
     root: PathBuf,
-    inventory: Inventory,
+    tracker: Tracker,
+    interfaces: net_dev::OpenFiles,
     cgroups: CgroupTables,
     descriptors: FdBudget,
     machine: Machine,
@@ -62,8 +63,6 @@ pub struct Sources {
     logs: Logs,
     temp: TempSpace,
     disk_usage: DiskUsage,
-    /// With one, only its workload is read.
-    watch: Option<Watch>,
     monitor: Monitor,
     /// The last read of each table, where an ended workload's last readings come from.
     latest: Tables,
@@ -80,8 +79,9 @@ impl Sources {
         let monitor = Monitor::new(runtimes, gpus, selection.clone());
         Sources {
             root: root.to_owned(),
-            inventory: Inventory::new(root, selection, monitor.cgroup.clone()),
-            cgroups: CgroupTables::new(monitor.cgroup.clone()),
+            tracker: Tracker::new(root, selection, monitor.cgroup.clone(), watch.clone()),
+            interfaces: net_dev::OpenFiles::default(),
+            cgroups: CgroupTables::new(root, monitor.cgroup.clone(), watch),
             descriptors: FdBudget::claim(),
             machine: Machine::new(root, monitor.machine.clone()),
             processes: Processes::new(root.join("proc")),
@@ -89,7 +89,6 @@ impl Sources {
             logs: Logs::new(monitor.runtimes.docker.clone(), monitor.logs.clone()),
             temp: TempSpace::default(),
             disk_usage: DiskUsage::default(),
-            watch,
             monitor,
             latest: Tables::new(),
         }
@@ -107,26 +106,18 @@ impl Feed for Sources {
         if self.descriptors.shrink_if_exhausted() {
             self.monitor.cgroup.error(gaugelet_cgroupfs::files::OUT_OF_DESCRIPTORS);
             self.cgroups.reader.close_all();
-            self.inventory.workloads.iter_mut().for_each(|tracked| tracked.members.close());
+            self.interfaces.clear();
         }
         self.monitor.gpus.want(&demand);
         if self.monitor.gpus.has_cards() {
             demand.attributes.extend(gpu::ATTRIBUTES.map(str::to_owned));
         }
-        let subject = self.watch.as_ref().and_then(Watch::subject);
-        let ended = match self.watch {
-            Some(_) => {
-                self.inventory.update_watched(subject.as_deref(), &demand, &self.monitor.runtimes)
-            }
-            None => {
-                Stage::Discovery.time(|| self.inventory.update(&demand, &self.monitor.runtimes))
-            }
-        };
-        self.cgroups.begin(&self.inventory.trees.take_written());
+        let ended = Stage::Discovery.time(|| self.tracker.update(&demand, &self.monitor.runtimes));
+        self.cgroups.begin(self.tracker.inventory());
         let ended = (!ended.is_empty()).then(|| self.retire(ended));
         let mut ahead = self.cgroups.read_ahead(
             &demand,
-            &self.inventory,
+            self.tracker.inventory(),
             &self.descriptors,
             &self.monitor.reading,
         );
@@ -157,9 +148,8 @@ impl Feed for Sources {
             let _guard = gaugelet_cgroupfs::blocking::Guard::new(
                 cost.health.as_ref().unwrap_or(&self.monitor.cgroup),
             );
-            let table = ahead
-                .remove(name)
-                .unwrap_or_else(|| self.read_table(name, columns, &demand, subject.as_deref()));
+            let table =
+                ahead.remove(name).unwrap_or_else(|| self.read_table(name, columns, &demand));
             cost.duration += started.elapsed();
             cost.rows += table.row_count();
             self.latest.insert(name.clone(), table.clone());
@@ -171,10 +161,11 @@ impl Feed for Sources {
             unix_nanos: snapshot::unix_nanos(),
             monotonic_nanos: snapshot::monotonic_nanos(),
             workloads: self
-                .inventory
-                .workloads
-                .iter_mut()
-                .map(|tracked| tracked.publish())
+                .tracker
+                .inventory()
+                .workloads()
+                .iter()
+                .map(|one| one.workload().clone())
                 .collect(),
             tables,
         };
@@ -182,23 +173,23 @@ impl Feed for Sources {
     }
 
     fn request(&mut self, table: &TableName, workload: WorkloadId) {
-        let Some(tracked) = self.inventory.workload(workload) else { return };
-        match (table, &tracked.container_id) {
+        let Some(tracked) = self.tracker.inventory().workload(workload) else { return };
+        match (table, tracked.container_id()) {
             (TableName::Named("docker:logs"), Some(container_id)) => {
                 self.logs.request(workload, container_id)
             }
             // The root's traffic is its interfaces', and counting it would tax every packet.
             (TableName::Named("network:traffic"), _)
-                if tracked.network.is_hosts && !tracked.is_root() =>
+                if tracked.network().is_hosts && !tracked.is_root() =>
             {
                 let v2 = self
-                    .inventory
+                    .tracker
+                    .inventory()
                     .hierarchy(&HierarchyName::V2)
                     .filter(|(_, hierarchy)| hierarchy.live);
                 let own =
-                    v2.and_then(|(index, _)| tracked.place(index)).filter(|(_, shared)| !shared);
-                self.traffic
-                    .request(workload, own.map(|(directory, _)| directory.location.as_path()));
+                    v2.and_then(|(index, _)| tracked.read_from(index)).filter(|from| !from.shared);
+                self.traffic.request(workload, own.map(|from| from.directory.location.as_path()));
             }
             _ => {}
         }
@@ -209,15 +200,16 @@ impl Feed for Sources {
             if loaded.iter().any(|demand| demand.tables.contains_key(name)) {
                 return true;
             }
-            self.cgroups.close(name, &self.inventory);
+            self.cgroups.close(name, self.tracker.inventory());
             table.age() < UNWANTED_TABLE_LIFETIME
         });
     }
 
     fn tidy(&mut self) {
-        let ended = self.inventory.release_ended();
+        let ended = self.tracker.maybe_ended();
         if !ended.is_empty() {
             self.cgroups.reader.forget(&ended);
+            self.interfaces.retain(|id, _| ended.binary_search(id).is_err());
         }
     }
 }
@@ -228,32 +220,15 @@ impl Sources {
         name: &TableName,
         columns: &BTreeSet<String>,
         demand: &Demand,
-        subject: Option<&RunTarget>,
     ) -> Arc<Table> {
-        let Sources { root, inventory, monitor, .. } = self;
-        let watched = subject.zip(inventory.workloads.first().map(|tracked| tracked.id));
+        let Sources { root, tracker, monitor, .. } = self;
+        let inventory = tracker.inventory();
+        let subject = inventory.run_target();
+        let watched = subject.zip(inventory.workloads().first().map(Tracked::id));
         Arc::new(match name {
-            TableName::Cgroup { hierarchy, file } => match self.watch.as_ref().zip(watched) {
-                Some((_, (subject, _)))
-                    if is_on_v1(hierarchy, file, |v1| !subject.directories_in(v1).is_empty()) =>
-                {
-                    Table::new(columns)
-                }
-                Some((watch, (subject, workload))) => watch.read_file(
-                    &FileRequest { root, workload, subject, hierarchy, file, columns },
-                    &monitor.cgroup,
-                ),
-                None => {
-                    let preferred = demand.preferred_to(name);
-                    self.cgroups.read(
-                        (hierarchy, file),
-                        columns,
-                        &preferred,
-                        inventory,
-                        &self.descriptors,
-                    )
-                }
-            },
+            TableName::Cgroup { .. } | TableName::Named("cgroup:subtree") => {
+                self.cgroups.read(name, columns, demand, inventory, &self.descriptors)
+            }
             TableName::Named("process:tree") => {
                 let read = watched.and_then(|(subject, workload)| {
                     Some(subject.tree.as_ref()?.read(workload, columns))
@@ -263,7 +238,7 @@ impl Sources {
             TableName::Named("disk:temp") => {
                 let given = subject.and_then(|subject| subject.temp_dir.as_deref());
                 self.temp.read(
-                    &inventory.workloads,
+                    inventory.workloads(),
                     given,
                     columns,
                     &root.join("proc"),
@@ -271,11 +246,16 @@ impl Sources {
                 )
             }
             TableName::Named("disk:usage") => {
-                self.disk_usage.read(&inventory.workloads, columns, root, &monitor.disk)
+                self.disk_usage.read(inventory.workloads(), columns, root, &monitor.disk)
             }
-            TableName::Named("network:interfaces") => {
-                network::read(inventory, columns, root, &self.descriptors, &monitor.network)
-            }
+            TableName::Named("network:interfaces") => network::read(
+                inventory,
+                &mut self.interfaces,
+                columns,
+                root,
+                &self.descriptors,
+                &monitor.network,
+            ),
             TableName::Named(name) if name.starts_with("machine:") => {
                 return self.machine.read(name, columns);
             }
@@ -285,7 +265,6 @@ impl Sources {
             TableName::Named("network:infiniband") => {
                 infiniband::read(root, columns, &monitor.infiniband)
             }
-            TableName::Named("cgroup:subtree") => inventory.read_subtrees(columns),
             TableName::Named("process:list") => {
                 self.processes.read(columns, &Join::new(inventory), &monitor.process)
             }
@@ -299,6 +278,7 @@ impl Sources {
     fn retire(&mut self, workloads: Vec<Arc<Workload>>) -> Ended {
         let ids: Vec<_> = workloads.iter().map(|workload| workload.id).collect();
         self.cgroups.reader.forget(&ids);
+        self.interfaces.retain(|id, _| ids.binary_search(id).is_err());
         self.traffic.forget(&ids);
         self.logs.forget(&ids);
         Ended::new(workloads, &self.latest, snapshot::unix_nanos())

@@ -1,29 +1,27 @@
 //! Network namespaces, and getting the text of their `net/dev`.
 
-use std::fs::{self, File};
+use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::inventory::{MAX_EXAMINED_PIDS, Tracked};
+use super::inventory::{MAX_EXAMINED_PIDS, Namespace, Tracked};
 use gaugelet_cgroupfs::blocking;
 use gaugelet_cgroupfs::descriptors::{FdBudget, OpenFile, Permit};
 use gaugelet_cgroupfs::files::Buffer;
 use gaugelet_model::health::Health;
+use gaugelet_model::snapshot::WorkloadId;
 
-/// A network namespace, as seen through one of its processes.
-pub struct Namespace {
-    /// The inode of its `net/dev`. That is as unique as `ns/net`, and needs no privilege to see.
-    pub id: u64,
-    pub(super) counters: PathBuf,
-    pub kept: Option<OpenFile>,
-}
+/// Each workload's open `net/dev`, with the id of its namespace.
+pub type OpenFiles = HashMap<WorkloadId, (u64, OpenFile)>;
 
 /// A workload whose namespace is to be read.
 pub struct Owner<'a> {
-    pub tracked: &'a mut Tracked,
+    pub tracked: &'a Tracked,
+    pub kept: Option<(u64, OpenFile)>,
     /// With one, the file stays open.
     pub budget: Option<&'a FdBudget>,
 }
@@ -40,30 +38,13 @@ struct Fetched {
     kept: Option<OpenFile>,
 }
 
-impl Namespace {
-    pub fn of(proc: &Path, process: &str) -> Option<Namespace> {
-        let counters = proc.join(process).join("net/dev");
-        Some(Namespace { id: fs::metadata(&counters).ok()?.ino(), counters, kept: None })
+fn open(namespace: &Namespace) -> io::Result<File> {
+    let file = File::open(&namespace.counters)?;
+    if file.metadata()?.ino() != namespace.id {
+        // The process moved to another namespace, or its pid was reused.
+        return Err(Errno::SRCH.into());
     }
-
-    /// Our own stands in where `hidepid` keeps pid 1 from view.
-    pub fn of_host(proc: &Path) -> Option<Namespace> {
-        Namespace::of(proc, "1").or_else(|| Namespace::of(proc, "self"))
-    }
-
-    /// The same one, through the same process.
-    pub fn unopened(&self) -> Namespace {
-        Namespace { id: self.id, counters: self.counters.clone(), kept: None }
-    }
-
-    fn open(&self) -> io::Result<File> {
-        let file = File::open(&self.counters)?;
-        if file.metadata()?.ino() != self.id {
-            // The process moved to another namespace, or its pid was reused.
-            return Err(Errno::SRCH.into());
-        }
-        Ok(file)
-    }
+    Ok(file)
 }
 
 impl Fetch {
@@ -73,7 +54,7 @@ impl Fetch {
                 Ok(Fetched { text: buffer.read(&kept.file)?.into_owned(), kept: Some(kept) })
             }
             Fetch::Open(namespace, permit) => {
-                let file = namespace.open()?;
+                let file = open(&namespace)?;
                 let text = buffer.read(&file)?.into_owned();
                 Ok(Fetched { text, kept: permit.map(|permit| permit.keep(file)) })
             }
@@ -84,23 +65,25 @@ impl Fetch {
 
 impl Owner<'_> {
     fn plan(&mut self) -> Fetch {
-        let Some(namespace) = &mut self.tracked.members.namespace else {
+        let Some(namespace) = self.tracked.namespace() else {
             return Fetch::NoNamespace;
         };
-        match namespace.kept.take() {
-            Some(kept) if self.budget.is_some() => Fetch::OpenFile(kept),
-            _ => Fetch::Open(namespace.unopened(), self.budget.and_then(FdBudget::reserve)),
+        match self.kept.take() {
+            Some((id, kept)) if id == namespace.id && self.budget.is_some() => {
+                Fetch::OpenFile(kept)
+            }
+            _ => Fetch::Open(namespace.clone(), self.budget.and_then(FdBudget::reserve)),
         }
     }
 
     fn path(&self) -> PathBuf {
-        let namespace = self.tracked.members.namespace.as_ref();
+        let namespace = self.tracked.namespace();
         namespace.map(|namespace| namespace.counters.clone()).unwrap_or_default()
     }
 
     /// Any live member will do in place of the one that left.
     fn fetch_through_another(&self, proc: &Path, health: &Health) -> Option<io::Result<Fetched>> {
-        let id = self.tracked.members.namespace.as_ref()?.id;
+        let id = self.tracked.namespace()?.id;
         let pids = self.tracked.current_pids();
         let examined = pids.iter().take(MAX_EXAMINED_PIDS);
         let mut others = examined.filter_map(|pid| Namespace::of(proc, &pid.to_string()));
@@ -126,8 +109,8 @@ pub fn read_each(
             }
             result => result,
         }?;
-        if let Some(namespace) = &mut owner.tracked.members.namespace {
-            namespace.kept = fetched.kept;
+        if let Some(namespace) = owner.tracked.namespace() {
+            owner.kept = fetched.kept.map(|kept| (namespace.id, kept));
         }
         Ok(fetched.text)
     });

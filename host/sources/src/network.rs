@@ -6,17 +6,16 @@
 //! ```
 //! <https://docs.kernel.org/networking/statistics.html#procfs>
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use super::inventory::{Claim, Inventory, Tracked, fit, limit_tenants};
-pub use super::net_dev::Namespace;
-use super::net_dev::{self, Owner};
+use super::net_dev::{self, OpenFiles, Owner};
 use gaugelet_cgroupfs::blocking::is_blocked;
 use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_cgroupfs::files::{is_absence, read_text};
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Cell, Marks, Table};
+use gaugelet_model::snapshot::{Cell, Marks, Table, WorkloadId};
 use gaugelet_util::stages::Stage;
 use gaugelet_util::text::excerpt;
 
@@ -48,21 +47,30 @@ const COLUMNS: [&str; 16] = [
 const BATCH_FILES: usize = 256;
 
 pub fn read(
-    inventory: &mut Inventory,
+    inventory: &Inventory,
+    open_files: &mut OpenFiles,
     columns: &BTreeSet<String>,
     root: &Path,
     budget: &FdBudget,
     health: &Health,
 ) -> Table {
-    let room = inventory.selection.places().saturating_mul(INTERFACES_PER_PLACE);
+    let room = inventory.selection().weight_budget().saturating_mul(INTERFACES_PER_PLACE);
     let request = Request { columns, root, budget, health };
-    let all = vec![true; inventory.workloads.len()];
-    let table = read_chosen(inventory, &all, room, &request);
+    let all = vec![true; inventory.workloads().len()];
+    let mut counts = Counts::new();
+    let table = read_chosen(inventory, open_files, &mut counts, &all, room, &request);
     // Only now is it known how many interfaces each has.
-    let chosen = choose(&inventory.workloads, room);
-    health.count_cut(excess_interfaces(&inventory.workloads, &chosen) as u64);
-    if chosen == all { table } else { read_chosen(inventory, &chosen, room, &request) }
+    let chosen = choose(inventory.workloads(), &counts, room);
+    health.count_cut(excess_interfaces(inventory.workloads(), &counts, &chosen) as u64);
+    if chosen == all {
+        table
+    } else {
+        read_chosen(inventory, open_files, &mut counts, &chosen, room, &request)
+    }
 }
+
+/// How many interfaces each workload has.
+type Counts = HashMap<WorkloadId, usize>;
 
 struct Request<'a> {
     columns: &'a BTreeSet<String>,
@@ -72,18 +80,20 @@ struct Request<'a> {
 }
 
 fn is_owner(tracked: &Tracked) -> bool {
-    tracked.network.owner == Some(tracked.id)
+    tracked.network().owner == Some(tracked.id())
 }
 
 /// What a namespace takes of the room. Each of its series repeats its workload's names.
-fn cost_of(tracked: &Tracked) -> usize {
-    if tracked.is_root() { 0 } else { tracked.interfaces.min(MAX_INTERFACES) * tracked.places() }
+fn cost_of(tracked: &Tracked, counts: &Counts) -> usize {
+    let count = counts.get(&tracked.id()).copied().unwrap_or(0);
+    if tracked.is_root() { 0 } else { count.min(MAX_INTERFACES) * tracked.weight() }
 }
 
 /// For each workload, whether there is room for what it has to report.
-fn choose(workloads: &[Tracked], room: usize) -> Vec<bool> {
+fn choose(workloads: &[Tracked], counts: &Counts, room: usize) -> Vec<bool> {
     let owners = workloads.iter().enumerate().filter(|(_, tracked)| is_owner(tracked));
-    let claims = owners.map(|(index, tracked)| Claim { tracked, index, cost: cost_of(tracked) });
+    let claims =
+        owners.map(|(index, tracked)| Claim { tracked, index, cost: cost_of(tracked, counts) });
     let mut chosen: Vec<bool> = workloads.iter().map(|tracked| !is_owner(tracked)).collect();
     for claim in fit(limit_tenants(claims.collect(), room), room) {
         chosen[claim.index] = true;
@@ -92,18 +102,24 @@ fn choose(workloads: &[Tracked], room: usize) -> Vec<bool> {
 }
 
 /// How many interfaces have no row.
-fn excess_interfaces(workloads: &[Tracked], chosen: &[bool]) -> usize {
+fn excess_interfaces(workloads: &[Tracked], counts: &Counts, chosen: &[bool]) -> usize {
     let bounded =
         workloads.iter().zip(chosen).filter(|(tracked, _)| is_owner(tracked) && !tracked.is_root());
     let excess = bounded.map(|(tracked, is_chosen)| {
-        tracked.interfaces.saturating_sub(if *is_chosen { MAX_INTERFACES } else { 0 })
+        counts.get(&tracked.id()).unwrap_or(&0).saturating_sub(if *is_chosen {
+            MAX_INTERFACES
+        } else {
+            0
+        })
     });
     excess.sum()
 }
 
 /// A namespace that there is no room left for is counted, and gets no rows.
 fn read_chosen(
-    inventory: &mut Inventory,
+    inventory: &Inventory,
+    open_files: &mut OpenFiles,
+    counts: &mut Counts,
     chosen: &[bool],
     mut room: usize,
     request: &Request<'_>,
@@ -112,34 +128,31 @@ fn read_chosen(
     let mut table = Table::new(columns);
     let proc = root.join("proc");
     let mut succeeded = false;
-    let Inventory { workloads, trees, .. } = inventory;
-    let owners = workloads
-        .iter_mut()
+    let mut earlier = std::mem::take(open_files);
+    let owners = inventory
+        .workloads()
+        .iter()
         .zip(chosen)
         .filter(|(tracked, is_chosen)| **is_chosen && is_owner(tracked));
     let owners = owners.map(|(tracked, _)| {
-        // A kept descriptor keeps the namespace and its veth alive, so its end must be heard of.
-        let is_watched = tracked
-            .directories
-            .iter()
-            .enumerate()
-            .any(|(index, own)| own.is_some() && trees.is_watched(index));
-        let is_heard_of = is_watched && tracked.is_followed();
-        Owner { tracked, budget: is_heard_of.then_some(budget) }
+        // A kept descriptor keeps the namespace and its veth alive, so its end must be noticed.
+        let budget = inventory.will_notice_end_of(tracked).then_some(budget);
+        Owner { tracked, kept: earlier.remove(&tracked.id()), budget }
     });
     for batch in owners.collect::<Vec<_>>().chunks_mut(BATCH_FILES) {
         let texts = Stage::Reading.time(|| net_dev::read_each(batch, &proc, health));
-        for (Owner { tracked, .. }, text) in batch.iter_mut().zip(texts) {
+        for (Owner { tracked, kept, .. }, text) in batch.iter_mut().zip(texts) {
+            open_files.extend(kept.take().map(|kept| (tracked.id(), kept)));
             match text {
                 Ok(text) => {
                     succeeded = true;
-                    tracked.interfaces = text.lines().skip(2).count();
-                    if let Some(left) = room.checked_sub(cost_of(tracked)) {
+                    counts.insert(tracked.id(), text.lines().skip(2).count());
+                    if let Some(left) = room.checked_sub(cost_of(tracked, counts)) {
                         room = left;
                         Stage::Parsing.time(|| push_rows(&mut table, tracked, &text, request));
                     }
                 }
-                Err(error) if is_absence(&error) => tracked.members.refresh(),
+                Err(error) if is_absence(&error) => tracked.request_refresh(),
                 Err(error) if is_blocked(&error) => {}
                 Err(error) => {
                     health.error(format_args!("cannot read {}: {error}", file_of(tracked)))
@@ -162,7 +175,7 @@ fn push_rows(table: &mut Table, tracked: &Tracked, text: &str, request: &Request
             request.health.error(format_args!("{file}: malformed line `{}`", excerpt(line)));
             continue;
         };
-        let cells = table.push_row(tracked.id, interface, Marks::default());
+        let cells = table.push_row(tracked.id(), interface, Marks::default());
         for (column, number) in positions.into_iter().zip(numbers) {
             column.into_iter().for_each(|column| cells[column] = Cell::Unsigned(number));
         }
@@ -175,7 +188,7 @@ fn push_rows(table: &mut Table, tracked: &Tracked, text: &str, request: &Request
 }
 
 fn file_of(tracked: &Tracked) -> String {
-    let namespace = tracked.members.namespace.as_ref();
+    let namespace = tracked.namespace();
     namespace.map(|namespace| namespace.counters.display().to_string()).unwrap_or_default()
 }
 

@@ -10,13 +10,13 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use procfs_core::FromRead;
 use procfs_core::process::{Stat, StatFlags};
 
 use super::blocking_reads::BlockingReads;
 use super::inventory::Join;
 use gaugelet_cgroupfs::blocking::is_blocked;
 use gaugelet_cgroupfs::files::read_texts;
+use gaugelet_cgroupfs::process::parse_stat;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Table};
 
@@ -122,13 +122,6 @@ impl Processes {
         });
         self.commands.extend(self.reading.run(reads, health));
     }
-}
-
-pub fn parse_stat(text: &str) -> Option<Stat> {
-    // The parser slices around the outermost parentheses without checking that it can.
-    let (text, (open, close)) = (text.trim(), text.trim().find('(').zip(text.trim().rfind(')'))?);
-    let is_shaped = open < close && text[..open].ends_with(' ') && text[close..].starts_with(") ");
-    is_shaped.then(|| Stat::from_read(text.as_bytes()).ok()).flatten()
 }
 
 fn identity(stat: &Stat) -> Process {

@@ -1,47 +1,46 @@
-//! Reading files that may block, so that one which does costs only itself.
+//! Reading files that may block, so that a blocked file loses only its own data.
 //!
-//! A read that waits in the kernel cannot be interrupted. So a helper thread reads each batch of
+//! A read that waits in the kernel cannot be interrupted. So a worker thread reads each batch of
 //! files while the caller waits. If one file takes too long, the caller leaves that thread behind
 //! and goes on with another. The file is not tried again until its read has returned.
 
-mod helper;
 mod stuck;
+mod worker;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use self::helper::Late;
-use super::files::Buffer;
 use gaugelet_model::health::Health;
 
-/// A handover costs about as much as reading two files, so a crowd of single reads must not pay it.
+use self::stuck::BlockedError;
+pub use self::worker::LateResult;
+use crate::buffer::Buffer;
+
+/// A handover costs about as much as reading two files, so only this many single reads under one guard pay for it.
 const MAX_SINGLE_HANDOVERS: u32 = 256;
 
 thread_local! {
     static SCOPE: RefCell<Option<Scope>> = const { RefCell::new(None) };
 }
 
+#[derive(Clone)]
 struct Scope {
     health: Health,
     handovers_left: u32,
 }
 
-/// While it lives, [`read_text`](super::files::read_text) on this thread gives up on a file that blocks.
+/// While a guard lives, [`read_text`](crate::files::read_text) on this thread gives up on a file that blocks.
 pub struct Guard {
     outer: Option<Scope>,
 }
 
 /// A read that gave nothing in time. It has been counted and logged.
 pub struct Blocked<T> {
-    /// Where its result will come. `None` if it was not tried.
-    pub late: Option<Late<T>>,
+    /// Where the result will arrive. `None` if the read was not started.
+    pub late: Option<LateResult<T>>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("it blocks, so it is left out until the read returns")]
-struct BlockedError;
 
 impl Guard {
     /// Blocked reads are charged to `health`.
@@ -57,6 +56,7 @@ impl Drop for Guard {
     }
 }
 
+/// The error that stands for a [`Blocked`] read.
 pub fn error() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, BlockedError)
 }
@@ -80,7 +80,7 @@ pub fn read_each<I: Send + 'static, T: Send + 'static>(
         let next = results.len();
         let refusal = stuck::first_refusal((next..next + inputs.len()).map(&path_of), health);
         let allowed = refusal.as_ref().map_or(inputs.len(), |refusal| refusal.position);
-        let outcome = helper::run(&mut inputs, allowed, read, stuck::timeout());
+        let outcome = worker::run(&mut inputs, allowed, read, stuck::timeout());
         results.extend(outcome.done.into_iter().map(Ok));
         if let Some(stall) = outcome.stall {
             let path = path_of(results.len());
@@ -101,14 +101,11 @@ pub(super) fn read_one(
     path: &Path,
     read: fn(&Path, i32) -> io::Result<String>,
 ) -> io::Result<String> {
-    let scope = SCOPE.with_borrow_mut(|scope| {
-        let scope = scope.as_mut()?;
-        let may_hand_over = scope.handovers_left > 0;
-        scope.handovers_left = scope.handovers_left.saturating_sub(1);
-        Some((scope.health.clone(), may_hand_over))
-    });
-    let Some((health, may_hand_over)) = scope else { return read(path, 0) };
-    if may_hand_over {
+    let Some(Scope { health, handovers_left }) = SCOPE.with_borrow(Clone::clone) else {
+        return read(path, 0);
+    };
+    if handovers_left > 0 {
+        SCOPE.set(Some(Scope { health: health.clone(), handovers_left: handovers_left - 1 }));
         let inputs = vec![(path.to_owned(), read)];
         let mut results =
             read_each(inputs, |_| path.to_owned(), |(path, read), _| read(&path, 0), &health);

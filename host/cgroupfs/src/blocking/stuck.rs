@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use gaugelet_model::health::Health;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-
-use gaugelet_model::health::Health;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MIN_TIMEOUT: Duration = Duration::from_millis(10);
@@ -28,14 +27,18 @@ struct StuckRead {
     thread: JoinHandle<()>,
     since: Instant,
     checked_at: Instant,
-    /// Its file has gone, so a file at that path is another one.
+    /// The file has been removed or replaced, so its path may be read again.
     is_replaced: bool,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("it blocks, so it is left out until the read returns")]
+pub struct BlockedError;
 
 /// Why a file is not read.
 #[derive(Debug, thiserror::Error)]
 pub enum Reason {
-    #[error("cannot read {}: {}", .0.display(), super::BlockedError)]
+    #[error("cannot read {}: {}", .0.display(), BlockedError)]
     Blocked(PathBuf),
     #[error("{} files named {} block, so no other is read until one returns", MAX_PER_NAME, .0.display())]
     TooManyOfName(OsString),
@@ -62,7 +65,7 @@ pub fn timeout() -> Duration {
     (TIMEOUT / 2u32.saturating_pow(recent as u32)).max(MIN_TIMEOUT)
 }
 
-/// The first of `paths` that must not be read now. While nothing is stuck, none is looked at.
+/// The first of `paths` that must not be read now. While nothing is stuck, `paths` is not iterated.
 pub fn first_refusal(
     paths: impl IntoIterator<Item = impl AsRef<Path>>,
     source: &Health,
@@ -83,18 +86,20 @@ pub fn first_refusal(
 
 fn reason_against(path: &Path, source: &Health, stuck: &[StuckRead]) -> Option<Reason> {
     let name = path.file_name()?;
-    let namesakes =
+    let same_name =
         stuck.iter().filter(|read| !read.is_replaced && read.path.file_name() == Some(name));
-    if namesakes.clone().any(|read| read.path == path) {
+    if same_name.clone().any(|read| read.path == path) {
         Some(Reason::Blocked(path.to_owned()))
-    } else if namesakes.filter(|read| read.source == *source).count() >= MAX_PER_NAME {
+    } else if same_name.filter(|read| read.source == *source).count() >= MAX_PER_NAME {
         Some(Reason::TooManyOfName(name.to_owned()))
+    } else if stuck.len() >= MAX_THREADS {
+        Some(Reason::TooMany)
     } else {
-        (stuck.len() >= MAX_THREADS).then_some(Reason::TooMany)
+        None
     }
 }
 
-/// From the kernel's cache, because asking a hung FUSE server such as LXCFS would block too.
+/// Takes the inode from the kernel's cache, because asking a hung FUSE server such as LXCFS would block too.
 fn inode_of(path: &Path) -> Option<u64> {
     statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok().map(|status| status.stx_ino)
 }

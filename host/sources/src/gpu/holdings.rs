@@ -56,8 +56,8 @@ impl Holdings {
         let HoldingSources { inventory, cards, .. } = *sources;
         self.all.clear();
         self.resolved.retain(|(workload, _), _| inventory.workload(*workload).is_some());
-        let workloads = inventory.workloads.iter();
-        for container in workloads.clone().filter(|tracked| tracked.container_id.is_some()) {
+        let workloads = inventory.workloads().iter();
+        for container in workloads.clone().filter(|tracked| tracked.container_id().is_some()) {
             self.add_container(container, sources);
         }
         let jobs: Vec<_> = workloads.filter(|tracked| slurm::is_job(tracked)).collect();
@@ -75,18 +75,18 @@ impl Holdings {
                 });
             }
         }
-        for job in jobs.into_iter().filter(|job| !mapped_jobs.contains(&job.id)) {
+        for job in jobs.into_iter().filter(|job| !mapped_jobs.contains(&job.id())) {
             self.add_job(job, sources);
         }
     }
 
     fn add_container(&mut self, container: &Tracked, sources: &HoldingSources<'_>) {
         let cards = sources.cards;
-        let ids = sources.kubelet.and_then(|kubelet| kubelet.devices_of(&container.current()));
+        let ids = sources.kubelet.and_then(|kubelet| kubelet.devices_of(container.workload()));
         let mut is_given = false;
         for id in ids.iter().flatten() {
             let is_known =
-                self.add(container.id, "kubelet", &[GpuSelector::from_kubelet(id)], cards);
+                self.add(container.id(), "kubelet", &[GpuSelector::from_kubelet(id)], cards);
             if !is_known && cards.iter().all(|card| card.fault.is_none()) {
                 self.log_unknown(id);
             }
@@ -95,7 +95,7 @@ impl Holdings {
         if is_given {
             return;
         }
-        let mut allocation = match &container.container {
+        let mut allocation = match container.container() {
             Some(described) => described.gpus.clone(),
             None => {
                 let visible = container.environment_value(VISIBLE_DEVICES).unwrap_or_default();
@@ -108,7 +108,7 @@ impl Holdings {
         }
         // A device plugin whose ids match no card still names the card in the environment.
         if !allocation.is_ignored || ids.is_some_and(|ids| !ids.is_empty()) {
-            self.add(container.id, allocation.by, &allocation.selectors, cards);
+            self.add(container.id(), allocation.by, &allocation.selectors, cards);
         }
     }
 
@@ -121,24 +121,24 @@ impl Holdings {
                 |card: &Card| card.minor().map(GpuSelector::Minor).as_ref() == Some(selector);
             cards.iter().any(|card| !card.instances.is_empty() && is_named(card))
         };
-        if !allowed.iter().any(names_mig_card) && self.add(job.id, "device", &allowed, cards) {
+        if !allowed.iter().any(names_mig_card) && self.add(job.id(), "device", &allowed, cards) {
             return;
         }
-        let processes = sources.processes.iter().filter(|owned| owned.workload == job.id);
+        let processes = sources.processes.iter().filter(|owned| owned.workload == job.id());
         let used_cards = processes.map(|owned| owned.card.clone()).collect();
-        self.slurm.learn_order(job.id, &used_cards, cards);
-        self.add(job.id, "environment", &self.slurm.by_environment(job.id), cards);
+        self.slurm.learn_order(job.id(), &used_cards, cards);
+        self.add(job.id(), "environment", &self.slurm.by_environment(job.id()), cards);
     }
 
     fn job_named(&self, name: &str, jobs: &[&Tracked]) -> WorkloadId {
-        let by_cgroup = jobs.iter().find(|job| job.recognised.get("job.id") == Some(name));
+        let by_cgroup = jobs.iter().find(|job| job.path_attribute("job.id()") == Some(name));
         let by_environment = || {
             jobs.iter().find(|job| {
-                let environment = self.slurm.environment(job.id);
+                let environment = self.slurm.environment(job.id());
                 environment.is_some_and(|known| known.job_id.as_deref() == Some(name))
             })
         };
-        by_cgroup.or_else(by_environment).map_or(MACHINE, |job| job.id)
+        by_cgroup.or_else(by_environment).map_or(MACHINE, |job| job.id())
     }
 
     /// Returns whether the selectors match any device.

@@ -109,9 +109,11 @@ pub struct Owners<'a> {
 impl<'a> Owners<'a> {
     pub fn new(inventory: &'a Inventory) -> Owners<'a> {
         let is_run_target =
-            |tracked: &Tracked| !tracked.watch_attributes.is_empty() && !tracked.path.is_empty();
-        let jobs =
-            inventory.workloads.iter().filter(|tracked| is_job(tracked) || is_run_target(tracked));
+            |tracked: &Tracked| tracked.is_run_target() && !tracked.path().is_empty();
+        let jobs = inventory
+            .workloads()
+            .iter()
+            .filter(|tracked| is_job(tracked) || is_run_target(tracked));
         Owners { inventory, join: Join::new(inventory), jobs: jobs.collect() }
     }
 
@@ -119,9 +121,9 @@ impl<'a> Owners<'a> {
     /// Returns `None` if that workload is hidden.
     pub fn of(&self, origin: &Origin) -> Option<WorkloadId> {
         if origin.is_in_run_target
-            && let Some(target) = self.inventory.workloads.first()
+            && let Some(target) = self.inventory.workloads().first()
         {
-            return Some(target.id);
+            return Some(target.id());
         }
         let cgroups = origin.cgroups.as_deref().unwrap_or_default();
         self.job_around(cgroups).or_else(|| self.join.owner_of(cgroups))
@@ -131,8 +133,8 @@ impl<'a> Owners<'a> {
         if self.jobs.is_empty() {
             return None;
         }
-        let paths = cgroups_in(cgroups, &self.inventory.hierarchies, |_| {});
-        let is_around = |job: &Tracked| paths.iter().any(|(_, path)| is_within(path, &job.path));
-        self.jobs.iter().find(|job| is_around(job)).map(|job| job.id)
+        let paths = cgroups_in(cgroups, self.inventory.hierarchies(), |_| {});
+        let is_around = |job: &Tracked| paths.iter().any(|own| is_within(&own.path, job.path()));
+        self.jobs.iter().find(|job| is_around(job)).map(|job| job.id())
     }
 }

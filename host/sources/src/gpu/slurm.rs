@@ -22,9 +22,9 @@ const MAX_DEVICES: usize = 64;
 
 /// Whether the workload is a Slurm job's own cgroup, and not a step's.
 pub fn is_job(tracked: &Tracked) -> bool {
-    tracked.recognised.get("job.id").is_some()
-        && tracked.recognised.get("job.step").is_none()
-        && tracked.current().attribute("kind") == Some("job")
+    tracked.path_attribute("job.id()").is_some()
+        && tracked.path_attribute("job.step").is_none()
+        && tracked.workload().attribute("kind") == Some("job")
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl JobEnvironment {
             self.job_id = value(JOB_ID).map(str::to_owned);
         }
         // A step on another node inherits the first node's `SLURM_JOB_GPUS`.
-        let numbers = match part.recognised.get("job.step") {
+        let numbers = match part.path_attribute("job.step") {
             Some("batch" | "interactive") => value(JOB_GPUS).or(value(STEP_GPUS)),
             _ => value(STEP_GPUS).or(value(JOB_GPUS)),
         };
@@ -85,13 +85,13 @@ impl Slurm {
         if jobs.is_empty() {
             return;
         }
-        for part in &inventory.workloads {
-            let Some(id) = part.recognised.get("job.id") else { continue };
+        for part in inventory.workloads() {
+            let Some(id) = part.path_attribute("job.id()") else { continue };
             let job = jobs.iter().find(|job| {
-                job.recognised.get("job.id") == Some(id) && is_within(&part.path, &job.path)
+                job.path_attribute("job.id()") == Some(id) && is_within(part.path(), job.path())
             });
             if let Some(job) = job {
-                self.jobs.entry(job.id).or_default().merge(part);
+                self.jobs.entry(job.id()).or_default().merge(part);
             }
         }
     }
@@ -135,7 +135,7 @@ pub fn by_device_rules(job: &Tracked, inventory: &Inventory) -> Vec<GpuSelector>
     const FIRST_CONTROL_MINOR: u64 = 254;
     let hierarchy = inventory.hierarchy(&HierarchyName::V1("devices".to_owned()));
     let rules = hierarchy.and_then(|(_, hierarchy)| {
-        let inside = Path::new(&job.path).strip_prefix(&hierarchy.top).ok()?;
+        let inside = Path::new(job.path()).strip_prefix(&hierarchy.top).ok()?;
         read_text(hierarchy.directory.join(inside).join("devices.list")).ok()
     });
     let rules = rules.unwrap_or_default();

@@ -72,7 +72,7 @@ struct Span {
 impl Span {
     /// For how many seconds of the interval a workload existed. `None` if the workload was created after it.
     fn seconds_alive(&self, workload: WorkloadId, attribution: &Attribution<'_>) -> Option<f64> {
-        let created = attribution.inventory.workload(workload)?.created_unix_seconds;
+        let created = attribution.inventory.workload(workload)?.created_unix_seconds();
         let age = created.map_or(f64::MAX, |time| self.ended_unix_seconds - time as f64);
         if age >= 0.0 { Some(age.min(self.elapsed_seconds)) } else { None }
     }

@@ -1,12 +1,12 @@
-//! An order in which subtrees take turns, so that one that holds a great many cgroups pushes out only its own.
+//! Sharing a budget fairly among subtrees, so that a subtree with very many cgroups pushes out only its own.
 
 use std::collections::HashMap;
 
 use super::layouts::Kind;
 use super::tracked::Tracked;
 
-/// No container or unit gets more than one part in this many for the cgroups inside it, even if
-/// there is room, because a scrape grows slow for everybody.
+/// The cgroups inside one container or unit get at most `1 / TENANT_PARTS` of a budget, even if
+/// there is room, because a large scrape is slow for everybody.
 const TENANT_PARTS: usize = 4;
 
 /// One workload's request for a part of some budget.
@@ -18,14 +18,14 @@ pub struct Claim<'a> {
     pub cost: usize,
 }
 
-/// Drops what each tenant claims beyond its part of `budget`. A runtime's word is exempt.
+/// Drops what each tenant claims beyond its part of `budget`. Workloads that a runtime describes are exempt.
 pub fn limit_tenants(claims: Vec<Claim<'_>>, budget: usize) -> Vec<Claim<'_>> {
     let part = budget / TENANT_PARTS;
     let mut kept = Vec::new();
     let mut tenants = HashMap::<&str, Vec<Claim<'_>>>::new();
     for claim in claims {
-        match claim.tracked.recognised.tenant_end.filter(|_| !claim.tracked.is_vouched()) {
-            Some(end) => tenants.entry(&claim.tracked.path[..end]).or_default().push(claim),
+        match claim.tracked.description().tenant() {
+            Some(tenant) => tenants.entry(tenant).or_default().push(claim),
             None => kept.push(claim),
         }
     }
@@ -38,13 +38,18 @@ pub fn fit(claims: Vec<Claim<'_>>, mut budget: usize) -> Vec<Claim<'_>> {
     if claims.iter().map(|claim| claim.cost).sum::<usize>() <= budget {
         return claims;
     }
-    let mut claims = fair_order(claims);
-    claims.retain(|claim| budget.checked_sub(claim.cost).map(|left| budget = left).is_some());
-    claims
+    let mut kept = Vec::new();
+    for claim in fair_order(claims) {
+        if claim.cost <= budget {
+            budget -= claim.cost;
+            kept.push(claim);
+        }
+    }
+    kept
 }
 
 /// Sorts the claims so that, wherever the list is cut, sibling subtrees have had about the same
-/// cost or else all that they asked for. Among equals the older is first, so the order holds still.
+/// cost or else all that they asked for. Among equals the older is first, so the order is stable.
 pub fn fair_order(claims: Vec<Claim<'_>>) -> Vec<Claim<'_>> {
     order_beneath(claims, 0)
 }
@@ -57,11 +62,11 @@ fn order_beneath(claims: Vec<Claim<'_>>, shared_bytes: usize) -> Vec<Claim<'_>> 
     let mut turns = Vec::with_capacity(claims.len());
     let mut subtrees = HashMap::<&str, Vec<Claim<'_>>>::new();
     for claim in claims {
-        let rest = claim.tracked.path.get(shared_bytes + 1..).unwrap_or_default();
+        let rest = claim.tracked.path().get(shared_bytes + 1..).unwrap_or_default();
         match rest.split('/').next().filter(|child| !child.is_empty()) {
             Some(child) => subtrees.entry(child).or_default().push(claim),
-            // A container or a unit says more than any part of it. A plain cgroup waits its turn.
-            None if claim.tracked.kind() < Kind::Cgroup => turns.push((0, claim)),
+            // A container or a unit goes before its subgroups. A plain cgroup competes with them.
+            None if claim.tracked.kind() != Kind::Cgroup => turns.push((0, claim)),
             None => turns.push((claim.cost, claim)),
         }
     }
@@ -72,6 +77,6 @@ fn order_beneath(claims: Vec<Claim<'_>>, shared_bytes: usize) -> Vec<Claim<'_>> 
             turns.push((spent, claim));
         }
     }
-    turns.sort_by_cached_key(|(spent, claim)| (*spent, claim.tracked.kind(), claim.tracked.id));
+    turns.sort_by_cached_key(|(spent, claim)| (*spent, claim.tracked.kind(), claim.tracked.id()));
     turns.into_iter().map(|(_, claim)| claim).collect()
 }

@@ -1,37 +1,45 @@
 //! Deciding which cgroup is which container. Anybody who may make a cgroup can name it after one.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use super::discovery::Found;
-use super::layouts::{Kind, Recognised, container_id, ends_in_id, hash_in};
-use super::tracked::Tracked;
-use crate::runtimes::ContainerInfo;
-use crate::runtimes::Runtimes;
+use gaugelet_cgroupfs::directory::Directory;
 use gaugelet_cgroupfs::files::read_text;
-use gaugelet_cgroupfs::mounts::Hierarchy;
 use gaugelet_cgroupfs::mounts::cgroups_in;
 
-/// What the runtimes and `/proc` say of each container that some cgroup is named after.
-pub struct Evidence {
-    proc: PathBuf,
-    by_id: HashMap<String, Testimony>,
+use super::layouts::{Group, Kind, Recognised, container_id, ends_in_id, hash_in};
+use super::state::Inventory;
+use super::tracked::Tracked;
+use crate::runtimes::{ContainerInfo, Runtimes};
+
+/// The cgroups that a listing found at one path.
+pub struct Found {
+    /// By hierarchy.
+    pub directories: Vec<Option<Directory>>,
+    pub container_id: Option<String>,
 }
 
-struct Testimony {
+/// What the runtimes and `/proc` say of each container that some cgroup is named after.
+#[derive(Default)]
+pub struct Evidence {
+    by_id: HashMap<String, KnownContainer>,
+}
+
+struct KnownContainer {
     container: Arc<ContainerInfo>,
-    /// The cgroups with its id that hold the runtime's pid. Empty if that cannot be seen.
+    /// The cgroups with the container's id that hold the runtime's pid. Empty if that cannot be seen.
     confirmed: Vec<String>,
 }
 
-/// A cgroup's claim to a container's id. The least wins, so the fields are in order of weight.
+/// A cgroup's claim to a container's id. The least value wins, so the fields are in order of importance.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     is_unconfirmed: bool,
     nesting: usize,
     is_off_runtimes_path: bool,
-    is_challenger: bool,
+    /// The path was not this container's at the last update.
+    is_new_claim: bool,
     is_in_unit: bool,
     has_unknown_layout: bool,
     is_outside_pod: bool,
@@ -40,38 +48,30 @@ struct Candidate {
 }
 
 impl Evidence {
-    pub fn new(proc: PathBuf) -> Evidence {
-        Evidence { proc, by_id: HashMap::new() }
-    }
-
     /// Whether a runtime has said anything since [`identify`](Evidence::identify) that may change its result.
     pub fn is_outdated(&self, workloads: &[Tracked], runtimes: &Runtimes) -> bool {
-        workloads.iter().filter_map(|tracked| hash_in(&tracked.path)).any(|id| {
+        workloads.iter().filter_map(|tracked| hash_in(tracked.path())).any(|id| {
             runtimes.container(id).is_some_and(|latest| {
-                self.by_id.get(id).is_none_or(|known| !known.holds_for(&latest))
+                self.by_id.get(id).is_none_or(|known| !known.is_valid_for(&latest))
             })
         })
     }
 
-    /// Gives each container id to one path. Another path with that id is folded into it if that is
+    /// Gives each container id to one path. Another path with that id is merged into it if that is
     /// the container's cgroup in other hierarchies, and otherwise stays a plain cgroup.
     pub fn identify(
         &mut self,
         found: &mut BTreeMap<String, Found>,
-        known: &[Tracked],
-        hierarchies: &[Hierarchy],
+        inventory: &Inventory,
         runtimes: &Runtimes,
     ) {
-        self.gather(found, hierarchies, runtimes);
-        let holders: HashSet<&str> = known
-            .iter()
-            .filter(|tracked| tracked.container_id.is_some())
-            .map(|tracked| tracked.path.as_str())
-            .collect();
-        let names: HashSet<&str> = self.by_id.values().filter_map(Testimony::name).collect();
+        self.gather(found, inventory, runtimes);
+        let containers = inventory.workloads.iter().filter(|known| known.container_id().is_some());
+        let container_paths: HashSet<&str> = containers.map(Tracked::path).collect();
+        let names: HashSet<&str> = self.by_id.values().filter_map(KnownContainer::name).collect();
         let mut candidates: Vec<_> = found
             .keys()
-            .filter_map(|path| self.candidate(path, holders.contains(path.as_str())))
+            .filter_map(|path| self.candidate(path, container_paths.contains(path.as_str())))
             // LXC's ids are names, which a tenant could borrow from a neighbour.
             .filter(|candidate| {
                 (candidate.nesting == 0 && !candidate.is_in_unit)
@@ -89,15 +89,16 @@ impl Evidence {
             } else if winner.is_unconfirmed == candidate.is_unconfirmed
                 && (!candidate.is_unconfirmed || winner.nesting == candidate.nesting)
             {
-                fold(found, &candidate.path, &winner.path);
+                merge(found, &candidate.path, &winner.path);
             }
         }
     }
 
+    /// Updates `by_id` for the ids in the paths of `found`.
     fn gather(
         &mut self,
         found: &BTreeMap<String, Found>,
-        hierarchies: &[Hierarchy],
+        inventory: &Inventory,
         runtimes: &Runtimes,
     ) {
         let mut earlier = std::mem::take(&mut self.by_id);
@@ -105,39 +106,43 @@ impl Evidence {
             if self.by_id.contains_key(id) {
                 continue;
             }
-            let testimony = match (runtimes.container(id), earlier.remove(id)) {
+            let known_container = match (runtimes.container(id), earlier.remove(id)) {
                 (Some(container), Some(known))
-                    if known.holds_for(&container) && !known.confirmed.is_empty() =>
+                    if known.is_valid_for(&container) && !known.confirmed.is_empty() =>
                 {
-                    Testimony { container, ..known }
+                    KnownContainer { container, ..known }
                 }
                 (Some(container), _) => {
-                    let confirm = |pid| confirmed_by(&self.proc, pid, id, hierarchies);
+                    let confirm = |pid| confirmed_by(pid, id, inventory);
                     let confirmed = container.pid.map(confirm).unwrap_or_default();
-                    Testimony { container, confirmed }
+                    KnownContainer { container, confirmed }
                 }
                 // A cgroup can outlive the runtime's record.
                 (None, Some(known)) => known,
                 (None, None) => continue,
             };
-            self.by_id.insert(id.to_owned(), testimony);
+            self.by_id.insert(id.to_owned(), known_container);
         }
     }
 
-    /// `is_holder` says that the path is a container's already.
-    fn candidate(&self, path: &str, is_holder: bool) -> Option<Candidate> {
-        let listed = hash_in(path).and_then(|id| self.by_id.get_key_value(id));
-        let testimony = listed.map(|(_, testimony)| testimony);
+    /// `was_container` says that the path was a container's at the last update.
+    fn candidate(&self, path: &str, was_container: bool) -> Option<Candidate> {
+        let hash = hash_in(path);
+        let known_container = hash.and_then(|id| self.by_id.get(id));
         let is_confirmed =
-            testimony.is_some_and(|known| known.confirmed.iter().any(|own| own == path));
+            known_container.is_some_and(|known| known.confirmed.iter().any(|own| own == path));
         let by_layout = container_id(path);
-        let id = listed
-            .map(|(id, _)| id.as_str())
-            .filter(|id| is_confirmed || is_holder || ends_in_id(path, id))
-            .or(by_layout)?;
+        let id = if known_container.is_some()
+            && let Some(id) = hash
+            && (is_confirmed || was_container || ends_in_id(path, id))
+        {
+            id
+        } else {
+            by_layout?
+        };
         let recognised = Recognised::of(path);
-        let is_elsewhere = testimony.is_some_and(|known| {
-            !known.confirmed.is_empty() || (has_stopped(&known.container) && !is_holder)
+        let is_elsewhere = known_container.is_some_and(|known| {
+            !known.confirmed.is_empty() || (has_stopped(&known.container) && !was_container)
         });
         if !is_confirmed && is_elsewhere && recognised.enclosure.may_be_a_tenants() {
             return None;
@@ -145,9 +150,9 @@ impl Evidence {
         Some(Candidate {
             is_unconfirmed: !is_confirmed,
             nesting: recognised.enclosure.nesting,
-            is_off_runtimes_path: testimony.and_then(|known| known.container.is_at(path))
+            is_off_runtimes_path: known_container.and_then(|known| known.container.is_at(path))
                 != Some(true),
-            is_challenger: !is_holder,
+            is_new_claim: !was_container,
             is_in_unit: recognised.enclosure.is_in_unit,
             has_unknown_layout: by_layout.is_none(),
             is_outside_pod: recognised.get("pod.uid").is_none(),
@@ -157,8 +162,8 @@ impl Evidence {
     }
 }
 
-impl Testimony {
-    fn holds_for(&self, latest: &ContainerInfo) -> bool {
+impl KnownContainer {
+    fn is_valid_for(&self, latest: &ContainerInfo) -> bool {
         self.container.pid == latest.pid && has_stopped(&self.container) == has_stopped(latest)
     }
 
@@ -173,14 +178,14 @@ fn has_stopped(container: &ContainerInfo) -> bool {
 }
 
 /// In each hierarchy, the outermost cgroup around the process that has the id in its name. Seen
-/// from another pid namespace, the pid names nothing or a stranger, which confirms none.
-fn confirmed_by(proc: &Path, pid: u32, id: &str, hierarchies: &[Hierarchy]) -> Vec<String> {
-    let memberships = read_text(proc.join(format!("{pid}/cgroup"))).unwrap_or_default();
-    let cgroups = cgroups_in(&memberships, hierarchies, |_| {});
-    let comparable = cgroups.iter().filter(|(_, path)| !path.starts_with("/.."));
-    let outermost = comparable.filter_map(|(_, path)| {
-        let around = Path::new(path).ancestors().filter_map(Path::to_str);
-        around.filter(|path| hash_in(path) == Some(id)).last().map(str::to_owned)
+/// from another pid namespace, the pid names nothing or another process, and confirms no cgroup.
+fn confirmed_by(pid: u32, id: &str, inventory: &Inventory) -> Vec<String> {
+    let memberships = read_text(inventory.proc.join(format!("{pid}/cgroup"))).unwrap_or_default();
+    let cgroups = cgroups_in(&memberships, &inventory.hierarchies, |_| {});
+    let comparable = cgroups.iter().filter(|cgroup| !cgroup.path.starts_with("/.."));
+    let outermost = comparable.filter_map(|cgroup| {
+        let ancestors = Path::new(&cgroup.path).ancestors().filter_map(Path::to_str);
+        ancestors.filter(|path| hash_in(path) == Some(id)).last().map(str::to_owned)
     });
     let mut paths: Vec<_> = outermost.collect();
     paths.dedup();
@@ -188,7 +193,7 @@ fn confirmed_by(proc: &Path, pid: u32, id: &str, hierarchies: &[Hierarchy]) -> V
 }
 
 /// Moves the directories of `path` to `owner`, unless the two share a hierarchy.
-fn fold(found: &mut BTreeMap<String, Found>, path: &str, owner: &str) {
+fn merge(found: &mut BTreeMap<String, Found>, path: &str, owner: &str) {
     let mut pairs = found[owner].directories.iter().zip(&found[path].directories);
     if pairs.all(|(own, other)| own.is_none() || other.is_none())
         && let Some(other) = found.remove(path)
@@ -200,31 +205,25 @@ fn fold(found: &mut BTreeMap<String, Found>, path: &str, owner: &str) {
     }
 }
 
-/// Takes a pod's or a job's identity from the cgroups that copy it inside a tenant's subtree.
+/// Strips the pod's or job's identity from cgroups that copy a real one's name inside a tenant's subtree.
 pub fn unmask_copies(workloads: &mut [Tracked]) {
-    let mut least = HashMap::new();
-    for tracked in
-        workloads.iter().filter(|tracked| matches!(tracked.kind(), Kind::Pod | Kind::Job))
-    {
-        for (attribute, id, enclosure) in tracked.recognised.memberships() {
-            let known = least.entry((attribute, id.to_owned())).or_insert(enclosure);
-            *known = enclosure.min(*known);
+    for group in [Group::Pod, Group::Job] {
+        let mut outermost = HashMap::new();
+        for tracked in workloads.iter().filter(|one| matches!(one.kind(), Kind::Pod | Kind::Job)) {
+            if let Some((id, enclosure)) = tracked.description().recognised.membership(group) {
+                let known = outermost.entry(id.to_owned()).or_insert(enclosure);
+                *known = enclosure.min(*known);
+            }
         }
-    }
-    for tracked in workloads {
-        let copied: Vec<_> = tracked
-            .recognised
-            .memberships()
-            .filter(|&(attribute, id, enclosure)| {
-                least.get(&(attribute, id.to_owned())).is_some_and(|least| enclosure > *least)
-            })
-            .map(|(attribute, ..)| attribute)
-            .collect();
-        for attribute in copied {
-            tracked.recognised.disown(attribute);
-            tracked.sandbox = None;
-            tracked.user = None;
-            tracked.published = None;
+        for tracked in workloads.iter_mut() {
+            if let Some((id, enclosure)) = tracked.description().recognised.membership(group)
+                && outermost.get(id).is_some_and(|real| enclosure > *real)
+            {
+                let description = tracked.edit();
+                description.recognised.leave(group);
+                description.sandbox = None;
+                description.user = None;
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Telling what a cgroup is from its path.
 
+/// In order of priority under the cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Container,
@@ -12,39 +13,47 @@ pub enum Kind {
 
 const HASH_LENGTH: usize = 64;
 
+/// A set of cgroups that share an id.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Group {
+    Pod,
+    Job,
+}
+
 /// One way in which a runtime names a cgroup.
-struct Layout {
-    /// Some cgroup around it must have this in its name; a leading `/` means that it must be its parent's whole path.
+struct Pattern {
+    /// Text that the path before the name must contain. With a leading `/`, the parent's whole path.
     within: &'static str,
     /// What stands before and after the id.
-    name: (&'static str, &'static str),
-    id: fn(&str) -> bool,
-    kind: Option<Kind>,
-    /// Takes the id. The cgroups beneath inherit those of a pod or a job.
+    prefix: &'static str,
+    suffix: &'static str,
+    is_id: fn(&str) -> bool,
+    kind: Kind,
+    /// The attribute that takes the id. The cgroups beneath a pod or a job inherit it.
     attribute: &'static str,
 }
 
-const fn layout(
+const fn pattern(
     within: &'static str,
-    name: (&'static str, &'static str),
-    id: fn(&str) -> bool,
-    kind: Option<Kind>,
+    (prefix, suffix): (&'static str, &'static str),
+    is_id: fn(&str) -> bool,
+    kind: Kind,
     attribute: &'static str,
-) -> Layout {
-    Layout { within, name, id, kind, attribute }
+) -> Pattern {
+    Pattern { within, prefix, suffix, is_id, kind, attribute }
 }
 
 const fn container(
     within: &'static str,
-    name: (&'static str, &'static str),
-    id: fn(&str) -> bool,
-) -> Layout {
-    layout(within, name, id, Some(Kind::Container), "container.id")
+    around_id: (&'static str, &'static str),
+    is_id: fn(&str) -> bool,
+) -> Pattern {
+    pattern(within, around_id, is_id, Kind::Container, "container.id")
 }
 
-/// The first that fits wins. Look-alikes such as `libpod-conmon-ID.scope` and `...-ID-shm.mount` are no containers.
+/// The first match wins. Look-alikes such as `libpod-conmon-ID.scope` and `...-ID-shm.mount` are no containers.
 #[rustfmt::skip]
-const LAYOUTS: [Layout; 21] = [
+const PATTERNS: [Pattern; 21] = [
     // Docker, containerd and Podman without systemd; and then with it.
     container("", ("", ""), is_hash),
     container("", ("libpod-", ""), is_hash),
@@ -62,15 +71,15 @@ const LAYOUTS: [Layout; 21] = [
     container("", ("lxc.payload.", ""), is_any),
     container("mesos", ("", ""), is_uuid),
     // Kubernetes. Under systemd the name repeats its parents', which `pod_part` takes off.
-    layout("kubepods", ("pod", ""), is_pod_uid, Some(Kind::Pod), "pod.uid"),
-    layout("kubepods", ("pod", ".slice"), is_pod_uid, Some(Kind::Pod), "pod.uid"),
+    pattern("kubepods", ("pod", ""), is_pod_uid, Kind::Pod, "pod.uid"),
+    pattern("kubepods", ("pod", ".slice"), is_pod_uid, Kind::Pod, "pod.uid"),
     // Slurm. From 26.05 a job has a SLUID in place of its number.
-    layout("slurm", ("uid_", ""), is_number, None, "job.uid"),
-    layout("slurm", ("job_", ""), is_number, Some(Kind::Job), "job.id"),
-    layout("slurmstepd.scope", ("", ""), is_sluid, Some(Kind::Job), "job.id"),
-    layout("slurm", ("step_", ""), is_any, Some(Kind::Step), "job.step"),
-    layout("", ("", ".service"), is_any, Some(Kind::Unit), "unit"),
-    layout("", ("", ".scope"), is_any, Some(Kind::Unit), "unit"),
+    pattern("slurm", ("uid_", ""), is_number, Kind::Cgroup, "job.uid"),
+    pattern("slurm", ("job_", ""), is_number, Kind::Job, "job.id"),
+    pattern("slurmstepd.scope", ("", ""), is_sluid, Kind::Job, "job.id"),
+    pattern("slurm", ("step_", ""), is_any, Kind::Step, "job.step"),
+    pattern("", ("", ".service"), is_any, Kind::Unit, "unit"),
+    pattern("", ("", ".scope"), is_any, Kind::Unit, "unit"),
 ];
 
 fn is_any(id: &str) -> bool {
@@ -85,7 +94,7 @@ fn is_hash(id: &str) -> bool {
     id.len() == HASH_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// A static pod's has no dashes, and systemd turns them into underscores.
+/// A static pod's uid has no dashes, and systemd turns them into underscores.
 fn is_pod_uid(id: &str) -> bool {
     let digits = id.bytes().filter(|byte| !b"-_".contains(byte));
     digits.clone().count() == 32 && digits.into_iter().all(|byte| byte.is_ascii_hexdigit())
@@ -104,34 +113,36 @@ fn is_sluid(id: &str) -> bool {
 
 /// `podUID.slice` from `kubepods-burstable-podUID.slice`.
 fn pod_part(name: &str) -> &str {
-    name.rfind("-pod").filter(|_| name.contains("kubepods")).map_or(name, |dash| &name[dash + 1..])
+    match name.rfind("-pod") {
+        Some(dash) if name.contains("kubepods") => &name[dash + 1..],
+        _ => name,
+    }
 }
 
-/// The layout of the name that ends at `path`'s end, and its id.
-fn last_of(path: &str) -> Option<(&'static Layout, &str)> {
+/// The pattern that the last name in `path` matches, and the id in that name.
+fn match_last_name(path: &str) -> Option<(&'static Pattern, &str)> {
     // containerd without systemd's help names a cgroup `SLICE:cri-containerd:ID`.
-    let whole = path.rsplit(['/', ':']).next()?;
-    let name = pod_part(whole);
+    let whole_name = path.rsplit(['/', ':']).next()?;
+    let name = pod_part(whole_name);
     let before = &path[..path.len() - name.len()];
-    LAYOUTS.iter().find_map(|layout| {
-        let id = name
-            .strip_prefix(layout.name.0)?
-            .strip_suffix(layout.name.1)
-            .filter(|id| (layout.id)(id))?;
-        let is_within = if layout.within.starts_with('/') {
-            before.strip_suffix('/') == Some(layout.within)
+    PATTERNS.iter().find_map(|pattern| {
+        let id = name.strip_prefix(pattern.prefix)?.strip_suffix(pattern.suffix)?;
+        if !(pattern.is_id)(id) {
+            return None;
+        }
+        let is_within = if pattern.within.starts_with('/') {
+            before.strip_suffix('/') == Some(pattern.within)
         } else {
-            before.contains(layout.within)
+            before.contains(pattern.within)
         };
-        is_within.then_some((layout, if layout.kind == Some(Kind::Unit) { whole } else { id }))
+        is_within.then_some((pattern, if pattern.kind == Kind::Unit { whole_name } else { id }))
     })
 }
 
 /// The id of the container whose own cgroup `path` is.
 pub fn container_id(path: &str) -> Option<&str> {
-    last_of(path.trim_end_matches('/'))
-        .filter(|(layout, _)| layout.kind == Some(Kind::Container))
-        .map(|(_, id)| id)
+    let (pattern, id) = match_last_name(path.trim_end_matches('/'))?;
+    (pattern.kind == Kind::Container).then_some(id)
 }
 
 /// What may be a container's id in the last name of `path`, whatever stands around it.
@@ -148,20 +159,20 @@ pub fn ends_in_id(path: &str, id: &str) -> bool {
 }
 
 /// What a path says of its cgroup.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Recognised {
     pub kind: Kind,
     pub enclosure: Enclosure,
-    /// Where, in its path, the outermost container or unit around it ends.
+    /// The offset in the path where the outermost container or unit around it ends.
     pub tenant_end: Option<usize>,
-    /// Where one is given twice, as in a cluster inside a container, the innermost counts.
+    /// Where an attribute is given twice, as in a cluster inside a container, the innermost counts.
     pub attributes: Vec<(&'static str, String)>,
-    /// Those of the cgroups that gave it `pod.uid` and `job.id`.
+    /// The enclosures of the cgroups that `pod.uid` and `job.id` came from.
     pod_enclosure: Enclosure,
     job_enclosure: Enclosure,
 }
 
-/// What lies around a cgroup, which says who could have made it. The less, the more its name is worth.
+/// What lies around a cgroup, which says who could have made it. The lower the value, the more its name is trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Enclosure {
     /// How many containers and users' service managers. Their tenants can make any cgroup there.
@@ -187,65 +198,71 @@ impl Recognised {
             job_enclosure: Enclosure::default(),
         };
         for end in path.match_indices(['/', ':']).map(|(end, _)| end).chain([path.len()]) {
-            let last = last_of(&path[..end]);
-            if let Some((layout, id)) = last {
-                found.take(layout, id, &path[end..]);
+            let matched = match_last_name(&path[..end]);
+            if let Some((pattern, id)) = matched {
+                found.add_name(pattern, id, &path[end..]);
             }
             if path[end..].starts_with('/') {
-                let unit = last.filter(|(layout, _)| layout.kind == Some(Kind::Unit));
-                let unit = unit.map(|(_, name)| name);
-                found.enclosure.is_in_unit |=
-                    unit.is_some_and(|name| !name.ends_with("slurmstepd.scope"));
-                let is_tenants = unit.is_some_and(|name| name.starts_with("user@"))
-                    || last.is_some_and(|(layout, _)| layout.kind == Some(Kind::Container))
-                    || hash_in(&path[..end]).is_some();
-                found.enclosure.nesting += usize::from(is_tenants);
-                if found.enclosure.may_be_a_tenants() {
-                    found.tenant_end.get_or_insert(end);
-                }
+                found.add_ancestor(&path[..end], matched);
             }
         }
         found
     }
 
-    /// Notes one name of the path. `rest` is what follows it.
-    fn take(&mut self, layout: &Layout, id: &str, rest: &str) {
+    /// Takes the attribute and the kind from one name of the path. `rest` is what follows that name.
+    fn add_name(&mut self, pattern: &Pattern, id: &str, rest: &str) {
         let is_own = rest.is_empty();
-        match layout.kind {
-            Some(Kind::Container) if is_own && !is_hash(id) && !is_uuid(id) => {
+        match pattern.kind {
+            Kind::Container if is_own && !is_hash(id) && !is_uuid(id) => {
                 self.set("container.name", id.to_owned())
             }
-            Some(Kind::Container) => {}
-            Some(Kind::Unit) if !is_own => {}
-            Some(Kind::Pod) => {
+            Kind::Container => {}
+            Kind::Unit if !is_own => {}
+            Kind::Pod => {
                 self.pod_enclosure = self.enclosure;
                 // containerd keeps `SLICE:cri-containerd:ID` in its own service.
                 self.pod_enclosure.is_in_unit &= !rest.starts_with(':');
-                self.set(layout.attribute, id.replace('_', "-"));
+                self.set(pattern.attribute, id.replace('_', "-"));
             }
-            Some(Kind::Job) => {
+            Kind::Job => {
                 self.job_enclosure = self.enclosure;
-                self.set(layout.attribute, id.to_owned());
+                self.set(pattern.attribute, id.to_owned());
             }
-            _ => self.set(layout.attribute, id.to_owned()),
+            _ => self.set(pattern.attribute, id.to_owned()),
         }
-        self.kind = layout.kind.filter(|_| is_own).unwrap_or(Kind::Cgroup);
+        self.kind = if is_own { pattern.kind } else { Kind::Cgroup };
     }
 
-    /// The pod and the job that it is part of: each one's attribute, id and enclosure.
-    pub fn memberships(&self) -> impl Iterator<Item = (&'static str, &str, Enclosure)> {
-        let both = [("pod.uid", self.pod_enclosure), ("job.id", self.job_enclosure)];
-        both.into_iter().filter_map(|(name, enclosure)| Some((name, self.get(name)?, enclosure)))
+    /// Adds an ancestor to the enclosure. `matched` is what the ancestor's name matched.
+    fn add_ancestor(&mut self, ancestor: &str, matched: Option<(&Pattern, &str)>) {
+        let mut has_tenant = hash_in(ancestor).is_some();
+        if let Some((pattern, name)) = matched {
+            let is_unit = pattern.kind == Kind::Unit;
+            self.enclosure.is_in_unit |= is_unit && !name.ends_with("slurmstepd.scope");
+            has_tenant |= pattern.kind == Kind::Container || (is_unit && name.starts_with("user@"));
+        }
+        self.enclosure.nesting += usize::from(has_tenant);
+        if self.enclosure.may_be_a_tenants() {
+            self.tenant_end.get_or_insert(ancestor.len());
+        }
     }
 
-    /// Takes back one of its [`memberships`](Recognised::memberships).
-    pub fn disown(&mut self, attribute: &str) {
-        let (prefix, kinds) = match attribute {
-            "pod.uid" => ("pod.", &[Kind::Pod][..]),
-            _ => ("job.", &[Kind::Job, Kind::Step][..]),
-        };
+    /// The id of the pod or job that the cgroup is part of, and what encloses that pod's or job's own cgroup.
+    pub fn membership(&self, group: Group) -> Option<(&str, Enclosure)> {
+        match group {
+            Group::Pod => Some((self.get("pod.uid")?, self.pod_enclosure)),
+            Group::Job => Some((self.get("job.id")?, self.job_enclosure)),
+        }
+    }
+
+    /// Forgets that the cgroup is part of a pod or job.
+    pub fn leave(&mut self, group: Group) {
+        let prefix = if group == Group::Pod { "pod." } else { "job." };
         self.attributes.retain(|(name, _)| !name.starts_with(prefix));
-        if kinds.contains(&self.kind) {
+        if matches!(
+            (group, self.kind),
+            (Group::Pod, Kind::Pod) | (Group::Job, Kind::Job | Kind::Step)
+        ) {
             self.kind = Kind::Cgroup;
         }
     }

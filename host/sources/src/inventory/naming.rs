@@ -3,59 +3,73 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Inventory;
+use super::description::is_running;
 use super::layouts::Kind;
-use crate::runtimes::ContainerInfo;
-use crate::runtimes::Runtimes;
+use super::tracked::Tracked;
+use crate::runtimes::{ContainerInfo, Runtimes};
 
-impl Inventory {
-    pub(super) fn name_containers(&mut self, runtimes: &Runtimes) {
-        let pods =
-            self.workloads.iter().filter(|tracked| tracked.recognised.get("pod.uid").is_some());
-        let outermost = pods.map(|tracked| tracked.recognised.enclosure).min();
-        // A cluster inside a container or a unit has a runtime of its own, which nobody expects us to reach.
-        runtimes.expect_pods(outermost.is_some_and(|least| !least.may_be_a_tenants()));
-        let sandboxes = if outermost.is_some() {
-            let pod_of = self.workloads.iter().filter_map(|tracked| {
-                Some((tracked.container_id.as_deref()?, tracked.recognised.get("pod.uid")?))
-            });
-            runtimes.sandboxes(&pod_of.collect())
-        } else {
-            HashMap::new()
-        };
-        for tracked in &mut self.workloads {
-            let described = tracked.container_id.as_ref().and_then(|id| runtimes.container(id));
-            if tracked.container_id.is_some()
-                && tracked.members.is_urgent()
-                && !tracked.is_hidden
-                && described.as_ref().is_none_or(|known| known.state.as_deref() != Some("running"))
-            {
-                runtimes.refresh();
-            }
-            if let Some(latest) = described.filter(|latest| is_news(&tracked.container, latest)) {
-                tracked.container = Some(latest);
-                tracked.members.refresh();
-                tracked.published = None;
-            }
-            let is_of_pod = match tracked.kind() {
-                Kind::Pod => true,
-                Kind::Container => {
-                    tracked.container.is_some() || !tracked.recognised.enclosure.is_in_unit
-                }
-                _ => false,
-            };
-            let pod = tracked.recognised.get("pod.uid").filter(|_| is_of_pod);
-            if let Some(latest) = pod
-                .and_then(|uid| sandboxes.get(uid))
-                .filter(|latest| is_news(&tracked.sandbox, latest))
-            {
-                tracked.sandbox = Some(latest.clone());
-                tracked.published = None;
-            }
-        }
+pub fn name_containers(workloads: &mut [Tracked], runtimes: &Runtimes) {
+    let sandboxes = find_sandboxes(workloads, runtimes);
+    for tracked in workloads {
+        update_container(tracked, runtimes);
+        update_sandbox(tracked, &sandboxes);
     }
 }
 
-fn is_news(known: &Option<Arc<ContainerInfo>>, latest: &Arc<ContainerInfo>) -> bool {
+/// Each pod's sandbox, by the pod's uid.
+fn find_sandboxes(
+    workloads: &[Tracked],
+    runtimes: &Runtimes,
+) -> HashMap<String, Arc<ContainerInfo>> {
+    let in_pods = workloads.iter().filter(|tracked| tracked.path_attribute("pod.uid").is_some());
+    let outermost = in_pods.map(|tracked| tracked.description().recognised.enclosure).min();
+    // A cluster inside a container or a unit has a runtime of its own, which nobody expects us to reach.
+    runtimes.expect_pods(outermost.is_some_and(|enclosure| !enclosure.may_be_a_tenants()));
+    if outermost.is_none() {
+        return HashMap::new();
+    }
+    let pod_of = workloads
+        .iter()
+        .filter_map(|tracked| Some((tracked.container_id()?, tracked.path_attribute("pod.uid")?)));
+    runtimes.sandboxes(&pod_of.collect())
+}
+
+fn update_container(tracked: &mut Tracked, runtimes: &Runtimes) {
+    let Some(id) = tracked.container_id() else { return };
+    let latest = runtimes.container(id);
+    // A new cgroup that no runtime lists as running means that a runtime's list is out of date.
+    if tracked.members.is_outdated()
+        && !tracked.is_hidden()
+        && !latest.as_deref().is_some_and(is_running)
+    {
+        runtimes.refresh();
+    }
+    if let Some(latest) = latest
+        && has_changed(&tracked.description().container, &latest)
+    {
+        tracked.edit().container = Some(latest);
+        tracked.request_refresh();
+    }
+}
+
+fn update_sandbox(tracked: &mut Tracked, sandboxes: &HashMap<String, Arc<ContainerInfo>>) {
+    let description = tracked.description();
+    let is_part_of_pod = match tracked.kind() {
+        Kind::Pod => true,
+        Kind::Container => {
+            description.container.is_some() || !description.recognised.enclosure.is_in_unit
+        }
+        _ => false,
+    };
+    if is_part_of_pod
+        && let Some(latest) = tracked.path_attribute("pod.uid").and_then(|uid| sandboxes.get(uid))
+        && has_changed(&description.sandbox, latest)
+    {
+        tracked.edit().sandbox = Some(latest.clone());
+    }
+}
+
+/// A runtime's client keeps the same `Arc` for as long as the description stays the same.
+fn has_changed(known: &Option<Arc<ContainerInfo>>, latest: &Arc<ContainerInfo>) -> bool {
     !known.as_ref().is_some_and(|known| Arc::ptr_eq(known, latest))
 }

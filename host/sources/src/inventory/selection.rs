@@ -4,23 +4,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use super::fair::{Claim, fair_order, limit_tenants};
-use super::layouts::Kind;
-use super::tracked::Tracked;
 use gaugelet_model::snapshot::Filter;
 
+use super::fair::{Claim, fair_order, limit_tenants};
+use super::layouts::Kind;
+use super::tracked::{Tracked, Visibility};
+
 /// What the plugins' default limits leave room for. A lower cap does not lower the other budgets.
-const MIN_PLACES: usize = 12_000;
-/// Each new workload is new label sets, of which a plugin may define only so many in an hour.
-const NEWCOMERS_PER_PLACE_AN_HOUR: f64 = 4.0;
-const NEWCOMERS_PER_PLACE_AT_ONCE: f64 = 2.0;
+const MIN_WEIGHT_BUDGET: usize = 12_000;
+/// New workloads are rate-limited, because each needs new label sets, and a plugin may define only so
+/// many in an hour. The rate and the burst are for each unit of the weight budget.
+const NEW_WORKLOADS_PER_HOUR: f64 = 4.0;
+const NEW_WORKLOADS_BURST: f64 = 2.0;
 
 #[derive(Clone)]
 pub struct Selection {
     pub filter: Filter,
     pub cap: usize,
-    /// How many more new workloads may be read, as of `refilled_at`.
-    newcomers: f64,
+    /// A token bucket: how many more new workloads may be read, as of `refilled_at`.
+    tokens: f64,
     refilled_at: Instant,
     left_out: Arc<LeftOut>,
 }
@@ -30,16 +32,16 @@ pub struct Selection {
 struct LeftOut {
     filter: AtomicUsize,
     cap: AtomicUsize,
-    /// Those that the walk did not reach. They count as over the cap.
+    /// The cgroups that the walk did not reach. They count as over the cap.
     unvisited: AtomicUsize,
     path: AtomicUsize,
 }
 
 /// What may still be admitted.
 #[derive(Clone, Copy)]
-struct Room {
+struct Capacity {
     workloads: usize,
-    places: usize,
+    weight: usize,
 }
 
 impl Selection {
@@ -47,24 +49,25 @@ impl Selection {
         Selection {
             filter,
             cap,
-            newcomers: f64::INFINITY,
+            tokens: f64::INFINITY,
             refilled_at: Instant::now(),
             left_out: Arc::default(),
         }
     }
 
+    /// Each reason for leaving cgroups out, with its count.
     pub fn left_out(&self) -> [(&'static str, usize); 3] {
         let count = |counter: &AtomicUsize| counter.load(Ordering::Relaxed);
         let LeftOut { filter, cap, unvisited, path } = &*self.left_out;
         [("filter", count(filter)), ("cap", count(cap) + count(unvisited)), ("path", count(path))]
     }
 
-    /// The budget that the workloads' [`places`](Tracked::places) are counted against.
-    pub fn places(&self) -> usize {
-        self.cap.max(MIN_PLACES)
+    /// The most that the workloads' weights may add up to.
+    pub fn weight_budget(&self) -> usize {
+        self.cap.max(MIN_WEIGHT_BUDGET)
     }
 
-    /// Whether a cgroup that is not known yet may be one to hide.
+    /// Whether a cgroup that is not known yet might turn out to be hidden.
     pub(super) fn may_hide(&self) -> bool {
         self.filter != Filter::default() || self.left_out().iter().any(|(_, count)| *count > 0)
     }
@@ -75,19 +78,17 @@ impl Selection {
         self.left_out.path.store(out_of_bounds, Ordering::Relaxed);
     }
 
-    /// Sets each one's `is_hidden`. The root always stays, for it stands for the host.
-    pub(super) fn apply(&mut self, all: &mut [Tracked], was_shown: &[bool]) {
-        let is_filtered = self.filter != Filter::default();
-        for tracked in all.iter_mut() {
-            tracked.is_hidden =
-                is_filtered && !tracked.is_root() && !self.filter.admits(&tracked.publish());
+    /// For each workload, whether it is read. The root always is, since it stands for the host.
+    pub(super) fn choose(&mut self, all: &[Tracked]) -> Vec<bool> {
+        let has_filter = self.filter != Filter::default();
+        let mut claims = Vec::with_capacity(all.len());
+        for (index, tracked) in all.iter().enumerate() {
+            if !has_filter || tracked.is_root() || self.filter.admits(tracked.workload()) {
+                claims.push(Claim { tracked, index, cost: tracked.weight() });
+            }
         }
-        let wanted = all.iter().enumerate().filter(|(_, tracked)| !tracked.is_hidden);
-        let claims: Vec<_> = wanted
-            .map(|(index, tracked)| Claim { tracked, index, cost: tracked.places() })
-            .collect();
         let wanted_count = claims.len();
-        let admitted = self.admit(claims, was_shown);
+        let admitted = self.admit(claims);
         let excess = wanted_count - admitted.len();
         self.left_out.filter.store(all.len() - wanted_count, Ordering::Relaxed);
         if self.left_out.cap.swap(excess, Ordering::Relaxed) == 0 && excess > 0 {
@@ -96,77 +97,86 @@ impl Selection {
                 self.cap
             );
         }
-        if excess > 0 {
-            all.iter_mut().for_each(|tracked| tracked.is_hidden = true);
-            admitted.into_iter().for_each(|index| all[index].is_hidden = false);
+        let mut is_admitted = vec![false; all.len()];
+        for claim in admitted {
+            is_admitted[claim.index] = true;
         }
+        is_admitted
     }
 
-    /// The indexes of those to read.
-    fn admit(&mut self, claims: Vec<Claim<'_>>, was_shown: &[bool]) -> Vec<usize> {
-        let is_newcomer =
-            |claim: &Claim<'_>| !was_shown[claim.index] && !claim.tracked.is_vouched();
-        let (mut newcomers, mut claims): (Vec<_>, Vec<_>) =
-            limit_tenants(claims, self.places()).into_iter().partition(is_newcomer);
-        let allowed = self.refill();
-        if newcomers.len() > allowed {
-            newcomers = fair_order(newcomers);
-            newcomers.truncate(allowed);
+    /// Applies each tenant's limit, the rate of new workloads, and then the cap.
+    fn admit<'a>(&mut self, claims: Vec<Claim<'a>>) -> Vec<Claim<'a>> {
+        let needs_token = |claim: &Claim<'_>| {
+            claim.tracked.visibility != Visibility::Shown && !is_verified(claim.tracked)
+        };
+        let mut claims = limit_tenants(claims, self.weight_budget());
+        let mut new: Vec<_> = claims.extract_if(.., |claim| needs_token(claim)).collect();
+        let tokens = self.refill_tokens();
+        if new.len() > tokens {
+            new = fair_order(new);
+            new.truncate(tokens);
         }
-        claims.append(&mut newcomers);
-        let admitted = share_out(claims, Room { workloads: self.cap, places: self.places() });
-        self.newcomers -= admitted.iter().filter(|claim| is_newcomer(claim)).count() as f64;
-        admitted.into_iter().map(|claim| claim.index).collect()
+        claims.append(&mut new);
+        let capacity = Capacity { workloads: self.cap, weight: self.weight_budget() };
+        let admitted = share_out(claims, capacity);
+        self.tokens -= admitted.iter().filter(|claim| needs_token(claim)).count() as f64;
+        admitted
     }
 
-    fn refill(&mut self) -> usize {
-        let places = self.places() as f64;
+    fn refill_tokens(&mut self) -> usize {
+        let budget = self.weight_budget() as f64;
         let hours = self.refilled_at.elapsed().as_secs_f64() / 3600.0;
         self.refilled_at = Instant::now();
-        self.newcomers += hours * places * NEWCOMERS_PER_PLACE_AN_HOUR;
-        self.newcomers = self.newcomers.min(places * NEWCOMERS_PER_PLACE_AT_ONCE);
-        self.newcomers as usize
+        self.tokens += hours * budget * NEW_WORKLOADS_PER_HOUR;
+        self.tokens = self.tokens.min(budget * NEW_WORKLOADS_BURST);
+        self.tokens as usize
     }
 }
 
-/// Rounds, each in fair order. The early ones leave room, so that no crowd can take it all.
-fn share_out(mut waiting: Vec<Claim<'_>>, mut room: Room) -> Vec<Claim<'_>> {
-    let places: usize = waiting.iter().map(|claim| claim.cost).sum();
-    if waiting.len() <= room.workloads && places <= room.places {
+/// Admits claims in four rounds, each in fair order. The middle rounds get only a part of what is
+/// left, so that no one class of workload can take it all.
+fn share_out(mut waiting: Vec<Claim<'_>>, mut left: Capacity) -> Vec<Claim<'_>> {
+    let weight: usize = waiting.iter().map(|claim| claim.cost).sum();
+    if waiting.len() <= left.workloads && weight <= left.weight {
         return waiting;
     }
     let mut admitted = Vec::new();
-    let mut round = |takes_part: fn(&Tracked) -> bool, part_of: fn(Room) -> Room| {
-        let mut part = part_of(room);
+    let mut round = |takes_part: fn(&Tracked) -> bool, part_of: fn(Capacity) -> Capacity| {
+        let mut part = part_of(left);
         let claims = waiting.extract_if(.., |claim| takes_part(claim.tracked)).collect();
         for claim in fair_order(claims) {
-            if part.workloads > 0 && part.places >= claim.cost {
+            if part.workloads > 0 && part.weight >= claim.cost {
                 part.take(claim.cost);
-                room.take(claim.cost);
+                left.take(claim.cost);
                 admitted.push(claim);
             } else {
                 waiting.push(claim);
             }
         }
     };
-    round(Tracked::is_root, |room| room);
-    round(Tracked::is_vouched, |room| Room { places: room.places / 4 * 3, ..room });
-    round(is_managed, |room| Room {
-        workloads: room.workloads.div_ceil(2),
-        places: room.places / 2,
+    round(Tracked::is_root, |left| left);
+    round(is_verified, |left| Capacity { weight: left.weight / 4 * 3, ..left });
+    round(is_managed, |left| Capacity {
+        workloads: left.workloads.div_ceil(2),
+        weight: left.weight / 2,
     });
-    round(|_| true, |room| room);
+    round(|_| true, |left| left);
     admitted
 }
 
-impl Room {
-    fn take(&mut self, places: usize) {
+impl Capacity {
+    fn take(&mut self, weight: usize) {
         self.workloads -= 1;
-        self.places -= places;
+        self.weight -= weight;
     }
 }
 
-/// A container or a job that is known by its path alone, in a place that is not a tenant's.
+fn is_verified(tracked: &Tracked) -> bool {
+    tracked.description().is_verified()
+}
+
+/// Whether this is a container or a job by its path, where no tenant could have made it.
 fn is_managed(tracked: &Tracked) -> bool {
-    tracked.kind() <= Kind::Job && !tracked.recognised.enclosure.may_be_a_tenants()
+    matches!(tracked.kind(), Kind::Container | Kind::Job)
+        && !tracked.description().recognised.enclosure.may_be_a_tenants()
 }

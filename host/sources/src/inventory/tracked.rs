@@ -2,261 +2,214 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
-use std::time::Instant;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use super::bounds::Size;
-use super::discovery::Found;
-use super::environment::Environment;
-use super::layouts::{Kind, Recognised};
-use super::members::{Members, pids_in};
-use super::subtree::Subtree;
-use crate::runtimes::{ContainerInfo, is_inherited};
-use gaugelet_cgroupfs::walk::Directory;
+use gaugelet_cgroupfs::directory::{Directory, pids_in};
+use gaugelet_cgroupfs::inotify::WatchId;
 use gaugelet_model::snapshot::{Workload, WorkloadId};
 
+use super::description::{Description, NetworkRole};
+use super::layouts::Kind;
+use super::members::Members;
+use super::net_namespace::Namespace;
+use super::subtree::{Subtree, SubtreeBudget};
+use super::weight::weight_of;
+use crate::runtimes::ContainerInfo;
+
+#[derive(Clone)]
 pub struct Tracked {
-    pub id: WorkloadId,
-    pub path: String,
-    pub parent: Option<WorkloadId>,
-    /// Its own cgroup in each hierarchy.
-    pub directories: Vec<Option<Directory>>,
-    pub created_unix_seconds: Option<i64>,
-    pub recognised: Recognised,
-    pub container_id: Option<String>,
-    /// Its pod's sandbox, which has the pod's name and labels.
-    pub sandbox: Option<Arc<ContainerInfo>>,
-    /// Whose Slurm job it is part of.
-    pub user: Option<String>,
-    /// By a filter or the cap.
-    pub is_hidden: bool,
-    /// Plugins have been told of its end, because it was hidden.
-    pub has_ended_once: bool,
-    /// `None` until it has been tried.
-    pub oom_watch: Option<Option<i32>>,
-    /// What the runtime last said. It outlives the runtime's own record.
-    pub container: Option<Arc<ContainerInfo>>,
-    pub members: Members,
-    pub(super) environment: Environment,
-    /// The size of the environment that it had when it was hidden, which it would have again.
+    /// Changes only through [`edit`](Tracked::edit), so that `workload` is never out of date.
+    description: Description,
+    workload: OnceLock<Arc<Workload>>,
+    /// The size of the environment that was dropped when the workload was hidden. It still counts as weight.
     dropped_environment_bytes: usize,
-    /// How many its network namespace had at the last read.
-    pub interfaces: usize,
-    pub network: NetworkRole,
-    /// Empty unless it is the one watched workload.
-    pub watch_attributes: Vec<(String, String)>,
-    /// `None` after a change to anything that the attributes are made from.
-    pub published: Option<Arc<Workload>>,
+    /// The workload's own cgroup in each hierarchy.
+    pub(super) directories: Vec<Option<Directory>>,
+    pub(super) members: Members,
+    pub(super) visibility: Visibility,
+    pub(super) oom_watch: OomWatch,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct NetworkRole {
-    /// The workload that the namespace's counters are reported under.
-    pub owner: Option<WorkloadId>,
-    pub is_hosts: bool,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Visibility {
+    /// The selection has not seen the workload yet.
+    New,
+    Shown,
+    /// A filter or the cap has always left the workload out.
+    Hidden,
+    /// The workload was shown and is now left out, so plugins were told that it ended.
+    Withdrawn,
+}
+
+/// The inotify watch on the workload's OOM counts.
+#[derive(Clone, Copy, Default)]
+pub struct OomWatch {
+    pub id: Option<WatchId>,
+    /// Whether a watch has been tried under the workload's present container id.
+    pub is_current: bool,
+}
+
+/// The cgroup that a workload is read from in one hierarchy.
+pub struct ReadFrom<'a> {
+    pub directory: &'a Directory,
+    /// The cgroup holds other workloads too.
+    pub shared: bool,
 }
 
 impl Tracked {
-    pub fn new(
-        id: WorkloadId,
-        path: String,
-        parent: Option<WorkloadId>,
-        found: Found,
-        now: Instant,
+    pub(super) fn new(
+        mut description: Description,
+        directories: Vec<Option<Directory>>,
     ) -> Tracked {
+        description.created_unix_seconds = oldest_change(&directories);
         Tracked {
-            id,
-            recognised: Recognised::of(&path),
-            path,
-            sandbox: None,
-            user: None,
-            is_hidden: false,
-            has_ended_once: false,
-            oom_watch: None,
-            parent,
-            created_unix_seconds: oldest_change(&found.directories),
-            directories: found.directories,
-            container_id: found.container_id,
-            container: None,
-            members: Members::new(now),
-            environment: Environment::default(),
+            description,
+            workload: OnceLock::new(),
             dropped_environment_bytes: 0,
-            interfaces: 0,
-            network: NetworkRole::default(),
-            watch_attributes: Vec::new(),
-            published: None,
+            directories,
+            members: Members::default(),
+            visibility: Visibility::New,
+            oom_watch: OomWatch::default(),
         }
     }
 
-    /// Whether `found` is this workload still, and not a new one at the same path.
-    pub fn continues_as(&self, found: &Found) -> bool {
-        let pairs = self.directories.iter().zip(&found.directories);
-        let mut in_both = pairs.filter_map(|(old, new)| old.as_ref().zip(new.as_ref())).peekable();
-        in_both.peek().is_some() && in_both.all(|(old, new)| old.inode == new.inode)
+    /// The workload as plugins see it. The `Arc` stays the same until an attribute may have changed.
+    pub fn workload(&self) -> &Arc<Workload> {
+        self.workload.get_or_init(|| {
+            Arc::new(Workload { id: self.id(), attributes: self.description.attributes() })
+        })
+    }
+
+    pub fn id(&self) -> WorkloadId {
+        self.description.id
+    }
+
+    pub fn path(&self) -> &str {
+        &self.description.path
     }
 
     pub fn is_root(&self) -> bool {
-        self.path == "/"
+        self.description.is_root()
     }
 
-    /// Whether it is a running container whose runtime will tell when that changes.
-    pub fn is_followed(&self) -> bool {
-        self.container
-            .as_ref()
-            .is_some_and(|container| container.state.as_deref() == Some("running"))
+    pub fn is_run_target(&self) -> bool {
+        self.description.run.is_some()
     }
 
-    /// A second cgroup with a container's id is not that container.
-    pub fn kind(&self) -> Kind {
-        match self.recognised.kind {
-            _ if self.container_id.is_some() => Kind::Container,
-            Kind::Container => Kind::Cgroup,
-            other => other,
-        }
+    pub fn created_unix_seconds(&self) -> Option<i64> {
+        self.description.created_unix_seconds
     }
 
-    /// For one that turns out to be a container, or not to be the one that it seemed.
-    pub(super) fn set_container_id(&mut self, id: Option<String>) {
-        self.container_id = id;
-        self.container = None;
-        self.sandbox = None;
-        self.members.refresh();
-        self.published = None;
+    pub fn container_id(&self) -> Option<&str> {
+        self.description.container_id.as_deref()
     }
 
-    /// Lets go of what only a workload that is read needs.
-    pub(super) fn put_aside(&mut self) {
-        self.members.close();
-        if !self.environment.attributes().is_empty() {
-            self.dropped_environment_bytes = std::mem::take(&mut self.environment).bytes();
-            self.members.refresh();
-            self.published = None;
-        }
+    pub fn container(&self) -> Option<&ContainerInfo> {
+        self.description.container.as_deref()
     }
 
-    /// How much of the cap it takes: one, unless its names or attributes are long.
-    pub fn places(&self) -> usize {
-        let mut size = Size::of_path(&self.path);
-        let own = self.container.iter().flat_map(|container| &container.attributes);
-        // A container that a runtime describes has its pod's names already.
-        let of_pod = self
-            .inherited()
-            .filter(|(name, _)| self.container.is_none() || !name.starts_with("pod."));
-        own.chain(of_pod).for_each(|(name, value)| size.add(name, value));
-        self.recognised.attributes.iter().for_each(|(name, value)| size.add(name, value));
-        size.attribute_bytes += self.environment.bytes().max(self.dropped_environment_bytes);
-        size.places()
+    /// An attribute that the cgroup's path gives, such as `job.id` or `pod.uid`.
+    pub fn path_attribute(&self, name: &str) -> Option<&str> {
+        self.description.recognised.get(name)
     }
 
-    /// Whether it is the root, or a container or a pod that a runtime has described.
-    pub(super) fn is_vouched(&self) -> bool {
-        self.is_root()
-            || self.container.is_some()
-            || (self.kind() == Kind::Pod && self.sandbox.is_some())
+    /// An `env.` attribute that was read from the workload's processes.
+    pub fn environment_value(&self, name: &str) -> Option<&str> {
+        self.description.environment.get(name)
     }
 
-    /// Whether its environment has to come from its processes.
-    pub(super) fn is_undescribed(&self) -> bool {
-        self.container.as_ref().is_none_or(|container| container.is_brief)
+    pub fn network(&self) -> NetworkRole {
+        self.description.network
     }
 
-    /// What its OOM kills are counted under, which outlasts a restart.
-    pub fn lasting_key(&self) -> &str {
-        self.container_id.as_deref().unwrap_or(&self.path)
+    pub fn namespace(&self) -> Option<&Namespace> {
+        self.members.namespace.as_ref()
     }
 
-    pub fn current_pids(&self) -> Vec<u32> {
-        let locations = self.directories.iter().flatten().map(|own| &own.location);
-        let mut lists = locations.map(|location| match pids_in(location, false) {
-            pids if pids.is_empty() && self.container_id.is_some() => {
-                Subtree::of(self, location).pids()
-            }
-            pids => pids,
-        });
-        lists.find(|pids| !pids.is_empty()).unwrap_or_default()
+    /// The main process if a runtime names one, and otherwise the first, as last inspected.
+    pub fn first_pid(&self) -> Option<u32> {
+        self.members.pids.first().copied()
     }
 
-    /// The cgroup that it is read from, and whether that holds others too.
-    pub fn place(&self, hierarchy: usize) -> Option<(&Directory, bool)> {
+    /// Asks the next update to inspect the workload's processes again.
+    pub fn request_refresh(&self) {
+        self.members.mark_outdated();
+    }
+
+    /// How much of the cap the workload takes: one, unless its names or attributes are long.
+    pub fn weight(&self) -> usize {
+        weight_of(&self.description, self.dropped_environment_bytes)
+    }
+
+    /// The workload's own cgroup in a hierarchy.
+    pub fn own_directory(&self, hierarchy: usize) -> Option<&Path> {
+        Some(&self.directories[hierarchy].as_ref()?.location)
+    }
+
+    /// The workload's own cgroup, unless its processes are elsewhere in this hierarchy.
+    pub fn read_from(&self, hierarchy: usize) -> Option<ReadFrom<'_>> {
         match self.members.elsewhere.iter().find(|other| other.hierarchy == hierarchy) {
-            Some(other) => Some((&other.directory, other.shared)),
-            None => Some((self.directories[hierarchy].as_ref()?, false)),
-        }
-    }
-
-    pub fn environment_value(&self, attribute: &str) -> Option<&str> {
-        let mut all = self.environment.attributes().iter();
-        all.find(|(name, _)| name == attribute).map(|(_, value)| value.as_str())
-    }
-
-    /// Its attributes as they are now.
-    pub fn current(&self) -> Arc<Workload> {
-        let describe = || Arc::new(Workload { id: self.id, attributes: self.attributes() });
-        self.published.clone().unwrap_or_else(describe)
-    }
-
-    /// As [`current`](Tracked::current), and keeps the result until something changes.
-    pub fn publish(&mut self) -> Arc<Workload> {
-        let workload = self.current();
-        self.published.insert(workload).clone()
-    }
-
-    fn attributes(&self) -> Vec<(String, String)> {
-        let kind = match self.kind() {
-            Kind::Container => "container",
-            _ if self.is_root() => "root",
-            _ if self
-                .watch_attributes
-                .iter()
-                .any(|(name, value)| name == "watch" && value == "started") =>
-            {
-                "job"
-            }
-            Kind::Job => "job",
-            Kind::Pod => "pod",
-            Kind::Step => "step",
-            Kind::Unit => "unit",
-            Kind::Cgroup => "cgroup",
-        };
-        let own = [
-            ("path", Some(self.path.clone())),
-            ("kind", Some(kind.to_owned())),
-            ("parent", self.parent.map(|id| id.to_string())),
-            ("created", self.created_unix_seconds.map(|seconds| seconds.to_string())),
-            ("container.id", self.container_id.clone()),
-            ("job.user", self.user.clone()),
-            ("network.owner", self.network.owner.map(|id| id.to_string())),
-            (
-                "network.host",
-                (self.network.owner.is_some() || self.network.is_hosts)
-                    .then(|| self.network.is_hosts.to_string()),
-            ),
-        ];
-        let mut attributes: Vec<_> =
-            own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-        attributes.extend_from_slice(&self.watch_attributes);
-        if let Some(container) = &self.container {
-            attributes.extend_from_slice(&container.attributes);
-        }
-        if self.is_undescribed() {
-            attributes.extend_from_slice(self.environment.attributes());
-        }
-        // A runtime's word comes first, and a container's own before its pod's.
-        let of_pod = self.inherited().map(|(name, value)| (name.as_str(), value));
-        let of_path = self.recognised.attributes.iter().map(|(name, value)| (*name, value));
-        let of_path =
-            of_path.filter(|(name, _)| *name != "container.name" || self.container_id.is_some());
-        for (name, value) in of_pod.chain(of_path) {
-            if attributes.iter().all(|(own, _)| own != name) {
-                attributes.push((name.to_owned(), value.clone()));
+            Some(other) => Some(ReadFrom { directory: &other.directory, shared: other.shared }),
+            None => {
+                Some(ReadFrom { directory: self.directories[hierarchy].as_ref()?, shared: false })
             }
         }
-        attributes
     }
 
-    fn inherited(&self) -> impl Iterator<Item = &(String, String)> {
-        let of_sandbox = self.sandbox.iter().flat_map(|sandbox| &sandbox.attributes);
-        of_sandbox.filter(|(name, _)| is_inherited(name))
+    /// Lists the cgroups at and beneath `location`, which is one of the workload's own directories.
+    pub fn subtree(&self, location: &Path, budget: &mut SubtreeBudget) -> Subtree {
+        budget.list(&self.description, location)
+    }
+
+    /// Reads the processes from the first hierarchy that has any. A container's may be in its subgroups.
+    pub fn current_pids(&self) -> Vec<u32> {
+        for own in self.directories.iter().flatten() {
+            let mut pids = pids_in(&own.location);
+            if pids.is_empty() && self.container_id().is_some() {
+                pids = self.subtree(&own.location, &mut SubtreeBudget::default()).pids();
+            }
+            if !pids.is_empty() {
+                return pids;
+            }
+        }
+        Vec::new()
+    }
+
+    pub(super) fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// Call this only for a real change, because every plugin is then sent the attributes again.
+    pub(super) fn edit(&mut self) -> &mut Description {
+        self.workload.take();
+        &mut self.description
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.description.kind()
+    }
+
+    pub(super) fn is_hidden(&self) -> bool {
+        matches!(self.visibility, Visibility::Hidden | Visibility::Withdrawn)
+    }
+
+    /// For a workload that turns out to be a container, or not to be the container that it seemed.
+    pub(super) fn set_container_id(&mut self, id: Option<String>) {
+        let description = self.edit();
+        description.container_id = id;
+        description.container = None;
+        description.sandbox = None;
+        self.oom_watch.is_current = false;
+        self.request_refresh();
+    }
+
+    /// Frees the environment of a hidden workload. It is read again if the workload is shown.
+    pub(super) fn drop_environment(&mut self) {
+        if !self.description.environment.attributes().is_empty() {
+            self.dropped_environment_bytes = std::mem::take(&mut self.edit().environment).bytes();
+            self.request_refresh();
+        }
     }
 }
 

@@ -1,19 +1,22 @@
-//! Whose a Slurm job is.
+//! Finding the user who owns a Slurm job.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::Inventory;
-use super::members::{MAX_EXAMINED_PIDS, pids_in, start_time};
-use super::subtree::Allowance;
-use super::tracked::Tracked;
+use gaugelet_cgroupfs::directory::pids_in;
 use gaugelet_cgroupfs::files::read_text;
+use gaugelet_cgroupfs::process::start_time;
 
-/// Lower ones are the system's own, such as that of sshd's helper.
+use super::net_namespace::MAX_EXAMINED_PIDS;
+use super::state::Inventory;
+use super::subtree::SubtreeBudget;
+use super::tracked::Tracked;
+
+/// Lower uids are the system's own, such as that of sshd's helper.
 const MIN_LOGIN_UID: u32 = 500;
 
-/// What speaks for a user being the job's. The least wins.
+/// The evidence that a user owns the job. The least value wins, so the fields are in order of importance.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Presence {
     /// The `extern` step adopts login sessions, whose helpers may run as anybody.
@@ -22,49 +25,46 @@ struct Presence {
     processes: Reverse<usize>,
 }
 
-impl Inventory {
-    /// A job's steps and tasks take its user. A parent comes before its children.
-    pub(super) fn name_users(&mut self) {
-        let mut names = None;
-        let mut allowance = Allowance::default();
-        for index in 0..self.workloads.len() {
-            let tracked = &self.workloads[index];
-            let job = tracked.recognised.get("job.id");
-            if tracked.user.is_some() || job.is_none() {
-                continue;
-            }
-            let parent = tracked.parent.and_then(|id| self.workload(id));
-            let user = match parent.filter(|parent| parent.recognised.get("job.id") == job) {
-                Some(parent) => parent.user.clone(),
-                None => self.uid_of(tracked, &mut allowance).map(|uid| {
-                    let names = names.get_or_insert_with(|| names_in(&self.root));
-                    names.get(&uid).cloned().unwrap_or(uid)
-                }),
-            };
-            if user.is_some() {
-                self.workloads[index].user = user;
-                self.workloads[index].published = None;
-            }
+/// Sets `job.user`. A job's steps and tasks inherit it, which works because a parent comes before its children.
+pub fn name_users(inventory: &mut Inventory) {
+    let mut names = None;
+    let mut budget = SubtreeBudget::default();
+    for index in 0..inventory.workloads.len() {
+        let tracked = &inventory.workloads[index];
+        let job = tracked.path_attribute("job.id");
+        if tracked.description().user.is_some() || job.is_none() {
+            continue;
         }
-    }
-
-    /// From its path on v1, and from its processes on v2.
-    fn uid_of(&self, job: &Tracked, allowance: &mut Allowance) -> Option<String> {
-        match job.recognised.get("job.uid") {
-            Some(uid) => Some(uid.to_owned()),
-            None if self.knows_pids => uid_of_processes(job, &self.root.join("proc"), allowance),
-            None => None,
+        let parent = tracked.description().parent.and_then(|id| inventory.workload(id));
+        let user = match parent.filter(|parent| parent.path_attribute("job.id") == job) {
+            Some(parent) => parent.description().user.clone(),
+            None => uid_of(tracked, inventory, &mut budget).map(|uid| {
+                let names = names.get_or_insert_with(|| user_names(&inventory.root));
+                names.get(&uid).cloned().unwrap_or(uid)
+            }),
+        };
+        if user.is_some() {
+            inventory.workloads[index].edit().user = user;
         }
     }
 }
 
-/// Root's processes say nothing: Slurm's own are root's, and so is each task's until it has begun.
-fn uid_of_processes(job: &Tracked, proc: &Path, allowance: &mut Allowance) -> Option<String> {
-    let subtree = allowance.subtree_of(job, &job.directories.iter().flatten().next()?.location);
+/// The uid is in the job's path on v1, and comes from its processes on v2.
+fn uid_of(job: &Tracked, inventory: &Inventory, budget: &mut SubtreeBudget) -> Option<String> {
+    match job.path_attribute("job.uid") {
+        Some(uid) => Some(uid.to_owned()),
+        None if inventory.knows_pids() => uid_of_processes(job, &inventory.proc, budget),
+        None => None,
+    }
+}
+
+/// Root's processes are ignored: Slurm's own run as root, and so does each task until it has begun.
+fn uid_of_processes(job: &Tracked, proc: &Path, budget: &mut SubtreeBudget) -> Option<String> {
+    let subtree = job.subtree(&job.directories.iter().flatten().next()?.location, budget);
     let members = subtree.cgroups.iter().filter(|cgroup| !cgroup.path.ends_with("/slurm"));
     let members = members.flat_map(|cgroup| {
         let is_extern = cgroup.path.contains("/step_extern");
-        pids_in(&cgroup.location, false).into_iter().map(move |pid| (pid, is_extern))
+        pids_in(&cgroup.location).into_iter().map(move |pid| (pid, is_extern))
     });
     let mut users = HashMap::<String, Presence>::new();
     for (pid, is_extern) in members.take(MAX_EXAMINED_PIDS) {
@@ -89,8 +89,8 @@ fn real_uid(proc: &Path, pid: u32) -> Option<String> {
     Some(status.split_once("\nUid:")?.1.split_whitespace().next()?.to_owned())
 }
 
-/// By uid. Only the file is read, because asking a directory service can hang.
-fn names_in(root: &Path) -> HashMap<String, String> {
+/// User names by uid. Only the file is read, because asking a directory service can hang.
+fn user_names(root: &Path) -> HashMap<String, String> {
     let text = read_text(root.join("etc/passwd")).unwrap_or_default();
     let users = text.lines().filter_map(|line| {
         Some((line.split(':').nth(2)?.to_owned(), line.split(':').next()?.to_owned()))

@@ -31,7 +31,7 @@ impl Counts {
         })
     }
 
-    /// How many times the OOM killer has struck since `before`. A whole group's kill is once.
+    /// How many times the OOM killer has struck since `before`. The kill of a whole group counts once.
     pub fn events_since(self, before: Counts, is_group: bool) -> u64 {
         if is_group {
             return self.group_events().saturating_sub(before.group_events());
@@ -42,7 +42,7 @@ impl Counts {
         }
     }
 
-    /// The first victim is counted before its group is, so any kill means at least one.
+    /// The first victim is counted before its group is, so any kill means at least one event.
     fn group_events(self) -> u64 {
         self.groups.unwrap_or(self.alarms).max(1).min(self.kills)
     }
@@ -54,8 +54,9 @@ pub fn kills_as_a_group(cgroup: &Path) -> Option<bool> {
 }
 
 /// From v1's `memory.oom_control`.
-pub fn kills_in(file: &Path) -> u64 {
-    number_in(&read_text(file).unwrap_or_default(), "oom_kill").unwrap_or(0)
+pub fn v1_kills(cgroup: &Path) -> u64 {
+    let text = read_text(cgroup.join("memory.oom_control")).unwrap_or_default();
+    number_in(&text, "oom_kill").unwrap_or(0)
 }
 
 fn number_in(text: &str, key: &str) -> Option<u64> {

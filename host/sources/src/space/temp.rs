@@ -27,22 +27,23 @@ impl TempSpace {
     ) -> Table {
         let mut table = Table::new(columns);
         let reads = workloads.iter().filter_map(|tracked| {
-            let inside = || {
-                Some(proc.join(format!(
-                    "{}/root/tmp",
-                    tracked.container_id.as_ref().and(tracked.members.pids.first())?
-                )))
-            };
+            let inside =
+                || {
+                    Some(proc.join(format!(
+                        "{}/root/tmp",
+                        tracked.container_id().and(tracked.first_pid())?
+                    )))
+                };
             // A container could make its `/tmp` a link, which would lead to a directory of the host's.
             let (directory, flags) = given
                 .map(|given| (PathBuf::from(given), OFlags::empty()))
                 .or_else(|| Some((inside()?, OFlags::NOFOLLOW)))?;
-            Some((tracked.id, move || space_of(&directory, flags)))
+            Some((tracked.id(), move || space_of(&directory, flags)))
         });
         let mut results: BTreeMap<_, _> = self.0.run(reads, health).into_iter().collect();
         let shown = given.unwrap_or(Path::new("/tmp"));
         for tracked in workloads {
-            match results.remove(&tracked.id) {
+            match results.remove(&tracked.id()) {
                 Some(Ok(space)) => {
                     let numbers = [
                         ("block_size", space.f_frsize),
@@ -53,7 +54,7 @@ impl TempSpace {
                     let numbers =
                         numbers.into_iter().map(|(key, number)| (key, Cell::Unsigned(number)));
                     table.push_named(
-                        tracked.id,
+                        tracked.id(),
                         "",
                         numbers.chain([("path", Cell::text(shown.to_string_lossy()))]),
                     );

@@ -166,18 +166,18 @@ impl DiskUsage {
             if tracked.is_root() {
                 let storage = mounts.iter().filter(|mount| mount.is_storage);
                 for source in storage.map(|mount| &mount.source).collect::<BTreeSet<_>>() {
-                    consider((tracked.id, source.clone()), &|| {
+                    consider((tracked.id(), source.clone()), &|| {
                         Some(of_filesystem(root.to_owned(), source.clone(), mounts.clone()))
                     });
                 }
             }
             let described =
-                tracked.container.as_ref().and_then(|container| container.upper_directory.clone());
-            let pid = tracked.container_id.as_ref().and(tracked.members.pids.first());
+                tracked.container().and_then(|container| container.upper_directory.clone());
+            let pid = tracked.container_id().and(tracked.first_pid());
             if described.is_some() || pid.is_some() {
-                consider((tracked.id, String::new()), &|| {
+                consider((tracked.id(), String::new()), &|| {
                     let upper =
-                        described.clone().or_else(|| filesystems::upper_directory(&proc, *pid?))?;
+                        described.clone().or_else(|| filesystems::upper_directory(&proc, pid?))?;
                     Some(of_layer(root.to_owned(), upper, mounts.clone()))
                 });
             }
@@ -209,8 +209,8 @@ fn name_of((workload, device): &Key, workloads: &[Tracked]) -> String {
     let container = || {
         workloads
             .iter()
-            .find(|tracked| tracked.id == *workload)
-            .map(|tracked| format!("the layer of {}", tracked.path))
+            .find(|tracked| tracked.id() == *workload)
+            .map(|tracked| format!("the layer of {}", tracked.path()))
     };
     if device.is_empty() { container().unwrap_or_default() } else { device.clone() }
 }

@@ -1,16 +1,13 @@
-//! OOM kills in a v1 cgroup and all beneath it. The kernel counts each only in the victim's own.
+//! Counting the OOM kills in a v1 cgroup and all beneath it. The kernel counts each kill only in the victim's own cgroup.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use gaugelet_cgroupfs::directory::{Directory, subtree_of};
 use parking_lot::Mutex;
 
-use gaugelet_cgroupfs::files::read_text;
+use crate::ooms::v1_kills;
 
-pub(super) const FILE: &str = "memory.oom_control";
-pub(super) const KEY: &str = "oom_kill";
 /// Bounds the cost of a sample. The shallowest cgroups come first.
 const MAX_CGROUPS: usize = 1000;
 
@@ -19,37 +16,21 @@ const MAX_CGROUPS: usize = 1000;
 pub struct NestedKills(Mutex<BTreeMap<u64, u64>>);
 
 impl NestedKills {
-    /// Reads the subtree at `top`, and gives all the kills that it has been seen to have.
+    /// Reads the subtree at `top`, and returns all the kills that were ever seen in it.
     pub fn count(&self, top: &Path) -> u64 {
-        let found: Vec<_> = nested_cgroups(top).iter().filter_map(|one| own_kills(one)).collect();
-        let mut known = self.0.lock();
-        for (inode, kills) in found {
-            let last = known.entry(inode).or_default();
-            *last = kills.max(*last);
+        for directory in nested_cgroups(top).iter().filter_map(|location| Directory::at(location)) {
+            let kills = v1_kills(&directory.location);
+            if kills > 0 {
+                let mut known = self.0.lock();
+                let last = known.entry(directory.inode).or_default();
+                *last = kills.max(*last);
+            }
         }
-        known.values().sum()
+        self.0.lock().values().sum()
     }
-}
-
-/// With the cgroup's inode. `None` if it has had none.
-fn own_kills(cgroup: &Path) -> Option<(u64, u64)> {
-    let inode = fs::metadata(cgroup).ok()?.ino();
-    let text = read_text(cgroup.join(FILE)).ok()?;
-    let (_, kills) =
-        text.lines().filter_map(|line| line.split_once(' ')).find(|(key, _)| *key == KEY)?;
-    Some((inode, kills.parse().ok().filter(|kills| *kills > 0)?))
 }
 
 /// `top` and the directories beneath it, up to [`MAX_CGROUPS`].
 pub fn nested_cgroups(top: &Path) -> Vec<PathBuf> {
-    let mut directories = vec![top.to_owned()];
-    let mut next = 0;
-    while let Some(directory) = directories.get(next).filter(|_| directories.len() < MAX_CGROUPS) {
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        let room = MAX_CGROUPS - directories.len();
-        directories.extend(children.map(|entry| entry.path()).take(room));
-        next += 1;
-    }
-    directories
+    subtree_of(top, MAX_CGROUPS)
 }

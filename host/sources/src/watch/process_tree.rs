@@ -13,8 +13,8 @@ use procfs_core::process::{Io, Stat, StatM};
 use rustix::param::{clock_ticks_per_second, page_size};
 
 use super::engine_client::{EngineClient, is_engine};
-use crate::processes::parse_stat;
 use gaugelet_cgroupfs::files::read_text;
+use gaugelet_cgroupfs::process::parse_stat;
 use gaugelet_model::snapshot::{Cell, Table, WorkloadId};
 
 const COUNTERS: [&str; 5] =

@@ -1,8 +1,8 @@
-//! The cgroup files that change only when some file of their cgroup is written to.
+//! The cgroup files that hold limits. They change only when some file of their cgroup is written to.
 
 use std::ffi::OsStr;
 
-use super::mounts::Hierarchy;
+use crate::hierarchy::Hierarchy;
 
 const FILES: [&str; 17] = [
     "cpu.shares",
@@ -28,18 +28,18 @@ pub fn is_limit_file(file: &str) -> bool {
     FILES.contains(&file)
 }
 
-/// Whether writes are watched for in it. On v2 they also decide which files there are.
+/// Whether the hierarchy is worth watching for writes. On v2, writes also decide which files exist.
 pub fn has_limit_files(hierarchy: &Hierarchy) -> bool {
     hierarchy.is_v2()
         || ["cpu", "memory", "pids"].iter().any(|controller| hierarchy.holds(controller))
 }
 
-/// Whether a write to it gives other cgroups files, or takes some away.
-pub fn changes_others(file: &OsStr) -> bool {
+/// Whether a write to this file adds files to other cgroups, or removes some.
+pub fn affects_other_cgroups(file: &OsStr) -> bool {
     file == "cgroup.subtree_control" || file == "cgroup.type"
 }
 
-/// These raise events with no write.
+/// Whether this file raises inotify events without any write, as `memory.events` does.
 pub fn is_changed_by_kernel(file: &OsStr) -> bool {
     file.to_str().is_some_and(|name| name.contains(".events"))
 }

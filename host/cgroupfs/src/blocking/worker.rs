@@ -1,4 +1,4 @@
-//! The threads that read batches of files, and waiting for one while it makes progress.
+//! The worker threads that read batches of files. The caller waits for as long as its worker makes progress.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,34 +8,34 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::files::Buffer;
+use crate::buffer::Buffer;
 
 /// A timeout is waited out in this many steps, so that a pause of the whole process uses up only one.
 const STEPS: u32 = 5;
 const STACK_BYTES: usize = 256 << 10;
 
-static IDLE: Mutex<Vec<Helper>> = Mutex::new(Vec::new());
+static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
 
 type Job = Box<dyn FnOnce(&mut Buffer) + Send>;
 
-/// Its thread ends once this is dropped and its job has returned.
-struct Helper {
+/// The thread ends once the worker is dropped and its job has returned.
+struct Worker {
     jobs: Sender<Job>,
     thread: JoinHandle<()>,
 }
 
 /// The result of a read that nobody waits for any more.
-pub struct Late<T>(Arc<Mutex<Option<T>>>);
+pub struct LateResult<T>(Arc<Mutex<Option<T>>>);
 
 pub struct Outcome<T> {
     pub done: Vec<T>,
-    /// The read after those that are done, if it took too long.
+    /// The next read, if it timed out.
     pub stall: Option<Stall<T>>,
 }
 
 pub struct Stall<T> {
     pub thread: JoinHandle<()>,
-    pub late: Late<T>,
+    pub late: LateResult<T>,
 }
 
 struct Shared<I, T> {
@@ -48,19 +48,19 @@ struct Batch<I, T> {
     done: Vec<T>,
     is_reading: bool,
     /// Set when the caller gives up.
-    late: Option<Late<T>>,
+    late: Option<LateResult<T>>,
 }
 
-impl<T> Late<T> {
+impl<T> LateResult<T> {
     pub fn take(&self) -> Option<T> {
         self.0.lock().take()
     }
 }
 
-impl Helper {
-    fn idle_or_new() -> Option<Helper> {
-        if let Some(helper) = IDLE.lock().pop() {
-            return Some(helper);
+impl Worker {
+    fn idle_or_new() -> Option<Worker> {
+        if let Some(worker) = IDLE.lock().pop() {
+            return Some(worker);
         }
         let (jobs, received) = channel::<Job>();
         let builder = thread::Builder::new().name("files".to_owned()).stack_size(STACK_BYTES);
@@ -71,11 +71,11 @@ impl Helper {
                 buffer.shrink();
             }
         });
-        Some(Helper { jobs, thread: thread.ok()? })
+        Some(Worker { jobs, thread: thread.ok()? })
     }
 }
 
-/// Reads the first `count` of `inputs`, or as far as one that takes over `timeout`. The rest stay in `inputs`.
+/// Reads the first `count` of `inputs`, and stops at a read that takes over `timeout`. The rest stay in `inputs`.
 pub fn run<I: Send + 'static, T: Send + 'static>(
     inputs: &mut VecDeque<I>,
     count: usize,
@@ -85,8 +85,8 @@ pub fn run<I: Send + 'static, T: Send + 'static>(
     if count == 0 {
         return Outcome { done: Vec::new(), stall: None };
     }
-    let Some(helper) = Helper::idle_or_new() else {
-        // With no thread to be had, a risk of blocking is better than no readings.
+    let Some(worker) = Worker::idle_or_new() else {
+        // If no thread can be started, a risk of blocking is better than no readings.
         let mut buffer = Buffer::default();
         let done = inputs.drain(..count).map(|input| read(input, &mut buffer)).collect();
         return Outcome { done, stall: None };
@@ -98,20 +98,20 @@ pub fn run<I: Send + 'static, T: Send + 'static>(
         late: None,
     };
     let shared = Arc::new(Shared { batch: Mutex::new(batch), finished: Condvar::new() });
-    let for_helper = shared.clone();
-    let job = Box::new(move |buffer: &mut Buffer| for_helper.read(count, read, buffer));
-    helper.jobs.send(job).expect("an idle helper waits for jobs");
+    let for_worker = shared.clone();
+    let job = Box::new(move |buffer: &mut Buffer| for_worker.read(count, read, buffer));
+    worker.jobs.send(job).expect("an idle worker waits for jobs");
 
     let mut batch = shared.wait(count, timeout);
     *inputs = std::mem::take(&mut batch.waiting);
     let done = std::mem::take(&mut batch.done);
     if done.len() == count {
-        IDLE.lock().push(helper);
+        IDLE.lock().push(worker);
         return Outcome { done, stall: None };
     }
     let result = Arc::new(Mutex::new(None));
-    batch.late = Some(Late(result.clone()));
-    Outcome { done, stall: Some(Stall { thread: helper.thread, late: Late(result) }) }
+    batch.late = Some(LateResult(result.clone()));
+    Outcome { done, stall: Some(Stall { thread: worker.thread, late: LateResult(result) }) }
 }
 
 impl<I, T> Shared<I, T> {

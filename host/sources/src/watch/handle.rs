@@ -1,0 +1,51 @@
+//! What `run` shares with the sources: the current target, and which of its files were read.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::target::RunTarget;
+
+/// `run` sets the target when it appears, and clears it when it ends.
+#[derive(Clone, Default)]
+pub struct Watch(Arc<Mutex<Shared>>);
+
+#[derive(Default)]
+struct Shared {
+    target: Option<Arc<RunTarget>>,
+    files: FilesTried,
+}
+
+/// The cgroup files that were looked for.
+#[derive(Clone, Default)]
+pub struct FilesTried {
+    pub used: BTreeSet<PathBuf>,
+    pub missing: BTreeSet<PathBuf>,
+}
+
+impl Watch {
+    pub fn set(&self, target: Option<RunTarget>) {
+        self.0.lock().target = target.map(Arc::new);
+    }
+
+    pub fn subject(&self) -> Option<Arc<RunTarget>> {
+        self.0.lock().target.clone()
+    }
+
+    pub fn trail(&self) -> FilesTried {
+        self.0.lock().files.clone()
+    }
+
+    /// Records the result of a read, and returns whether the file has ever existed.
+    pub(crate) fn record_read(&self, file: &Path, exists: bool) -> bool {
+        let files = &mut self.0.lock().files;
+        if files.used.contains(file) {
+            return true;
+        }
+        let set = if exists { &mut files.used } else { &mut files.missing };
+        set.insert(file.to_owned());
+        exists
+    }
+}
