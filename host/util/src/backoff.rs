@@ -1,32 +1,33 @@
-//! Waiting longer after each failure.
+//! Exponential back-off: the wait before a retry doubles with each failure, up to a maximum.
 
 use std::time::{Duration, Instant};
 
-const FIRST: Duration = Duration::from_secs(1);
+const FIRST_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Backoff {
-    longest: Duration,
-    next: Duration,
+    max_wait: Duration,
+    next_wait: Duration,
     retry_at: Option<Instant>,
 }
 
 impl Backoff {
-    pub fn up_to(longest: Duration) -> Backoff {
-        Backoff { longest, next: FIRST, retry_at: None }
+    pub fn up_to(max_wait: Duration) -> Backoff {
+        Backoff { max_wait, next_wait: FIRST_WAIT, retry_at: None }
     }
 
-    /// Records a failure, and returns how long to wait. A retry that held for the longest wait
-    /// forgives the failures before it.
+    /// Records a failure, and returns how long to wait. If the last retry worked for longer than
+    /// the maximum wait, the back-off starts over.
     pub fn fail(&mut self, now: Instant) -> Duration {
-        if self.retry_at.is_some_and(|retry_at| now > retry_at + self.longest) {
-            self.next = FIRST;
+        if self.retry_at.is_some_and(|retry_at| now > retry_at + self.max_wait) {
+            self.next_wait = FIRST_WAIT;
         }
-        let wait = self.next;
-        self.next = (wait * 2).min(self.longest);
+        let wait = self.next_wait;
+        self.next_wait = (wait * 2).min(self.max_wait);
         self.retry_at = Some(now + wait);
         wait
     }
 
+    /// The time until the next retry is due.
     pub fn remaining(&self, now: Instant) -> Duration {
         self.retry_at.map_or(Duration::ZERO, |retry_at| retry_at.saturating_duration_since(now))
     }
@@ -37,7 +38,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn waits_double_up_to_the_cap_and_a_quiet_spell_resets_them() {
+    fn waits_double_up_to_the_cap_and_reset_after_a_long_success() {
         let mut backoff = Backoff::up_to(Duration::from_secs(5));
         let mut now = Instant::now();
         for expected in [1, 2, 4, 5, 5] {

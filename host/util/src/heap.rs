@@ -1,4 +1,6 @@
-//! Giving freed memory back. glibc keeps what a burst of containers took, unless it lies at a heap's end.
+//! Giving freed memory back to the kernel. Left to itself, glibc keeps what a burst of containers
+//! took, unless that memory lies at the end of a heap. `docs/decisions.md` says why no other
+//! allocator is used.
 
 use std::convert::Infallible;
 use std::env;
@@ -6,39 +8,42 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-const TRIM_INTERVAL: Duration = Duration::from_secs(30);
-
-/// A collection that a crowd has grown keeps room for this many times what it still holds.
+/// Shrink a `Vec` or a map when its capacity is over this many times its length.
 pub const MAX_CAPACITY_FACTOR: usize = 4;
 
-/// Each chunk in a thread's cache pins a page, and trimming reaches the end of the first arena only.
-const TUNABLES: (&str, &str) =
-    ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1");
-/// glibc wipes its own variable for a binary with file capabilities, which would then restart for ever.
-const RESTARTED: &str = "GAUGELET_RESTARTED";
+const TRIM_INTERVAL: Duration = Duration::from_secs(30);
+const TUNABLES_VARIABLE: &str = "GLIBC_TUNABLES";
+/// No thread cache, because each cached chunk pins a page. One arena, because trimming shrinks only
+/// the first.
+const TUNABLES: &str = "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1";
+/// Marks the restarted process. glibc clears its own variable for a binary with file capabilities,
+/// which would otherwise restart for ever.
+const RESTARTED_VARIABLE: &str = "GAUGELET_RESTARTED";
 
-/// Runs this program anew with the allocator set for a long life, since glibc takes that only from the
-/// environment. Returns if it has been, if the operator has tunables of their own, or if it cannot.
+/// Executes this program again with [`TUNABLES`], which glibc takes only from the environment. Returns
+/// if that has been done, if the operator has set tunables, or if the `exec` fails.
 pub fn restart_tuned() {
     let is_set = |name| env::var_os(name).is_some();
-    if cfg!(not(target_env = "gnu")) || is_set(TUNABLES.0) || is_set(RESTARTED) {
+    if cfg!(not(target_env = "gnu")) || is_set(TUNABLES_VARIABLE) || is_set(RESTARTED_VARIABLE) {
         return;
     }
     let mut arguments = env::args_os();
-    if let (Ok(program), Some(name)) = (env::current_exe(), arguments.next()) {
-        let error = Command::new(program)
-            .arg0(name)
-            .args(arguments)
-            .envs([TUNABLES, (RESTARTED, "1")])
-            .exec();
-        tracing::debug!("the allocator keeps its defaults: {error}");
-    }
+    let Some(name) = arguments.next() else { return };
+    let Ok(program) = env::current_exe() else { return };
+    let error = Command::new(program)
+        .arg0(name)
+        .args(arguments)
+        .env(TUNABLES_VARIABLE, TUNABLES)
+        .env(RESTARTED_VARIABLE, "1")
+        .exec();
+    tracing::debug!("the allocator keeps its defaults: {error}");
 }
 
+/// Gives the heap's free pages back to the kernel.
 pub fn trim() {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code, reason = "no crate wraps this call")]
-    // SAFETY: it takes no pointer, and locks each heap that it looks at.
+    // SAFETY: the call takes no pointer, and locks each heap that it looks at.
     unsafe {
         libc::malloc_trim(0);
     }

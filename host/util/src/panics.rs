@@ -1,5 +1,5 @@
-//! What a panic does to the daemon. With a dead thread it would answer its probes and never collect
-//! again, so it exits, and whatever supervises it starts a new one.
+//! What a panic does to the daemon. With a dead thread the daemon would pass its health checks and
+//! never collect again, so it exits, and its supervisor restarts it.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -25,14 +25,16 @@ tokio::task_local! {
 #[error("the host panicked while it served the call")]
 pub struct Panicked;
 
-/// Makes a panic end the process, unless it is in [`contain`] or in a task, such as one client's connection.
+/// Makes a panic end the process, unless the panic is inside [`contain`] or in a task that is not
+/// [`essential`], such as one client's connection.
 pub fn exit_on_panic() {
     panic::set_hook(Box::new(|panic| {
         let thread = thread::current();
         let name = thread.name().unwrap_or_default();
-        let is_lesser_task = tokio::task::try_id().is_some() && IS_ESSENTIAL.try_get().is_err();
-        if IS_CONTAINED.get() || is_lesser_task {
-            return tracing::error!("thread `{name}` {panic}");
+        let is_expendable_task = tokio::task::try_id().is_some() && IS_ESSENTIAL.try_get().is_err();
+        if IS_CONTAINED.get() || is_expendable_task {
+            tracing::error!("thread `{name}` {panic}");
+            return;
         }
         tracing::error!("thread `{name}` {panic}; the daemon cannot go on without it");
         stderr::flush_at_exit();
@@ -40,20 +42,23 @@ pub fn exit_on_panic() {
     }));
 }
 
-/// For a task that nothing would start again, such as following a runtime. It counts as a thread.
+/// Marks a task that nothing would restart, such as following a runtime. A panic in it ends the process.
 pub fn essential<F: Future>(task: F) -> impl Future<Output = F::Output> {
     IS_ESSENTIAL.scope((), task)
 }
 
-/// For work on a plugin's behalf, where a panic must cost only that plugin. What `work` was
-/// changing may be left half done, so the caller drops it.
+/// Turns a panic in `work` into an error, so that a panic in a plugin's call costs only that plugin.
+/// The caller must then drop whatever `work` was changing, since it may be inconsistent.
 pub async fn contain<T>(work: impl Future<Output = T>) -> Result<T, Panicked> {
     let mut work = pin!(work);
     poll_fn(|context| {
         let was_contained = IS_CONTAINED.replace(true);
         let polled = panic::catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context)));
         IS_CONTAINED.set(was_contained);
-        polled.map_or(Poll::Ready(Err(Panicked)), |poll| poll.map(Ok))
+        match polled {
+            Ok(poll) => poll.map(Ok),
+            Err(_) => Poll::Ready(Err(Panicked)),
+        }
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! Where the host's time goes.
+//! The time that the host has spent in each stage of a scrape, for `gaugelet_stage_seconds_total`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -12,10 +12,12 @@ pub enum Stage {
     Compressing,
 }
 
+/// Both arrays are indexed by [`Stage`].
 const NAMES: [&str; 5] = ["discovery", "reading", "parsing", "encoding", "compressing"];
 static NANOS: [AtomicU64; 5] = [const { AtomicU64::new(0) }; 5];
 
 impl Stage {
+    /// Runs `work`, and adds its duration to this stage's total.
     pub fn time<T>(self, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
         let result = work();
@@ -24,7 +26,7 @@ impl Stage {
     }
 }
 
-/// The wall time of each so far, summed over threads.
+/// Each stage's name and its wall time so far, summed over threads.
 pub fn totals() -> impl Iterator<Item = (&'static str, Duration)> {
     NAMES
         .into_iter()

@@ -1,4 +1,5 @@
-//! Standard error. A pipe or a terminal that nobody reads holds up only the thread that writes to it.
+//! Writing to stderr through a queue and a thread, so that a pipe or a terminal that nobody reads
+//! blocks only that thread.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -11,7 +12,7 @@ use rustix::fs::{FileType, fstat};
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 /// A caller waits this long for its text to be written, which keeps it in order with stdout.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
-/// The exit waits this long for what is queued.
+/// At exit, queued text gets this long to be written.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const STACK_BYTES: usize = 128 << 10;
 
@@ -31,7 +32,7 @@ struct Queue {
     bytes: usize,
     has_writer: bool,
     is_writing: bool,
-    /// A caller has waited in vain, so none waits until the queue is empty again.
+    /// A write has timed out, so callers do not wait until the queue has emptied.
     is_behind: bool,
     dropped_lines: u64,
 }
@@ -42,22 +43,25 @@ impl Queue {
     }
 
     fn pop(&mut self) -> Option<Vec<u8>> {
-        self.texts.pop_front().inspect(|text| self.bytes -= text.len())
+        let text = self.texts.pop_front()?;
+        self.bytes -= text.len();
+        Some(text)
     }
 }
 
-/// Until this is called, writes are direct, because `run` must fork before any thread starts.
+/// Starts the writing thread, unless stderr is a file. Until then writes are direct, because `run`
+/// must fork before any thread starts.
 pub fn start_writer() {
     let is_file = fstat(io::stderr())
         .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
     let mut queue = QUEUE.lock();
     if !is_file && !queue.has_writer {
         let builder = thread::Builder::new().name("stderr".to_owned()).stack_size(STACK_BYTES);
-        queue.has_writer = builder.spawn(write_for_ever).is_ok();
+        queue.has_writer = builder.spawn(run_writer).is_ok();
     }
 }
 
-/// `text` is whole lines. When the queue is full the oldest go, so a summary or a last error stays.
+/// Writes whole lines. A full queue drops its oldest text, so that a summary or a last error survives.
 pub fn write(text: &[u8]) {
     if text.is_empty() {
         return;
@@ -85,7 +89,7 @@ pub fn dropped_lines() -> u64 {
     QUEUE.lock().dropped_lines
 }
 
-/// Waits up to `timeout` for everything to be written, and says whether it was.
+/// Waits up to `timeout` for everything to be written, and returns whether it was.
 pub fn flush(timeout: Duration) -> bool {
     let mut queue = QUEUE.lock();
     WRITTEN.wait_while_for(&mut queue, |queue| queue.is_busy(), timeout);
@@ -96,7 +100,7 @@ pub fn flush_at_exit() {
     flush(EXIT_TIMEOUT);
 }
 
-fn write_for_ever() {
+fn run_writer() {
     let mut queue = QUEUE.lock();
     let mut reported = 0;
     loop {
@@ -120,7 +124,7 @@ fn write_for_ever() {
     }
 }
 
-/// In one write, so that it is not mixed into another writer's line. With stderr gone there is nobody to tell.
+/// Uses one write, so that the text is not mixed with another process's. An error has nowhere to go.
 fn write_directly(text: &[u8]) {
     drop(io::stderr().write_all(text));
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 pub use gaugelet_manifest::text::{excerpt, matches, nearest, suggest};
 
-/// Spells out control characters, so that the text cannot move a cursor or forge a log line.
+/// Escapes control characters, so that the text cannot move a cursor or forge a log line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
         return Cow::Borrowed(text);
@@ -29,7 +29,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn control_characters_are_spelt_out() {
+    fn control_characters_are_escaped() {
         assert_eq!(printable("a\n\u{1b}[2Jé\u{9b}"), "a\\n\\u{1b}[2Jé\\u{9b}");
     }
 }
