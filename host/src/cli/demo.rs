@@ -11,8 +11,9 @@ use gaugelet_outputs::format_number;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use super::console::print;
 use super::once::{self, Format};
-use super::{print, serve};
+use super::serve;
 use crate::config::CollectFlags;
 use crate::input::open_demo;
 use crate::startup::discard_lines;

@@ -14,7 +14,7 @@ use gaugelet_util::text::printable;
 use serde::Deserialize;
 use tokio::task::block_in_place;
 
-use super::print;
+use super::console::print;
 use crate::config::{CollectFlags, Config};
 use crate::input::Input;
 use crate::startup::{self, Subscribed, discard_lines};

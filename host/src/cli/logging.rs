@@ -1,9 +1,11 @@
-//! The log: one line a message, on stderr.
+//! The log: one line for each message, on stderr.
 
 use std::fmt;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
+use gaugelet_util::stderr;
+use gaugelet_util::text::printable;
 use parking_lot::Mutex;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -13,24 +15,21 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use gaugelet_util::stderr;
-use gaugelet_util::text::printable;
-
-/// While the log is diverted, its last line.
+/// The last line of the log while a [`Diversion`] exists, and otherwise `None`.
 static DIVERTED: Mutex<Option<String>> = Mutex::new(None);
 
 pub fn start(level: Level) {
-    // Libraries stay out: at `debug` some would log whole Docker replies, secrets included.
-    // A target is a prefix, so this takes in each of the host's crates.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    // Libraries' messages are left out, because at `debug` some log whole replies, secrets included.
+    // A target is a prefix, so this one matches all of the host's crates.
+    let own_crates = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer()
         .event_format(OneLine)
-        .with_writer(|| Destination)
+        .with_writer(|| LogWriter)
         .log_internal_errors(false);
-    tracing_subscriber::registry().with(ours).with(lines).init();
+    tracing_subscriber::registry().with(own_crates).with(lines).init();
 }
 
-/// Keeps the log off a terminal that is being drawn on, for as long as it lives.
+/// Keeps the log off stderr until it is dropped, so that the log does not disturb `top`'s screen.
 pub struct Diversion(());
 
 pub fn divert() -> Diversion {
@@ -50,9 +49,10 @@ impl Drop for Diversion {
     }
 }
 
-struct Destination;
+/// Writes each line to stderr, or to [`DIVERTED`].
+struct LogWriter;
 
-impl Write for Destination {
+impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if let Some(last) = &mut *DIVERTED.lock() {
             *last = String::from_utf8_lossy(line).trim_end().to_owned();
@@ -67,7 +67,7 @@ impl Write for Destination {
     }
 }
 
-/// Messages quote containers and plugins, so all of them are escaped here.
+/// Formats a message with its control characters escaped, since it may quote a container or a plugin.
 struct OneLine;
 
 impl<S, N> FormatEvent<S, N> for OneLine

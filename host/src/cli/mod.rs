@@ -1,5 +1,6 @@
-//! The command line.
+//! The command line. This file parses it and calls the subcommand, which has a module of its own.
 
+mod console;
 mod crunchstat;
 mod demo;
 mod doctor;
@@ -12,25 +13,25 @@ mod record;
 mod reload;
 mod run;
 mod serve;
+mod stop;
 mod top;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-
-use crate::config::{CollectFlags, with_expanded_paths};
-use crate::startup::block_on;
-use gaugelet_outputs::lines::to_stderr;
 use gaugelet_sandbox::compiler;
 use gaugelet_sources::gpu;
-use gaugelet_util::text::printable;
+use tracing::Level;
+
+use self::console::fail;
+use crate::config::{CollectFlags, with_expanded_paths};
+use crate::startup::block_on;
+
+/// The exit status for a command line that does not parse.
+const USAGE_ERROR: u8 = 2;
 
 /// Container and GPU metrics from sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -81,19 +82,18 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(status) = as_crunchstat() {
+    if let Some(status) = run_as_crunchstat() {
         return status;
     }
-    let arguments = with_expanded_paths(Cli::command()).try_get_matches();
-    let cli = match arguments.and_then(|arguments| Cli::from_arg_matches(&arguments)) {
+    let matches = with_expanded_paths(Cli::command()).try_get_matches();
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
-        Err(help)
-            if !help.use_stderr()
-                || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
-        {
-            help.exit()
-        }
-        Err(error) => return fail(&one_line(&error), 2),
+        Err(error) => match error.kind() {
+            ErrorKind::DisplayHelp
+            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+            | ErrorKind::DisplayVersion => error.exit(),
+            _ => return fail(&format_usage_error(error), USAGE_ERROR),
+        },
     };
     logging::start(cli.log_level);
     let outcome = match cli.command {
@@ -103,8 +103,8 @@ pub fn main() -> ExitCode {
         }
         Command::Once(flags) => block_on(once::run(flags)),
         Command::Top(flags) => block_on(top::run(flags)),
-        Command::Completions { shell } => manual::print_completions(shell),
-        Command::ManPages { directory } => manual::write_man_pages(&directory),
+        Command::Completions { shell } => manual::print_completions(&Cli::command(), shell),
+        Command::ManPages { directory } => manual::write_man_pages(&Cli::command(), &directory),
         Command::Run(flags) => return run::run(*flags),
         Command::Limit(flags) => block_on(limit::run(flags)),
         Command::Crunchstat { arguments } => return crunchstat::main(crunchstat::NAME, arguments),
@@ -117,60 +117,52 @@ pub fn main() -> ExitCode {
         Command::Plugin(command) => plugin::run(command),
         Command::NvmlChild { library } => gpu::child::run(&library),
     };
-    outcome.map_or_else(|error| fail(&format!("{error:#}"), 1), |()| ExitCode::SUCCESS)
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => fail(&format!("{error:#}"), 1),
+    }
 }
 
-/// Before clap, which would take a `--` or a `--log-level` that is not meant for it.
-fn as_crunchstat() -> Option<ExitCode> {
+/// Runs `gaugelet crunchstat` or a link named `crunchstat`, and returns `None` for anything else.
+/// This comes before clap, which would take a `--` or a `--log-level` that is not meant for it.
+fn run_as_crunchstat() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     let mut program = arguments.next()?;
     if Path::new(&program).file_name()? != crunchstat::NAME {
+        if arguments.next()? != crunchstat::NAME {
+            return None;
+        }
         program.push(" ");
-        program.push(arguments.next().filter(|command| command == crunchstat::NAME)?);
+        program.push(crunchstat::NAME);
     }
     logging::start(Level::INFO);
     Some(crunchstat::main(&program.to_string_lossy(), arguments))
 }
 
-fn fail(message: &str, status: u8) -> ExitCode {
-    to_stderr(&format!("gaugelet: {}\n", printable(message)));
-    ExitCode::from(status)
+/// Puts clap's message and its tips on one line, without the usage text or the pointer to `--help`.
+fn format_usage_error(mut error: clap::Error) -> String {
+    error.remove(ContextKind::Usage);
+    let without_help = clap::Command::default().disable_help_flag(true);
+    let text = error.with_cmd(&without_help).to_string();
+    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    lines.join(" ").trim_start_matches("error: ").replace(" tip: ", "; ")
 }
 
-/// clap's complaint and its tips, without the usage text.
-fn one_line(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let lines = lines.take_while(|line| {
-        !line.starts_with("Usage:") && !line.starts_with("For more information")
-    });
-    lines.collect::<Vec<_>>().join(" ").trim_start_matches("error: ").replace(" tip: ", "; ")
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Writes data to stdout: byte for byte, except that a terminal gets no control characters.
-fn print(data: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    let written = if stdout.is_terminal() {
-        String::from_utf8_lossy(data)
-            .lines()
-            .try_for_each(|line| writeln!(stdout, "{}", printable(line)))
-    } else {
-        stdout.write_all(data)
-    };
-    match written.and_then(|()| stdout.flush()) {
-        // As in `gaugelet once | head`.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other.context("cannot write to stdout"),
-    }
-}
-
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+    #[test]
+    fn a_usage_error_is_one_line_with_its_tip_and_no_usage_text() {
+        for (line, expected) in [
+            (
+                "gaugelet once --formt json",
+                "unexpected argument '--formt' found; a similar argument exists: '--format'",
+            ),
+            ("gaugelet limit", "the following required arguments were not provided: <TARGET>"),
+        ] {
+            let error = Cli::command().try_get_matches_from(line.split(' ')).unwrap_err();
+            assert_eq!(format_usage_error(error), expected);
         }
-    })
+    }
 }

@@ -18,7 +18,7 @@ use gaugelet_recording::Player;
 use gaugelet_util::text::suggest;
 use tokio::time::MissedTickBehavior;
 
-use super::print;
+use super::console::print;
 use crate::config::{CollectFlags, Config};
 use crate::input::{Input, open_recording};
 use crate::startup;

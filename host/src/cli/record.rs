@@ -14,7 +14,7 @@ use gaugelet_model::snapshot::{Snapshot, TableName};
 use gaugelet_recording::{Writer, check_tables, everything, requested_tables};
 use tokio::time::{MissedTickBehavior, sleep};
 
-use super::stop_signal;
+use super::stop::stop_signal;
 use crate::config::{DEFAULT_REQUEST_DEADLINE, SourceFlags, exported_labels};
 use crate::startup::{self, Subscribed};
 

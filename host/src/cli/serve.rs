@@ -24,7 +24,7 @@ use tokio::task::block_in_place;
 use tokio::time::{MissedTickBehavior, sleep};
 
 use super::reload::Reloader;
-use super::stop_signal;
+use super::stop::stop_signal;
 use crate::config::{CollectFlags, Config, PushFlags};
 use crate::input::{Input, open_recording};
 use crate::startup;

@@ -20,8 +20,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use super::console::print;
+use super::logging;
 use super::serve::DEFAULT_PORT;
-use super::{logging, print, stop_signal};
+use super::stop::stop_signal;
 use crate::config::{CollectFlags, SourceFlags};
 use crate::input::Input;
 use crate::startup::{self, discard_lines};

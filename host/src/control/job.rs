@@ -1,28 +1,29 @@
-//! A command's own cgroups, from their making to their removal.
+//! A command's own cgroups, from their creation to their removal.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-
-use super::owned::Owned;
-use super::placement::{self, Placement};
-use super::request::Request;
-use super::{limits, names, oom_alarm, write};
-use gaugelet_cgroupfs::layout::{Cgroup, Layout};
+use gaugelet_cgroupfs::layout::{Cgroup, Layout, Node};
 use gaugelet_sources::watch::NestedKills;
 
-/// Dropping it removes them.
+use super::files::write;
+use super::owned::OwnedCgroup;
+use super::placement::{self, Placement};
+use super::request::Request;
+use super::{limits, names, oom_alarm};
+
+/// Dropping a job removes its cgroups.
 pub struct Job {
     pub cgroup: Cgroup,
-    _owned: Vec<Owned>,
-    /// Dropped last, since it may have to undo what made room for them.
+    _owned: Vec<OwnedCgroup>,
+    /// This is dropped last, because we can return to our original cgroup only once the job's are gone.
     placement: Placement,
 }
 
 impl Job {
-    /// Makes them all, with their limits, or none.
-    pub fn make(
+    /// Makes a cgroup in each hierarchy and sets the limits. After a failure, none is left.
+    pub fn create(
         layout: &Layout,
         parent: Option<&Path>,
         name: Option<&str>,
@@ -34,54 +35,56 @@ impl Job {
             None => placement::near_caller(layout, request)?,
         };
         let name = names::for_job(name);
-        let owned: Vec<Owned> = placement
-            .parents
-            .iter()
-            .map(|parent| Owned::make(parent, &name))
-            .collect::<Result<_>>()?;
-        let cgroup = Cgroup(owned.iter().map(|owned| owned.node.clone()).collect());
-        let job = Job { cgroup, _owned: owned, placement };
-        limits::apply(&job.cgroup, request, true)?;
-        if let Some(pids_left) = job.placement.pids_left {
-            write(
-                job.cgroup
-                    .with("pids")
-                    .context("the caller's limit on processes cannot be carried over")?,
-                "pids.max",
-                &pids_left.to_string(),
-            )?;
+        let mut owned = Vec::new();
+        for parent in &placement.parents {
+            owned.push(OwnedCgroup::create(parent, &name)?);
         }
-        Ok(job)
+        let cgroup = Cgroup(owned.iter().map(|owned| owned.node.clone()).collect());
+        limits::apply(&cgroup, request, true)?;
+        if let Some(pids_left) = placement.pids_left {
+            let node = cgroup
+                .with("pids")
+                .context("the caller's limit on processes cannot be carried over")?;
+            write(node, "pids.max", &pids_left.to_string())?;
+        }
+        Ok(Job { cgroup, _owned: owned, placement })
     }
 
     pub fn is_in_systemd_scope(&self) -> bool {
         self.placement.is_in_systemd_scope
     }
 
-    /// Moves the calling process in. It must have one thread.
+    /// Moves the calling process into the job's cgroups. The process must have one thread.
     pub fn enter(&self) -> Result<()> {
-        // Moving a lone thread through v1's `tasks` spares a wait for every CPU.
-        self.cgroup.0.iter().try_for_each(|node| {
-            write(node, if node.hierarchy.is_v2() { "cgroup.procs" } else { "tasks" }, "0")
-        })
+        for node in &self.cgroup.0 {
+            // v1's `tasks` moves one thread, which avoids the wait for every CPU that `cgroup.procs` has.
+            let file = if node.hierarchy.is_v2() { "cgroup.procs" } else { "tasks" };
+            write(node, file, "0")?;
+        }
+        Ok(())
     }
 
-    /// Keeps `kills` up to date between samples, where the kernel does not count for a whole subtree.
+    /// Keeps `kills` up to date between samples on v1, where the kernel does not count for a subtree.
     pub fn follow_oom_kills(&self, kills: Arc<NestedKills>) {
-        let node = self.cgroup.with("memory").filter(|node| !node.hierarchy.is_v2());
-        if let Some(Err(error)) = node.map(|node| oom_alarm::start(node.clone(), kills)) {
+        if let Some(node) = self.cgroup.with("memory")
+            && !node.hierarchy.is_v2()
+            && let Err(error) = oom_alarm::start(node.clone(), kills)
+        {
             tracing::debug!("nested OOM kills are looked for only at each sample: {error}");
         }
     }
 
     /// Has the kernel kill every member, or at least stop them from forking, where it can.
     pub fn begin_killing(&self) {
-        let ways =
-            [(self.cgroup.v2(), "cgroup.kill", "1"), (self.cgroup.with("pids"), "pids.max", "0")];
-        for (node, file, value) in ways {
-            if let Some(Err(error)) = node.map(|node| write(node, file, value)) {
-                tracing::debug!("{error:#}");
-            }
-        }
+        try_write(self.cgroup.v2(), "cgroup.kill", "1");
+        try_write(self.cgroup.with("pids"), "pids.max", "0");
+    }
+}
+
+fn try_write(node: Option<&Node>, file: &str, value: &str) {
+    if let Some(node) = node
+        && let Err(error) = write(node, file, value)
+    {
+        tracing::debug!("{error:#}");
     }
 }

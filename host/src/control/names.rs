@@ -2,54 +2,67 @@
 
 use gaugelet_model::snapshot::monotonic_nanos;
 
-const JOB: &str = "gaugelet-run-";
-const WRAPPER: &str = "gaugelet-wrapper-";
-/// Leaves room for the rest in a directory's name.
+const JOB_PREFIX: &str = "gaugelet-run-";
+const WRAPPER_PREFIX: &str = "gaugelet-wrapper-";
+/// This leaves room for the other parts within the 255 bytes of a directory's name.
 const MAX_LABEL_BYTES: usize = 200;
 
+struct ParsedName<'a> {
+    pid: &'a str,
+    /// The job's `--name`, escaped.
+    label: Option<&'a str>,
+}
+
 pub fn for_job(name: Option<&str>) -> String {
-    format!("{}{}", unique(JOB), name.map(|name| format!("-{}", label(name))).unwrap_or_default())
+    match name {
+        Some(name) => format!("{}-{}", unique(JOB_PREFIX), escape(name)),
+        None => unique(JOB_PREFIX),
+    }
 }
 
 pub fn for_wrapper() -> String {
-    unique(WRAPPER)
+    unique(WRAPPER_PREFIX)
 }
 
-/// The stamp keeps apart runs that have one pid in different namespaces.
+/// The stamp separates runs that have the same pid in different namespaces.
 fn unique(prefix: &str) -> String {
     format!("{prefix}{}-{:08x}", std::process::id(), monotonic_nanos() as u32)
 }
 
-fn label(name: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let mut label: String = name
-        .bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
-        .collect();
+fn escape(name: &str) -> String {
+    let mut label = String::new();
+    for byte in name.bytes() {
+        if byte.is_ascii_alphanumeric() || b"._-".contains(&byte) {
+            label.push(char::from(byte));
+        } else {
+            label += &format!("%{byte:02X}");
+        }
+    }
     label.truncate(MAX_LABEL_BYTES);
     label
 }
 
-/// The pid and the label.
-fn parse<'a>(cgroup: &'a str, prefix: &str) -> Option<(&'a str, Option<&'a str>)> {
+fn parse<'a>(cgroup: &'a str, prefix: &str) -> Option<ParsedName<'a>> {
     let mut parts = cgroup.strip_prefix(prefix)?.splitn(3, '-');
-    let (pid, stamp) = (parts.next()?, parts.next()?);
-    let is_ours =
-        pid.parse::<u32>().is_ok() && stamp.len() == 8 && u32::from_str_radix(stamp, 16).is_ok();
-    is_ours.then_some((pid, parts.next()))
+    let pid = parts.next()?;
+    let stamp = parts.next()?;
+    if pid.parse::<u32>().is_err() || stamp.len() != 8 || u32::from_str_radix(stamp, 16).is_err() {
+        return None;
+    }
+    Some(ParsedName { pid, label: parts.next() })
 }
 
 pub fn is_job(cgroup: &str) -> bool {
-    parse(cgroup, JOB).is_some()
+    parse(cgroup, JOB_PREFIX).is_some()
 }
 
 pub fn is_ours(cgroup: &str) -> bool {
-    is_job(cgroup) || parse(cgroup, WRAPPER).is_some()
+    is_job(cgroup) || parse(cgroup, WRAPPER_PREFIX).is_some()
 }
 
-/// Whether `word` is the job's name, or the pid of its `gaugelet run`.
-pub fn is_job_called(cgroup: &str, word: &str) -> bool {
-    parse(cgroup, JOB).is_some_and(|(pid, own)| pid == word || own == Some(&label(word)))
+/// Whether `name` is the job's `--name`, or the pid of its `gaugelet run`.
+pub fn is_job_called(cgroup: &str, name: &str) -> bool {
+    parse(cgroup, JOB_PREFIX).is_some_and(|job| job.pid == name || job.label == Some(&escape(name)))
 }
 
 #[cfg(test)]

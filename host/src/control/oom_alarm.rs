@@ -1,4 +1,4 @@
-//! Reading a v1 job's nested OOM kills as they happen, since a count goes with its cgroup.
+//! Reading a v1 job's nested OOM kills as they happen, since a cgroup's count is lost with the cgroup.
 //! <https://docs.kernel.org/admin-guide/cgroup-v1/memory.html#oom-control>
 
 use std::collections::BTreeSet;
@@ -11,44 +11,44 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-
 use gaugelet_cgroupfs::layout::Node;
 use gaugelet_sources::watch::{NestedKills, nested_cgroups};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 /// How often new cgroups are looked for. inotify would tell at once, but closing it delays our exit.
-const SEARCH_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// The alarm comes before the kill, so the counts are read again and again for this long.
-const READ_FOR: Duration = Duration::from_millis(250);
+const SEARCH_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// The alarm comes before the kill, so the counts are read repeatedly for this long.
+const READ_DURATION: Duration = Duration::from_millis(250);
 const MIN_READ_INTERVAL: Duration = Duration::from_millis(1);
 
-/// The thread ends when the cgroup is removed.
+/// Starts a thread that updates `kills` until the job's cgroup is removed.
 pub fn start(job: Node, kills: Arc<NestedKills>) -> io::Result<()> {
     let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
     thread::Builder::new().name("oom-alarm".to_owned()).spawn(move || {
         let mut armed = BTreeSet::new();
         while job.directory.exists() {
             armed = arm_new_cgroups(&job.directory, &armed, &alarm);
-            if has_rung(&alarm) {
-                read_for_a_while(&job.directory, &kills);
+            if wait_for_alarm(&alarm) {
+                poll_kill_counts(&job.directory, &kills);
             }
         }
     })?;
     Ok(())
 }
 
-/// Returns the inodes of those that are armed now.
+/// Arms each cgroup whose inode is not in `armed`. Returns the inodes of all that exist now.
 fn arm_new_cgroups(top: &Path, armed: &BTreeSet<u64>, alarm: &OwnedFd) -> BTreeSet<u64> {
-    let inodes = nested_cgroups(top).into_iter().filter_map(|directory| {
-        let inode = fs::metadata(&directory).ok()?.ino();
-        if !armed.contains(&inode)
+    let mut inodes = BTreeSet::new();
+    for directory in nested_cgroups(top) {
+        let Ok(metadata) = fs::metadata(&directory) else { continue };
+        if !armed.contains(&metadata.ino())
             && let Err(error) = arm(&directory, alarm)
         {
             tracing::debug!("no OOM alarm for {}: {error}", directory.display());
         }
-        Some(inode)
-    });
-    inodes.collect()
+        inodes.insert(metadata.ino());
+    }
+    inodes
 }
 
 fn arm(cgroup: &Path, alarm: &OwnedFd) -> io::Result<()> {
@@ -57,15 +57,15 @@ fn arm(cgroup: &Path, alarm: &OwnedFd) -> io::Result<()> {
     fs::write(cgroup.join("cgroup.event_control"), request)
 }
 
-/// It also rings when an armed cgroup is removed.
-fn has_rung(alarm: &OwnedFd) -> bool {
-    _ = poll(&mut [PollFd::new(alarm, PollFlags::IN)], Some(&SEARCH_PERIOD));
+/// Returns whether the alarm fired within [`SEARCH_INTERVAL`]. Removing an armed cgroup fires it too.
+fn wait_for_alarm(alarm: &OwnedFd) -> bool {
+    _ = poll(&mut [PollFd::new(alarm, PollFlags::IN)], Some(&SEARCH_INTERVAL));
     rustix::io::read(alarm, &mut [0_u8; 8]).is_ok()
 }
 
-fn read_for_a_while(top: &Path, kills: &NestedKills) {
+fn poll_kill_counts(top: &Path, kills: &NestedKills) {
     let started = Instant::now();
-    while started.elapsed() < READ_FOR {
+    while started.elapsed() < READ_DURATION {
         let read_at = Instant::now();
         kills.count(top);
         // A job with many cgroups must not keep a CPU busy.

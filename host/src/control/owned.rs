@@ -1,105 +1,108 @@
-//! A cgroup that we made in one hierarchy. Its directory is locked for its whole life, which is how a
-//! later run tells it from the orphan of a wrapper that was killed.
+//! A cgroup that we made in one hierarchy. Its directory is locked for its whole life, so that a
+//! later run can tell it from an orphan, which a killed wrapper leaves behind.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-
-use super::names;
 use gaugelet_cgroupfs::layout::Node;
 use gaugelet_sources::watch::NestedKills;
 use gaugelet_util::lock;
 
-const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
-/// A process that has ended can hold its cgroup for a moment longer.
-const REMOVAL_TRIES: u32 = 200;
+use super::names;
 
-pub struct Owned {
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A process that has ended can keep its cgroup busy for a moment longer.
+const MAX_REMOVAL_TRIES: u32 = 200;
+const REMOVAL_RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Dropping this removes the cgroup.
+pub struct OwnedCgroup {
     pub node: Node,
     _lock: File,
 }
 
-impl Owned {
+impl OwnedCgroup {
     /// Removes the empty orphans under `parent`, and makes a cgroup there.
-    pub fn make(parent: &Node, name: &str) -> Result<Owned> {
-        // Runs take turns here, so that none sees another's cgroup between its making and its locking.
-        let turn = File::open(parent.directory.join("cgroup.procs"))
-            .and_then(|file| lock::within(&file, LOCK_TIMEOUT).map(|()| file));
-        match &turn {
+    pub fn create(parent: &Node, name: &str) -> Result<OwnedCgroup> {
+        // The parent is locked so that no run mistakes a new, still unlocked cgroup for an orphan.
+        let parent_lock = lock::open(&parent.directory.join("cgroup.procs"), LOCK_TIMEOUT);
+        match &parent_lock {
             Ok(_) => remove_orphans(parent),
             Err(error) => {
                 tracing::debug!("orphans in {} are left: {error}", parent.directory.display())
             }
         }
         let node = parent.child(name);
-        let cannot = || format!("cannot make a cgroup in {}", parent.directory.display());
-        fs::create_dir(&node.directory).with_context(cannot)?;
-        match File::open(&node.directory)
-            .and_then(|file| lock::within(&file, LOCK_TIMEOUT).map(|()| file))
-        {
-            Ok(lock) => Ok(Owned { node, _lock: lock }),
-            Err(error) => Err(remove(&node).err().unwrap_or(error)).with_context(cannot),
-        }
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        if is_kept_for_outer_job(&self.node) {
-            return;
-        }
-        for tries_left in (0..REMOVAL_TRIES).rev() {
-            match remove(&self.node) {
-                Err(error)
-                    if error.kind() == io::ErrorKind::ResourceBusy
-                        && tries_left > 0
-                        && self.node.pids().is_empty() =>
-                {
-                    std::thread::sleep(Duration::from_millis(5));
-                }
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return tracing::warn!(
-                        "cannot remove {}: {error}; a later run will",
-                        self.node.directory.display()
-                    );
-                }
-                _ => return,
+        let context = || format!("cannot make a cgroup in {}", parent.directory.display());
+        fs::create_dir(&node.directory).with_context(context)?;
+        match lock::open(&node.directory, LOCK_TIMEOUT) {
+            Ok(lock) => Ok(OwnedCgroup { node, _lock: lock }),
+            Err(error) => {
+                remove(&node).with_context(context)?;
+                Err(error).with_context(context)
             }
         }
     }
 }
 
-/// v1 counts an OOM kill only in the victim's own cgroup, so that has to last until each job around it
-/// has read it. The outermost job removes it with its own.
+impl Drop for OwnedCgroup {
+    fn drop(&mut self) {
+        if !is_kept_for_outer_job(&self.node)
+            && let Err(error) = remove_with_retries(&self.node)
+            && error.kind() != ErrorKind::NotFound
+        {
+            let directory = self.node.directory.display();
+            tracing::warn!("cannot remove {directory}: {error}; a later run will");
+        }
+    }
+}
+
+/// v1 counts an OOM kill only in the victim's own cgroup, so that cgroup must stay until each enclosing
+/// job has read the count. The outermost job removes it with its own.
 fn is_kept_for_outer_job(node: &Node) -> bool {
     node.hierarchy.holds("memory")
         && node.and_ancestors().skip(1).any(|outer| names::is_job(outer.name()))
         && NestedKills::default().count(&node.directory) > 0
 }
 
+fn remove_with_retries(node: &Node) -> io::Result<()> {
+    for _ in 1..MAX_REMOVAL_TRIES {
+        match remove(node) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy && node.pids().is_empty() => {
+                thread::sleep(REMOVAL_RETRY_INTERVAL);
+            }
+            other => return other,
+        }
+    }
+    remove(node)
+}
+
+/// Removes a cgroup, with any that the job made beneath it.
 fn remove(node: &Node) -> io::Result<()> {
     fs::remove_dir(&node.directory)
         .or_else(|_| node.subtree().iter().rev().try_for_each(fs::remove_dir))
 }
 
 fn remove_orphans(parent: &Node) {
-    let entries = fs::read_dir(&parent.directory).into_iter().flatten().flatten();
-    for name in entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| names::is_ours(name))
-    {
+    let Ok(entries) = fs::read_dir(&parent.directory) else { return };
+    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    for name in names.filter(|name| names::is_ours(name)) {
         let node = parent.child(&name);
-        let is_free =
-            |directory: &_| File::open(directory).is_ok_and(|file: File| file.try_lock().is_ok());
-        if is_free(&node.directory)
+        if is_unlocked(&node.directory)
             && node.pids().is_empty()
-            && node.subtree().iter().all(is_free)
+            && node.subtree().iter().all(|directory| is_unlocked(directory))
             && !is_kept_for_outer_job(&node)
             && let Err(error) = remove(&node)
         {
             tracing::debug!("cannot remove the orphan {}: {error}", node.directory.display());
         }
     }
+}
+
+fn is_unlocked(directory: &Path) -> bool {
+    File::open(directory).is_ok_and(|file| file.try_lock().is_ok())
 }

@@ -1,14 +1,15 @@
-//! The limits that a user asks for, worked out as Mesos does.
+//! The limits that a user asks for, converted to cgroup values as Mesos does.
 
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-
 use gaugelet_manifest::units;
 
+/// The period of every CPU quota that we set.
 pub const PERIOD_MICROS: u64 = 100_000;
 const MIN_QUOTA_MICROS: u64 = 1000;
 const MIN_MEMORY: u64 = 32 << 20;
 /// v1 writes "no limit" as a number near 2^63.
-const UNLIMITED_FROM: u64 = 1 << 62;
+pub const UNLIMITED_FROM: u64 = 1 << 62;
 
 #[derive(Args, Clone, Default)]
 pub struct Request {
@@ -23,48 +24,59 @@ pub struct Request {
     memory: Option<u64>,
 }
 
+/// The value of a limit. `Unlimited` compares above every number.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Bound {
     At(u64),
     Unlimited,
 }
 
-/// `m` is thousandths, as in Kubernetes.
-fn parse_cpus(text: &str) -> Result<f64, String> {
+/// The suffix `m` means thousandths, as in Kubernetes.
+fn parse_cpus(text: &str) -> Result<f64> {
     let cpus = match text.strip_suffix('m') {
         Some(number) => number.parse().map(|millicpus: f64| millicpus / 1000.0),
         None => text.parse(),
     };
-    cpus.ok().filter(|cpus| *cpus > 0.0 && *cpus <= 1e6).ok_or_else(|| {
-        "expected a number of CPUs above zero, such as `0.5`, `500m` or `4`".to_owned()
-    })
+    match cpus {
+        Ok(cpus) if cpus > 0.0 && cpus <= 1e6 => Ok(cpus),
+        _ => bail!("expected a number of CPUs above zero, such as `0.5`, `500m` or `4`"),
+    }
 }
 
-fn parse_memory(text: &str) -> Result<u64, String> {
-    let bytes = units::parse_size(text).map_err(|error| error.to_string())? as u64;
-    Some(bytes)
-        .filter(|bytes| (1..UNLIMITED_FROM).contains(bytes))
-        .ok_or_else(|| "expected a size above zero and below 4 EiB".to_owned())
+fn parse_memory(text: &str) -> Result<u64> {
+    let bytes = units::parse_size(text)? as u64;
+    ensure!((1..UNLIMITED_FROM).contains(&bytes), "expected a size above zero and below 4 EiB");
+    Ok(bytes)
 }
 
 impl Request {
-    pub fn controllers(&self) -> impl Iterator<Item = &'static str> {
-        self.cpus.map(|_| "cpu").into_iter().chain(self.memory.map(|_| "memory"))
+    /// The controllers that these limits need.
+    pub fn controllers(&self) -> Vec<&'static str> {
+        let mut controllers = Vec::new();
+        if self.cpus.is_some() {
+            controllers.push("cpu");
+        }
+        if self.memory.is_some() {
+            controllers.push("memory");
+        }
+        controllers
     }
 
     pub fn is_empty(&self) -> bool {
-        self.controllers().next().is_none()
+        self.cpus.is_none() && self.memory.is_none()
     }
 
+    /// The value for v1's `cpu.shares`.
     pub fn shares(&self) -> Option<u64> {
         Some(((1024.0 * self.cpus?) as u64).clamp(2, 262_144))
     }
 
+    /// The value for v2's `cpu.weight`.
     pub fn weight(&self) -> Option<u64> {
         Some(((100.0 * self.cpus?) as u64).clamp(1, 10_000))
     }
 
-    /// In each [`PERIOD_MICROS`].
+    /// The microseconds of CPU time in each [`PERIOD_MICROS`].
     pub fn quota(&self) -> Option<Bound> {
         let micros = ((PERIOD_MICROS as f64 * self.cpus?).round() as u64).max(MIN_QUOTA_MICROS);
         Some(if self.no_cpu_quota { Bound::Unlimited } else { Bound::At(micros) })
@@ -74,31 +86,34 @@ impl Request {
         Some(self.memory?.max(MIN_MEMORY))
     }
 
-    /// Says so if the memory asked for is raised, since `--memory 512` was probably meant to have a unit.
-    pub fn warn_of_minimum(&self) {
-        if let Some(bytes) = self.memory.filter(|bytes| *bytes < MIN_MEMORY) {
+    /// A size as small as `--memory 512` was probably meant to have a unit.
+    pub fn warn_if_below_minimum(&self) {
+        if let Some(bytes) = self.memory
+            && bytes < MIN_MEMORY
+        {
             tracing::warn!("--memory is {bytes} bytes; the least that is set is 32 MiB");
         }
     }
 
-    /// The hard limit to set. Lowering one can kill the job.
+    /// The hard limit to set, if any. A lower one can kill the job, so that needs `may_lower`.
     pub fn hard_memory(&self, old: Bound, may_lower: bool) -> Option<u64> {
         self.memory().filter(|bytes| may_lower || Bound::At(*bytes) >= old)
     }
 }
 
 impl Bound {
+    /// Parses a cgroup file's value, where `max`, `-1` and a huge number all mean no limit.
     pub(super) fn parse(text: &str) -> Bound {
-        text.parse()
-            .ok()
-            .filter(|number| *number < UNLIMITED_FROM)
-            .map_or(Bound::Unlimited, Bound::At)
+        match text.parse() {
+            Ok(number) if number < UNLIMITED_FROM => Bound::At(number),
+            _ => Bound::Unlimited,
+        }
     }
 
-    pub fn format_number(self, unlimited: &str, spell_number: impl Fn(u64) -> String) -> String {
+    pub fn format(self, format_number: impl Fn(u64) -> String) -> String {
         match self {
-            Bound::At(number) => spell_number(number),
-            Bound::Unlimited => unlimited.to_owned(),
+            Bound::At(number) => format_number(number),
+            Bound::Unlimited => "none".to_owned(),
         }
     }
 }

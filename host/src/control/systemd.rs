@@ -6,14 +6,14 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-
-use super::names;
-use super::placement::check_leaving;
 use gaugelet_cgroupfs::layout::{Layout, Node};
 
-/// As D-Bus has it by default. systemd answers nothing while it reloads.
+use super::names;
+use super::nesting::check_escape;
+
+/// This is D-Bus's default. It is long because systemd answers nothing while it reloads.
 const TIMEOUT: Duration = Duration::from_secs(25);
-/// It exists if systemd has booted the machine, as `sd_booted(3)` has it.
+/// This directory exists if systemd booted the machine; see `sd_booted(3)`.
 const BOOT_MARK: &str = "/run/systemd/system";
 const START_UNIT: [&str; 6] = [
     "call",
@@ -27,19 +27,19 @@ const START_UNIT: [&str; 6] = [
 /// The innermost service or scope around the caller.
 pub struct Unit {
     pub node: Node,
-    /// Whether systemd leaves the cgroups beneath it alone.
+    /// Whether systemd leaves the cgroups beneath the unit alone.
     pub is_delegated: bool,
 }
 
 /// A scope that this process has moved into.
 pub struct Scope {
     pub node: Node,
-    /// What remains of any limit on processes that it left.
+    /// What remains of any limit on processes that the move escaped.
     pub pids_left: Option<u64>,
 }
 
-/// Whom to ask for a scope, and for what.
-struct Order {
+/// Which manager to ask for a scope, and with what properties.
+struct ScopeRequest {
     /// busctl's flag for the manager's bus.
     bus: &'static str,
     /// Each is a name, a D-Bus type and a value, as busctl takes them.
@@ -48,40 +48,44 @@ struct Order {
 }
 
 impl Unit {
-    pub fn around(own: &Node) -> Option<Unit> {
+    pub fn around(caller: &Node) -> Option<Unit> {
+        if !Path::new(BOOT_MARK).is_dir() {
+            return None;
+        }
         let is_unit =
             |node: &Node| [".service", ".scope"].iter().any(|end| node.name().ends_with(end));
-        let node = own.and_ancestors().find(is_unit).filter(|_| Path::new(BOOT_MARK).is_dir())?;
+        let node = caller.and_ancestors().find(is_unit)?;
         let is_marked = |name| rustix::fs::getxattr(&node.directory, name, &mut [0_u8; 8]).is_ok();
         // Older versions leave no mark, but only a delegated unit has cgroups beneath it.
         let is_delegated =
-            node.path != own.path || is_marked("user.delegate") || is_marked("trusted.delegate");
+            node.path != caller.path || is_marked("user.delegate") || is_marked("trusted.delegate");
         Some(Unit { node, is_delegated })
     }
 }
 
+/// Asks systemd for a delegated scope, and waits until this process is in it.
 pub fn enter_scope(
     layout: &Layout,
-    own: &Node,
+    caller: &Node,
     unit: Option<&Unit>,
     controllers: &[&str],
 ) -> Result<Scope> {
-    let mut order = match rustix::process::geteuid().as_raw() {
-        0 => order_for_root(own, unit.context("systemd does not manage this cgroup")?)?,
-        user => order_for_user(own, user, controllers)?,
+    let mut request = match rustix::process::geteuid().as_raw() {
+        0 => request_for_root(caller, unit.context("systemd does not manage this cgroup")?)?,
+        user => request_for_user(caller, user, controllers)?,
     };
-    order.properties.extend([
+    request.properties.extend([
         format!("PIDs au 1 {}", std::process::id()),
         "Delegate b true".to_owned(),
         "CollectMode s inactive-or-failed".to_owned(),
     ]);
     let name = format!("{}.scope", names::for_wrapper());
     let output = Command::new("busctl")
-        .args([order.bus, &format!("--timeout={}", TIMEOUT.as_secs()), "--"])
+        .args([request.bus, &format!("--timeout={}", TIMEOUT.as_secs()), "--"])
         .args(START_UNIT)
-        .args([&name, "fail", &order.properties.len().to_string()])
-        // No unit's name has a space in it.
-        .args(order.properties.iter().flat_map(|property| property.split(' ')))
+        .args([&name, "fail", &request.properties.len().to_string()])
+        // Splitting is safe, because no unit's name has a space in it.
+        .args(request.properties.iter().flat_map(|property| property.split(' ')))
         .arg("0")
         .stdin(Stdio::null())
         .output()
@@ -92,7 +96,7 @@ pub fn enter_scope(
     let asked = Instant::now();
     loop {
         if let Some(node) = layout.of_process("self")?.v2().filter(|now| now.name() == name) {
-            return Ok(Scope { node: node.clone(), pids_left: order.pids_left });
+            return Ok(Scope { node: node.clone(), pids_left: request.pids_left });
         }
         ensure!(asked.elapsed() < TIMEOUT, "systemd did not move us to {name}");
         std::thread::sleep(Duration::from_millis(2));
@@ -100,24 +104,23 @@ pub fn enter_scope(
 }
 
 /// The scope goes in the caller's own slice, so that the slice's limits still bind.
-fn order_for_root(own: &Node, unit: &Unit) -> Result<Order> {
+fn request_for_root(caller: &Node, unit: &Unit) -> Result<ScopeRequest> {
     // After `sudo` in a desktop's terminal, the unit is one that only the user's manager knows.
-    let user_manager = own.and_ancestors().find(|node| node.name().starts_with("user@"));
+    let user_manager = caller.and_ancestors().find(|node| node.name().starts_with("user@"));
     let system_unit = user_manager.as_ref().unwrap_or(&unit.node);
     let slice = system_unit.and_ancestors().nth(1).context("its unit is in no slice")?;
-    let slice_name =
-        Some(slice.name()).filter(|name| name.ends_with(".slice")).unwrap_or("-.slice");
+    let slice_name = if slice.name().ends_with(".slice") { slice.name() } else { "-.slice" };
     let mut properties = vec![format!("Slice s {slice_name}")];
     // Stopping a service must still stop what it started.
     if user_manager.is_none() && system_unit.name().ends_with(".service") {
         properties.push(format!("PartOf as 1 {}", system_unit.name()));
     }
-    Ok(Order { bus: "--system", properties, pids_left: check_leaving(own, &slice)? })
+    Ok(ScopeRequest { bus: "--system", properties, pids_left: check_escape(caller, &slice)? })
 }
 
-fn order_for_user(own: &Node, user: u32, controllers: &[&str]) -> Result<Order> {
+fn request_for_user(caller: &Node, user: u32, controllers: &[&str]) -> Result<ScopeRequest> {
     // From anywhere else, such as a Slurm step or a service, a scope would escape whatever keeps track of us.
-    let slice = own
+    let slice = caller
         .and_ancestors()
         .find(|node| node.name() == format!("user-{user}.slice"))
         .context("this is no login session")?;
@@ -127,6 +130,10 @@ fn order_for_user(own: &Node, user: u32, controllers: &[&str]) -> Result<Order> 
         "{} lacks a controller",
         manager.path
     );
-    let around = if own.directory.starts_with(&manager.directory) { &manager } else { &slice };
-    Ok(Order { bus: "--user", properties: Vec::new(), pids_left: check_leaving(own, around)? })
+    let ancestor = if caller.directory.starts_with(&manager.directory) { &manager } else { &slice };
+    Ok(ScopeRequest {
+        bus: "--user",
+        properties: Vec::new(),
+        pids_left: check_escape(caller, ancestor)?,
+    })
 }

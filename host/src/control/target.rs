@@ -5,21 +5,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use gaugelet_cgroupfs::layout::{Cgroup, Layout};
+use gaugelet_sources::container_id;
+use gaugelet_util::lock;
 use tokio::time::timeout;
 
 use super::docker::Container;
 use super::request::{Bound, Request};
 use super::values::Values;
 use super::{limits, names};
-use gaugelet_cgroupfs::layout::{Cgroup, Layout};
-use gaugelet_sources::container_id;
-use gaugelet_util::lock;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long Docker has to say that a job's name is a container's too.
-const RIVAL_TIMEOUT: Duration = Duration::from_secs(1);
+const NAME_CLASH_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Target {
+pub struct LimitTarget {
     /// Empty for a container on another machine.
     cgroup: Cgroup,
     container: Option<Container>,
@@ -29,66 +29,68 @@ fn job_name(path: &str) -> Option<&str> {
     path.rsplit('/').next().filter(|name| names::is_job(name))
 }
 
-/// The cgroup at a path. A job's or a container's is found whole, even where its path differs by hierarchy.
+/// Finds the cgroup at a path. A job or a container is found in every hierarchy, even where its path differs.
 pub fn resolve_path(layout: &Layout, given: &Path) -> Result<Cgroup> {
     let cgroup = layout.existing(given).with_context(|| format!("cgroup {}", given.display()))?;
-    let whole = [job_name, container_id].into_iter().find_map(|key| {
+    let merged = [job_name, container_id].into_iter().find_map(|key| {
         let own = key(cgroup.path())?;
         layout.search(key).remove(own)
     });
-    Ok(whole.unwrap_or(cgroup))
+    Ok(merged.unwrap_or(cgroup))
 }
 
-impl Target {
-    pub async fn find(layout: &Layout, word: &str, docker_urls: &[String]) -> Result<Target> {
-        let of_container = |container: Container| {
-            ensure!(container.is_running, "container {} is not running", container.name);
-            Ok(Target {
-                cgroup: layout.search(container_id).remove(&container.id).unwrap_or_default(),
-                container: Some(container),
-            })
-        };
-        if let Some(name) = word.strip_prefix("docker:") {
-            return of_container(
-                find_container(docker_urls, name)
-                    .await?
-                    .with_context(|| format!("no container `{name}`"))?,
-            );
+impl LimitTarget {
+    /// `name` is `docker:NAME`, `job:NAME`, a cgroup's path, or the bare name of a job or a container.
+    pub async fn find(layout: &Layout, name: &str, docker_urls: &[String]) -> Result<LimitTarget> {
+        if let Some(name) = name.strip_prefix("docker:") {
+            let container = find_container(docker_urls, name).await?;
+            let container = container.with_context(|| format!("no container `{name}`"))?;
+            LimitTarget::of_container(layout, container)
+        } else if let Some(name) = name.strip_prefix("job:") {
+            let cgroup =
+                find_job(layout, name)?.with_context(|| format!("no running job `{name}`"))?;
+            Ok(LimitTarget { cgroup, container: None })
+        } else if name.starts_with('/') {
+            LimitTarget::find_by_path(layout, Path::new(name), docker_urls).await
+        } else {
+            LimitTarget::find_by_name(layout, name, docker_urls).await
         }
-        if let Some(name) = word.strip_prefix("job:") {
-            return Ok(Target {
-                cgroup: find_job(layout, name)?
-                    .with_context(|| format!("no running job `{name}`"))?,
-                container: None,
-            });
-        }
-        if !word.starts_with('/') {
-            if let Some(cgroup) = find_job(layout, word)? {
-                let rival = timeout(RIVAL_TIMEOUT, find_container(docker_urls, word)).await;
-                if matches!(rival, Ok(Ok(Some(rival))) if rival.name == word && rival.is_running) {
-                    bail!(
-                        "`{word}` is both a job and a container; say job:{word} or docker:{word}"
-                    );
-                }
-                return Ok(Target { cgroup, container: None });
-            }
-            let unknown = format!(
-                "no running job or container is called `{word}`, and a cgroup's path begins with /"
-            );
-            return of_container(
-                find_container(docker_urls, word)
-                    .await
-                    .context(unknown.clone())?
-                    .context(unknown)?,
-            );
-        }
-        let cgroup = resolve_path(layout, word.as_ref())?;
+    }
+
+    async fn find_by_path(layout: &Layout, path: &Path, urls: &[String]) -> Result<LimitTarget> {
+        let cgroup = resolve_path(layout, path)?;
         if let Some(id) = container_id(cgroup.path())
-            && let Ok(Some(container)) = find_container(docker_urls, id).await
+            && let Ok(Some(container)) = find_container(urls, id).await
         {
-            return of_container(container);
+            return LimitTarget::of_container(layout, container);
         }
-        Ok(Target { cgroup, container: None })
+        Ok(LimitTarget { cgroup, container: None })
+    }
+
+    async fn find_by_name(layout: &Layout, name: &str, urls: &[String]) -> Result<LimitTarget> {
+        if let Some(cgroup) = find_job(layout, name)? {
+            let namesake = timeout(NAME_CLASH_TIMEOUT, find_container(urls, name)).await;
+            if let Ok(Ok(Some(container))) = namesake
+                && container.name == name
+                && container.is_running
+            {
+                bail!("`{name}` is both a job and a container; say job:{name} or docker:{name}");
+            }
+            return Ok(LimitTarget { cgroup, container: None });
+        }
+        let unknown = || {
+            format!(
+                "no running job or container is called `{name}`, and a cgroup's path begins with /"
+            )
+        };
+        let container = find_container(urls, name).await.with_context(unknown)?;
+        LimitTarget::of_container(layout, container.with_context(unknown)?)
+    }
+
+    fn of_container(layout: &Layout, container: Container) -> Result<LimitTarget> {
+        ensure!(container.is_running, "container {} is not running", container.name);
+        let cgroup = layout.search(container_id).remove(&container.id).unwrap_or_default();
+        Ok(LimitTarget { cgroup, container: Some(container) })
     }
 
     pub fn describe(&self) -> String {
@@ -98,16 +100,15 @@ impl Target {
         }
     }
 
-    /// Waits for other calls on this target. They wait in turn until the result is dropped.
-    pub fn take_turn(&self) -> Result<File> {
-        // A container that we cannot see has no file to lock, and our own binary is one that every call can.
-        let node = self.cgroup.with("memory").or(self.cgroup.0.first());
-        let path = node.map_or("/proc/self/exe".into(), |node| {
-            node.directory.join(if node.hierarchy.is_v2() { "cgroup.controllers" } else { "tasks" })
-        });
-        let locked =
-            File::open(&path).and_then(|file| lock::within(&file, LOCK_TIMEOUT).map(|()| file));
-        locked.with_context(|| format!("cannot lock {}", path.display()))
+    /// Keeps other `limit` commands off this target until the returned file is dropped.
+    pub fn lock(&self) -> Result<File> {
+        let path = match self.cgroup.with("memory").or(self.cgroup.0.first()) {
+            Some(node) if node.hierarchy.is_v2() => node.directory.join("cgroup.controllers"),
+            Some(node) => node.directory.join("tasks"),
+            // A container on another machine has no file here, but every call can lock our binary.
+            None => "/proc/self/exe".into(),
+        };
+        lock::open(&path, LOCK_TIMEOUT).with_context(|| format!("cannot lock {}", path.display()))
     }
 
     pub async fn read(&self) -> Result<Values> {
@@ -127,7 +128,7 @@ impl Target {
         }
     }
 
-    /// A phrase for each way in which the change from `old` to `new` is not what was asked for.
+    /// Describes each way in which the change from `old` to `new` is not what was asked for.
     pub fn differences(&self, request: &Request, old: &Values, new: &Values) -> Vec<String> {
         let mut differences = new.differences(request);
         if differences.is_empty() && self.container.is_some() {
@@ -145,39 +146,43 @@ impl Target {
         differences
     }
 
-    /// The hard limits that bind a container, whatever its engine says.
+    /// Reads the hard limits that bind a container from the kernel, whatever its engine says.
     fn read_container_cgroup(&self) -> Values {
         // crun keeps the processes, and may keep their limits, one cgroup further down.
         let inner = Cgroup(self.cgroup.0.iter().map(|node| node.child("container")).collect());
-        let both = [&self.cgroup, &inner].map(limits::read);
+        let outer = limits::read(&self.cgroup);
+        let inner = limits::read(&inner);
         Values {
-            quota: both.iter().filter_map(|one| one.quota).min_by_key(|one| one.in_usual_period()),
-            hard_memory: both.iter().filter_map(|one| one.hard_memory).min(),
+            quota: outer
+                .quota
+                .into_iter()
+                .chain(inner.quota)
+                .min_by_key(|quota| quota.in_usual_period()),
+            hard_memory: outer.hard_memory.into_iter().chain(inner.hard_memory).min(),
             ..Values::default()
         }
     }
 }
 
-fn find_job(layout: &Layout, word: &str) -> Result<Option<Cgroup>> {
-    let named =
-        layout.search(|path| job_name(path).filter(|name| names::is_job_called(name, word)));
+fn find_job(layout: &Layout, name: &str) -> Result<Option<Cgroup>> {
+    let named = layout.search(|path| job_name(path).filter(|job| names::is_job_called(job, name)));
     let mut running: Vec<Cgroup> =
         named.into_values().filter(|cgroup| !cgroup.pids().is_empty()).collect();
     let paths: Vec<&str> = running.iter().map(Cgroup::path).collect();
     ensure!(
         paths.len() <= 1,
-        "{} jobs are called `{word}`; name one of: {}",
+        "{} jobs are called `{name}`; name one of: {}",
         paths.len(),
         paths.join(" ")
     );
     Ok(running.pop())
 }
 
-/// An engine that does not answer is an error only if no other has the container.
-async fn find_container(urls: &[String], word: &str) -> Result<Option<Container>> {
+/// An engine that does not answer is an error only if no other engine has the container.
+async fn find_container(urls: &[String], name: &str) -> Result<Option<Container>> {
     let mut outcome = Ok(None);
     for url in urls {
-        match Container::find(url, word).await {
+        match Container::find(url, name).await {
             Ok(None) => {}
             Ok(found) => return Ok(found),
             Err(error) => outcome = Err(error),

@@ -1,40 +1,43 @@
-//! Running plugins on one workload, beside the command that is or starts that workload.
+//! Runs a command, and runs plugins on the workload that the command is or starts. `run` and
+//! `crunchstat` both use this.
 //!
-//! The main thread looks after the command, and nothing that a plugin or a full pipe does can hold it
-//! up. Everything else happens on other threads.
+//! The main thread only relays signals and reaps children, so no plugin or full pipe can delay
+//! those. Sampling happens on other threads.
 
 mod child;
+mod event;
 mod sampling;
 mod signals;
 mod system;
 mod target;
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
+use gaugelet_model::report::Report;
+use gaugelet_sources::watch::ProcessTree;
 use rustix::process::{getpid, set_child_subreaper};
 use tokio::sync::watch;
 
 use self::child::Child;
 pub use self::child::OWN_FAILURE;
+pub use self::event::{Event, Listener};
 pub use self::sampling::Sampling;
+use self::signals::STOP_SIGNALS;
 pub use self::signals::Signals;
-pub use self::system::send as send_signal;
+pub use self::system::send_signal;
 pub use self::target::{Awaited, Target};
 use crate::control::Job;
 use crate::startup;
-use gaugelet_model::report::Report;
-use gaugelet_sources::watch::{ProcessTree, Watch};
 
-/// How long what is left gets to die. Only a process stuck in the kernel needs longer.
+/// How long the command's leftover processes get to die. Only one stuck in the kernel needs longer.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-/// With no command to pass them on to, these end the watch.
-const STOP_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 pub struct Plan {
     /// Empty to watch with no command.
@@ -45,24 +48,11 @@ pub struct Plan {
     pub sampling: Sampling,
 }
 
-/// What a command line may want to act on or tell of. An error keeps the command from starting, if it has not.
-pub enum Event<'a> {
-    /// The command is about to start, with this pid.
-    Starting(u32),
-    Signal(i32),
-    FirstSample(&'a Watch),
-    /// The target has not appeared in this long.
-    Overdue(Duration),
-    NeverFound,
-}
-
-pub type Listener = Arc<dyn Fn(Event<'_>) -> Result<()> + Send + Sync>;
-
 pub struct Outcome {
     /// `None` with no command.
     pub status: Option<ExitStatus>,
     /// Why the command did not start.
-    pub complaint: Option<String>,
+    pub start_error: Option<String>,
     pub started_at: SystemTime,
     pub wall: Duration,
     pub leftovers_killed: usize,
@@ -72,81 +62,124 @@ pub struct Outcome {
     pub measured: Option<(String, Report)>,
 }
 
+impl Outcome {
+    /// The command's status as a shell gives it, where death by signal N is 128 + N.
+    pub fn shell_status(&self) -> Option<u8> {
+        let status = self.status?;
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        Some(code.map_or(OWN_FAILURE, |code| code as u8))
+    }
+}
+
+/// The process must have no other thread yet, because this forks.
 pub fn run(plan: Plan, signals: &Signals) -> Result<Outcome> {
     let Plan { command, mut target, job, sampling } = plan;
-    let tree = target.follow_own_processes();
+    let tree = target.track_process_tree();
     if tree.is_some() {
         set_child_subreaper(Some(getpid()))?;
     }
-    let forked = command
-        .split_first()
-        .map(|(program, arguments)| Child::fork(program, arguments, job.as_ref(), signals));
-    let (child, gate) = forked.transpose()?.unzip();
+    let mut child = None;
+    let mut gate = None;
+    if let [program, arguments @ ..] = command.as_slice() {
+        let (forked, its_gate) = Child::fork(program, arguments, job.as_ref(), signals)?;
+        target.set_command_pid(forked.pid);
+        child = Some(forked);
+        gate = Some(its_gate);
+    }
     let pid = child.as_ref().map(|child| child.pid);
-    pid.inspect(|pid| target.learn_child(*pid));
-    system::spare_address_space();
-    if let Some((job, kills)) = job.as_ref().zip(target.nested_kills()) {
+    system::limit_malloc_arenas();
+    if let Some(job) = &job
+        && let Some(kills) = target.nested_kills()
+    {
         job.follow_oom_kills(kills);
     }
 
-    let (listener, stop, is_done) =
-        (sampling.listener.clone(), watch::Sender::new(false), Arc::new(AtomicBool::new(false)));
-    let (stopped, done) = (stop.subscribe(), is_done.clone());
-    let sampler = thread::Builder::new().name("sampler".to_owned()).spawn(move || {
-        let sampled = startup::block_on(sampling.run(target, pid.zip(gate), stopped));
-        done.store(true, Ordering::Release);
-        Signals::wake();
-        sampled
+    let listener = sampling.listener.clone();
+    let (stop_sender, stop_receiver) = watch::channel(false);
+    let sampling_ended = Arc::new(AtomicBool::new(false));
+    let sampler = thread::Builder::new().name("sampler".to_owned()).spawn({
+        let sampling_ended = sampling_ended.clone();
+        move || {
+            let sampled = startup::block_on(sampling.run(target, pid.zip(gate), stop_receiver));
+            sampling_ended.store(true, Ordering::Release);
+            Signals::wake();
+            sampled
+        }
     })?;
 
-    let mut status = None;
-    while status.is_none() {
-        let signal = signals.relay(pid);
-        status = reap_all(pid, tree.as_deref());
-        if signal != libc::SIGCHLD {
-            drop(listener(Event::Signal(signal)));
-        }
-        if pid.is_none() && (STOP_SIGNALS.contains(&signal) || is_done.load(Ordering::Acquire)) {
-            break;
-        }
-    }
+    let status = wait_for_end(pid, tree.as_deref(), signals, &listener, &sampling_ended);
     let ended = Instant::now();
     let leftovers_killed = tree.as_ref().map_or(0, |tree| kill_leftovers(job.as_ref(), tree));
-    stop.send_replace(true);
+    stop_sender.send_replace(true);
     let sampled = match sampler.join() {
         Ok(sampled) => sampled?,
+        // A panic in the sampler must not cost the caller the command's status.
         Err(_) if status.is_some() => None,
-        Err(_) => return Err(anyhow!("sampling failed")),
+        Err(_) => bail!("sampling failed"),
     };
-    let (started, measured) =
-        sampled.map_or((ended, None), |sampled| (sampled.started, sampled.measured));
+    let started = sampled.as_ref().map_or(ended, |sampled| sampled.started);
     Ok(Outcome {
         status,
-        complaint: child.and_then(Child::complaint),
+        start_error: child.and_then(Child::start_error),
         started_at: SystemTime::now() - started.elapsed(),
         wall: ended.saturating_duration_since(started),
         leftovers_killed,
         engine_client: tree.and_then(|tree| tree.engine_client()),
-        measured,
+        measured: sampled.and_then(|sampled| sampled.measured),
     })
 }
 
-/// Returns the command's status, if it is among those that have ended.
-fn reap_all(command: Option<u32>, tree: Option<&ProcessTree>) -> Option<ExitStatus> {
-    let mut found = None;
-    while let Some((pid, status, usage)) = system::reap() {
-        tree.inspect(|tree| tree.add_reaped(pid, usage));
-        found = found.or((Some(pid) == command).then_some(status));
+/// Relays signals until the command ends, and returns its status. With no command, returns `None`
+/// at a signal to stop, or when sampling ends.
+fn wait_for_end(
+    command: Option<u32>,
+    tree: Option<&ProcessTree>,
+    signals: &Signals,
+    listener: &Listener,
+    sampling_ended: &AtomicBool,
+) -> Option<ExitStatus> {
+    loop {
+        let signal = signals.relay(command);
+        let status = reap_all(command, tree);
+        if signal != libc::SIGCHLD {
+            drop(listener(Event::Signal(signal)));
+        }
+        if status.is_some() {
+            return status;
+        }
+        let is_over = STOP_SIGNALS.contains(&signal) || sampling_ended.load(Ordering::Acquire);
+        if command.is_none() && is_over {
+            return None;
+        }
     }
-    found
 }
 
-/// Kills the members of the job's cgroups, or with none the command's descendants. Returns how many there were.
+/// Reaps every child that has ended. Returns the command's status, if it is among them.
+fn reap_all(command: Option<u32>, tree: Option<&ProcessTree>) -> Option<ExitStatus> {
+    let mut status = None;
+    while let Some(reaped) = system::reap() {
+        if let Some(tree) = tree {
+            tree.add_reaped(reaped.pid, reaped.usage);
+        }
+        if Some(reaped.pid) == command {
+            status.get_or_insert(reaped.status);
+        }
+    }
+    status
+}
+
+/// Kills the members of the job's cgroups, or with no job the command's descendants. Returns how
+/// many there were.
 fn kill_leftovers(job: Option<&Job>, tree: &ProcessTree) -> usize {
-    let left = || job.map_or_else(|| tree.pids(), |job| job.cgroup.pids());
-    let (mut pids, started) = (left(), Instant::now());
+    let remaining = || job.map_or_else(|| tree.pids(), |job| job.cgroup.pids());
+    let mut pids = remaining();
     let count = pids.len();
-    job.filter(|_| count > 0).inspect(|job| job.begin_killing());
+    let started = Instant::now();
+    if let Some(job) = job
+        && count > 0
+    {
+        job.begin_killing();
+    }
     while !pids.is_empty() {
         if started.elapsed() > KILL_TIMEOUT {
             tracing::warn!(
@@ -156,10 +189,12 @@ fn kill_leftovers(job: Option<&Job>, tree: &ProcessTree) -> usize {
             );
             break;
         }
-        pids.iter().for_each(|pid| system::send(*pid, libc::SIGKILL));
+        for pid in pids {
+            send_signal(pid, libc::SIGKILL);
+        }
         thread::sleep(Duration::from_millis(1));
         reap_all(None, Some(tree));
-        pids = left();
+        pids = remaining();
     }
     count
 }

@@ -16,8 +16,8 @@ use tokio::sync::watch;
 use tokio::time::{self, Interval, MissedTickBehavior, sleep_until, timeout};
 
 use super::child::Gate;
+use super::event::{Event, Listener};
 use super::target::{Look, Target};
-use super::{Event, Listener};
 use crate::config::Config;
 use crate::input::Input;
 use crate::startup;

@@ -1,112 +1,106 @@
-//! Passing signals on. They are blocked and waited for, never handled, so the command inherits the
-//! dispositions that we did: what `nohup` ignored stays ignored.
+//! Passing signals on to the command. They are blocked and waited for, and never handled, so the
+//! command inherits our caller's dispositions: what `nohup` ignored stays ignored.
 
 use std::cell::Cell;
+use std::process;
 use std::time::Duration;
 
+use gaugelet_util::stderr;
 use libc::{
-    SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTSTP,
-    SIGWINCH,
+    SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGBUS, SIGCHLD, SIGCONT, SIGFPE, SIGHUP, SIGILL, SIGINT,
+    SIGQUIT, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
 };
 use rustix::process::{
     DumpableBehavior, Pid, getpgid, getpgrp, getpid, getsid, set_dumpable_behavior,
 };
 
-use super::STOP_SIGNALS;
-use super::system::{self, Received, SignalSet};
-use gaugelet_util::stderr;
+use super::system::{Received, SignalSet, send_signal, set_ignored};
 
+/// These end a watch that has no command to pass them on to.
+pub const STOP_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Our own faults, and the two signals with which a terminal stops a whole background job.
+const NOT_FORWARDED: [i32; 8] =
+    [SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS, SIGTTIN, SIGTTOU];
 const STDERR_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Our own faults, and the stops that a terminal gives to the whole of a background job.
-const NOT_FORWARDED: [i32; 8] = [
-    libc::SIGILL,
-    libc::SIGTRAP,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGSEGV,
-    libc::SIGSYS,
-    libc::SIGTTIN,
-    libc::SIGTTOU,
-];
-
 pub struct Signals {
-    taken: SignalSet,
+    blocked: SignalSet,
     inherited_mask: SignalSet,
-    inherited_ignoring_children: bool,
-    was_told_to_stop: Cell<bool>,
+    was_sigchld_ignored: bool,
+    got_stop_signal: Cell<bool>,
 }
 
 impl Signals {
-    /// To be called before any thread starts, so that all of them inherit the mask.
-    pub fn take() -> Signals {
-        let taken =
+    /// Call this before any thread starts, so that all threads inherit the mask.
+    pub fn block() -> Signals {
+        let blocked =
             SignalSet::of((1..=libc::SIGRTMAX()).filter(|signal| !NOT_FORWARDED.contains(signal)));
-        // While this is ignored, the kernel throws away children's statuses.
-        let inherited_ignoring_children = system::set_ignored(SIGCHLD, false);
-        Signals {
-            inherited_mask: taken.mask(SIG_BLOCK),
-            taken,
-            inherited_ignoring_children,
-            was_told_to_stop: Cell::new(false),
-        }
+        // While SIGCHLD is ignored, the kernel throws away children's statuses.
+        let was_sigchld_ignored = set_ignored(SIGCHLD, false);
+        let inherited_mask = blocked.mask(SIG_BLOCK);
+        Signals { blocked, inherited_mask, was_sigchld_ignored, got_stop_signal: Cell::new(false) }
     }
 
+    /// Undoes [`Signals::block`], in the forked child.
     pub fn restore(&self) {
-        system::set_ignored(SIGCHLD, self.inherited_ignoring_children);
+        set_ignored(SIGCHLD, self.was_sigchld_ignored);
         self.inherited_mask.mask(SIG_SETMASK);
     }
 
-    /// Waits for the next signal from outside, passes it on to `child` unless that has it already, and returns it.
+    /// Waits for the next signal and returns it. Sends it to `child` too, unless the terminal has.
     pub fn relay(&self, child: Option<u32>) -> i32 {
         loop {
-            let received = self.taken.wait();
-            // A broken pipe of our own, or a file grown too large, is no news to the command.
-            if received.sender == Some(std::process::id()) && received.signal != SIGCHLD {
+            let received = self.blocked.wait();
+            let signal = received.signal;
+            if signal == SIGCHLD {
+                return signal;
+            }
+            // Our own SIGPIPE or SIGXFSZ does not concern the command.
+            if received.sender == Some(process::id()) {
                 continue;
             }
-            if let Some(child) =
-                child.filter(|child| received.signal != SIGCHLD && !reached_too(*child, &received))
+            if let Some(child) = child
+                && !terminal_also_signalled(child, &received)
             {
-                system::send(child, received.signal);
+                send_signal(child, signal);
             }
-            if received.signal == SIGTSTP {
-                stop_ourselves();
+            if signal == SIGTSTP {
+                suspend_self();
             }
-            if STOP_SIGNALS.contains(&received.signal) {
-                self.was_told_to_stop.set(true);
+            if STOP_SIGNALS.contains(&signal) {
+                self.got_stop_signal.set(true);
             }
-            return received.signal;
+            return signal;
         }
     }
 
-    /// Gives a slow reader of stderr, such as a pager, all the time that it needs, unless we are told to stop.
+    /// Waits for a slow reader of stderr, such as a pager, until it is done or we are told to stop.
     pub fn wait_for_stderr(&self) {
-        while !self.was_told_to_stop.get() && !stderr::flush(STDERR_POLL_INTERVAL) {
-            self.was_told_to_stop.set(SignalSet::of(STOP_SIGNALS).take_pending());
+        while !self.got_stop_signal.get() && !stderr::flush(STDERR_POLL_INTERVAL) {
+            self.got_stop_signal.set(SignalSet::of(STOP_SIGNALS).take_pending());
         }
     }
 
-    /// Ends this process as the command ended, since a shell stops its script only for a child that
-    /// died of Ctrl-C. It returns in a container's first process, which cannot signal itself so.
+    /// Kills this process with the signal that killed the command, because a shell stops its script
+    /// only if a child died of Ctrl-C. Returns in a container's first process, which is immune.
     pub fn exit_by_signal(&self, signal: i32) {
         stderr::flush_at_exit();
-        // A core of ours could overwrite the command's. A limit of zero would not stop one that is piped.
+        // Our core dump could overwrite the command's, and RLIMIT_CORE does not stop a piped one.
         if set_dumpable_behavior(DumpableBehavior::NotDumpable).is_ok() {
-            system::set_ignored(signal, false);
+            set_ignored(signal, false);
             SignalSet::of([signal]).mask(SIG_UNBLOCK);
-            system::send(std::process::id(), signal);
+            send_signal(process::id(), signal);
         }
     }
 
     /// Makes [`relay`](Signals::relay) return, from another thread.
     pub fn wake() {
-        system::send(std::process::id(), SIGCHLD);
+        send_signal(process::id(), SIGCHLD);
     }
 }
 
-/// A terminal signals its whole foreground group, except that a hang-up goes to the session's leader alone.
-fn reached_too(child: u32, received: &Received) -> bool {
+/// A terminal signals its whole foreground group, except that a hang-up goes only to the session's leader.
+fn terminal_also_signalled(child: u32, received: &Received) -> bool {
     let is_for_group = match received.signal {
         SIGINT | SIGQUIT | SIGTSTP | SIGWINCH => true,
         SIGHUP | SIGCONT => getsid(None) != Ok(getpid()),
@@ -117,10 +111,10 @@ fn reached_too(child: u32, received: &Received) -> bool {
         && getpgid(Pid::from_raw(child as i32)) == Ok(getpgrp())
 }
 
-/// The shell waits for us, so it learns of Ctrl-Z only if we stop too.
-fn stop_ourselves() {
+/// Stops this process until SIGCONT. The shell waits for us, so it notices Ctrl-Z only if we stop too.
+fn suspend_self() {
     let stop = SignalSet::of([SIGTSTP]);
-    system::send(std::process::id(), SIGTSTP);
+    send_signal(process::id(), SIGTSTP);
     stop.mask(SIG_UNBLOCK);
     stop.mask(SIG_BLOCK);
 }

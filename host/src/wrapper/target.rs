@@ -6,42 +6,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::control::{self, Job};
 use gaugelet_cgroupfs::layout::{Cgroup, Layout};
 use gaugelet_sources::container_id;
 use gaugelet_sources::watch::{NestedKills, Origin, ProcessTree, RunTarget};
 
+use crate::control::{self, Job};
+
 pub struct Target {
     layout: Layout,
     kind: Kind,
-    /// The last that was seen of it.
-    subject: Option<RunTarget>,
+    /// The workload as it was last seen. `None` until an awaited cgroup appears.
+    workload: Option<RunTarget>,
     has_had_processes: bool,
     pub name: Option<String>,
     pub temp_dir: Option<PathBuf>,
 }
 
+/// What the target is, which decides when it ends.
 enum Kind {
-    /// It lasts as long as the command.
     Command,
     Process,
     Cgroup,
     Awaited(Awaited, Origin),
 }
 
-/// A cgroup that may be yet to come.
+/// A cgroup that may not exist yet.
 pub struct Awaited {
-    /// It will hold the id that `locate` is given.
+    /// A file that holds, or will hold, the id to pass to `locate`. With no file, the id is empty.
     pub cidfile: Option<PathBuf>,
-    pub give_up_after: Option<Duration>,
-    /// Otherwise it is watched until its directory is removed.
+    /// How long `cidfile` may stay empty.
+    pub cidfile_timeout: Option<Duration>,
+    /// If false, the cgroup is watched until its directory is removed.
     pub ends_when_empty: bool,
     pub locate: Box<Locate>,
 }
 
 type Locate = dyn Fn(&Layout, &str) -> Option<RunTarget> + Send;
 
+/// The result of looking for the target.
 pub enum Look {
     NotYet,
     Here(RunTarget),
@@ -49,139 +51,165 @@ pub enum Look {
 }
 
 impl Target {
-    fn new(layout: Layout, kind: Kind, subject: Option<RunTarget>) -> Target {
-        Target { layout, kind, subject, has_had_processes: false, name: None, temp_dir: None }
+    fn new(layout: Layout, kind: Kind, workload: Option<RunTarget>) -> Target {
+        Target { layout, kind, workload, has_had_processes: false, name: None, temp_dir: None }
     }
 
-    /// The command and all that it starts: in the job's cgroups, or with none by its process tree.
-    pub fn own(layout: Layout, job: Option<&Job>) -> Target {
+    /// The command and all that it starts: the job's cgroups, or with no job its process tree.
+    pub fn command(layout: Layout, job: Option<&Job>) -> Target {
         let own = job.map(|job| job.cgroup.clone()).unwrap_or_default();
-        let mut around = layout.of_process("self").unwrap_or_default();
-        around
-            .0
-            .retain(|node| !own.0.iter().any(|own| own.hierarchy.names == node.hierarchy.names));
-        let mut subject = RunTarget::in_own_cgroups(&own, &around);
-        subject.origin = Origin::Started;
-        Target::new(layout, Kind::Command, Some(subject))
+        // In a hierarchy where the job has no cgroup, the command shares ours.
+        let mut shared = layout.of_process("self").unwrap_or_default();
+        shared.0.retain(|node| own.0.iter().all(|own| own.hierarchy.names != node.hierarchy.names));
+        let mut workload = RunTarget::in_own_cgroups(&own, &shared);
+        workload.origin = Origin::Started;
+        Target::new(layout, Kind::Command, Some(workload))
     }
 
     /// The cgroups that the command inherits from us.
     pub fn inherited(layout: Layout) -> Target {
-        let subject = RunTarget::in_cgroups(&layout.of_process("self").unwrap_or_default());
-        Target::new(layout, Kind::Command, Some(subject))
+        let workload = RunTarget::in_cgroups(&layout.of_process("self").unwrap_or_default());
+        Target::new(layout, Kind::Command, Some(workload))
     }
 
     pub fn process(layout: Layout, pid: u32) -> Result<Target> {
         let cgroup =
             layout.of_process(&pid.to_string()).with_context(|| format!("no process {pid}"))?;
         ensure!(!cgroup.0.is_empty(), "process {pid} is in no cgroup that is mounted here");
-        let mut subject = RunTarget::in_cgroups(&cgroup);
-        subject.pid = Some(pid);
-        Ok(Target::new(layout, Kind::Process, Some(subject)))
+        let mut workload = RunTarget::in_cgroups(&cgroup);
+        workload.pid = Some(pid);
+        Ok(Target::new(layout, Kind::Process, Some(workload)))
     }
 
     pub fn cgroup(layout: Layout, path: &Path) -> Result<Target> {
-        let subject =
-            RunTarget::in_own_cgroups(&control::resolve_path(&layout, path)?, &Cgroup::default());
-        Ok(Target::new(layout, Kind::Cgroup, Some(subject)))
+        let cgroup = control::resolve_path(&layout, path)?;
+        let workload = RunTarget::in_own_cgroups(&cgroup, &Cgroup::default());
+        Ok(Target::new(layout, Kind::Cgroup, Some(workload)))
     }
 
     pub fn container(layout: Layout, cidfile: PathBuf) -> Target {
-        let locate = |layout: &Layout, id: &str| {
-            let mut found =
-                layout.search(|path| container_id(path).filter(|whole| whole.starts_with(id)));
-            let (_, cgroup) = found.pop_first().filter(|_| found.is_empty())?;
-            Some(RunTarget::in_own_cgroups(&cgroup, &Cgroup::default()))
+        let awaited = Awaited {
+            cidfile: Some(cidfile),
+            cidfile_timeout: None,
+            ends_when_empty: true,
+            locate: Box::new(locate_container),
         };
-        Target::awaited(
-            layout,
-            Awaited {
-                cidfile: Some(cidfile),
-                give_up_after: None,
-                ends_when_empty: true,
-                locate: Box::new(locate),
-            },
-        )
+        Target::awaited(layout, awaited)
     }
 
     pub fn awaited(layout: Layout, awaited: Awaited) -> Target {
         Target::new(layout, Kind::Awaited(awaited, Origin::Existing), None)
     }
 
-    /// The process tree to keep, if the command is the workload. To be called before it is forked.
-    pub(super) fn follow_own_processes(&mut self) -> Option<Arc<ProcessTree>> {
-        let subject = self.subject.as_mut().filter(|subject| subject.origin == Origin::Started)?;
-        Some(subject.tree.insert(Arc::new(ProcessTree::start())).clone())
+    /// Starts to track our descendants, if the command is the workload. Call this before the fork.
+    pub(super) fn track_process_tree(&mut self) -> Option<Arc<ProcessTree>> {
+        let workload = self.workload.as_mut()?;
+        if workload.origin == Origin::Started {
+            workload.tree = Some(Arc::new(ProcessTree::start()));
+        }
+        workload.tree.clone()
     }
 
     pub(super) fn nested_kills(&self) -> Option<Arc<NestedKills>> {
-        Some(self.subject.as_ref()?.nested_kills.clone())
+        Some(self.workload.as_ref()?.nested_kills.clone())
     }
 
-    pub(super) fn learn_child(&mut self, pid: u32) {
-        if let (Kind::Command, Some(subject)) = (&self.kind, &mut self.subject) {
-            subject.pid = Some(pid);
+    pub(super) fn set_command_pid(&mut self, pid: u32) {
+        if let Kind::Command = self.kind
+            && let Some(workload) = &mut self.workload
+        {
+            workload.pid = Some(pid);
         }
     }
 
-    /// Whether it can end while the command runs, and is on this very machine.
+    /// Whether the target can end while the command runs. A target in a captured tree cannot.
     pub(super) fn may_vanish(&self) -> bool {
         !matches!(self.kind, Kind::Command) && self.layout.root == Path::new("/")
     }
 
-    /// Whether its cid file has stayed empty for too long.
+    /// Whether the cid file has stayed empty for too long.
     pub(super) fn is_given_up(&self, waited: Duration) -> bool {
-        matches!(&self.kind, Kind::Awaited(awaited, _) if awaited.give_up_after.is_some_and(|most| waited >= most) && awaited.id().is_none())
+        let Kind::Awaited(awaited, _) = &self.kind else { return false };
+        awaited.cidfile_timeout.is_some_and(|timeout| waited >= timeout) && awaited.id().is_none()
     }
 
     pub(super) fn look(&mut self) -> Look {
-        let proc = self.layout.root.join("proc");
-        // A runtime makes a container's cgroups one by one, so they are sought until it has a process.
-        if let (Kind::Awaited(awaited, origin), false) = (&mut self.kind, self.has_had_processes) {
-            let found = awaited.id().and_then(|id| (awaited.locate)(&self.layout, &id));
-            *origin = if found.is_none() && self.subject.is_none() { Origin::New } else { *origin };
-            self.subject = found.or(self.subject.take());
-            self.subject.iter_mut().for_each(|subject| subject.origin = *origin);
+        // A runtime makes a container's cgroups one by one, so search again until it has a process.
+        if !self.has_had_processes {
+            self.locate_awaited();
         }
-        let Some(subject) = &mut self.subject else { return Look::NotYet };
-        let has_ended = match self.kind {
+        let Some(workload) = &mut self.workload else { return Look::NotYet };
+        let proc = self.layout.root.join("proc");
+        let has_ended = match &self.kind {
             Kind::Command => false,
-            Kind::Process => subject.pid.is_none_or(|pid| has_exited(&proc, pid)),
+            Kind::Process => workload.pid.is_none_or(|pid| has_exited(&proc, pid)),
             Kind::Cgroup | Kind::Awaited(..) => {
-                let pids = subject.pids();
-                let may_be_empty =
-                    matches!(&self.kind, Kind::Awaited(awaited, _) if !awaited.ends_when_empty);
-                let is_emptied = self.has_had_processes && pids.is_empty() && !may_be_empty;
-                subject.pid = subject
-                    .pid
-                    .filter(|pid| pids.contains(pid))
-                    .or(pids.into_iter().find(|pid| !is_setting_up(&proc, *pid)));
-                self.has_had_processes |= subject.pid.is_some();
-                is_emptied || !subject.exists()
+                let pids = workload.pids();
+                let is_emptied = self.has_had_processes && pids.is_empty();
+                if workload.pid.is_none_or(|pid| !pids.contains(&pid)) {
+                    workload.pid = pids.into_iter().find(|pid| !is_runc_init(&proc, *pid));
+                }
+                self.has_had_processes |= workload.pid.is_some();
+                (is_emptied && self.kind.ends_when_empty()) || !workload.exists()
             }
         };
-        (subject.name, subject.temp_dir) = (self.name.clone(), self.temp_dir.clone());
-        if has_ended { Look::Ended } else { Look::Here(subject.clone()) }
+        workload.name = self.name.clone();
+        workload.temp_dir = self.temp_dir.clone();
+        if has_ended { Look::Ended } else { Look::Here(workload.clone()) }
+    }
+
+    fn locate_awaited(&mut self) {
+        let Kind::Awaited(awaited, origin) = &mut self.kind else { return };
+        match awaited.id().and_then(|id| (awaited.locate)(&self.layout, &id)) {
+            Some(mut found) => {
+                found.origin = *origin;
+                self.workload = Some(found);
+            }
+            // The cgroup is not there yet, so we will see its whole life.
+            None if self.workload.is_none() => *origin = Origin::New,
+            None => {}
+        }
+    }
+}
+
+impl Kind {
+    fn ends_when_empty(&self) -> bool {
+        match self {
+            Kind::Awaited(awaited, _) => awaited.ends_when_empty,
+            _ => true,
+        }
     }
 }
 
 impl Awaited {
+    /// `None` while the cid file is missing or empty.
     fn id(&self) -> Option<String> {
         let Some(cidfile) = &self.cidfile else { return Some(String::new()) };
-        Some(fs::read_to_string(cidfile).ok()?.trim().to_owned()).filter(|id| !id.is_empty())
+        let id = fs::read_to_string(cidfile).ok()?.trim().to_owned();
+        if id.is_empty() { None } else { Some(id) }
     }
+}
+
+/// Finds the container whose id starts with `prefix`, if there is exactly one.
+fn locate_container(layout: &Layout, prefix: &str) -> Option<RunTarget> {
+    let found = layout.search(|path| container_id(path).filter(|id| id.starts_with(prefix)));
+    if found.len() > 1 {
+        return None;
+    }
+    Some(RunTarget::in_own_cgroups(found.values().next()?, &Cgroup::default()))
 }
 
 fn has_exited(proc: &Path, pid: u32) -> bool {
     let directory = proc.join(pid.to_string());
-    // A zombie with threads left is only a main thread that has returned.
+    // A zombie that still has other threads is only a main thread that has returned.
     let is_dead =
         |status: String| status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n");
     !directory.exists() || fs::read_to_string(directory.join("status")).is_ok_and(is_dead)
 }
 
-/// runc joins a container's cgroups while it still has the host's network and files.
-fn is_setting_up(proc: &Path, pid: u32) -> bool {
+/// `runc init` joins a container's cgroups while it still has the host's network and files, so it
+/// cannot stand for the container.
+fn is_runc_init(proc: &Path, pid: u32) -> bool {
     fs::read(proc.join(format!("{pid}/cmdline")))
         .is_ok_and(|words| words.ends_with(b"runc\0init\0"))
 }

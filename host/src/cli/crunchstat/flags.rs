@@ -1,10 +1,11 @@
-//! The flags of crunchstat's three versions, by Go's rules: one dash or two, `-f=v` or `-f v`, and none
-//! after the first other word.
+//! The flags of crunchstat's three versions. They are parsed by Go's rules: a flag has one dash or
+//! two, its value follows `=` or a space, and flags end at the first word that is not one.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::{Context, Result, bail};
 use gaugelet_manifest::units;
 
 pub const USAGE: &str = "\
@@ -22,16 +23,20 @@ Usage: crunchstat [flags] program [args...]
   -version                   print the version
 ";
 
+/// The release of crunchstat to imitate. The flags that are given select it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Version {
+    /// Selected by `-cgroup-parent`, `-cgroup-path` or `-cgroup-cid`, with no `-cgroup-root`.
     Of2014,
+    /// Selected by `-cgroup-root`.
     Standalone,
+    /// Selected by no cgroup flag. It measures the cgroups that the command inherits.
     Current,
 }
 
 #[derive(Debug, Default)]
 pub struct Flags {
-    /// Zero stands for any that is not above it.
+    /// Zero selects the default.
     poll: Duration,
     pub cgroup_root: Option<PathBuf>,
     pub cgroup_parent: Option<PathBuf>,
@@ -48,86 +53,102 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Flags, String> {
-        let (mut flags, mut arguments) = (Flags::default(), arguments.into_iter().peekable());
-        while let Some(word) =
-            arguments.next_if(|word| word.len() > 1 && word.as_encoded_bytes()[0] == b'-')
-        {
+    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Flags> {
+        let mut flags = Flags::default();
+        let mut arguments = arguments.into_iter().peekable();
+        let is_flag = |word: &OsString| word.len() > 1 && word.as_encoded_bytes()[0] == b'-';
+        while let Some(word) = arguments.next_if(is_flag) {
             let word = word.to_string_lossy();
             if word == "--" {
                 break;
             }
             let flag = word.strip_prefix("--").unwrap_or(&word[1..]);
-            let (name, attached) =
-                flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
-            let mut value = || {
-                attached
-                    .map(OsString::from)
-                    .or_else(|| arguments.next())
-                    .ok_or_else(|| format!("flag needs an argument: -{name}"))
-            };
-            match name {
-                "cgroup-root" => flags.cgroup_root = Some(value()?.into()),
-                "cgroup-parent" => flags.cgroup_parent = Some(value()?.into()),
-                "cgroup-path" => flags.cgroup_path = Some(value()?.into()),
-                "cgroup-cid" => flags.cgroup_cid = Some(value()?.into()),
-                "dump" => flags.dump = Some(value()?.into()),
-                "poll" => flags.poll = read(name, value()?, |text| duration(text, "ms"))?,
-                "wait" => flags.wait = Some(read(name, value()?, |text| duration(text, "s"))?),
-                "ppid-check-interval" => {
-                    flags.ppid_check_interval = Some(read(name, value()?, |text| {
-                        duration(text, "").filter(|time| !time.is_zero())
-                    })?)
-                }
-                "signal-on-dead-ppid" => {
-                    flags.signal_on_dead_ppid = Some(read(name, value()?, |text| {
-                        text.parse().ok().filter(|signal| *signal >= 0)
-                    })?)
-                }
-                "debug" => flags.debug = read(name, attached.unwrap_or("true").into(), boolean)?,
-                "version" => {
-                    flags.version = read(name, attached.unwrap_or("true").into(), boolean)?
-                }
-                "h" | "help" => flags.help = true,
-                _ => return Err(format!("flag provided but not defined: -{name}")),
+            match flag.split_once('=') {
+                Some((name, value)) => flags.set(name, Some(value), &mut arguments)?,
+                None => flags.set(flag, None, &mut arguments)?,
             }
         }
         flags.command = arguments.collect();
         Ok(flags)
     }
 
+    /// `attached` is the text after `=`. Without it, any flag but a boolean takes the next of `rest`.
+    fn set(
+        &mut self,
+        name: &str,
+        attached: Option<&str>,
+        rest: &mut impl Iterator<Item = OsString>,
+    ) -> Result<()> {
+        let mut value = || {
+            let value = attached.map(OsString::from).or_else(|| rest.next());
+            value.with_context(|| format!("flag needs an argument: -{name}"))
+        };
+        let switch = || parse_value(name, attached.unwrap_or("true").into(), parse_bool);
+        match name {
+            "cgroup-root" => self.cgroup_root = Some(value()?.into()),
+            "cgroup-parent" => self.cgroup_parent = Some(value()?.into()),
+            "cgroup-path" => self.cgroup_path = Some(value()?.into()),
+            "cgroup-cid" => self.cgroup_cid = Some(value()?.into()),
+            "dump" => self.dump = Some(value()?.into()),
+            "poll" => self.poll = parse_value(name, value()?, |text| parse_duration(text, "ms"))?,
+            "wait" => {
+                self.wait = Some(parse_value(name, value()?, |text| parse_duration(text, "s"))?);
+            }
+            "ppid-check-interval" => {
+                let positive = |text: &str| parse_duration(text, "").filter(|time| !time.is_zero());
+                self.ppid_check_interval = Some(parse_value(name, value()?, positive)?);
+            }
+            "signal-on-dead-ppid" => {
+                let signal = |text: &str| text.parse().ok().filter(|signal| *signal >= 0);
+                self.signal_on_dead_ppid = Some(parse_value(name, value()?, signal)?);
+            }
+            "debug" => self.debug = switch()?,
+            "version" => self.version = switch()?,
+            "h" | "help" => self.help = true,
+            _ => bail!("flag provided but not defined: -{name}"),
+        }
+        Ok(())
+    }
+
     pub fn behaviour(&self) -> Version {
-        match (&self.cgroup_root, [&self.cgroup_parent, &self.cgroup_path, &self.cgroup_cid]) {
-            (Some(_), _) => Version::Standalone,
-            (None, [None, None, None]) => Version::Current,
-            (None, _) => Version::Of2014,
+        let cgroup_flags = [&self.cgroup_parent, &self.cgroup_path, &self.cgroup_cid];
+        if self.cgroup_root.is_some() {
+            Version::Standalone
+        } else if cgroup_flags.iter().any(|flag| flag.is_some()) {
+            Version::Of2014
+        } else {
+            Version::Current
         }
     }
 
     pub fn poll(&self) -> Duration {
-        let default =
-            Duration::from_secs(if self.behaviour() == Version::Current { 10 } else { 1 });
-        if self.poll.is_zero() { default } else { self.poll }
+        match self.behaviour() {
+            _ if !self.poll.is_zero() => self.poll,
+            Version::Current => Duration::from_secs(10),
+            Version::Of2014 | Version::Standalone => Duration::from_secs(1),
+        }
     }
 }
 
-fn read<T>(name: &str, value: OsString, parse: impl Fn(&str) -> Option<T>) -> Result<T, String> {
-    value
-        .to_str()
-        .and_then(parse)
-        .ok_or_else(|| format!("invalid value {value:?} for flag -{name}"))
+/// Go treats a flag whose value is empty as not set.
+pub fn non_empty(flag: &Option<PathBuf>) -> Option<&Path> {
+    flag.as_deref().filter(|path| !path.as_os_str().is_empty())
 }
 
-/// A bare number has the unit `bare`. A negative time is zero.
-fn duration(text: &str, bare: &str) -> Option<Duration> {
-    let size = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let unit = if size.bytes().all(|byte| byte.is_ascii_digit()) { bare } else { "" };
-    units::parse_duration(&format!("{size}{unit}"))
-        .ok()
-        .map(|time| if text.starts_with('-') { Duration::ZERO } else { time })
+fn parse_value<T>(name: &str, value: OsString, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
+    let parsed = value.to_str().and_then(parse);
+    parsed.with_context(|| format!("invalid value {value:?} for flag -{name}"))
 }
 
-fn boolean(text: &str) -> Option<bool> {
+/// A bare number has `default_unit`. A negative duration counts as zero.
+fn parse_duration(text: &str, default_unit: &str) -> Option<Duration> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let unit = if unsigned.bytes().all(|byte| byte.is_ascii_digit()) { default_unit } else { "" };
+    let duration = units::parse_duration(&format!("{unsigned}{unit}")).ok()?;
+    Some(if text.starts_with('-') { Duration::ZERO } else { duration })
+}
+
+fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
@@ -139,7 +160,7 @@ fn boolean(text: &str) -> Option<bool> {
 mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Result<Flags, String> {
+    fn parse(line: &str) -> Result<Flags> {
         Flags::parse(line.split_whitespace().map(OsString::from))
     }
 

@@ -1,61 +1,61 @@
-//! `gaugelet crunchstat`, or a link named `crunchstat`: upstream's command line, over the `crunchstat` plugin.
+//! `gaugelet crunchstat`, or a link named `crunchstat`. It runs the `crunchstat` plugin with the
+//! flags, messages and exit statuses of Arvados crunchstat.
 
 mod dump;
 mod flags;
+mod target;
 
 use std::ffi::OsString;
 use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{env, fs, thread};
 
-use anyhow::Result;
-
-use self::flags::{Flags, USAGE, Version};
-use super::print;
-use crate::config::CollectFlags;
-use crate::wrapper::{self, Awaited, Event, Plan, Sampling, Signals, Target};
+use anyhow::{Result, bail};
 use gaugelet_cgroupfs::layout::Layout;
 use gaugelet_outputs::lines::{LineWriter, to_stderr};
-use gaugelet_sources::watch::RunTarget;
+use gaugelet_sources::watch::Watch;
 use gaugelet_util::text::printable;
+
+use self::flags::{Flags, USAGE, Version, non_empty};
+use self::target::choose_target;
+use super::console::print;
+use crate::config::{CollectFlags, Config};
+use crate::wrapper::{self, Event, Plan, Sampling, Signals};
 
 pub const NAME: &str = "crunchstat";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const KILLED_BY_SIGNAL: u8 = 255;
-const DEFAULT_WAIT: Duration = Duration::from_secs(5);
-const DEFAULT_PPID_CHECK: Duration = Duration::from_secs(1);
+const DEFAULT_PPID_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Crunchstat {
     flags: Flags,
-    /// Begins each line.
+    /// The start of each line that is written.
     prefix: String,
-    first_parent: u32,
+    original_ppid: u32,
 }
 
-/// `program` is how we were called, such as `gaugelet crunchstat`.
+/// `program` is the name that we were called by, such as `gaugelet crunchstat`.
 pub fn main(program: &str, arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let refuse = |message: &str, status: u8| {
-        to_stderr(&format!("{}\n", printable(message)));
-        ExitCode::from(status)
-    };
     let flags = match Flags::parse(arguments) {
         Ok(flags) => flags,
-        Err(message) => return refuse(&format!("{message} (try -help)"), 2),
+        Err(error) => return refuse(&format!("{error} (try -help)"), 2),
     };
-    let (behaviour, version) = (flags.behaviour(), format!("{program} {VERSION} (gaugelet)"));
+    let version_line = format!("{program} {VERSION} (gaugelet)");
     if flags.help || flags.version {
-        let text = if flags.help { USAGE.to_owned() } else { format!("{version}\n") };
+        let text = if flags.help { USAGE.to_owned() } else { format!("{version_line}\n") };
         return print(text.as_bytes()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    let behaviour = flags.behaviour();
     let prefix = format!("{}: ", if behaviour == Version::Current { program } else { NAME });
+    let names_cgroup = non_empty(&flags.cgroup_path).or(non_empty(&flags.cgroup_cid)).is_some();
     match behaviour {
-        Version::Of2014 if given(&flags.cgroup_path).or(given(&flags.cgroup_cid)).is_none() => {
+        Version::Of2014 if !names_cgroup => {
             return refuse(&format!("{prefix}Must provide either -cgroup-path or -cgroup-cid"), 1);
         }
-        Version::Standalone if given(&flags.cgroup_root).is_none() => {
+        Version::Standalone if non_empty(&flags.cgroup_root).is_none() => {
             return refuse(&format!("{prefix}error: must provide -cgroup-root"), 2);
         }
         Version::Standalone | Version::Current if flags.command.is_empty() => {
@@ -64,158 +64,152 @@ pub fn main(program: &str, arguments: impl IntoIterator<Item = OsString>) -> Exi
         _ => {}
     }
 
-    let crunchstat = Arc::new(Crunchstat { flags, prefix, first_parent: parent_id() });
-    let command = crunchstat.flags.command.join(" ".as_ref());
-    let first_lines = match behaviour {
-        Version::Of2014 => vec![format!("Running [{}]", command.display())],
-        Version::Standalone => {
-            vec![format!("{NAME} {VERSION} started"), format!("Running [{}]", command.display())]
-        }
-        Version::Current => vec![version, format!("running [{}]", command.display())],
-    };
-    first_lines.iter().filter(|_| !command.is_empty()).for_each(|line| crunchstat.say(line));
+    let crunchstat = Arc::new(Crunchstat { flags, prefix, original_ppid: parent_id() });
+    crunchstat.announce(&version_line);
     crunchstat.run().unwrap_or_else(|error| {
-        crunchstat.say(&format!("error: {error:#}"));
+        crunchstat.log(&format!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }
 
-/// To Go, an empty string is a flag that is not set.
-fn given(flag: &Option<PathBuf>) -> Option<&Path> {
-    flag.as_deref().filter(|path| !path.as_os_str().is_empty())
+fn refuse(message: &str, status: u8) -> ExitCode {
+    to_stderr(&format!("{}\n", printable(message)));
+    ExitCode::from(status)
 }
 
 impl Crunchstat {
-    fn say(&self, line: &str) {
-        to_stderr(&format!("{}\n", printable(&format!("{}{line}", self.prefix))));
+    fn log(&self, line: &str) {
+        to_stderr(&format!("{}{}\n", printable(&self.prefix), printable(line)));
+    }
+
+    fn announce(&self, version_line: &str) {
+        let command = self.flags.command.join(" ".as_ref());
+        if command.is_empty() {
+            return;
+        }
+        let command = command.display();
+        match self.flags.behaviour() {
+            Version::Of2014 => self.log(&format!("Running [{command}]")),
+            Version::Standalone => {
+                self.log(&format!("{NAME} {VERSION} started"));
+                self.log(&format!("Running [{command}]"));
+            }
+            Version::Current => {
+                self.log(version_line);
+                self.log(&format!("running [{command}]"));
+            }
+        }
     }
 
     fn run(self: &Arc<Self>) -> Result<ExitCode> {
-        let behaviour = self.flags.behaviour();
-        let settings = [
-            format!("dialect={}", if behaviour == Version::Of2014 { "classic" } else { "current" }),
-            format!("whole_cpus={}", behaviour == Version::Standalone),
-            format!("prefix={}", self.prefix),
-        ];
-        let mut collect = CollectFlags::default();
-        collect.plugins.assignments = settings.map(|setting| format!("{NAME}.{setting}")).into();
-        let config = collect.resolve_for_one(NAME, None)?;
-        let signals = Signals::take();
-        let mut target = self.target(Layout::of(&config.sources.root));
-        target.temp_dir = given(&std::env::var_os("TMPDIR").map(PathBuf::from)).map(Path::to_owned);
-        let (writer, this) =
-            (LineWriter { data_on_stderr: true, ..LineWriter::default() }, self.clone());
+        let config = self.config()?;
+        let signals = Signals::block();
+        let mut target = choose_target(&self.flags, Layout::of(&config.sources.root));
+        target.temp_dir = non_empty(&env::var_os("TMPDIR").map(PathBuf::from)).map(Path::to_owned);
+        let writer = LineWriter { data_on_stderr: true, ..LineWriter::default() };
+        let this = self.clone();
         let sampling = Sampling {
             config,
             pusher: None,
             interval: self.flags.poll(),
             count: None,
             lines: Arc::new(move |plugin, lines| writer.write(plugin, lines)),
-            listener: Arc::new(move |event| this.on(event)),
+            listener: Arc::new(move |event| this.on_event(event)),
         };
-        let outcome = wrapper::run(
-            Plan { command: self.flags.command.clone(), target, job: None, sampling },
-            &signals,
-        )?;
+        let plan = Plan { command: self.flags.command.clone(), target, job: None, sampling };
+        let outcome = wrapper::run(plan, &signals)?;
         signals.wait_for_stderr();
-        anyhow::ensure!(outcome.complaint.is_none(), outcome.complaint.unwrap_or_default());
+        if let Some(message) = outcome.start_error {
+            bail!(message);
+        }
         Ok(match outcome.status {
-            Some(status) => {
-                ExitCode::from(status.code().map_or(KILLED_BY_SIGNAL, |code| code as u8))
-            }
+            Some(status) => status.code().map_or(KILLED_BY_SIGNAL, |code| code as u8).into(),
             None if outcome.measured.is_some() => ExitCode::SUCCESS,
             None => ExitCode::FAILURE,
         })
     }
 
-    fn target(&self, layout: Layout) -> Target {
-        let flags = &self.flags;
-        let [root, parent, path] = [&flags.cgroup_root, &flags.cgroup_parent, &flags.cgroup_path]
-            .map(|flag| given(flag).map(Path::to_owned));
-        let cidfile = given(&flags.cgroup_cid).map(Path::to_owned);
-        let behaviour = flags.behaviour();
-        if behaviour == Version::Current {
-            return Target::inherited(layout);
-        }
-        let locate = move |_: &Layout, id: &str| {
-            let leaf = if id.is_empty() { path.as_deref() } else { Some(Path::new(id)) };
-            let within = |start: Option<&Path>, controller: Option<&str>| {
-                joined(
-                    [start, controller.map(Path::new), leaf.and(parent.as_deref()), leaf]
-                        .into_iter()
-                        .flatten(),
-                )
-            };
-            RunTarget::in_directories(|controller| match (&root, controller) {
-                (Some(root), Some(_)) => {
-                    vec![within(Some(root), controller), within(Some(root), None)]
-                }
-                (root, _) => vec![within(root.as_deref(), None)],
-            })
-        };
-        let give_up_after =
-            (behaviour == Version::Of2014).then(|| flags.wait.unwrap_or(DEFAULT_WAIT));
-        Target::awaited(
-            layout,
-            Awaited { cidfile, give_up_after, ends_when_empty: false, locate: Box::new(locate) },
-        )
+    fn config(&self) -> Result<Config> {
+        let behaviour = self.flags.behaviour();
+        let dialect = if behaviour == Version::Of2014 { "classic" } else { "current" };
+        let mut collect = CollectFlags::default();
+        collect.plugins.assignments = vec![
+            format!("{NAME}.dialect={dialect}"),
+            format!("{NAME}.whole_cpus={}", behaviour == Version::Standalone),
+            format!("{NAME}.prefix={}", self.prefix),
+        ];
+        collect.resolve_for_one(NAME, None)
     }
 
-    fn on(self: &Arc<Self>, event: Event<'_>) -> Result<()> {
-        let flags = &self.flags;
-        match (event, flags.behaviour()) {
-            (Event::Starting(pid), behaviour) => {
-                let signal = flags
-                    .signal_on_dead_ppid
-                    .unwrap_or(if behaviour == Version::Standalone { libc::SIGTERM } else { 0 });
-                if signal != 0 {
-                    let this = self.clone();
-                    thread::Builder::new().spawn(move || this.signal_when_orphaned(pid, signal))?;
-                }
+    fn on_event(self: &Arc<Self>, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Starting(pid) => self.watch_parent(pid)?,
+            Event::Signal(libc::SIGINT) => self.log_signal("interrupt"),
+            Event::Signal(libc::SIGTERM) => self.log_signal("terminated"),
+            Event::FirstSample(watch) => self.on_first_sample(watch)?,
+            Event::Overdue(waited) if self.flags.behaviour() == Version::Standalone => {
+                self.log(&format!(
+                    "warning: Pid() did not return a process ID after {waited:?} (config error?) -- still waiting..."
+                ));
             }
-            (Event::Signal(signal @ (libc::SIGINT | libc::SIGTERM)), behaviour) => {
-                let name = if signal == libc::SIGINT { "interrupt" } else { "terminated" };
-                match behaviour {
-                    Version::Of2014 => self.say(&format!("caught signal:{name}")),
-                    Version::Standalone => self.say(&format!("notice: caught signal: {name}")),
-                    Version::Current => {}
-                }
+            Event::NeverFound => self.log_never_found(),
+            Event::Signal(_) | Event::Overdue(_) => {}
+        }
+        Ok(())
+    }
+
+    fn log_signal(&self, name: &str) {
+        match self.flags.behaviour() {
+            Version::Of2014 => self.log(&format!("caught signal:{name}")),
+            Version::Standalone => self.log(&format!("notice: caught signal: {name}")),
+            Version::Current => {}
+        }
+    }
+
+    fn on_first_sample(&self, watch: &Watch) -> Result<()> {
+        if self.flags.debug {
+            for file in &watch.trail().missing {
+                self.log(&format!("skip {}: no such file or directory", file.display()));
             }
-            (Event::FirstSample(watch), _) => {
-                for file in watch.trail().missing.iter().filter(|_| flags.debug) {
-                    self.say(&format!("skip {}: no such file or directory", file.display()));
-                }
-                given(&flags.dump).map(|directory| dump::dump(watch, directory)).transpose()?;
-            }
-            (Event::NeverFound, Version::Of2014) => match given(&flags.cgroup_cid) {
-                Some(file)
-                    if std::fs::read_to_string(file).unwrap_or_default().trim().is_empty() =>
-                {
-                    self.say(&format!("Could not read cid file {}", file.display()));
-                }
-                _ => self.say("warning: the cgroup's directory never appeared"),
-            },
-            (Event::Overdue(waited), Version::Standalone) => {
-                self.say(&format!("warning: Pid() did not return a process ID after {waited:?} (config error?) -- still waiting..."));
-            }
-            (Event::NeverFound, _) => self.say("warning: Pid() never returned a process ID"),
-            (Event::Signal(_) | Event::Overdue(_), _) => {}
+        }
+        if let Some(directory) = non_empty(&self.flags.dump) {
+            dump::dump(watch, directory)?;
+        }
+        Ok(())
+    }
+
+    fn log_never_found(&self) {
+        if self.flags.behaviour() != Version::Of2014 {
+            self.log("warning: Pid() never returned a process ID");
+        } else if let Some(file) = non_empty(&self.flags.cgroup_cid)
+            && fs::read_to_string(file).unwrap_or_default().trim().is_empty()
+        {
+            self.log(&format!("Could not read cid file {}", file.display()));
+        } else {
+            self.log("warning: the cgroup's directory never appeared");
+        }
+    }
+
+    /// Starts a thread that signals `child` when our own parent ends, if the flags ask for that.
+    fn watch_parent(self: &Arc<Self>, child: u32) -> Result<()> {
+        let default = if self.flags.behaviour() == Version::Standalone { libc::SIGTERM } else { 0 };
+        let signal = self.flags.signal_on_dead_ppid.unwrap_or(default);
+        if signal != 0 {
+            let this = self.clone();
+            thread::Builder::new().spawn(move || this.signal_when_orphaned(child, signal))?;
         }
         Ok(())
     }
 
     fn signal_when_orphaned(&self, child: u32, signal: i32) {
-        while parent_id() == self.first_parent {
-            thread::sleep(self.flags.ppid_check_interval.unwrap_or(DEFAULT_PPID_CHECK));
+        while parent_id() == self.original_ppid {
+            thread::sleep(self.flags.ppid_check_interval.unwrap_or(DEFAULT_PPID_CHECK_INTERVAL));
         }
-        let (old, new) = (self.first_parent, parent_id());
-        self.say(&format!("notice: crunchstat ppid changed from {old} to {new} -- killing child pid {child} with signal {signal}"));
+        self.log(&format!(
+            "notice: crunchstat ppid changed from {} to {} -- killing child pid {child} with signal {signal}",
+            self.original_ppid,
+            parent_id()
+        ));
         wrapper::send_signal(child, signal);
     }
-}
-
-/// As Go joins paths: an absolute part does not start over.
-fn joined<'a>(mut parts: impl Iterator<Item = &'a Path>) -> PathBuf {
-    let first = parts.next().map(Path::to_owned).unwrap_or_default();
-    parts.fold(first, |whole, part| whole.join(part.strip_prefix("/").unwrap_or(part)))
 }

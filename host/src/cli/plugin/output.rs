@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gaugelet_util::text::printable;
 
-use crate::cli::print;
+use crate::cli::console::print;
 
 /// Control characters are escaped, so that a plugin's own text cannot forge a line.
 pub fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
