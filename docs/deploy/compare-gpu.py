@@ -32,6 +32,7 @@ FIRST_PID_NAMESPACE = "pid:[4026531836]"
 PR_CAPBSET_DROP = 24
 CAP_SYS_ADMIN = 21
 NVML_RESULTS = {0: "SUCCESS", 3: "NOT_SUPPORTED", 4: "NO_PERMISSION", 6: "NOT_FOUND"}
+NVML_NOT_SUPPORTED = 3
 
 # Each thread spins for 20 ms of the card's own clock.
 PTX = b"""
@@ -54,7 +55,7 @@ again:
 
 @dataclass(frozen=True)
 class Field:
-    """A family, and its line in `nvidia-smi -q` as a pattern over all releases."""
+    """A metric family, and a pattern for its line in any release's `nvidia-smi -q`."""
 
     family: str
     line: str
@@ -82,7 +83,7 @@ CARD_FIELDS = [
     Field("CORRECTABLE_REMAPPED_ROWS", "Remapped Rows/Correctable Error"),
     Field("UNCORRECTABLE_REMAPPED_ROWS", "Remapped Rows/Uncorrectable Error"),
 ]
-# Under MIG these are each instance's. nvidia-smi rounds up where Gaugelet rounds down.
+# Under MIG, each instance has these. nvidia-smi rounds up where Gaugelet rounds down.
 MEMORY_FIELDS = [
     Field("FB_TOTAL", f"{MEMORY}/Total", 1),
     Field("FB_RESERVED", f"{MEMORY}/Reserved", 1),
@@ -105,7 +106,7 @@ class Section:
         return [text for path, text in self.lines if re.fullmatch(pattern, path)]
 
     def numbers(self, pattern: str) -> list[float]:
-        """Those of `59 C`, `16x` and `P0`. `N/A` has none."""
+        """Reads numbers from texts such as `59 C`, `16x` and `P0`, and skips `N/A`."""
         found = (re.match(r"P?(\d+(\.\d+)?)", text) for text in self.texts(pattern))
         return [float(match[1]) for match in found if match]
 
@@ -132,6 +133,8 @@ class Series:
 
 @dataclass
 class Check:
+    """Gaugelet's figure, and nvidia-smi's figures from before and after it."""
+
     ours: float | None
     theirs: list[float]
     tolerance: float
@@ -149,8 +152,8 @@ def output_of(*command: str) -> str:
         command, capture_output=True, text=True, timeout=START_TIMEOUT_SECONDS
     )
     if done.returncode != 0:
-        said = (done.stderr or done.stdout).strip()
-        raise CannotCompare(f"`{' '.join(command)}` failed: {said}")
+        message = (done.stderr or done.stdout).strip()
+        raise CannotCompare(f"`{' '.join(command)}` failed: {message}")
     return done.stdout
 
 
@@ -177,7 +180,7 @@ def read_cards(nvidia_smi: str) -> list[Card]:
 
 
 def add_process_use(nvidia_smi: str, cards: list[Card]) -> None:
-    """From `pmon`, whose columns begin with the card, the pid, its type and its use."""
+    """Reads `pmon`, whose first columns are the card, the pid, its type and its use."""
     try:
         rows = output_of(nvidia_smi, "pmon", "-c", "1", "-s", "u").splitlines()
     except CannotCompare:
@@ -214,12 +217,13 @@ def check_fields(
     fields: list[Field], sections: list[Section], scraped: list[Series], **labels: str
 ) -> dict[str, Check]:
     checks = {}
-    for one in fields:
-        if any(section.texts(one.line) for section in sections):
-            theirs = [value for part in sections for value in part.numbers(one.line)]
-            ours = total(scraped, f"DCGM_FI_DEV_{one.family}", **labels)
-            tolerance = one.tolerance + one.relative_tolerance * max(theirs, default=0)
-            checks[one.family] = Check(ours, theirs, tolerance)
+    for spec in fields:
+        if not any(section.texts(spec.line) for section in sections):
+            continue
+        theirs = [value for part in sections for value in part.numbers(spec.line)]
+        ours = total(scraped, f"DCGM_FI_DEV_{spec.family}", **labels)
+        tolerance = spec.tolerance + spec.relative_tolerance * max(theirs, default=0)
+        checks[spec.family] = Check(ours, theirs, tolerance)
     return checks
 
 
@@ -244,7 +248,7 @@ def check_processes(views: list[Card], scraped: list[Series]) -> dict[str, Check
 
 
 def check_card(views: list[Card], scraped: list[Series]) -> dict[str, Check]:
-    """`views` are nvidia-smi's of one card, from before and after the scrape."""
+    """`views` has what nvidia-smi showed of one card, before and after the scrape."""
     uuid = views[0].uuid
     checks = {"up": Check(total(scraped, "gpu_up", UUID=uuid), [1], 0)}
     checks.update(check_fields(CARD_FIELDS, list(views), scraped, UUID=uuid))
@@ -290,7 +294,7 @@ class Comparison:
     scrapes: list[list[Series]] = field(default_factory=list)
     differences: int = 0
 
-    def look(self, load: int | None) -> dict[str, Check]:
+    def check_once(self, load: int | None) -> dict[str, Check]:
         before = read_cards(self.nvidia_smi)
         add_process_use(self.nvidia_smi, before)
         time.sleep(2 * INTERVAL_SECONDS)
@@ -303,21 +307,26 @@ class Comparison:
                 checks[f"GPU {index} {name}"] = check
         return checks
 
-    def phase(self, title: str, load: int | None = None) -> None:
-        """Figures move, so one that agrees in any of the tries agrees."""
+    def run_phase(self, title: str, load: int | None = None) -> None:
+        """Figures change over time, so a figure passes if it agrees in any try."""
         print(f"\n{title:48}{'Gaugelet':>12}  nvidia-smi")
         checks: dict[str, Check] = {}
         for _ in range(self.tries):
             agreed = {name: check for name, check in checks.items() if check.agrees()}
-            checks = {**self.look(load), **agreed}
+            checks = {**self.check_once(load), **agreed}
             if all(check.agrees() for check in checks.values()):
                 break
         for name, check in checks.items():
-            ours = "none" if check.ours is None else f"{check.ours:g}"
-            theirs = ", ".join(f"{value:g}" for value in sorted(set(check.theirs)))
-            verdict = "ok" if check.agrees() else "DIFFERS"
-            print(f"  {verdict:8}{name:38}{ours:>12}  {theirs or 'none'}")
-            self.differences += not check.agrees()
+            print_check(name, check)
+            if not check.agrees():
+                self.differences += 1
+
+
+def print_check(name: str, check: Check) -> None:
+    ours = "none" if check.ours is None else f"{check.ours:g}"
+    theirs = ", ".join(f"{value:g}" for value in sorted(set(check.theirs)))
+    verdict = "ok" if check.agrees() else "DIFFERS"
+    print(f"  {verdict:8}{name:38}{ours:>12}  {theirs or 'none'}")
 
 
 def wait_until(
@@ -333,7 +342,7 @@ def wait_until(
 
 
 def drop_sys_admin() -> None:
-    """From the programs that this one starts. It fails for a user, who has none."""
+    """Denies CAP_SYS_ADMIN to child processes. It fails harmlessly without root."""
     ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, ctypes.c_ulong(CAP_SYS_ADMIN), 0, 0, 0)
 
 
@@ -367,8 +376,13 @@ def serving(gaugelet: str, nvml: str) -> Iterator[str]:
 def loading(cuda: str, nvidia_smi: str, idle: list[Card]) -> Iterator[int]:
     """Keeps the cards busy from a child process, and gives its pid."""
 
-    def count(cards: list[Card]) -> int:
+    def count_processes(cards: list[Card]) -> int:
         return sum(len(card.texts("Processes/Process ID")) for card in cards)
+
+    def is_listed() -> bool:
+        if child.poll() is not None:
+            return False
+        return count_processes(read_cards(nvidia_smi)) > count_processes(idle)
 
     command = [sys.executable, __file__, "--role=load", f"--cuda={cuda}"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -376,12 +390,7 @@ def loading(cuda: str, nvidia_smi: str, idle: list[Card]) -> Iterator[int]:
         assert child.stdout
         pipes = [child.stdout]
         wait_until(lambda: select.select(pipes, [], [], 0)[0], child, "the load")
-        wait_until(
-            lambda: child.poll() is None
-            and count(read_cards(nvidia_smi)) > count(idle),
-            child,
-            "the load",
-        )
+        wait_until(is_listed, child, "the load")
         yield child.pid
         if child.poll() is not None:
             raise CannotCompare("the load ended before the comparison did")
@@ -390,94 +399,134 @@ def loading(cuda: str, nvidia_smi: str, idle: list[Card]) -> Iterator[int]:
         child.wait()
 
 
-def make_load(library: str) -> None:
-    """Runs in the child, until its parent is gone."""
-    cuda = ctypes.CDLL(library)
+class Cuda:
+    """CUDA's driver API, with its errors raised."""
 
-    def call(name: str, *arguments: object) -> None:
-        result = cuda[name](*arguments)
+    def __init__(self, library: str) -> None:
+        self.library = ctypes.CDLL(library)
+
+    def call(self, name: str, *arguments: object) -> None:
+        result = self.library[name](*arguments)
         if result != 0:
             raise CannotCompare(f"{name} gave CUDA's error {result}")
 
-    def make(name: str, *arguments: object) -> ctypes.c_void_p:
+    def create(self, name: str, *arguments: object) -> ctypes.c_void_p:
+        """Calls a function that returns a handle through its first argument."""
         handle = ctypes.c_void_p()
-        call(name, ctypes.byref(handle), *arguments)
+        self.call(name, ctypes.byref(handle), *arguments)
         return handle
 
+
+def load_kernel(cuda: Cuda, ordinal: int) -> tuple[ctypes.c_void_p, ctypes.c_void_p]:
+    """Takes 256 MiB of a card. Returns the card's context and the spinning kernel."""
+    device = ctypes.c_int()
+    cuda.call("cuDeviceGet", ctypes.byref(device), ordinal)
+    context = cuda.create("cuDevicePrimaryCtxRetain", device)
+    cuda.call("cuCtxSetCurrent", context)
+    cuda.create("cuMemAlloc_v2", ctypes.c_size_t(256 * MIB))
+    module = cuda.create("cuModuleLoadData", PTX)
+    return context, cuda.create("cuModuleGetFunction", module, b"spin")
+
+
+def make_load(library: str) -> None:
+    """Keeps every card busy. It runs in a child, until the parent closes its stdin."""
+    cuda = Cuda(library)
     count = ctypes.c_int()
-    call("cuInit", 0)
-    call("cuDeviceGetCount", ctypes.byref(count))
-    kernels = []
-    for ordinal in range(count.value):
-        device = ctypes.c_int()
-        call("cuDeviceGet", ctypes.byref(device), ordinal)
-        context = make("cuDevicePrimaryCtxRetain", device)
-        call("cuCtxSetCurrent", context)
-        make("cuMemAlloc_v2", ctypes.c_size_t(256 * MIB))
-        module = make("cuModuleLoadData", PTX)
-        kernels.append((context, make("cuModuleGetFunction", module, b"spin")))
+    cuda.call("cuInit", 0)
+    cuda.call("cuDeviceGetCount", ctypes.byref(count))
+    kernels = [load_kernel(cuda, ordinal) for ordinal in range(count.value)]
     print("ready", flush=True)
-    parent = threading.Thread(target=os.read, args=(0, 1), daemon=True)
-    parent.start()
-    while parent.is_alive():
+    stdin_reader = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+    stdin_reader.start()
+    grid = (128, 1, 1)
+    block = (64, 1, 1)
+    while stdin_reader.is_alive():
         for context, kernel in kernels:
-            call("cuCtxSetCurrent", context)
-            call("cuLaunchKernel", kernel, 128, 1, 1, 64, 1, 1, 0, None, None, None)
+            cuda.call("cuCtxSetCurrent", context)
+            cuda.call("cuLaunchKernel", kernel, *grid, *block, 0, None, None, None)
         for context, _ in kernels:
-            call("cuCtxSetCurrent", context)
-            call("cuCtxSynchronize")
+            cuda.call("cuCtxSetCurrent", context)
+            cuda.call("cuCtxSynchronize")
+
+
+def try_process_use(nvml: ctypes.CDLL, device: ctypes.c_void_p) -> int:
+    """Asks for each process's utilisation, and returns NVML's result."""
+    capacity = ctypes.c_uint(4096)
+    # A sample takes 32 bytes.
+    samples = (ctypes.c_uint64 * (4 * capacity.value))()
+    since = ctypes.c_uint64(0)
+    call = nvml.nvmlDeviceGetProcessUtilization
+    return int(call(device, samples, ctypes.byref(capacity), since))
+
+
+def try_gpm(nvml: ctypes.CDLL, device: ctypes.c_void_p, instance: int | None) -> int:
+    """Asks for a GPM sample of a card or a MIG instance, and returns NVML's result."""
+    if not hasattr(nvml, "nvmlGpmSampleAlloc"):
+        return NVML_NOT_SUPPORTED
+    sample = ctypes.c_void_p()
+    error = int(nvml.nvmlGpmSampleAlloc(ctypes.byref(sample)))
+    if error:
+        return error
+    if instance is None:
+        return int(nvml.nvmlGpmSampleGet(device, sample))
+    return int(nvml.nvmlGpmMigSampleGet(device, instance, sample))
 
 
 def probe(library: str, index: int, instance: int | None) -> None:
-    """Runs in a child, which lacks CAP_SYS_ADMIN. Prints what NVML answers."""
+    """Prints what NVML answers. It runs in a child, which lacks CAP_SYS_ADMIN."""
     nvml = ctypes.CDLL(library)
     device = ctypes.c_void_p()
-    sample = ctypes.c_void_p()
-    if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByIndex_v2(
-        index, ctypes.byref(device)
-    ):
+    get_handle = nvml.nvmlDeviceGetHandleByIndex_v2
+    if nvml.nvmlInit_v2() or get_handle(index, ctypes.byref(device)):
         raise CannotCompare(f"NVML does not open card {index}")
-    # A sample takes 32 bytes.
-    room = ctypes.c_uint(4096)
-    buffer = (ctypes.c_uint64 * (4 * room.value))()
-    use = nvml.nvmlDeviceGetProcessUtilization(
-        device, buffer, ctypes.byref(room), ctypes.c_uint64(0)
-    )
-    if not hasattr(nvml, "nvmlGpmSampleAlloc"):
-        gpm = 3
-    elif instance is None:
-        gpm = nvml.nvmlGpmSampleAlloc(ctypes.byref(sample))
-        gpm = gpm or nvml.nvmlGpmSampleGet(device, sample)
-    else:
-        gpm = nvml.nvmlGpmSampleAlloc(ctypes.byref(sample))
-        gpm = gpm or nvml.nvmlGpmMigSampleGet(device, instance, sample)
+    use = try_process_use(nvml, device)
+    gpm = try_gpm(nvml, device, instance)
     print(*(NVML_RESULTS.get(result, f"ERROR_{result}") for result in [gpm, use]))
 
 
-def answer_questions(nvml: str, cards: list[Card], scrapes: list[list[Series]]) -> None:
-    of_gpm = []
-    of_mig = []
-    for index, card in enumerate(cards):
-        command = [sys.executable, __file__, "--role=probe", f"--nvml={nvml}"]
-        for instance in card.instances[:1]:
-            command += [f"--instance={''.join(instance.texts('GPU Instance ID'))}"]
-        gpm, use = output_of(*command, f"--card={index}").split()[-2:]
-        family = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
-        is_served = total(scrapes[-1], family, UUID=card.uuid) is not None
-        served = "has" if is_served else "has no"
-        of_gpm.append(f"GPU {index}: {gpm}, and Gaugelet {served} PROF_ series.")
-        if card.instances:
-            of_mig.append(f"GPU {index}: {use}.")
+def run_probe(nvml: str, index: int, card: Card) -> list[str]:
+    """Returns the two words that `probe` prints for a card, or for its first instance."""
+    command = [sys.executable, __file__, "--role=probe", f"--nvml={nvml}"]
+    if card.instances:
+        number = "".join(card.instances[0].texts("GPU Instance ID"))
+        command.append(f"--instance={number}")
+    return output_of(*command, f"--card={index}").split()[-2:]
+
+
+def describe_sample_time(card_count: int, scrapes: list[list[Series]]) -> str:
     family = "gaugelet_source_duration_seconds"
     longest = max(total(scraped, family, source="nvml") or 0 for scraped in scrapes)
-    duration = (
-        f"{longest:.3f} s for {len(cards)} here, so about {longest * 8 / len(cards):.3f} s"
+    for_eight = longest * 8 / card_count
+    return (
+        f"{longest:.3f} s for {card_count} here, so about {for_eight:.3f} s"
         f" for eight, against a deadline of {NVML_DEADLINE_SECONDS} s."
     )
-    print("\nDoes GPM answer without CAP_SYS_ADMIN?", *of_gpm, sep="\n  ")
-    print("What does process utilisation give under MIG?", end="\n  ")
-    print(*of_mig or ["No card here has MIG instances."], sep="\n  ")
-    print("How long does a sample of the cards take?", duration, sep="\n  ")
+
+
+def print_answers(question: str, answers: list[str]) -> None:
+    print(question, *answers, sep="\n  ")
+
+
+def answer_questions(nvml: str, cards: list[Card], scrapes: list[list[Series]]) -> None:
+    """Prints how this driver treats GPM and MIG, and how long it takes to sample."""
+    gpm_answers = []
+    mig_answers = []
+    for index, card in enumerate(cards):
+        gpm, use = run_probe(nvml, index, card)
+        profiled = total(scrapes[-1], "DCGM_FI_PROF_GR_ENGINE_ACTIVE", UUID=card.uuid)
+        has = "has no" if profiled is None else "has"
+        gpm_answers.append(f"GPU {index}: {gpm}, and Gaugelet {has} PROF_ series.")
+        if card.instances:
+            mig_answers.append(f"GPU {index}: {use}.")
+    print_answers("\nDoes GPM answer without CAP_SYS_ADMIN?", gpm_answers)
+    print_answers(
+        "What does process utilisation give under MIG?",
+        mig_answers or ["No card here has MIG instances."],
+    )
+    print_answers(
+        "How long does a sample of the cards take?",
+        [describe_sample_time(len(cards), scrapes)],
+    )
 
 
 def compare(flags: argparse.Namespace) -> int:
@@ -490,18 +539,18 @@ def compare(flags: argparse.Namespace) -> int:
     drop_sys_admin()
     with serving(flags.gaugelet, flags.nvml) as url:
         comparison = Comparison(flags.nvidia_smi, url, flags.tries)
-        comparison.phase("With no load of ours")
+        comparison.run_phase("With no load of ours")
         if flags.no_load:
             answer_questions(flags.nvml, cards, comparison.scrapes)
         else:
             with loading(flags.cuda, flags.nvidia_smi, cards) as pid:
-                comparison.phase("Under load", pid)
+                comparison.run_phase("Under load", pid)
                 answer_questions(flags.nvml, cards, comparison.scrapes)
     print(f"\nFigures that differ: {comparison.differences}")
     return 1 if comparison.differences else 0
 
 
-def main() -> int:
+def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default in [
         ("--gaugelet", "gaugelet"),
@@ -522,6 +571,11 @@ def main() -> int:
     flags = parser.parse_args()
     if flags.tries < 1:
         parser.error("--tries must be at least 1")
+    return flags
+
+
+def main() -> int:
+    flags = parse_flags()
     try:
         if flags.role == "load":
             make_load(flags.cuda)
