@@ -4,7 +4,7 @@ FROM scratch
 COPY root/ /
 COPY --chown=65534:0 writable/ /var/
 
-# The last is where NVIDIA's container runtime puts the driver's libraries in such an image.
+# /usr/lib64 is where NVIDIA's container runtime puts the driver's libraries in such an image.
 ENV CACHE_DIRECTORY=/var/cache/gaugelet STATE_DIRECTORY=/var/lib/gaugelet LD_LIBRARY_PATH=/usr/lib64
 USER 65534:0
 EXPOSE 9733

@@ -11,7 +11,7 @@ version=$("$binary" --version | cut -d' ' -f2)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# The crates in the binary ask that their notices go with it.
+# The licences of the crates in the binary require that their notices ship with it.
 third_party_notices() {
     local name release licence
     cargo tree --quiet --locked --package gaugelet --edges normal,no-proc-macro --prefix none --format '{p} {l}' |

@@ -17,12 +17,12 @@ from subjects import Cadvisor, DockerStats, Floor, Gaugelet, engine_ms
 
 PERIOD = 10
 ONLY = ["--plugin", "containers"]
-# So few that next to no file stays open, which makes the strategy the same at any size.
+# With this limit almost no file stays open, so files are read the same way at any size.
 FEW_DESCRIPTORS = 64
 
 
 def window(subjects, periods):
-    """Scrapes each once a period, in turns. Gives each one's CPU ms a period, and median latency."""
+    """Scrapes the subjects in turn. Returns each one's CPU ms a period and median latency."""
     before = [subject.cpu_ms() for subject in subjects]
     latencies = [[] for _ in subjects]
     started = time.monotonic()
@@ -39,14 +39,15 @@ def window(subjects, periods):
 
 
 def alone(subject, periods):
-    """Its own CPU ms a period, and the engine's."""
+    """Returns a lone subject's CPU ms a period, the engine's, and the median latency."""
     with subject:
         before = engine_ms(subject.loads_shims)
         [(own, latency)] = window([subject], periods)
         return own, (engine_ms(subject.loads_shims) - before) / periods, latency
 
 
-def compare(options, ids):
+def side_by_side(options, ids):
+    """Returns a row for each subject, and the ms a scrape of `containers` by stage."""
     subjects = {
         "floor": Floor(options.yardstick, ids),
         "`containers`": Gaugelet(options.gaugelet, ONLY),
@@ -75,7 +76,11 @@ def compare(options, ids):
                 "spread": f"{min(cpus):.1f} to {max(cpus):.1f}",
                 "scrape ms": statistics.median(latencies),
             }
+    return rows, stages
 
+
+def compare(options, ids):
+    rows, stages = side_by_side(options, ids)
     # The engine's work cannot be told apart by client, and our watches slow the floor a little.
     before = engine_ms(True)
     floor, idle, _ = alone(Floor(options.yardstick, ids), 6)
@@ -98,7 +103,8 @@ def compare(options, ids):
 
 
 def ratios(rows, stages):
-    ours, theirs = rows["`containers`"], rows["cAdvisor, tuned"]
+    ours = rows["`containers`"]
+    theirs = rows["cAdvisor, tuned"]
     floor = min(rows["floor"]["CPU ms"], rows["floor, alone"]["CPU ms"])
     own, peer = (row["CPU ms"] + max(0, row["engine ms"]) for row in [ours, theirs])
     each = {
@@ -117,32 +123,38 @@ def ratios(rows, stages):
     return {name: {"measured": f"{ratio:.2f}"} for name, ratio in each.items()}
 
 
+def limit_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (FEW_DESCRIPTORS, FEW_DESCRIPTORS))
+
+
+def quick_scrapes(subject, count=7):
+    """Scrapes without waiting whole periods. Returns a row, and the ms a scrape by stage."""
+    cpus = []
+    latencies = []
+    before = subject.stages()
+    for _ in range(count):
+        time.sleep(0.7)
+        earlier = subject.cpu_ms()
+        latencies.append(subject.timed_scrape())
+        cpus.append(subject.cpu_ms() - earlier)
+    stages = {key: (ms - before[key]) / count for key, ms in subject.stages().items()}
+    row = subject.footprint() | {
+        "CPU ms": statistics.median(cpus),
+        "scrape ms": statistics.median(latencies),
+    }
+    return row, stages
+
+
 def scale(options):
-    """Scrapes come sooner than elsewhere, so only the bundle is given whole periods."""
-
-    def few():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (FEW_DESCRIPTORS, FEW_DESCRIPTORS))
-
-    rows, stages = {}, {}
+    """Measures the cost of many cgroups. The bundle has timers, so it gets whole periods."""
+    rows = {}
+    stages = {}
     for count in [0, 1000, 10_000]:
         with rig.cgroups(count):
-            for name, limit in [("none kept", few), ("default", None)]:
+            for name, limit in [("none kept", limit_descriptors), ("default", None)]:
                 with Gaugelet(options.gaugelet, ONLY, preexec_fn=limit) as subject:
-                    cpus, latencies, before = [], [], subject.stages()
-                    for _ in range(7):
-                        time.sleep(0.7)
-                        earlier = subject.cpu_ms()
-                        latencies.append(subject.timed_scrape())
-                        cpus.append(subject.cpu_ms() - earlier)
-                    row = f"{count}, {name}"
-                    stages[row] = {
-                        key: (total - before[key]) / 7
-                        for key, total in subject.stages().items()
-                    }
-                    rows[row] = subject.footprint() | {
-                        "CPU ms": statistics.median(cpus),
-                        "scrape ms": statistics.median(latencies),
-                    }
+                    title = f"{count}, {name}"
+                    rows[title], stages[title] = quick_scrapes(subject)
             if count == 10_000:
                 with Gaugelet(options.gaugelet, []) as subject:
                     [(cpu, latency)] = window([subject], 3)

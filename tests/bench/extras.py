@@ -1,4 +1,4 @@
-"""Start-up, languages, the packet counter, a crowd of scrapers, push and the page, on the benchmark's containers."""
+"""Start-up, languages, the packet counter, concurrent scrapers, push and the page, on the benchmark's containers."""
 
 import re
 import statistics
@@ -67,9 +67,8 @@ def packets(gaugelet, yardstick):
             "200ms",
         ]
         with tempfile.NamedTemporaryFile("w") as config:
-            name = rig.output_of("docker", "inspect", "--format", "{{.Name}}", ids[0])[
-                1:
-            ]
+            name = rig.output_of("docker", "inspect", "--format", "{{.Name}}", ids[0])
+            name = name.removeprefix("/")
             print(
                 f"workloads.include = [{{ name = '{name}' }}]", file=config, flush=True
             )
@@ -80,7 +79,8 @@ def packets(gaugelet, yardstick):
                 pids = rig.output_of(
                     "docker", "inspect", "--format", "{{.State.Pid}}", *ids
                 ).split()
-                counted, plain = [], []
+                counted = []
+                plain = []
                 for _ in range(15):
                     for pid, times in zip(pids, [counted, plain]):
                         Path(rig.cgroup_file(pid, "cgroup.procs")).write_text(
@@ -94,7 +94,7 @@ def packets(gaugelet, yardstick):
     )
 
 
-def crowd(gaugelet):
+def concurrent_scrapers(gaugelet):
     with (
         Gaugelet(gaugelet, ["--plugin", "containers"]) as subject,
         ThreadPoolExecutor(SCRAPERS) as pool,
@@ -106,7 +106,8 @@ def crowd(gaugelet):
                 rig.get(subject.process.port, headers={"Accept-Encoding": encoding})
                 return (time.perf_counter() - started) * 1e3
 
-            cpus, slowest = [], []
+            cpus = []
+            slowest = []
             for _ in range(5):
                 time.sleep(1)
                 before = subject.cpu_ms()
@@ -127,7 +128,7 @@ def crowd(gaugelet):
 
 
 def pushing(gaugelet):
-    """To a closed port, so that the queue shows the size. Sending is left out."""
+    """Pushes to a closed port, so that the queue shows the size. Nothing is sent."""
     for flag in ["--remote-write", "--otlp"]:
         push = [flag, f"http://127.0.0.1:{rig.free_port()}", "--push-interval", "2s"]
         with Gaugelet(gaugelet, ["--plugin", "containers", *push]) as subject:
@@ -142,7 +143,7 @@ def pushing(gaugelet):
             yield f"a push, {flag}: bytes a sample", size / samples
 
 
-def watching(gaugelet):
+def open_page(gaugelet):
     with Gaugelet(gaugelet, ["--plugin", "containers"]) as subject:
         rig.get(subject.process.port, "/")
         before = subject.cpu_ms()
@@ -155,9 +156,9 @@ def watching(gaugelet):
 def report(options):
     parts = [
         start_up(options.gaugelet),
-        crowd(options.gaugelet),
+        concurrent_scrapers(options.gaugelet),
         pushing(options.gaugelet),
-        watching(options.gaugelet),
+        open_page(options.gaugelet),
         languages(options.gaugelet),
         packets(options.gaugelet, options.yardstick),
     ]

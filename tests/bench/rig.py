@@ -42,7 +42,7 @@ def image():
 
 @contextlib.contextmanager
 def containers(count, *options):
-    """Idle ones on the default bridge, within `image()`. Gives their ids."""
+    """Runs idle containers on the default bridge, and yields their ids. Needs `image()`."""
     label = f"{NAME}={time.monotonic_ns()}"
     run = [
         "docker",
@@ -67,7 +67,7 @@ def containers(count, *options):
 
 @contextlib.contextmanager
 def cgroups(count):
-    """Empty ones, named like containers."""
+    """Makes empty cgroups that are named like containers."""
     names = [os.urandom(32).hex() for _ in range(count)]
     made = []
     try:
@@ -84,7 +84,7 @@ def cgroups(count):
 
 
 def cgroup_file(pid, name):
-    """In the hierarchy that the name implies. A `cgroup.` file is v2's."""
+    """The path of a process's cgroup file, in the hierarchy that the name implies."""
     controller = "" if IS_V2 else name.split(".")[0].replace("cgroup", "")
     for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
@@ -143,7 +143,7 @@ def running(*words, **options):
 
 
 def answering(*words, **options):
-    """A program that gives a line for each line, through `ask`."""
+    """Runs a program that answers each line with a line, for `ask`."""
     return running(
         *words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, **options
     )
@@ -156,7 +156,7 @@ def ask(process):
 
 @contextlib.contextmanager
 def daemon(gaugelet, *flags, **options):
-    """Gives the process, with its `port`, once it is ready."""
+    """Runs a daemon, and yields its process, with a `port`, once it is ready."""
     port = free_port()
     serve = ["serve", "--listen", f"127.0.0.1:{port}", "--log-level", "warn"]
     with running(gaugelet, *serve, "--state-dir", "none", *flags, **options) as process:
@@ -174,15 +174,11 @@ def print_table(title, rows):
     lines = [[title, *columns], ["---"] * (1 + len(columns))]
     for name, row in rows.items():
         cells = (row.get(column, "") for column in columns)
-        lines.append(
-            [
-                name,
-                *(
-                    f"{cell:.1f}" if isinstance(cell, float) else str(cell)
-                    for cell in cells
-                ),
-            ]
-        )
-    print(
-        *(f"| {' | '.join(line)} |" for line in lines), sep="\n", end="\n\n", flush=True
-    )
+        lines.append([name, *map(format_cell, cells)])
+    for line in lines:
+        print(f"| {' | '.join(line)} |")
+    print(flush=True)
+
+
+def format_cell(cell):
+    return f"{cell:.1f}" if isinstance(cell, float) else str(cell)

@@ -17,8 +17,9 @@ from pathlib import Path
 
 import rig
 
-CGROUPS_A_ROUND, CONTAINERS_A_ROUND = 1000, 25
-# Longer than anything is remembered of what has ended, with the settings below.
+CGROUPS_PER_ROUND = 1000
+CONTAINERS_PER_ROUND = 25
+# With the settings below, the daemon forgets an ended workload within this time.
 SETTLING_SECONDS = 45
 # Freed memory is not all given back, and the kernel frees cgroups when it likes.
 SLACK = {"RSS, MiB": 1.15, "dying cgroups": 1.15}
@@ -36,7 +37,7 @@ def configure(file, generation):
 
 
 def dying_cgroups():
-    """All that the kernel holds and no directory shows."""
+    """Counts the cgroups that were removed and that the kernel still holds."""
     v2 = rig.TOP if rig.IS_V2 else rig.TOP / "unified"
     dying = int(
         re.search(r"dying_descendants (\d+)", (v2 / "cgroup.stat").read_text())[1]
@@ -49,7 +50,7 @@ def dying_cgroups():
 
 
 def levels(daemon):
-    # The second scrape no longer has what the first was the last to tell of.
+    # The first scrape is the last to report ended workloads, so the second is measured.
     for _ in range(2):
         time.sleep(SETTLING_SECONDS / 2)
         body = rig.get(daemon.port)
@@ -58,7 +59,7 @@ def levels(daemon):
         "descriptors": len(os.listdir(f"/proc/{daemon.pid}/fd")),
         "threads": len(os.listdir(f"/proc/{daemon.pid}/task")),
         "series": rig.count_series(body),
-        # An id lasts as long as its namespace, whatever holds that.
+        # An id stays listed for as long as anything holds its namespace.
         "network namespaces": len(rig.output_of("ip", "netns", "list-id").splitlines()),
         "dying cgroups": dying_cgroups(),
     }
@@ -68,9 +69,9 @@ def scrape_until(stop, port, outcomes):
     while not stop.wait(0.5):
         try:
             body = rig.get(port)
-            is_whole = b'gaugelet_plugin_up{plugin="containers"} 1' in body
+            is_up = b'gaugelet_plugin_up{plugin="containers"} 1' in body
             down = re.findall(rb'gaugelet_plugin_up\{plugin="(.*)"\} 0', body)
-            outcomes.append(None if is_whole and not down else f"down: {down}")
+            outcomes.append(None if is_up and not down else f"down: {down}")
         except OSError as error:
             outcomes.append(str(error))
 
@@ -82,8 +83,8 @@ def churn(daemon, config, rounds, outcomes):
     try:
         for number in range(rounds):
             for generation, made in [
-                (2 * number + 1, rig.cgroups(CGROUPS_A_ROUND)),
-                (2 * number + 2, rig.containers(CONTAINERS_A_ROUND)),
+                (2 * number + 1, rig.cgroups(CGROUPS_PER_ROUND)),
+                (2 * number + 2, rig.containers(CONTAINERS_PER_ROUND)),
             ]:
                 with made:
                     configure(config, generation)

@@ -29,6 +29,7 @@ def threads_ms(pid):
 
 
 def engine_ms(with_shims):
+    """The CPU time that Docker's own processes have used."""
     names = {"dockerd", "containerd"} | ({"containerd-shim"} if with_shims else set())
     total = 0
     for process in Path("/proc").glob("[0-9]*"):
@@ -39,6 +40,8 @@ def engine_ms(with_shims):
 
 
 class Subject(contextlib.ExitStack):
+    """A program under measurement. A subclass has `start` and `scrape`."""
+
     loads_shims = False
     body = b""
 
@@ -51,7 +54,7 @@ class Subject(contextlib.ExitStack):
             self.callback(directory.rmdir)
         try:
             self.start()
-            # Until then, files are still being opened and labels defined.
+            # The first scrapes cost more, since they open files and define labels.
             for _ in range(3):
                 self.scrape()
                 time.sleep(0.6)
@@ -94,9 +97,12 @@ class Subject(contextlib.ExitStack):
 
 
 class Floor(Subject):
+    """Only reads the containers' files, which is the least that a collector can cost."""
+
     def __init__(self, yardstick, ids):
         super().__init__()
-        self.yardstick, self.ids = yardstick, ids
+        self.yardstick = yardstick
+        self.ids = ids
 
     def start(self):
         pids = rig.output_of(
@@ -128,7 +134,9 @@ class Gaugelet(Subject):
         self, program, flags, encoding="identity", scraped=True, preexec_fn=None
     ):
         super().__init__()
-        self.command, self.encoding, self.scraped = [program, *flags], encoding, scraped
+        self.command = [program, *flags]
+        self.encoding = encoding
+        self.scraped = scraped
         self.prepare = preexec_fn or (lambda: None)
 
     def start(self):
@@ -173,7 +181,8 @@ class Gaugelet(Subject):
 class Cadvisor(Subject):
     def __init__(self, program, containers):
         super().__init__()
-        self.program, self.containers = program, containers
+        self.program = program
+        self.containers = containers
 
     def start(self):
         # With no network but its own loopback, it can ask no cloud's metadata service.

@@ -31,10 +31,11 @@ fn floor(list: &str) -> Result<()> {
 
 fn packets() -> Result<()> {
     for _ in io::stdin().lines() {
-        // Made anew, since a socket belongs to the cgroup that its process was in at the time.
+        // Each round has a new socket, because a socket stays in the cgroup where it was made.
         let socket = UdpSocket::bind("127.0.0.1:0")?;
         socket.connect(socket.local_addr()?)?;
-        let (started, mut packet) = (Instant::now(), [0; 64]);
+        let mut packet = [0; 64];
+        let started = Instant::now();
         for _ in 0..PACKETS {
             socket.send(&packet)?;
             socket.recv(&mut packet)?;
