@@ -41,8 +41,8 @@ impl Grants {
         self.metrics.iter().try_for_each(|name| patterns::check_word(name))
     }
 
-    /// What a plugin gets that asks for these and is granted `other`. One that names no labels, or
-    /// no metrics, gets the whole grant: the keys may come from its settings, and the names from a prefix.
+    /// What a plugin gets if it asks for `self` and is granted `other`. A plugin that names no labels or
+    /// no metrics gets that whole grant, because its keys may come from settings and its names from a prefix.
     pub fn within(&self, other: &Grants) -> Grants {
         let common = |ours: &[String], theirs: &[String]| {
             let pairs =
@@ -62,7 +62,7 @@ impl Grants {
         }
     }
 
-    /// Each kind of grant of these that `granted` does not cover, whole.
+    /// The kinds of grant in `self` that `granted` does not fully cover, each with all its patterns.
     pub fn beyond(&self, granted: &Grants, exported_labels: &[String]) -> Grants {
         let labels: Vec<_> = granted.label_patterns(exported_labels).map(str::to_owned).collect();
         let unless_covered = |ours: &[String], theirs: &[String]| {
@@ -80,7 +80,7 @@ impl Grants {
         }
     }
 
-    /// Each kind of grant that is not empty, as a config file spells it.
+    /// Each kind of grant that is not empty, as a line of a config file.
     pub fn as_toml(&self) -> Vec<String> {
         let lists = [
             ("env", &self.env),
@@ -88,12 +88,18 @@ impl Grants {
             ("labels", &self.labels),
             ("metrics", &self.metrics),
         ];
-        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-        let lists = lists.map(|(key, list)| format!("{key} = {}", toml::Value::from(list.clone())));
-        let flags = [("commands", self.commands), ("logs", self.logs)]
-            .into_iter()
-            .filter(|(_, is_set)| *is_set);
-        lists.chain(flags.map(|(key, _)| format!("{key} = true"))).collect()
+        let mut lines = Vec::new();
+        for (key, patterns) in lists {
+            if !patterns.is_empty() {
+                lines.push(format!("{key} = {}", toml::Value::from(patterns.clone())));
+            }
+        }
+        for (key, is_set) in [("commands", self.commands), ("logs", self.logs)] {
+            if is_set {
+                lines.push(format!("{key} = true"));
+            }
+        }
+        lines
     }
 
     /// The parts of an attribute pattern, such as `env.JOB_*`, that are granted.
@@ -102,14 +108,6 @@ impl Grants {
         let mounts = self.mounts.iter().map(|destination| format!("mount.{destination}"));
         let granted = env.chain(mounts).chain(self.commands.then(|| "command.*".to_owned()));
         granted.filter_map(|granted| overlap(&granted, wanted).map(str::to_owned)).collect()
-    }
-
-    pub fn allows_column(&self, table: &str, key: &str) -> bool {
-        match table {
-            "docker:logs" => self.logs,
-            "process:list" if matches!(key, "command" | "program") => self.commands,
-            _ => true,
-        }
     }
 
     /// Patterns for the keys of all the labels that the holder sees. `exported` are those that the
@@ -126,7 +124,7 @@ impl Grants {
         (!is_given).then_some(key)
     }
 
-    /// Refuses a reserved name that is not granted. `name` is as a scrape spells it, with any prefix and suffix.
+    /// Refuses a reserved name that is not granted. `name` is the full name, with any prefix and suffix.
     pub fn check_metric(&self, plugin: &str, name: &str) -> Result<(), NameError> {
         let is_granted = self.metrics.iter().any(|pattern| matches(pattern, name));
         match reserved_by(name) {

@@ -3,28 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::TableName;
+use super::table_name::TableName;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Demand {
     /// The column keys wanted of each table.
     pub tables: BTreeMap<TableName, BTreeSet<String>>,
-    /// Tables that are wanted only for workloads that lack one of these others.
+    /// Each of these tables is wanted only for the workloads that lack one of its preferred tables.
     pub fallbacks: BTreeMap<TableName, BTreeSet<TableName>>,
     /// Patterns for the sensitive attributes that are both wanted and granted.
     pub attributes: BTreeSet<String>,
 }
 
 impl Demand {
-    /// The tables that stand in for a fallback. None do unless each is read in full.
+    /// The tables that are preferred to a fallback. There are none unless each is read for every workload.
     pub fn preferred_to(&self, table: &TableName) -> Vec<&TableName> {
-        let is_full = |name| self.tables.contains_key(name) && !self.fallbacks.contains_key(name);
-        self.fallbacks
-            .get(table)
-            .filter(|preferred| preferred.iter().all(is_full))
-            .into_iter()
-            .flatten()
-            .collect()
+        let is_read_in_full =
+            |name| self.tables.contains_key(name) && !self.fallbacks.contains_key(name);
+        match self.fallbacks.get(table) {
+            Some(preferred) if preferred.iter().all(is_read_in_full) => preferred.iter().collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// What to read for the plugins `taking_part`, out of those `loaded`.
@@ -41,13 +40,12 @@ impl Demand {
             }
             all.attributes.extend(demand.attributes.iter().cloned());
         }
+        // A table is a fallback only if every plugin that reads it says so.
         for name in all.tables.keys() {
-            let users = loaded.iter().filter(|demand| demand.tables.contains_key(name));
-            if let Some(preferred) =
-                users.map(|demand| demand.fallbacks.get(name)).collect::<Option<Vec<_>>>()
-            {
-                all.fallbacks
-                    .insert(name.clone(), preferred.into_iter().flatten().cloned().collect());
+            let readers = loaded.iter().filter(|demand| demand.tables.contains_key(name));
+            if readers.clone().all(|demand| demand.fallbacks.contains_key(name)) {
+                let preferred = readers.flat_map(|demand| &demand.fallbacks[name]);
+                all.fallbacks.insert(name.clone(), preferred.cloned().collect());
             }
         }
         all

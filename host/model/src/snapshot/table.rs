@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{WorkloadId, monotonic_nanos};
+use super::clock::monotonic_nanos;
+use super::workload::WorkloadId;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Cell {
@@ -25,7 +26,7 @@ impl Cell {
         Cell::Text(Arc::new(text.into()))
     }
 
-    /// The number that `token` spells, in the first type that holds it.
+    /// Parses a number into the first type that holds it. Anything else has failed.
     pub fn number(token: &str) -> Cell {
         if let Ok(value) = token.parse() {
             Cell::Unsigned(value)
@@ -48,13 +49,14 @@ pub struct Marks {
     pub shared: bool,
 }
 
-/// Rows are pushed in workload order.
+/// Each row has a workload, a sub-key and a cell for each column. Rows must be pushed in workload order.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub read_at_nanos: u64,
     columns: Vec<String>,
     workloads: Vec<WorkloadId>,
     marks: Vec<Marks>,
+    /// Every row's sub-key, end to end.
     keys: String,
     key_ends: Vec<u32>,
     /// Row after row.
@@ -70,6 +72,7 @@ impl Table {
         }
     }
 
+    /// A copy with the current time, for readings that are known not to have changed.
     pub fn as_read_now(&self) -> Table {
         Table { read_at_nanos: monotonic_nanos(), ..self.clone() }
     }
@@ -120,7 +123,7 @@ impl Table {
         &self.cells[row * self.columns.len() + column]
     }
 
-    /// Each row's cell in a column, if there is such a column, with the row's marks.
+    /// Each row's marks, with its cell in `column` if one is given.
     pub fn cells_of(&self, column: Option<usize>) -> impl Iterator<Item = (Option<&Cell>, Marks)> {
         let width = self.columns.len();
         self.marks.iter().enumerate().map(move |(row, marks)| {
@@ -162,7 +165,7 @@ impl Table {
         }
     }
 
-    /// Sets a cell of the last row if that is the row named, and otherwise of a new row.
+    /// Sets a cell of the last row if that has this workload and sub-key, and otherwise of a new row.
     pub fn set(
         &mut self,
         workload: WorkloadId,
@@ -172,6 +175,7 @@ impl Table {
         cell: Cell,
     ) {
         let last = self.row_count().checked_sub(1);
+        // Most sub-keys are empty, and testing the length saves a call to `memcmp` for each cell.
         let has_key =
             |row| if key.is_empty() { self.key(row).is_empty() } else { self.key(row) == key };
         if !last.is_some_and(|row| self.workloads[row] == workload && has_key(row)) {
@@ -184,19 +188,23 @@ impl Table {
     /// The rows of the sorted `workloads`, marked stale.
     pub fn last_rows_of(&self, workloads: &[WorkloadId]) -> Table {
         let mut kept = self.rows_of(|workload| workloads.binary_search(&workload).is_ok());
-        kept.marks.iter_mut().for_each(|marks| marks.stale = true);
+        for marks in &mut kept.marks {
+            marks.stale = true;
+        }
         kept
     }
 
     pub fn rows_of(&self, is_kept: impl Fn(WorkloadId) -> bool) -> Table {
         let mut kept = self.with_same_columns();
-        (0..self.row_count())
-            .filter(|row| is_kept(self.workloads[*row]))
-            .for_each(|row| kept.copy_row(self, row));
+        for (row, workload) in self.workloads.iter().enumerate() {
+            if is_kept(*workload) {
+                kept.copy_row(self, row);
+            }
+        }
         kept
     }
 
-    /// This table's rows and those of `others`, in workload order.
+    /// This table's rows and those of `others`, in workload order and with this table's columns.
     pub fn merged_with(&self, others: &[&Table]) -> Table {
         let tables = others.iter().copied().chain([self]);
         let mut rows: Vec<_> =
@@ -210,10 +218,37 @@ impl Table {
     }
 
     fn copy_row(&mut self, from: &Table, row: usize) {
-        let cells = from.columns.iter().enumerate();
-        let cells = cells.map(|(column, name)| (name.as_str(), from.cell(row, column).clone()));
-        self.push_named(from.workloads[row], from.key(row), cells);
-        let last = self.marks.len() - 1;
-        self.marks[last] = from.marks[row];
+        let start = self.cells.len();
+        self.push_row(from.workloads[row], from.key(row), from.marks[row]);
+        for (column, name) in self.columns.iter().enumerate() {
+            // The two tables almost always have the same columns, which saves the search.
+            let is_aligned = from.columns.get(column) == Some(name);
+            let source = if is_aligned { Some(column) } else { from.column(name) };
+            if let Some(source) = source {
+                self.cells[start + column] = from.cell(row, source).clone();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(workload: WorkloadId, cells: &[(&str, u64)]) -> Table {
+        let mut table = Table::new(&cells.iter().map(|(key, _)| key.to_string()).collect());
+        table.push_named(workload, "", cells.iter().map(|(key, n)| (*key, Cell::Unsigned(*n))));
+        table
+    }
+
+    #[test]
+    fn an_earlier_read_with_other_columns_is_merged_by_key() {
+        let live = table(7, &[("anon", 1), ("file", 2), ("shmem", 3)]);
+        let ended = table(4, &[("file", 20), ("kernel", 40), ("shmem", 30)]).last_rows_of(&[4]);
+        let merged = live.merged_with(&[&ended]);
+        assert_eq!(merged.workloads(), [4, 7]);
+        assert_eq!([merged.marks(0).stale, merged.marks(1).stale], [true, false]);
+        assert_eq!(merged.cells[..3], [Cell::Absent, Cell::Unsigned(20), Cell::Unsigned(30)]);
+        assert_eq!(merged.cells[3..], live.cells);
     }
 }

@@ -8,7 +8,7 @@ pub const MACHINE: WorkloadId = 0;
 #[derive(Debug, PartialEq)]
 pub struct Workload {
     pub id: WorkloadId,
-    /// Secrets included: filter with [`is_sensitive`](super::is_sensitive) before they leave the host.
+    /// These include secrets. Filter them with `is_sensitive` before they leave the host.
     pub attributes: Vec<(String, String)>,
 }
 

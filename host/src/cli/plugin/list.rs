@@ -10,8 +10,8 @@ use crate::loader::trial;
 pub async fn run(flags: PluginFlags) -> Result<()> {
     let config = flags.resolve()?;
     let found = config.found.iter().filter_map(|candidate| candidate.outcome.as_ref().ok());
-    let spec: Vec<&PluginSpec> = config.plugins.iter().chain(found).collect();
-    let mut refusals = trial::refusals(&config, &spec).await?;
+    let specs: Vec<&PluginSpec> = config.plugins.iter().chain(found).collect();
+    let mut refusals = trial::refusals(&config, &specs).await?;
     for candidate in &config.found {
         if let Err(ResolveError::Missing(error) | ResolveError::Unfit(error)) = &candidate.outcome {
             refusals.insert(candidate.name.clone(), format!("{error:#}"));
@@ -19,10 +19,14 @@ pub async fn run(flags: PluginFlags) -> Result<()> {
     }
 
     let exported_labels = config.reloading.selection.exported_labels();
-    let loading = spec.into_iter().filter(|plugin| !refusals.contains_key(&plugin.name));
-    let loading = loading.map(|plugin| describe::spec(plugin, &exported_labels));
-    let refused = refusals.iter().map(|(name, cause)| vec![format!("{name} is refused: {cause}")]);
-    print_lines(loading.chain(refused).collect::<Vec<_>>().join(&String::new()))?;
+    let mut paragraphs = Vec::new();
+    for plugin in specs.into_iter().filter(|plugin| !refusals.contains_key(&plugin.name)) {
+        paragraphs.push(describe::spec(plugin, &exported_labels));
+    }
+    for (name, cause) in &refusals {
+        paragraphs.push(vec![format!("{name} is refused: {cause}")]);
+    }
+    print_lines(paragraphs.join(&String::new()))?;
     ensure!(refusals.is_empty(), "plugins that are refused: {}", refusals.len());
     Ok(())
 }
