@@ -15,7 +15,7 @@ use gaugelet_model::snapshot::{
 use parking_lot::Mutex;
 
 use crate::inventory::{Inventory, Subtree, SubtreeBudget};
-use crate::monitor::NowReading;
+use crate::monitor::Monitor;
 use crate::watch::{RunTarget, Watch};
 
 /// With fewer workloads, a second thread costs more than the wait that it saves.
@@ -68,7 +68,7 @@ impl CgroupTables {
         demand: &Demand,
         inventory: &Inventory,
         budget: &FdBudget,
-        now_reading: &NowReading,
+        monitor: &Monitor,
     ) -> Tables {
         if inventory.workloads().len() < PARALLEL_READ_THRESHOLD || !*HAS_SECOND_CPU {
             return Tables::new();
@@ -78,18 +78,17 @@ impl CgroupTables {
         }));
         let tables = Mutex::new(Tables::new());
         let next = || wanted.lock().next();
-        let work = |thread: usize| {
+        let work = || {
             while let Some((name, columns)) = next() {
-                now_reading.lock()[thread] = Some(name.clone());
+                let _note = monitor.note_reading(name);
                 let table = self.read(name, columns, demand, inventory, budget);
                 tables.lock().insert(name.clone(), Arc::new(table));
             }
-            now_reading.lock()[thread] = None;
         };
         thread::scope(|scope| {
             // If the second thread cannot start, this thread reads everything.
-            _ = thread::Builder::new().name("cgroups".to_owned()).spawn_scoped(scope, || work(1));
-            work(0);
+            _ = thread::Builder::new().name("cgroups".to_owned()).spawn_scoped(scope, work);
+            work();
         });
         tables.into_inner()
     }

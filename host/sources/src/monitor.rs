@@ -1,117 +1,88 @@
 //! Every source's health, readable while the sources are busy.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use gaugelet_model::health::{Health, SourceReport};
+use gaugelet_model::snapshot::{FeedStatus, TableName};
 use parking_lot::Mutex;
 
-use super::gpu::Gpus;
-use super::inventory::Selection;
-use super::runtimes::Runtimes;
-use gaugelet_model::health::{Health, SourceReport};
-use gaugelet_model::snapshot::{Cell, FeedStatus, MACHINE, Table, TableName};
+use crate::inventory::Selection;
+
+type ClientReports = Box<dyn Fn() -> Vec<SourceReport> + Send>;
 
 #[derive(Clone)]
-pub struct Monitor {
-    pub(super) cgroup: Health,
-    pub(super) network: Health,
-    pub(super) machine: Health,
-    pub(super) process: Health,
-    pub(super) infiniband: Health,
-    pub(super) traffic: Health,
-    pub(super) logs: Health,
-    pub(super) disk: Health,
-    pub(super) runtimes: Runtimes,
-    pub selection: Selection,
-    pub(super) reading: Arc<NowReading>,
-    pub(super) gpus: Gpus,
+pub struct Monitor(Arc<Shared>);
+
+struct Shared {
+    healths: Mutex<Vec<Health>>,
+    clients: Mutex<Vec<ClientReports>>,
+    /// The tables that are being read, oldest first.
+    reading: Mutex<Vec<TableName>>,
+    selection: Selection,
 }
 
-/// The table that each of two threads is reading, for whoever finds the reading stuck.
-pub type NowReading = Mutex<[Option<TableName>; 2]>;
-
-impl FeedStatus for Monitor {
-    fn sources(&self) -> Vec<SourceReport> {
-        self.reports()
-    }
-
-    fn now_reading(&self) -> Option<TableName> {
-        Monitor::now_reading(self)
-    }
-
-    fn left_out(&self) -> Vec<(&'static str, usize)> {
-        self.selection.left_out().into()
-    }
+/// Its table counts as being read until this is dropped.
+pub struct ReadingNote<'a> {
+    monitor: &'a Monitor,
+    table: &'a TableName,
 }
 
 impl Monitor {
-    pub(super) fn new(runtimes: Runtimes, gpus: Gpus, selection: Selection) -> Monitor {
-        Monitor {
-            cgroup: Health::new("cgroup"),
-            network: Health::new("network"),
-            machine: Health::new("machine"),
-            process: Health::new("process"),
-            infiniband: Health::new("infiniband"),
-            traffic: Health::new("traffic"),
-            logs: Health::new("logs"),
-            disk: Health::new("disk"),
-            runtimes,
+    pub(crate) fn new(selection: Selection) -> Monitor {
+        Monitor(Arc::new(Shared {
+            healths: Mutex::default(),
+            clients: Mutex::default(),
+            reading: Mutex::default(),
             selection,
-            reading: Arc::default(),
-            gpus,
+        }))
+    }
+
+    /// The health of the source with this name. The first call adds it to the reports.
+    pub(crate) fn health(&self, name: &'static str) -> Health {
+        let mut healths = self.0.healths.lock();
+        if let Some(known) = healths.iter().find(|health| health.report().name == name) {
+            return known.clone();
         }
+        let health = Health::new(name);
+        healths.push(health.clone());
+        health
     }
 
-    pub fn now_reading(&self) -> Option<TableName> {
-        self.reading.lock().iter().find_map(Clone::clone)
+    /// Adds the reports of clients that run in the background and keep their own health.
+    pub(crate) fn add_clients(&self, reports: impl Fn() -> Vec<SourceReport> + Send + 'static) {
+        self.0.clients.lock().push(Box::new(reports));
     }
 
-    pub fn reports(&self) -> Vec<SourceReport> {
-        let Monitor {
-            cgroup,
-            network,
-            machine,
-            process,
-            infiniband,
-            traffic,
-            logs,
-            disk,
-            runtimes,
-            gpus,
-            ..
-        } = self;
-        let reports = [cgroup, network, machine, process, infiniband, traffic, logs, disk]
-            .map(Health::report_if_used);
-        reports.into_iter().flatten().chain(runtimes.reports()).chain(gpus.report()).collect()
+    pub(crate) fn note_reading<'a>(&'a self, table: &'a TableName) -> ReadingNote<'a> {
+        self.0.reading.lock().push(table.clone());
+        ReadingNote { monitor: self, table }
     }
+}
 
-    /// The source that a table's read is charged to. Those that run apart time themselves.
-    pub(super) fn timed_with(&self, table: &TableName) -> Option<Health> {
-        match table {
-            TableName::Cgroup { .. } | TableName::Named("cgroup:subtree") => Some(&self.cgroup),
-            TableName::Named("network:interfaces") => Some(&self.network),
-            TableName::Named(name) if name.starts_with("machine:") => Some(&self.machine),
-            TableName::Named("process:list") => Some(&self.process),
-            TableName::Named("disk:temp") | TableName::Named("disk:usage") => Some(&self.disk),
-            TableName::Named("network:infiniband") => Some(&self.infiniband),
-            TableName::Named("network:traffic") => {
-                Some(&self.traffic).filter(|health| health.report_if_used().is_some())
+impl FeedStatus for Monitor {
+    fn sources(&self) -> Vec<SourceReport> {
+        let mut reports: Vec<_> =
+            self.0.healths.lock().iter().filter_map(Health::report_if_used).collect();
+        for client in self.0.clients.lock().iter().flat_map(|reports| reports()) {
+            match reports.iter_mut().find(|report| report.name == client.name) {
+                Some(report) => *report = client.merged_with(report.clone()),
+                None => reports.push(client),
             }
-            _ => None,
         }
-        .cloned()
+        reports
     }
 
-    pub(super) fn read(&self, columns: &BTreeSet<String>) -> Table {
-        let mut table = Table::new(columns);
-        for report in self.reports() {
-            let cells = [
-                ("up", Cell::Unsigned(report.up.into())),
-                ("duration_seconds", Cell::Float(report.duration_seconds)),
-                ("errors", Cell::Unsigned(report.errors)),
-            ];
-            table.push_named(MACHINE, report.name, cells);
-        }
-        table
+    fn now_reading(&self) -> Option<TableName> {
+        self.0.reading.lock().last().cloned()
+    }
+
+    fn left_out(&self) -> Vec<(&'static str, usize)> {
+        self.0.selection.left_out().to_vec()
+    }
+}
+
+impl Drop for ReadingNote<'_> {
+    fn drop(&mut self) {
+        self.monitor.0.reading.lock().retain(|table| table != self.table);
     }
 }

@@ -20,19 +20,17 @@ mod usage;
 mod wanted;
 mod xids;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use gaugelet_model::health::SourceReport;
+use gaugelet_model::snapshot::Demand;
 
 pub use self::protocol::CHILD_COMMAND;
 use self::shared::Shared;
 pub use self::shared::{DEFAULT_LIBRARY, Settings};
-use self::tables::Tables;
-use super::inventory::Inventory;
-use super::runtimes::Kubelet;
-use gaugelet_model::health::SourceReport;
-use gaugelet_model::snapshot::{Demand, Table};
+pub(crate) use self::tables::GpuTables;
+use crate::inventory::Inventory;
+use crate::runtimes::Kubelet;
 
 /// The attributes that tell which GPUs a workload was given.
 pub const ATTRIBUTES: [&str; 5] = [
@@ -43,19 +41,18 @@ pub const ATTRIBUTES: [&str; 5] = [
     slurm::CUDA_DEVICES,
 ];
 
-/// The first field is `None` when NVML is switched off.
+/// A handle on the sampling of the GPUs. It holds `None` when NVML is switched off.
 #[derive(Clone)]
-pub struct Gpus(Option<Arc<Shared>>, Arc<Mutex<Tables>>);
+pub struct Gpus(Option<Arc<Shared>>);
 
 impl Gpus {
     pub fn new(settings: Option<Settings>) -> Gpus {
-        Gpus(settings.map(|settings| Arc::new(Shared::new(settings))), Arc::default())
+        Gpus(settings.map(|settings| Arc::new(Shared::new(settings))))
     }
 
-    /// Begins a collection, and adds to what is sampled. A demand for a `gpu:` table starts the child.
+    /// Adds to what is sampled. The first demand for a `gpu:` table starts the child.
     pub fn want(&self, demand: &Demand) {
         let Some(shared) = &self.0 else { return };
-        self.1.lock().begin_collection();
         let mut wanted = shared.wanted.lock();
         wanted.add(demand);
         if !wanted.is_empty() && !wanted.is_supervised {
@@ -78,27 +75,22 @@ impl Gpus {
         self.0.as_ref().is_some_and(|shared| !shared.state.lock().cards.is_empty())
     }
 
-    pub fn read(
+    /// Puts the latest sample in `tables`, joined to the workloads.
+    pub(crate) fn take_sample(
         &self,
-        name: &str,
-        columns: &BTreeSet<String>,
+        tables: &mut GpuTables,
         inventory: &Inventory,
         kubelet: Option<&Kubelet>,
-    ) -> Table {
-        let mut table = Table::new(columns);
+    ) {
         if let Some(shared) = &self.0 {
-            let mut tables = self.1.lock();
             tables.update(shared, inventory, kubelet);
-            tables.fill(&mut table, name);
         }
-        table
     }
 
     /// `None` while there is no driver.
     pub fn report(&self) -> Option<SourceReport> {
-        self.0
-            .as_ref()
-            .filter(|shared| shared.state.lock().driver.is_some())
-            .map(|shared| shared.health.report())
+        let shared = self.0.as_ref()?;
+        let has_driver = shared.state.lock().driver.is_some();
+        has_driver.then(|| shared.health.report())
     }
 }

@@ -1,5 +1,8 @@
-//! The `gpu:` tables. All those of one collection are made from the same sample.
+//! Making the rows of the `gpu:` tables from one sample.
 
+use std::collections::BTreeSet;
+
+use gaugelet_model::snapshot::{Cell, MACHINE, Table, TableName};
 use serde_json::Value;
 
 use super::holdings::{HoldingSources, Holdings};
@@ -11,11 +14,9 @@ use super::state::{Driver, GpuState};
 use super::usage::{Attribution, UsageLedger};
 use crate::inventory::Inventory;
 use crate::runtimes::Kubelet;
-use gaugelet_model::snapshot::{Cell, MACHINE, Table};
 
 #[derive(Default)]
-pub struct Tables {
-    is_current: bool,
+pub struct GpuTables {
     state: GpuState,
     /// In workload order, without those of hidden workloads.
     processes: Vec<OwnedProcess>,
@@ -23,16 +24,13 @@ pub struct Tables {
     ledger: UsageLedger,
 }
 
-impl Tables {
-    pub fn begin_collection(&mut self) {
-        self.is_current = false;
-    }
-
-    /// Joins the latest sample to the workloads, once in each collection.
-    pub fn update(&mut self, shared: &Shared, inventory: &Inventory, kubelet: Option<&Kubelet>) {
-        if std::mem::replace(&mut self.is_current, true) {
-            return;
-        }
+impl GpuTables {
+    pub(super) fn update(
+        &mut self,
+        shared: &Shared,
+        inventory: &Inventory,
+        kubelet: Option<&Kubelet>,
+    ) {
         self.state = shared.state.lock().take_view();
         self.processes.clear();
         self.holdings.all.clear();
@@ -52,11 +50,14 @@ impl Tables {
         if shared.wanted.lock().holders {
             let directory = shared.settings.job_mapping_dir.as_deref();
             let mapped = directory.map(|directory| job_mapping::read(directory, &shared.health));
+            if let Some(kubelet) = kubelet {
+                kubelet.want();
+            }
             self.holdings.update(&HoldingSources {
                 cards,
                 processes: &self.processes,
                 inventory,
-                kubelet: kubelet.inspect(|kubelet| kubelet.want()),
+                kubelet,
                 mapped: mapped.unwrap_or_default(),
             });
         }
@@ -66,19 +67,22 @@ impl Tables {
         }
     }
 
-    pub fn fill(&self, table: &mut Table, name: &str) {
-        let Some(driver) = &self.state.driver else { return };
+    /// Has no rows while there is no driver.
+    pub fn table(&self, name: &TableName, columns: &BTreeSet<String>) -> Table {
+        let mut table = Table::new(columns);
+        let Some(driver) = &self.state.driver else { return table };
         table.read_at_nanos = self.state.sampled_at_nanos;
         match name {
-            "gpu:driver" => fill_driver(table, driver),
-            "gpu:devices" => self.fill_devices(table),
-            "gpu:instances" => self.fill_instances(table),
-            "gpu:xids" => self.fill_xids(table),
-            "gpu:processes" => self.fill_processes(table),
-            "gpu:allocations" => self.fill_allocations(table),
-            "gpu:usage" => self.fill_usage(table),
+            TableName::Named("gpu:driver") => fill_driver(&mut table, driver),
+            TableName::Named("gpu:devices") => self.fill_devices(&mut table),
+            TableName::Named("gpu:instances") => self.fill_instances(&mut table),
+            TableName::Named("gpu:xids") => self.fill_xids(&mut table),
+            TableName::Named("gpu:processes") => self.fill_processes(&mut table),
+            TableName::Named("gpu:allocations") => self.fill_allocations(&mut table),
+            TableName::Named("gpu:usage") => self.fill_usage(&mut table),
             _ => {}
         }
+        table
     }
 
     fn fill_devices(&self, table: &mut Table) {
@@ -92,7 +96,11 @@ impl Tables {
                 ("refused", text(Some(refused.join(", ")).filter(|list| !list.is_empty()))),
             ];
             let fields = cells(&card.identity).chain(cells(&card.fields));
-            table.push_named(MACHINE, &key, fields.chain(about).chain(health(card.fault.as_ref())));
+            table.push_named(
+                MACHINE,
+                &key,
+                fields.chain(about).chain(fault_cells(card.fault.as_ref())),
+            );
         }
     }
 
@@ -119,7 +127,7 @@ impl Tables {
 
     fn fill_processes(&self, table: &mut Table) {
         for OwnedProcess { workload, card, process } in &self.processes {
-            let key = format!("{}/{}", place(card, process.gpu_instance), process.pid);
+            let key = format!("{}/{}", device_key(card, process.gpu_instance), process.pid);
             let about = [
                 ("gpu", Cell::text(card)),
                 ("pid", Cell::Unsigned(process.pid.into())),
@@ -133,9 +141,9 @@ impl Tables {
     fn fill_allocations(&self, table: &mut Table) {
         for holding in &self.holdings.all {
             let device = &holding.device;
-            let key = match holding.job.as_ref().filter(|_| holding.workload == MACHINE) {
-                Some(job) => format!("{}/{job}", device.key),
-                None => device.key.clone(),
+            let key = match &holding.job {
+                Some(job) if holding.workload == MACHINE => format!("{}/{job}", device.key),
+                _ => device.key.clone(),
             };
             let cells = [
                 ("gpu", Cell::text(&device.card)),
@@ -150,19 +158,21 @@ impl Tables {
 
     fn fill_usage(&self, table: &mut Table) {
         for (key, account) in &self.ledger.accounts {
-            let is_rest = key.workload == MACHINE;
+            // The machine's row has what no workload accounts for.
+            let is_remainder = key.workload == MACHINE;
             let meter = self.ledger.meters.get(&key.card);
-            let ended = meter.filter(|_| is_rest).map(|meter| meter.ended_millijoules);
-            let held = Some(account.held_seconds).filter(|_| !is_rest);
+            let ended =
+                if is_remainder { meter.map(|meter| meter.ended_millijoules) } else { None };
+            let held = if is_remainder { Cell::Absent } else { Cell::Float(account.held_seconds) };
             let cells = [
                 ("gpu", Cell::text(&key.card)),
                 ("gpu_instance", number(key.gpu_instance)),
                 ("busy_seconds", account.busy_seconds.map_or(Cell::Absent, Cell::Float)),
-                ("held_seconds", held.map_or(Cell::Absent, Cell::Float)),
+                ("held_seconds", held),
                 ("energy_millijoules", number(meter.map(|_| account.energy_millijoules))),
                 ("ended_energy_millijoules", number(ended)),
             ];
-            table.push_named(key.workload, &place(&key.card, key.gpu_instance), cells);
+            table.push_named(key.workload, &device_key(&key.card, key.gpu_instance), cells);
         }
     }
 }
@@ -172,14 +182,14 @@ fn fill_driver(table: &mut Table, driver: &Driver) {
         ("version", text(driver.version.clone())),
         ("has_hosts_pids", Cell::Unsigned(driver.has_hosts_pids.into())),
     ];
-    table.push_named(MACHINE, "", health(driver.fault.as_ref()).into_iter().chain(about));
+    table.push_named(MACHINE, "", fault_cells(driver.fault.as_ref()).into_iter().chain(about));
 }
 
-fn place(card: &str, gpu_instance: Option<u32>) -> String {
+fn device_key(card: &str, gpu_instance: Option<u32>) -> String {
     gpu_instance.map_or_else(|| card.to_owned(), |id| format!("{card}/{id}"))
 }
 
-fn health(fault: Option<&Fault>) -> [(&'static str, Cell); 3] {
+fn fault_cells(fault: Option<&Fault>) -> [(&'static str, Cell); 3] {
     [
         ("up", Cell::Unsigned(fault.is_none().into())),
         ("reason", text(fault.map(|fault| fault.reason.clone()))),

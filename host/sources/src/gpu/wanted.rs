@@ -1,14 +1,15 @@
 //! What the plugins want of the GPUs, which decides the driver calls.
 
-use super::protocol::{ENERGY, Keys, MEMORY_TOTAL, PROCESSES, UTILIZATION};
 use gaugelet_model::snapshot::{Demand, TableName};
+
+use super::protocol::{ENERGY, Keys, MEMORY_TOTAL, PROCESSES, UTILIZATION};
 
 #[derive(Default)]
 pub struct Wanted {
     pub keys: Keys,
-    /// Whether `gpu:usage` is.
+    /// Whether a plugin reads `gpu:usage`.
     pub usage: bool,
-    /// Whether a table is that needs to know who holds each card.
+    /// Whether a wanted table needs to know which workload holds each card.
     pub holders: bool,
     /// Whether a thread keeps a child running.
     pub is_supervised: bool,

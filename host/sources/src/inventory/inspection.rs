@@ -17,7 +17,7 @@ use super::members::{Elsewhere, Members};
 use super::net_namespace::{Namespace, NamespaceSearch};
 use super::state::Inventory;
 use super::tracked::Tracked;
-use crate::blocking_reads::BlockingReads;
+use crate::background_reads::BackgroundReads;
 use crate::runtimes::Attribute;
 
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(100);
@@ -33,13 +33,13 @@ const MAX_KEPT_PIDS: usize = 8;
 pub struct Inspector {
     /// The attributes that plugins subscribed to at the last update.
     patterns: Arc<BTreeSet<String>>,
-    environments: BlockingReads<WorkloadId, Vec<Attribute>>,
+    environments: BackgroundReads<WorkloadId, Vec<Attribute>>,
     health: Health,
 }
 
 impl Inspector {
     pub fn new(health: Health) -> Inspector {
-        Inspector { patterns: Arc::default(), environments: BlockingReads::default(), health }
+        Inspector { patterns: Arc::default(), environments: BackgroundReads::default(), health }
     }
 
     /// Inspects the workloads that are new, have changed or are due.

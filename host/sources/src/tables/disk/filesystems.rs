@@ -5,16 +5,16 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use gaugelet_cgroupfs::files::read_text;
+use gaugelet_cgroupfs::mounts::unescape;
 use procfs_core::process::MountInfo;
 use rustix::fs::{Dev, Mode, OFlags, fstat, makedev};
 use rustix::io::Errno;
 
-use gaugelet_cgroupfs::files::read_text;
-use gaugelet_cgroupfs::mounts::unescape;
-
-/// The start of each type that holds files on a disk, or over the network.
-const TYPES: [&str; 8] = ["ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "nfs", "lustre"];
-/// As the kernel allows.
+/// How the names of the filesystem types that hold files on a disk or a server begin.
+const STORAGE_TYPES: [&str; 8] =
+    ["ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "nfs", "lustre"];
+/// The most symbolic links that the kernel follows in one path.
 const MAX_LINKS: usize = 40;
 
 pub struct Mount {
@@ -22,7 +22,7 @@ pub struct Mount {
     pub source: String,
     pub is_storage: bool,
     point: PathBuf,
-    /// Its filesystem's, which is the same in every mount namespace.
+    /// The filesystem's device number, which is the same in every mount namespace.
     device: Dev,
 }
 
@@ -42,7 +42,7 @@ pub fn of_host(proc: &Path) -> Vec<Mount> {
     let mounts = mounts.iter().filter_map(|mount| {
         Some(Mount {
             source: unescape(mount.mount_source.as_ref()?),
-            is_storage: TYPES.iter().any(|start| mount.fs_type.starts_with(start))
+            is_storage: STORAGE_TYPES.iter().any(|start| mount.fs_type.starts_with(start))
                 && mount.fs_type != "nfsd",
             point: unescape(&mount.mount_point.to_string_lossy()).into(),
             device: device_of(mount)?,
@@ -76,7 +76,8 @@ impl Directory {
         Ok(Directory { descriptor, path: Path::new("/").join(resolved) })
     }
 
-    /// Opens a mount point of `source` that really shows its filesystem. One may be covered, or not be under `root`.
+    /// Opens a mount point of `source` that really shows its filesystem. A mount point may be
+    /// covered by another mount, or be missing under `root`.
     pub fn of_source(root: &Path, source: &str, mounts: &[Mount]) -> io::Result<Directory> {
         let mut failure = Errno::NOENT.into();
         for mount in mounts.iter().filter(|mount| mount.is_storage && mount.source == source) {
@@ -93,14 +94,14 @@ impl Directory {
         Err(failure)
     }
 
-    /// The mount that it lies on. Where no device number tells, its path does.
-    pub fn holder<'a>(&self, mounts: &'a [Mount]) -> io::Result<&'a Mount> {
+    /// The mount that the directory lies on, by its device number or else by its path.
+    pub fn mount<'a>(&self, mounts: &'a [Mount]) -> io::Result<&'a Mount> {
         let by_device = self.find(mounts.iter().filter(|mount| mount.is_storage))?;
         let by_path = || mounts.iter().rfind(|mount| self.path.starts_with(&mount.point));
         Ok(by_device.or_else(by_path).ok_or(Errno::NOENT)?)
     }
 
-    /// The first of `mounts` whose filesystem it is on.
+    /// The first of `mounts` whose filesystem holds the directory.
     fn find<'a>(
         &self,
         mounts: impl Iterator<Item = &'a Mount> + Clone,
@@ -111,7 +112,7 @@ impl Directory {
             .or_else(|| with_device(self.mounted_device()?)))
     }
 
-    /// The device of the mount that it was opened through, from this process's own table.
+    /// The device of the mount that the directory was opened through, from our own mount table.
     fn mounted_device(&self) -> Option<Dev> {
         let info = read_text(format!("/proc/self/fdinfo/{}", self.descriptor.as_raw_fd())).ok()?;
         let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
@@ -121,7 +122,8 @@ impl Directory {
     }
 }
 
-/// Follows links as the host would, where the kernel would take an absolute one out of `root`. The result is relative.
+/// Resolves `path` as the host would, and returns it relative to `root`. Left to the kernel, an
+/// absolute link would lead out of `root`.
 fn resolve(root: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     let mut rest: Vec<OsString> = path.iter().rev().map(Into::into).collect();

@@ -5,15 +5,14 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, statat};
-
 use gaugelet_cgroupfs::files::is_absence;
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, statat};
 
 /// A directory that lies deeper is closed while those beneath it are walked, and found again through `..`.
 const MAX_OPEN_DIRECTORIES: usize = 32;
 /// Each level takes 16 bytes here, and an inode on the disk.
 const MAX_DEPTH: usize = 1_000_000;
-/// Of files with several names. Past this, each name counts for its share of its file.
+/// Files with several names are remembered so that each counts once. Past this many, each name counts for its share.
 const MAX_REMEMBERED_FILES: usize = 1_000_000;
 
 /// The bytes that a directory takes up, as `du -x` counts them.
@@ -72,7 +71,7 @@ impl Walk {
         Ok(())
     }
 
-    /// False at the top.
+    /// Goes back to the parent directory. Returns false at the top.
     fn ascend(&mut self) -> io::Result<bool> {
         if let Some(bookmark) = self.closed.pop() {
             if let Some(parent) = unless_gone(open(self.current.fd()?, c".."))?
@@ -82,7 +81,7 @@ impl Walk {
                 self.current = Dir::new(parent)?;
                 return Ok(true);
             }
-            // It has been moved meanwhile, and going on upwards could lead out of the layer.
+            // The directory has been moved meanwhile, and going on upwards could lead out of the layer.
             self.closed.clear();
         }
         let Some(parent) = self.open.pop() else { return Ok(false) };

@@ -40,7 +40,7 @@ pub struct DeviceStack {
 }
 
 impl DeviceStack {
-    /// One for each of `devices`. It reads sysfs only when they have changed, and once a minute.
+    /// Returns a position for each of `devices`. sysfs is read when they have changed, and once a minute.
     pub fn positions(&mut self, root: &Path, devices: &[Device]) -> &[Position] {
         if self.devices != devices || self.read_at.is_none_or(|at| at.elapsed() > MAX_AGE) {
             self.positions = read(&root.join("sys/block"), devices);

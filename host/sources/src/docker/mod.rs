@@ -1,5 +1,0 @@
-//! The table of containers' logs.
-
-mod logs;
-
-pub use self::logs::Logs;

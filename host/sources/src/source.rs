@@ -1,0 +1,108 @@
+//! What a source of tables is. `tables/infiniband.rs` is a short example.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gaugelet_cgroupfs::descriptors::FdBudget;
+use gaugelet_model::health::Health;
+use gaugelet_model::snapshot::{Demand, Table, TableName, TableSpec, WorkloadId};
+
+use crate::gpu::Gpus;
+use crate::inventory::{Inventory, Tracked};
+use crate::monitor::Monitor;
+use crate::runtimes::Runtimes;
+use crate::watch::Watch;
+
+/// The source that reads every cgroup file, listed or not. Discovery counts as its work.
+pub const CGROUP_SOURCE: &str = "cgroup";
+
+/// Long enough to wait out a few blocked files, and shorter than a request's default deadline.
+pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(3);
+/// For a source whose honest work grows with the number of workloads or processes.
+pub const LONG_DEADLINE: Duration = Duration::from_secs(30);
+
+/// What is known of a source before it is opened. Each file in `tables` has one, named `SOURCE`.
+pub struct SourceSpec {
+    /// The `source` label of the `gaugelet_source_*` series.
+    pub name: &'static str,
+    pub tables: &'static [TableSpec],
+    /// Called once at start, even if no plugin wants these tables, so it should read nothing.
+    pub open: fn(&Setup, Health) -> Box<dyn Source>,
+}
+
+impl SourceSpec {
+    pub fn has_table(&self, table: &TableName) -> bool {
+        match table {
+            TableName::Cgroup { .. } => self.name == CGROUP_SOURCE,
+            TableName::Named(name) => self.tables.iter().any(|spec| spec.name == *name),
+        }
+    }
+}
+
+/// What a source may keep a handle on when it is opened.
+pub struct Setup {
+    pub root: Arc<Path>,
+    /// Under `run`, the only workload.
+    pub watch: Option<Watch>,
+    pub runtimes: Runtimes,
+    pub gpus: Gpus,
+    pub monitor: Monitor,
+}
+
+/// What all the sources share during one collection.
+#[derive(Clone)]
+pub struct Collection {
+    /// Where the machine's `/` is. Join every path to it, so that `--root` works.
+    pub root: Arc<Path>,
+    pub demand: Arc<Demand>,
+    /// The live workloads, sorted by id.
+    pub inventory: Arc<Inventory>,
+    pub descriptors: Arc<FdBudget>,
+}
+
+/// Only `read` is required, and only `read` has a deadline: the other methods must not block.
+pub trait Source: Send {
+    /// Returns one of this source's tables with the wanted columns, and its rows in workload order.
+    /// It is called once in a collection for each table that a plugin wants, fallbacks last.
+    fn read(
+        &mut self,
+        name: &TableName,
+        columns: &BTreeSet<String>,
+        collection: &Collection,
+    ) -> Table;
+
+    /// How long a collection waits for all this source's tables. With `None` they are read on the
+    /// collection's own thread, and the source must guard each file itself.
+    fn deadline(&self) -> Option<Duration> {
+        Some(DEFAULT_DEADLINE)
+    }
+
+    /// Whether the time and rows of `read` are reported. A source that only hands over what a
+    /// background task fetched says no, and the task reports its own work.
+    fn is_timed(&self) -> bool {
+        true
+    }
+
+    /// Called before the inventory is updated. A source may add the attributes that it needs.
+    fn prepare(&mut self, _demand: &mut Demand) {}
+
+    /// Called in every collection after the inventory is updated, even if no table is wanted.
+    fn begin(&mut self, _collection: &Collection) {}
+
+    /// A plugin has asked for a workload's row in a table that is filled on request.
+    fn request(&mut self, _workload: &Tracked, _inventory: &Inventory) {}
+
+    /// Closes the files of these sorted workloads, which may have ended. Also called with every
+    /// workload when the process is out of descriptors.
+    fn close_files(&mut self, _workloads: &[WorkloadId]) {}
+
+    /// Drops all that is kept for these sorted workloads, which have ended.
+    fn forget(&mut self, workloads: &[WorkloadId]) {
+        self.close_files(workloads);
+    }
+
+    /// No plugin subscribes to this table any more.
+    fn unsubscribe(&mut self, _table: &TableName, _inventory: &Inventory) {}
+}

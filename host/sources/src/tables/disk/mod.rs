@@ -1,0 +1,51 @@
+//! Disk space. A dead mount blocks whoever asks about it, so all the asking is done in the background.
+
+mod filesystems;
+mod layer;
+mod temp;
+mod usage;
+
+use std::collections::BTreeSet;
+
+use gaugelet_model::health::Health;
+use gaugelet_model::snapshot::{Access, Table, TableName, TableSpec};
+
+use self::temp::TempSpace;
+use self::usage::DiskUsage;
+use crate::source::{Collection, Setup, Source, SourceSpec};
+
+pub const SOURCE: SourceSpec = SourceSpec { name: "disk", tables: TABLES, open };
+
+#[rustfmt::skip]
+const TABLES: &[TableSpec] = &[
+    TableSpec::new("disk:temp", Access::Everyone, &[
+        "block_size", "blocks", "free_blocks", "available_blocks", "path",
+    ]),
+    TableSpec::new("disk:usage", Access::Everyone, &[
+        "used_bytes", "size_bytes", "available_bytes", "inodes", "free_inodes", "age_seconds",
+    ]),
+];
+
+struct Disk {
+    temp: TempSpace,
+    usage: DiskUsage,
+}
+
+fn open(_: &Setup, health: Health) -> Box<dyn Source> {
+    Box::new(Disk { temp: TempSpace::new(health.clone()), usage: DiskUsage::new(health) })
+}
+
+impl Source for Disk {
+    fn read(
+        &mut self,
+        name: &TableName,
+        columns: &BTreeSet<String>,
+        collection: &Collection,
+    ) -> Table {
+        match name {
+            TableName::Named("disk:temp") => self.temp.read(columns, collection),
+            TableName::Named("disk:usage") => self.usage.read(columns, collection),
+            _ => Table::new(columns),
+        }
+    }
+}
