@@ -159,13 +159,12 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
     else {
         return;
     };
-    let (reports, place) = (Reports::new(), Anywhere::new());
-    let (remote_write, otlp) = (
-        format!("http://{}", prometheus.address),
-        format!("http://{}/opentelemetry/v1/metrics", victoria.address),
-    );
-    let (textfile, script) =
-        (format!("{}/job.prom", reports.tree.root()), accounted_burner_and_sleeper() + "; exit 3");
+    let reports = Reports::new();
+    let place = Anywhere::new();
+    let remote_write = format!("http://{}", prometheus.address);
+    let otlp = format!("http://{}/opentelemetry/v1/metrics", victoria.address);
+    let textfile = format!("{}/job.prom", reports.tree.root());
+    let script = accounted_burner_and_sleeper() + "; exit 3";
     let daemons = reports.tree.write("config.toml", "push.to.machine.textfile = 'machine.prom'");
     let flags = [
         "--config",
@@ -183,10 +182,8 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
     ];
     let said = ran(&mut place.gaugelet(&reports.run(&flags, &script))).expect(3, "");
 
-    let (used, series) = (
-        reports.figure("cpu_seconds"),
-        "summary_cpu_seconds_total{name=\"ci\",exported_name=\"build\"}",
-    );
+    let used = reports.figure("cpu_seconds");
+    let series = "summary_cpu_seconds_total{name=\"ci\",exported_name=\"build\"}";
     assert!(!reports.tree.path("machine.prom").exists());
     crate::support::assert_near(used, KernelAccount::parse(&said.stdout).cpu_seconds, 0.12);
     assert_eq!(Scrape::parse(&fs::read_to_string(textfile).unwrap()).value(series), used);
@@ -201,7 +198,8 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
 #[test]
 fn it_pushes_over_tls_with_a_certificate_and_a_password() {
     let Some(program) = needs::client("prometheus/usr/bin/prometheus") else { return };
-    let (authority, address) = (Authority::new(), own_address());
+    let authority = Authority::new();
+    let address = own_address();
     let tree = &authority.tree;
     authority.issue("server", &format!("IP:{}", address.split(':').next().unwrap()));
     authority.issue("client", "DNS:node.test");
@@ -255,7 +253,9 @@ fn node_exporter_serves_the_textfile_and_never_finds_it_half_written() {
     else {
         return;
     };
-    let (tree, address, root) = (Tree::empty(), own_address(), fixture("hybrid"));
+    let tree = Tree::empty();
+    let address = own_address();
+    let root = fixture("hybrid");
     let file = format!("{}/gaugelet.prom", tree.root());
     let mut command = Command::new(program);
     command.args([

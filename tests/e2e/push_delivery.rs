@@ -90,7 +90,7 @@ fn a_batch_that_always_fails_is_dropped_and_holds_up_no_other() {
     daemon.wait_for_log("to one batch and not to others; those are dropped", 1);
 }
 
-/// Its front end is up, so it takes a request with no samples.
+/// The front end of this receiver is up, so it takes a request with no samples.
 #[test]
 fn a_receiver_that_can_store_nothing_loses_nothing_and_gets_it_in_order() {
     let receiver = ReceiverDouble::new();

@@ -47,15 +47,16 @@ fn each_protocol_tries_again_only_where_its_specification_says() {
         ),
         ("otlp", "/v1/metrics", &["429", "502", "503", "504"], &["400", "500"]),
     ] {
-        let (receiver, tree) = (ReceiverDouble::new(), Tree::v2(&[("a/memory.current", "1\n")]));
+        let receiver = ReceiverDouble::new();
+        let tree = Tree::v2(&[("a/memory.current", "1\n")]);
         let daemon = pushing(&tree, &format!("{key} = '{}'\nbatch = 10\n", receiver.url), &[]);
         for status in retried {
             let first = receiver.next().answer(status, b"");
             assert!(receiver.next().answer("200", b"").body == first.body, "{key} {status}");
         }
         for status in refused {
-            let (first, next) =
-                (receiver.next().answer(status, b""), receiver.next().answer("204", b""));
+            let first = receiver.next().answer(status, b"");
+            let next = receiver.next().answer("204", b"");
             assert!(next.body != first.body && next.target == path, "{key} {status}");
         }
         let asked = receiver.next().answer("503\r\nretry-after: 2", b"");
@@ -73,8 +74,8 @@ fn each_protocol_tries_again_only_where_its_specification_says() {
 #[test]
 fn otlp_is_as_its_own_definitions_say() {
     let Some(python) = needs::client("grpc/bin/python") else { return };
-    let (receiver, tree) =
-        (ReceiverDouble::new(), Tree::v2(&[("a/cpu.stat", "usage_usec 5000000\n")]));
+    let receiver = ReceiverDouble::new();
+    let tree = Tree::v2(&[("a/cpu.stat", "usage_usec 5000000\n")]);
     let daemon = pushing(
         &tree,
         &format!("otlp = '{}'", receiver.url),
@@ -97,7 +98,8 @@ fn otlp_is_as_its_own_definitions_say() {
         metrics["container_cpu_usage_seconds_total"]["sum"]["dataPoints"][0].clone()
     };
 
-    let (first, second) = (next(), next());
+    let first = next();
+    let second = next();
     let host = stdout_of(Command::new("uname").arg("-n"));
     assert_eq!(
         first["resource"],
@@ -147,7 +149,8 @@ fn otlp_is_as_its_own_definitions_say() {
 
 #[test]
 fn a_full_queue_drops_the_oldest_and_counts_them_and_a_hung_receiver_holds_up_nothing() {
-    let (receiver, tree) = (ReceiverDouble::new(), Tree::v2(&[("old/memory.current", "1\n")]));
+    let receiver = ReceiverDouble::new();
+    let tree = Tree::v2(&[("old/memory.current", "1\n")]);
     let daemon = pushing(
         &tree,
         &format!("remote_write = '{}'\nqueue = '8K'\ntimeout = '5m'", receiver.url),
@@ -179,7 +182,8 @@ fn a_full_queue_drops_the_oldest_and_counts_them_and_a_hung_receiver_holds_up_no
 
 #[test]
 fn a_batch_that_is_never_taken_goes_when_the_queue_is_full() {
-    let (receiver, tree) = (ReceiverDouble::new(), Tree::v2(&[]));
+    let receiver = ReceiverDouble::new();
+    let tree = Tree::v2(&[]);
     let _daemon = pushing(&tree, &format!("remote_write = '{}'\nqueue = '4K'", receiver.url), &[]);
     let poisoned = receiver.next().answer("500", b"").body;
     eventually("another is sent", || {
@@ -203,7 +207,8 @@ fn a_job_keeps_its_status_when_nothing_can_be_delivered() {
 
 #[test]
 fn no_secret_is_told_even_by_a_receiver_that_echoes_it() {
-    let (receiver, tree) = (ReceiverDouble::new(), Tree::v2(&[]));
+    let receiver = ReceiverDouble::new();
+    let tree = Tree::v2(&[]);
     tree.write("token", "hunter2-token\n");
     let entry = format!(
         "remote_write = '{}/api/hunter2-path/write?key=hunter2-query'\nbearer_token_file = 'token'\nheaders.X-Key = 'id=hunter2-id, sig=hunter2-header'",

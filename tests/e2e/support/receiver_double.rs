@@ -14,7 +14,7 @@ pub struct ReceiverDouble {
     requests: Receiver<Pushed>,
 }
 
-/// It waits for its answer.
+/// A request that waits for its answer.
 pub struct Pushed {
     pub target: String,
     pub headers: HashMap<String, String>,
@@ -54,7 +54,8 @@ struct TimedValue {
 
 impl ReceiverDouble {
     pub fn new() -> ReceiverDouble {
-        let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (sender, requests) = channel();
         let url = format!("http://{}", listener.local_addr().unwrap());
         thread::spawn(move || {
             listener
@@ -81,7 +82,7 @@ impl Pushed {
         bytes
     }
 
-    /// Of a remote write.
+    /// The samples of a remote write.
     pub fn samples(&self) -> Vec<Sample> {
         let all = WriteRequest::decode(&self.decompressed()[..]).unwrap().timeseries;
         let flatten = |TimeSeries { labels, sample }| Sample {

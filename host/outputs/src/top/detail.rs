@@ -33,11 +33,14 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Optio
     if let Some(processes) = &history.processes {
         draw_processes(frame, list, processes);
     }
-    let measured = COLUMNS.iter().filter_map(|column| {
-        let values = history.figures.get(column.figure)?;
-        values.iter().any(Option::is_some).then_some((column, values))
-    });
-    let measured: Vec<_> = measured.collect();
+    let mut measured = Vec::new();
+    for column in &COLUMNS {
+        if let Some(values) = history.figures.get(column.figure)
+            && values.iter().any(Option::is_some)
+        {
+            measured.push((column, values));
+        }
+    }
     let bands = vec![Constraint::Fill(1); measured.len().div_ceil(CHARTS_ACROSS)];
     let cells = Layout::vertical(bands).split(charts);
     let cells = cells.iter().flat_map(|band| {
