@@ -131,7 +131,7 @@ impl Holdings {
     }
 
     fn job_named(&self, name: &str, jobs: &[&Tracked]) -> WorkloadId {
-        let by_cgroup = jobs.iter().find(|job| job.path_attribute("job.id()") == Some(name));
+        let by_cgroup = jobs.iter().find(|job| job.path_attribute("job.id") == Some(name));
         let by_environment = || {
             jobs.iter().find(|job| {
                 let environment = self.slurm.environment(job.id());

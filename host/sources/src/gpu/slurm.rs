@@ -22,7 +22,7 @@ const MAX_DEVICES: usize = 64;
 
 /// Whether the workload is a Slurm job's own cgroup, and not a step's.
 pub fn is_job(tracked: &Tracked) -> bool {
-    tracked.path_attribute("job.id()").is_some()
+    tracked.path_attribute("job.id").is_some()
         && tracked.path_attribute("job.step").is_none()
         && tracked.workload().attribute("kind") == Some("job")
 }
@@ -86,9 +86,9 @@ impl Slurm {
             return;
         }
         for part in inventory.workloads() {
-            let Some(id) = part.path_attribute("job.id()") else { continue };
+            let Some(id) = part.path_attribute("job.id") else { continue };
             let job = jobs.iter().find(|job| {
-                job.path_attribute("job.id()") == Some(id) && is_within(part.path(), job.path())
+                job.path_attribute("job.id") == Some(id) && is_within(part.path(), job.path())
             });
             if let Some(job) = job {
                 self.jobs.entry(job.id()).or_default().merge(part);
