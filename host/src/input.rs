@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::Result;
 use gaugelet_recording::{Player, Reader};
 use gaugelet_sources::catalogue;
-use gaugelet_sources::watch::Watch;
+use gaugelet_sources::run::TargetHandle;
 
 pub enum Input {
     Machine,
     /// Only one workload of the machine.
-    Watched(Watch),
+    Run(TargetHandle),
     /// A recording that clients see as it plays.
     ServedReplay(Player),
     /// A recording that moves on only when every plugin has had the frame, so no plugin is ever late.
@@ -20,7 +20,7 @@ pub enum Input {
 impl Input {
     pub fn player(&self) -> Option<&Player> {
         match self {
-            Input::Machine | Input::Watched(_) => None,
+            Input::Machine | Input::Run(_) => None,
             Input::ServedReplay(player) | Input::SteppedReplay(player) => Some(player),
         }
     }

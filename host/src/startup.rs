@@ -7,8 +7,8 @@ use anyhow::Result;
 use gaugelet_collector::{Collector, LineSink, Registry, Settings, Subscription};
 use gaugelet_model::snapshot::Demand;
 use gaugelet_sources::gpu::{self, Gpus};
+use gaugelet_sources::run::TargetHandle;
 use gaugelet_sources::runtimes::Runtimes;
-use gaugelet_sources::watch::Watch;
 use gaugelet_sources::{Selection, Sources};
 use tokio::time::timeout;
 
@@ -60,15 +60,15 @@ pub async fn start(
     loader.load_required(config.plugins).await?;
     loader.load_optional(config.found).await;
 
-    let watch = match input {
+    let run_target = match input {
         Input::ServedReplay(player) | Input::SteppedReplay(player) => {
             player.warn_of_missing_tables(&registry.demand());
             return Ok((Collector::start(registry, queue, Box::new(player), None)?, loader));
         }
-        Input::Watched(watch) => Some(watch),
+        Input::Run(run_target) => Some(run_target),
         Input::Machine => None,
     };
-    let sources = open_sources(&config.sources, interval, &registry, watch, deadline).await;
+    let sources = open_sources(&config.sources, interval, &registry, run_target, deadline).await;
     let monitor = Arc::new(sources.monitor());
     Ok((Collector::start(registry, queue, Box::new(sources), Some(monitor))?, loader))
 }
@@ -101,10 +101,10 @@ async fn open_sources(
     config: &SourceConfig,
     interval: Duration,
     registry: &Arc<Registry>,
-    watch: Option<Watch>,
+    run_target: Option<TargetHandle>,
     gpu_timeout: Duration,
 ) -> Sources {
-    let gpus = Gpus::new(gpu_settings(config, interval, registry, watch.clone()));
+    let gpus = Gpus::new(gpu_settings(config, interval, registry, run_target.clone()));
     gpus.want(&registry.demand());
     let (runtimes, sampled) = tokio::join!(
         Runtimes::follow(&config.docker_urls, &config.cri, config.kubelet.as_ref()),
@@ -119,7 +119,7 @@ async fn open_sources(
         _ = timeout(gpu_timeout, kubelet.first_answer()).await;
     }
     let selection = Selection::new(config.filter.clone(), config.max_workloads);
-    Sources::new(&config.root, runtimes, gpus, selection, watch)
+    Sources::new(&config.root, runtimes, gpus, selection, run_target)
 }
 
 /// `None` if NVML is switched off.
@@ -127,10 +127,10 @@ fn gpu_settings(
     config: &SourceConfig,
     interval: Duration,
     registry: &Arc<Registry>,
-    watch: Option<Watch>,
+    run_target: Option<TargetHandle>,
 ) -> Option<gpu::Settings> {
     // A watched job's peak may fall between two ticks.
-    let period = if watch.is_some() { MIN_GPU_PERIOD } else { interval };
+    let period = if run_target.is_some() { MIN_GPU_PERIOD } else { interval };
     let registry = Arc::downgrade(registry);
     let current_demand =
         move || registry.upgrade().map(|registry| registry.demand()).unwrap_or_default();
@@ -140,7 +140,7 @@ fn gpu_settings(
         period: period.clamp(MIN_GPU_PERIOD, MAX_GPU_PERIOD),
         deadline: config.nvml_deadline,
         job_mapping_dir: config.hpc_job_mapping_dir.clone(),
-        watch,
+        run_target,
         current_demand: Some(Box::new(current_demand)),
     })
 }

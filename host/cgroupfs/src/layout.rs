@@ -30,7 +30,9 @@ pub struct Node {
 
 /// One workload's cgroups, at most one in each hierarchy.
 #[derive(Clone, Debug, Default)]
-pub struct Cgroup(pub Vec<Node>);
+pub struct Cgroup {
+    pub nodes: Vec<Node>,
+}
 
 impl Layout {
     pub fn of(root: &Path) -> Layout {
@@ -44,7 +46,7 @@ impl Layout {
         let memberships = cgroups_in(&text, &self.hierarchies, |_| {}).into_iter();
         let nodes =
             memberships.filter_map(|own| Node::new(&self.hierarchies[own.hierarchy], &own.path));
-        Ok(Cgroup(nodes.collect()))
+        Ok(Cgroup { nodes: nodes.collect() })
     }
 
     /// The cgroup that a user named, by its path or by its directory in any hierarchy.
@@ -64,9 +66,9 @@ impl Layout {
             .hierarchies
             .iter()
             .filter_map(|hierarchy| Node::new(hierarchy, &path.to_string_lossy()));
-        let cgroup = Cgroup(nodes.filter(|node| node.directory.is_dir()).collect());
-        ensure!(!cgroup.0.is_empty(), "no such cgroup");
-        Ok(cgroup)
+        let nodes: Vec<_> = nodes.filter(|node| node.directory.is_dir()).collect();
+        ensure!(!nodes.is_empty(), "no such cgroup");
+        Ok(Cgroup { nodes })
     }
 
     /// Groups all cgroups by the key that `key` finds in their path. In each hierarchy the shortest path wins.
@@ -77,7 +79,7 @@ impl Layout {
             cgroups.sort_by_key(|(path, _)| path.len());
             for (path, _) in &cgroups {
                 let Some(key) = key(path) else { continue };
-                let Cgroup(nodes) = found.entry(key.to_owned()).or_default();
+                let Cgroup { nodes } = found.entry(key.to_owned()).or_default();
                 if nodes.last().is_none_or(|node| node.hierarchy.names != hierarchy.names) {
                     nodes.extend(Node::new(hierarchy, path));
                 }
@@ -137,7 +139,7 @@ impl Node {
 impl Cgroup {
     /// The longest of the paths, since the others may be its ancestors.
     pub fn path(&self) -> &str {
-        self.0
+        self.nodes
             .iter()
             .map(|node| node.path.as_str())
             .max_by_key(|path| path.len())
@@ -146,15 +148,15 @@ impl Cgroup {
 
     /// The cgroup that has the files of `controller`.
     pub fn with(&self, controller: &str) -> Option<&Node> {
-        self.0.iter().find(|node| node.has(controller))
+        self.nodes.iter().find(|node| node.has(controller))
     }
 
     pub fn v2(&self) -> Option<&Node> {
-        self.0.iter().find(|node| node.hierarchy.is_v2())
+        self.nodes.iter().find(|node| node.hierarchy.is_v2())
     }
 
     /// The processes of the first hierarchy that has any.
     pub fn pids(&self) -> Vec<u32> {
-        self.0.iter().map(Node::pids).find(|pids| !pids.is_empty()).unwrap_or_default()
+        self.nodes.iter().map(Node::pids).find(|pids| !pids.is_empty()).unwrap_or_default()
     }
 }

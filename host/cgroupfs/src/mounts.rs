@@ -83,7 +83,7 @@ fn from_mountinfo(root: &Path, health: &Health) -> Vec<Mount> {
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         match parse_mountinfo_line(line) {
             Ok(mount) => mounts.extend(mount),
-            Err(_) => health.error(format_args!("{}: malformed line `{line}`", path.display())),
+            Err(_) => health.malformed(&path, line),
         }
     }
     mounts

@@ -136,10 +136,6 @@ impl Reader {
     pub fn close(&mut self, hierarchy: usize, file: &str) {
         self.caches.get_mut().remove(&(hierarchy, file.to_owned()));
     }
-
-    pub fn close_all(&mut self) {
-        self.caches.get_mut().clear();
-    }
 }
 
 impl FileCache {

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, Marks, Table, WorkloadId};
 use gaugelet_util::stages::Stage;
-use gaugelet_util::text::excerpt;
 use rustix::io::Errno;
 
 use crate::blocking;
@@ -146,9 +145,7 @@ impl TableRead<'_> {
                 let marks = Marks { shared, stale: is_stale };
                 let found = |row: &str, column, cell| table.set(workload, row, marks, column, cell);
                 if let Some(line) = parser.parse(&text, found) {
-                    let line = excerpt(line);
-                    self.health
-                        .error(format_args!("{}: malformed line `{line}`", path().display()));
+                    self.health.malformed(&path(), line);
                 }
             }
             Err(error) if is_absence(&error) => {}
@@ -156,7 +153,7 @@ impl TableRead<'_> {
                 if Errno::from_io_error(&error) == Some(Errno::MFILE) {
                     self.health.error(OUT_OF_DESCRIPTORS);
                 } else if !blocking::is_blocked(&error) {
-                    self.health.error(format_args!("cannot read {}: {error}", path().display()));
+                    self.health.unreadable(&path(), &error);
                 }
                 for column in 0..self.columns.len() {
                     table.set(workload, "", Marks { shared, stale: false }, column, Cell::Failed);

@@ -16,11 +16,11 @@ use gaugelet_util::stages::Stage;
 use crate::gpu::Gpus;
 use crate::inventory::{Inventory, Selection, Tracked, Tracker};
 use crate::monitor::Monitor;
+use crate::run::TargetHandle;
 use crate::runner::{Runner, Worker};
 use crate::runtimes::Runtimes;
 use crate::source::{CGROUP_SOURCE, Collection, Setup};
 use crate::tables::SOURCES;
-use crate::watch::Watch;
 
 /// A plugin that is restarting wants nothing, yet needs the last readings of what ends meanwhile.
 const UNWANTED_TABLE_LIFETIME: Duration = Duration::from_secs(300);
@@ -43,11 +43,12 @@ impl Sources {
         runtimes: Runtimes,
         gpus: Gpus,
         selection: Selection,
-        watch: Option<Watch>,
+        run_target: Option<TargetHandle>,
     ) -> Sources {
         let monitor = Monitor::new(selection.clone());
         let discovery_health = monitor.health(CGROUP_SOURCE);
-        let setup = Setup { root: root.into(), watch, runtimes, gpus, monitor: monitor.clone() };
+        let setup =
+            Setup { root: root.into(), run_target, runtimes, gpus, monitor: monitor.clone() };
         let mut runners = Vec::new();
         for spec in SOURCES {
             let source = (spec.open)(&setup, monitor.health(spec.name));
@@ -55,7 +56,7 @@ impl Sources {
         }
         Sources {
             root: setup.root,
-            tracker: Tracker::new(root, selection, discovery_health.clone(), setup.watch),
+            tracker: Tracker::new(root, selection, discovery_health.clone(), setup.run_target),
             runtimes: setup.runtimes,
             runners,
             worker: Worker::default(),

@@ -4,7 +4,6 @@
 //! each source in `tables`. `source` says what a source is.
 
 mod background_reads;
-mod cgroup_tables;
 pub mod diagnosis;
 mod feed;
 pub mod gpu;
@@ -12,11 +11,11 @@ mod inventory;
 mod known_files;
 mod monitor;
 mod ooms;
+pub mod run;
 mod runner;
 pub mod runtimes;
 mod source;
 mod tables;
-pub mod watch;
 
 pub use gaugelet_model::health::SourceReport;
 

@@ -12,8 +12,8 @@ use gaugelet_model::snapshot::{Demand, Table, TableName, TableSpec, WorkloadId};
 use crate::gpu::Gpus;
 use crate::inventory::{Inventory, Tracked};
 use crate::monitor::Monitor;
+use crate::run::TargetHandle;
 use crate::runtimes::Runtimes;
-use crate::watch::Watch;
 
 /// The source that reads every cgroup file, listed or not. Discovery counts as its work.
 pub const CGROUP_SOURCE: &str = "cgroup";
@@ -45,7 +45,7 @@ impl SourceSpec {
 pub struct Setup {
     pub root: Arc<Path>,
     /// Under `run`, the only workload.
-    pub watch: Option<Watch>,
+    pub run_target: Option<TargetHandle>,
     pub runtimes: Runtimes,
     pub gpus: Gpus,
     pub monitor: Monitor,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use gaugelet_cgroupfs::layout::{Cgroup, Layout, Node};
-use gaugelet_sources::watch::NestedKills;
+use gaugelet_sources::run::NestedKills;
 
 use super::files::write;
 use super::owned::OwnedCgroup;
@@ -39,7 +39,7 @@ impl Job {
         for parent in &placement.parents {
             owned.push(OwnedCgroup::create(parent, &name)?);
         }
-        let cgroup = Cgroup(owned.iter().map(|owned| owned.node.clone()).collect());
+        let cgroup = Cgroup { nodes: owned.iter().map(|owned| owned.node.clone()).collect() };
         limits::apply(&cgroup, request, true)?;
         if let Some(pids_left) = placement.pids_left {
             let node = cgroup
@@ -56,7 +56,7 @@ impl Job {
 
     /// Moves the calling process into the job's cgroups. The process must have one thread.
     pub fn enter(&self) -> Result<()> {
-        for node in &self.cgroup.0 {
+        for node in &self.cgroup.nodes {
             // v1's `tasks` moves one thread, which avoids the wait for every CPU that `cgroup.procs` has.
             let file = if node.hierarchy.is_v2() { "cgroup.procs" } else { "tasks" };
             write(node, file, "0")?;

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gaugelet_cgroupfs::layout::Node;
-use gaugelet_sources::watch::{NestedKills, nested_cgroups};
+use gaugelet_sources::run::{NestedKills, nested_cgroups};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 /// How often new cgroups are looked for. inotify would tell at once, but closing it delays our exit.

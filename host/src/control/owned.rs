@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gaugelet_cgroupfs::layout::Node;
-use gaugelet_sources::watch::NestedKills;
+use gaugelet_sources::run::NestedKills;
 use gaugelet_util::lock;
 
 use super::names;

@@ -45,7 +45,7 @@ pub fn beneath(layout: &Layout, parent: &Path, request: &Request) -> Result<Plac
             return Err(error);
         }
     }
-    let mut parents = parent.0;
+    let mut parents = parent.nodes;
     parents.retain(|node| node.hierarchy.is_v2() || has_v1_controller(node));
     Ok(Placement { parents, ..Placement::default() })
 }
@@ -65,7 +65,7 @@ pub fn near_caller(layout: &Layout, request: &Request) -> Result<Placement> {
         None if needed_on_v2.is_empty() => Placement::default(),
         None => bail!("no hierarchy with the {} controller is mounted", needed_on_v2[0]),
     };
-    for node in caller.0 {
+    for node in caller.nodes {
         if has_v1_controller(&node) && ensure_writable(&node).is_ok() {
             placement.parents.push(node);
         }
@@ -75,7 +75,7 @@ pub fn near_caller(layout: &Layout, request: &Request) -> Result<Placement> {
 }
 
 fn v1_node<'a>(cgroup: &'a Cgroup, controller: &str) -> Option<&'a Node> {
-    cgroup.0.iter().find(|node| node.hierarchy.holds(controller))
+    cgroup.nodes.iter().find(|node| node.hierarchy.holds(controller))
 }
 
 fn has_v1_controller(node: &Node) -> bool {

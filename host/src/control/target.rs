@@ -102,7 +102,7 @@ impl LimitTarget {
 
     /// Keeps other `limit` commands off this target until the returned file is dropped.
     pub fn lock(&self) -> Result<File> {
-        let path = match self.cgroup.with("memory").or(self.cgroup.0.first()) {
+        let path = match self.cgroup.with("memory").or(self.cgroup.nodes.first()) {
             Some(node) if node.hierarchy.is_v2() => node.directory.join("cgroup.controllers"),
             Some(node) => node.directory.join("tasks"),
             // A container on another machine has no file here, but every call can lock our binary.
@@ -149,7 +149,9 @@ impl LimitTarget {
     /// Reads the hard limits that bind a container from the kernel, whatever its engine says.
     fn read_container_cgroup(&self) -> Values {
         // crun keeps the processes, and may keep their limits, one cgroup further down.
-        let inner = Cgroup(self.cgroup.0.iter().map(|node| node.child("container")).collect());
+        let inner = Cgroup {
+            nodes: self.cgroup.nodes.iter().map(|node| node.child("container")).collect(),
+        };
         let outer = limits::read(&self.cgroup);
         let inner = limits::read(&inner);
         Values {

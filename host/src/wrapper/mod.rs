@@ -21,7 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
 use gaugelet_model::report::Report;
-use gaugelet_sources::watch::ProcessTree;
+use gaugelet_sources::run::ProcessTree;
 use rustix::process::{getpid, set_child_subreaper};
 use tokio::sync::watch;
 

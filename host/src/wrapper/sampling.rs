@@ -9,7 +9,7 @@ use anyhow::Result;
 use gaugelet_collector::{Collector, LineSink};
 use gaugelet_model::report::{Report, Reporter, Request, Wait};
 use gaugelet_outputs::push::Pusher;
-use gaugelet_sources::watch::{Origin, Watch};
+use gaugelet_sources::run::{Origin, TargetHandle};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
@@ -48,7 +48,7 @@ pub struct Sampled {
 
 struct Sampler {
     collector: Collector,
-    watch: Watch,
+    run_target: TargetHandle,
     target: Target,
     stop: watch::Receiver<bool>,
     interval: Duration,
@@ -67,13 +67,14 @@ impl Sampling {
         let Sampling { config, interval, count, lines, listener, pusher } = self;
         let has_started = Arc::new(OnceLock::new());
         let lines = once_started(lines, has_started.clone());
-        let watch = Watch::default();
-        let input = Input::Watched(watch.clone());
+        let run_target = TargetHandle::default();
+        let input = Input::Run(run_target.clone());
         let (collector, _) = tokio::select! {
             started = startup::start(config, interval, input, lines) => started?,
             () = stopped(&mut stop) => return Ok(None),
         };
-        let mut sampler = Sampler { collector, watch, target, stop, interval, listener, pusher };
+        let mut sampler =
+            Sampler { collector, run_target, target, stop, interval, listener, pusher };
         let is_found = sampler.take_first_sample().await?;
         if let Some((pid, _)) = &command {
             (sampler.listener)(Event::Starting(*pid))?;
@@ -110,7 +111,7 @@ impl Sampler {
         }
         let first_read = self.collector.collect(Request { wait: Wait::Read, ..Request::FULL });
         _ = timeout(FIRST_SAMPLE_TIMEOUT, first_read).await;
-        (self.listener)(Event::FirstSample(&self.watch))?;
+        (self.listener)(Event::FirstSample(&self.run_target))?;
         Ok(true)
     }
 
@@ -191,20 +192,20 @@ impl Sampler {
 
     /// The first process of a target that appeared after the watch began.
     fn first_process(&self) -> Option<u32> {
-        self.watch.subject().filter(|subject| subject.origin == Origin::New)?.pid
+        self.run_target.get().filter(|target| target.origin == Origin::New)?.pid
     }
 
     /// Tells the sources where the target is now. Returns false if it is not there.
     fn find_target(&mut self) -> bool {
-        let Look::Here(subject) = self.target.look() else { return false };
-        self.watch.set(Some(subject));
+        let Look::Here(target) = self.target.look() else { return false };
+        self.run_target.set(Some(target));
         true
     }
 
     async fn take_last_sample(&self) {
         // A collection under way would stand in for the one asked for, and it was read too early.
         self.collector.collect(Request::UNDER_WAY).await;
-        if self.watch.subject().is_some_and(|subject| subject.tree.is_some() || subject.exists()) {
+        if self.run_target.get().is_some_and(|target| target.tree.is_some() || target.exists()) {
             self.collector.collect(Request::FULL).await;
         }
     }
@@ -213,8 +214,8 @@ impl Sampler {
     /// cgroup, and the report of its last sample.
     async fn end(&self) -> (String, Report) {
         let report = self.collector.collect(Request::UNDER_WAY).await;
-        let cgroup = self.watch.subject().map(|subject| subject.path.clone()).unwrap_or_default();
-        self.watch.set(None);
+        let cgroup = self.run_target.get().map(|target| target.path.clone()).unwrap_or_default();
+        self.run_target.set(None);
         self.collector.collect(Request::FULL).await;
         (cgroup, report)
     }

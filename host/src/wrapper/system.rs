@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use gaugelet_sources::watch::Usage;
+use gaugelet_sources::run::ProcessUsage;
 
 #[derive(Clone, Copy)]
 pub struct SignalSet(libc::sigset_t);
@@ -21,7 +21,7 @@ pub struct Received {
 pub struct Reaped {
     pub pid: u32,
     pub status: ExitStatus,
-    pub usage: Usage,
+    pub usage: ProcessUsage,
 }
 
 impl SignalSet {
@@ -115,14 +115,12 @@ pub fn reap() -> Option<Reaped> {
         return None;
     }
     let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
-    let usage = Usage {
-        counters: [
-            micros(usage.ru_utime),
-            micros(usage.ru_stime),
-            usage.ru_majflt as u64,
-            usage.ru_inblock as u64 * 512,
-            usage.ru_oublock as u64 * 512,
-        ],
+    let usage = ProcessUsage {
+        user_usec: micros(usage.ru_utime),
+        system_usec: micros(usage.ru_stime),
+        major_faults: usage.ru_majflt as u64,
+        read_bytes: usage.ru_inblock as u64 * 512,
+        write_bytes: usage.ru_oublock as u64 * 512,
         largest_rss_bytes: Some(usage.ru_maxrss as u64 * 1024),
     };
     Some(Reaped { pid: pid as u32, status: ExitStatus::from_raw(status), usage })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use gaugelet_cgroupfs::layout::{Cgroup, Layout};
 use gaugelet_sources::container_id;
-use gaugelet_sources::watch::{NestedKills, Origin, ProcessTree, RunTarget};
+use gaugelet_sources::run::{NestedKills, Origin, ProcessTree, RunTarget};
 
 use crate::control::{self, Job};
 
@@ -60,7 +60,9 @@ impl Target {
         let own = job.map(|job| job.cgroup.clone()).unwrap_or_default();
         // In a hierarchy where the job has no cgroup, the command shares ours.
         let mut shared = layout.of_process("self").unwrap_or_default();
-        shared.0.retain(|node| own.0.iter().all(|own| own.hierarchy.names != node.hierarchy.names));
+        shared
+            .nodes
+            .retain(|node| own.nodes.iter().all(|own| own.hierarchy.names != node.hierarchy.names));
         let mut workload = RunTarget::in_own_cgroups(&own, &shared);
         workload.origin = Origin::Started;
         Target::new(layout, Kind::Command, Some(workload))
@@ -75,7 +77,7 @@ impl Target {
     pub fn process(layout: Layout, pid: u32) -> Result<Target> {
         let cgroup =
             layout.of_process(&pid.to_string()).with_context(|| format!("no process {pid}"))?;
-        ensure!(!cgroup.0.is_empty(), "process {pid} is in no cgroup that is mounted here");
+        ensure!(!cgroup.nodes.is_empty(), "process {pid} is in no cgroup that is mounted here");
         let mut workload = RunTarget::in_cgroups(&cgroup);
         workload.pid = Some(pid);
         Ok(Target::new(layout, Kind::Process, Some(workload)))

@@ -15,7 +15,7 @@ use gaugelet_model::snapshot::WorkloadId;
 use super::protocol::{Card, Origin, PROCESSES, Process, UTILIZATION};
 use super::slurm::is_job;
 use crate::inventory::{Inventory, Join, Tracked, has_hosts_pids};
-use crate::watch::Watch;
+use crate::run::TargetHandle;
 
 /// The kernel gives the host's pid namespace this fixed inode.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -29,14 +29,14 @@ pub struct OwnedProcess {
 
 pub struct OriginFinder {
     proc: PathBuf,
-    watch: Option<Watch>,
+    run_target: Option<TargetHandle>,
     /// The origins in the last sample, by pid, because those processes may have ended by the next.
     previous: HashMap<u32, Origin>,
 }
 
 impl OriginFinder {
-    pub fn new(proc: PathBuf, watch: Option<Watch>) -> OriginFinder {
-        OriginFinder { proc, watch, previous: HashMap::new() }
+    pub fn new(proc: PathBuf, run_target: Option<TargetHandle>) -> OriginFinder {
+        OriginFinder { proc, run_target, previous: HashMap::new() }
     }
 
     /// Sets each process's origin, and removes the figures that would be guesses. Returns whether the daemon is in
@@ -64,8 +64,10 @@ impl OriginFinder {
     }
 
     fn run_target_pids(&self) -> Vec<u32> {
-        let Some(subject) = self.watch.as_ref().and_then(Watch::subject) else { return Vec::new() };
-        subject.tree.as_ref().map_or_else(|| subject.pids(), |tree| tree.pids())
+        let Some(target) = self.run_target.as_ref().and_then(TargetHandle::get) else {
+            return Vec::new();
+        };
+        target.tree.as_ref().map_or_else(|| target.pids(), |tree| tree.pids())
     }
 
     fn read_cgroups(&self, process: &Process, sees_all: bool) -> Option<Arc<str>> {

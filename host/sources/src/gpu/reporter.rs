@@ -36,7 +36,7 @@ impl Reporter {
             bus: Bus::default(),
             origin_finder: OriginFinder::new(
                 shared.settings.root.join("proc"),
-                shared.settings.watch.clone(),
+                shared.settings.run_target.clone(),
             ),
             kernel_log: None,
             has_tried_kernel_log: false,
@@ -48,7 +48,7 @@ impl Reporter {
 
     /// `gaugelet run` skips the scan, because cards that its job cannot use do not matter to it.
     pub fn scan_bus(&mut self) {
-        if self.shared.settings.watch.is_none() {
+        if self.shared.settings.run_target.is_none() {
             // A card's file in `/proc/driver` calls into the driver, and hangs when the driver does.
             let _guard = blocking::Guard::new(&self.shared.health);
             self.bus = Bus::scan(&self.shared.settings.root);
@@ -169,7 +169,8 @@ impl Reporter {
                 self.warn(fault);
             }
         }
-        if faults.is_empty() && !self.faults.is_empty() && self.shared.settings.watch.is_none() {
+        if faults.is_empty() && !self.faults.is_empty() && self.shared.settings.run_target.is_none()
+        {
             tracing::info!("nvml: every GPU is up again");
         }
         self.faults = faults;
@@ -185,7 +186,7 @@ impl Reporter {
     /// Under `gaugelet run`, the log shares stderr with a job that may not use GPUs, so warnings are for debugging only.
     fn warn(&self, message: &str) {
         let settings = &self.shared.settings;
-        if settings.watch.is_some() && settings.is_default_library() {
+        if settings.run_target.is_some() && settings.is_default_library() {
             tracing::debug!("nvml: {message}");
         } else {
             tracing::warn!("nvml: {message}");

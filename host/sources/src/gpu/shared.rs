@@ -10,8 +10,8 @@ use tokio::runtime::Handle;
 
 use super::state::GpuState;
 use super::wanted::Wanted;
+use crate::run::TargetHandle;
 use crate::runtimes::FirstAttempt;
-use crate::watch::Watch;
 
 pub const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
@@ -24,7 +24,7 @@ pub struct Settings {
     pub deadline: Duration,
     pub job_mapping_dir: Option<PathBuf>,
     /// The target of `gaugelet run`.
-    pub watch: Option<Watch>,
+    pub run_target: Option<TargetHandle>,
     /// Returns what the loaded plugins subscribe to now. Without this, a key that was wanted once stays wanted.
     pub current_demand: Option<Box<dyn Fn() -> Demand + Send + Sync>>,
 }

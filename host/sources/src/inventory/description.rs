@@ -6,8 +6,8 @@ use gaugelet_model::snapshot::WorkloadId;
 
 use super::environment::Environment;
 use super::layouts::{Kind, Recognised};
+use crate::run::Origin;
 use crate::runtimes::{Attribute, ContainerInfo, is_inherited};
-use crate::watch::Origin;
 
 #[derive(Clone)]
 pub struct Description {

@@ -143,9 +143,7 @@ impl Inspector {
     fn cgroups_of(&self, pid: u32, inventory: &Inventory) -> Vec<Membership> {
         let file = inventory.proc.join(format!("{pid}/cgroup"));
         let text = read_text(&file).unwrap_or_default();
-        cgroups_in(&text, &inventory.hierarchies, |line| {
-            self.health.error(format_args!("{}: malformed line `{line}`", file.display()))
-        })
+        cgroups_in(&text, &inventory.hierarchies, |line| self.health.malformed(&file, line))
     }
 }
 

@@ -9,7 +9,7 @@ use super::layouts::container_id;
 use super::net_namespace::Namespace;
 use super::state::Inventory;
 use super::tracked::Tracked;
-use crate::watch::{Origin, RunTarget};
+use crate::run::{Origin, RunTarget};
 
 /// Adds the target as a workload, instead of listing the hierarchies.
 pub fn add(inventory: &mut Inventory, target: &RunTarget) {

@@ -11,7 +11,7 @@ use gaugelet_model::snapshot::{HierarchyName, WorkloadId};
 
 use super::selection::Selection;
 use super::tracked::Tracked;
-use crate::watch::RunTarget;
+use crate::run::RunTarget;
 
 #[derive(Clone)]
 pub struct Inventory {

@@ -13,14 +13,14 @@ use super::selection::Selection;
 use super::state::Inventory;
 use super::tracked::Tracked;
 use super::{naming, network_owners, run_target, users, visibility};
+use crate::run::{RunTarget, TargetHandle};
 use crate::runtimes::Runtimes;
-use crate::watch::{RunTarget, Watch};
 
 pub struct Tracker {
     /// A source that hangs keeps its reference, and the next update then works on a copy.
     inventory: Arc<Inventory>,
     /// Under `run`, the target is the only workload.
-    target: Option<Watch>,
+    target: Option<TargetHandle>,
     discovery: Discovery,
     inspector: Inspector,
     ooms: OomEvents,
@@ -31,7 +31,7 @@ impl Tracker {
         root: &Path,
         selection: Selection,
         health: Health,
-        target: Option<Watch>,
+        target: Option<TargetHandle>,
     ) -> Tracker {
         Tracker {
             discovery: Discovery::new(selection.weight_budget(), health.clone()),
@@ -49,7 +49,7 @@ impl Tracker {
     /// Brings the workloads up to date, and returns those that ended, sorted by id.
     pub fn update(&mut self, demand: &Demand, runtimes: &Runtimes) -> Vec<Arc<Workload>> {
         match &self.target {
-            Some(handle) => self.update_run_target(handle.subject(), demand, runtimes),
+            Some(handle) => self.update_run_target(handle.get(), demand, runtimes),
             None => self.update_machine(demand, runtimes),
         }
     }

@@ -15,7 +15,7 @@ macro_rules! sources {
 }
 
 sources! {
-    control_groups,
+    cgroup,
     network,
     machine,
     process_list,

@@ -4,16 +4,16 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
-use gaugelet_sources::watch::Watch;
+use gaugelet_sources::run::TargetHandle;
 
 const MACHINE_FILES: [&str; 4] =
     ["/proc/mounts", "/proc/self/mountinfo", "/proc/cpuinfo", "/proc/meminfo"];
 const PROCESS_FILES: [&str; 3] = ["cgroup", "cpuset", "net/dev"];
 
-pub fn dump(watch: &Watch, directory: &Path) -> Result<()> {
-    let mut files = Vec::from_iter(watch.trail().used);
+pub fn dump(run_target: &TargetHandle, directory: &Path) -> Result<()> {
+    let mut files = Vec::from_iter(run_target.files_tried().used);
     files.extend(MACHINE_FILES.map(PathBuf::from));
-    if let Some(pid) = watch.subject().and_then(|subject| subject.pid) {
+    if let Some(pid) = run_target.get().and_then(|target| target.pid) {
         files.extend(PROCESS_FILES.map(|file| PathBuf::from(format!("/proc/{pid}/{file}"))));
     }
     for file in files {

@@ -16,7 +16,7 @@ use std::{env, fs, thread};
 use anyhow::{Result, bail};
 use gaugelet_cgroupfs::layout::Layout;
 use gaugelet_outputs::lines::{LineWriter, to_stderr};
-use gaugelet_sources::watch::Watch;
+use gaugelet_sources::run::TargetHandle;
 use gaugelet_util::text::printable;
 
 use self::flags::{Flags, USAGE, Version, non_empty};
@@ -146,7 +146,7 @@ impl Crunchstat {
             Event::Starting(pid) => self.watch_parent(pid)?,
             Event::Signal(libc::SIGINT) => self.log_signal("interrupt"),
             Event::Signal(libc::SIGTERM) => self.log_signal("terminated"),
-            Event::FirstSample(watch) => self.on_first_sample(watch)?,
+            Event::FirstSample(run_target) => self.on_first_sample(run_target)?,
             Event::Overdue(waited) if self.flags.behaviour() == Version::Standalone => {
                 self.log(&format!(
                     "warning: Pid() did not return a process ID after {waited:?} (config error?) -- still waiting..."
@@ -166,14 +166,14 @@ impl Crunchstat {
         }
     }
 
-    fn on_first_sample(&self, watch: &Watch) -> Result<()> {
+    fn on_first_sample(&self, run_target: &TargetHandle) -> Result<()> {
         if self.flags.debug {
-            for file in &watch.trail().missing {
+            for file in &run_target.files_tried().missing {
                 self.log(&format!("skip {}: no such file or directory", file.display()));
             }
         }
         if let Some(directory) = non_empty(&self.flags.dump) {
-            dump::dump(watch, directory)?;
+            dump::dump(run_target, directory)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gaugelet_cgroupfs::layout::Layout;
-use gaugelet_sources::watch::RunTarget;
+use gaugelet_sources::run::RunTarget;
 
 use super::flags::{Flags, Version, non_empty};
 use crate::wrapper::{Awaited, Target};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use gaugelet_outputs::lines::{LineWriter, to_stderr};
 use gaugelet_outputs::summary::{self, Summary};
 use gaugelet_outputs::text;
-use gaugelet_sources::watch::EngineClient;
+use gaugelet_sources::run::EngineClient;
 
 use super::flags::Flags;
 use crate::wrapper::Outcome;

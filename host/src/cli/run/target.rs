@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use gaugelet_cgroupfs::layout::Layout;
-use gaugelet_sources::watch::EngineClient;
+use gaugelet_sources::run::EngineClient;
 use rustix::fs::{Access, access};
 use tempfile::TempDir;
 

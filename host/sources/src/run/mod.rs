@@ -7,7 +7,7 @@ mod process_tree;
 mod target;
 
 pub use self::engine_client::EngineClient;
-pub use self::handle::Watch;
+pub use self::handle::TargetHandle;
 pub use self::nested_kills::{NestedKills, nested_cgroups};
-pub use self::process_tree::{ProcessTree, Usage};
+pub use self::process_tree::{ProcessTree, ProcessUsage};
 pub use self::target::{Origin, RunTarget};

@@ -66,14 +66,14 @@ impl RunTarget {
         // A process may be in a session's cgroup in one hierarchy, and only in its user's in another.
         let is_ancestor =
             |node: &Node| node.path != cgroups.path() && is_within(cgroups.path(), &node.path);
-        let (enclosing, own) = cgroups.0.iter().cloned().partition(is_ancestor);
-        RunTarget::in_own_cgroups(&Cgroup(own), &Cgroup(enclosing))
+        let (enclosing, own) = cgroups.nodes.iter().cloned().partition(is_ancestor);
+        RunTarget::in_own_cgroups(&Cgroup { nodes: own }, &Cgroup { nodes: enclosing })
     }
 
     /// A workload with the cgroups `own`, which shares those of `enclosing` in the other hierarchies.
     pub fn in_own_cgroups(own: &Cgroup, enclosing: &Cgroup) -> RunTarget {
-        let of_own = own.0.iter().map(|node| SearchPath::upward_from(node, false));
-        let of_enclosing = enclosing.0.iter().map(|node| SearchPath::upward_from(node, true));
+        let of_own = own.nodes.iter().map(|node| SearchPath::upward_from(node, false));
+        let of_enclosing = enclosing.nodes.iter().map(|node| SearchPath::upward_from(node, true));
         let search_paths = of_own.chain(of_enclosing).collect();
         RunTarget { path: own.path().to_owned(), search_paths, ..RunTarget::default() }
     }

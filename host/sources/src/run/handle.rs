@@ -10,7 +10,7 @@ use super::target::RunTarget;
 
 /// `run` sets the target when it appears, and clears it when it ends.
 #[derive(Clone, Default)]
-pub struct Watch(Arc<Mutex<Shared>>);
+pub struct TargetHandle(Arc<Mutex<Shared>>);
 
 #[derive(Default)]
 struct Shared {
@@ -25,16 +25,16 @@ pub struct FilesTried {
     pub missing: BTreeSet<PathBuf>,
 }
 
-impl Watch {
+impl TargetHandle {
     pub fn set(&self, target: Option<RunTarget>) {
         self.0.lock().target = target.map(Arc::new);
     }
 
-    pub fn subject(&self) -> Option<Arc<RunTarget>> {
+    pub fn get(&self) -> Option<Arc<RunTarget>> {
         self.0.lock().target.clone()
     }
 
-    pub fn trail(&self) -> FilesTried {
+    pub fn files_tried(&self) -> FilesTried {
         self.0.lock().files.clone()
     }
 

@@ -1,22 +1,24 @@
 //! The cgroup source: a table for each file of each hierarchy, and `cgroup:subtree`.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::thread;
+use std::time::Duration;
 
-use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_cgroupfs::files::{is_absence, read_text};
 use gaugelet_cgroupfs::reader::{CgroupRef, Reader, Request, SingleRequest};
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{
-    Cell, Demand, HierarchyName, Marks, Table, TableName, Tables, WorkloadId,
-};
+use gaugelet_model::snapshot::{Cell, HierarchyName, Marks, Table, TableName, WorkloadId};
 use parking_lot::Mutex;
 
 use crate::inventory::{Inventory, Subtree, SubtreeBudget};
+use crate::known_files::TABLES;
 use crate::monitor::Monitor;
-use crate::watch::{RunTarget, Watch};
+use crate::run::{RunTarget, TargetHandle};
+use crate::source::{CGROUP_SOURCE, Collection, Setup, Source, SourceSpec};
+
+pub const SOURCE: SourceSpec = SourceSpec { name: CGROUP_SOURCE, tables: TABLES, open };
 
 /// With fewer workloads, a second thread costs more than the wait that it saves.
 const PARALLEL_READ_THRESHOLD: usize = 200;
@@ -25,13 +27,14 @@ const PARALLEL_READ_THRESHOLD: usize = 200;
 static HAS_SECOND_CPU: LazyLock<bool> =
     LazyLock::new(|| thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1));
 
-pub struct CgroupTables {
-    root: PathBuf,
-    pub reader: Reader,
-    /// Set under `run`.
-    target: Option<Watch>,
+struct CgroupSource {
+    reader: Reader,
+    monitor: Monitor,
+    run_target: Option<TargetHandle>,
     /// Every workload's cgroup, by hierarchy, for this collection.
     cgroups: Mutex<HashMap<usize, Arc<[CgroupRef]>>>,
+    /// The tables of this collection that were read in parallel, and not yet handed over.
+    ready: HashMap<TableName, Table>,
 }
 
 /// One cgroup table to read.
@@ -42,47 +45,67 @@ struct FileTable<'a> {
     columns: &'a BTreeSet<String>,
 }
 
-impl CgroupTables {
-    pub fn new(root: &Path, health: Health, target: Option<Watch>) -> CgroupTables {
-        let reader = Reader::new(health);
-        CgroupTables { root: root.to_owned(), reader, target, cgroups: Mutex::default() }
+fn open(setup: &Setup, health: Health) -> Box<dyn Source> {
+    Box::new(CgroupSource {
+        reader: Reader::new(health),
+        monitor: setup.monitor.clone(),
+        run_target: setup.run_target.clone(),
+        cgroups: Mutex::default(),
+        ready: HashMap::new(),
+    })
+}
+
+impl Source for CgroupSource {
+    fn read(
+        &mut self,
+        name: &TableName,
+        columns: &BTreeSet<String>,
+        collection: &Collection,
+    ) -> Table {
+        self.ready.remove(name).unwrap_or_else(|| self.read_table(name, columns, collection))
     }
 
-    pub fn begin(&mut self, inventory: &Inventory) {
+    /// Each file has its own timeout, and the time for all of them grows with the workloads.
+    fn deadline(&self) -> Option<Duration> {
+        None
+    }
+
+    fn begin(&mut self, collection: &Collection) {
         self.cgroups.get_mut().clear();
-        self.reader.invalidate(inventory.dirty_cgroups());
+        self.ready.clear();
+        self.reader.invalidate(collection.inventory.dirty_cgroups());
+        if collection.inventory.workloads().len() >= PARALLEL_READ_THRESHOLD && *HAS_SECOND_CPU {
+            self.ready = self.read_in_parallel(collection);
+        }
     }
 
-    /// Closes the files of a table that no plugin reads any more.
-    pub fn close(&mut self, table: &TableName, inventory: &Inventory) {
+    fn close_files(&mut self, workloads: &[WorkloadId]) {
+        self.reader.forget(workloads);
+    }
+
+    fn unsubscribe(&mut self, table: &TableName, inventory: &Inventory) {
         if let TableName::Cgroup { hierarchy, file } = table
             && let Some((index, _)) = inventory.hierarchy(hierarchy)
         {
             self.reader.close(index, file);
         }
     }
+}
 
-    /// With many workloads, reads the files that depend on no other table, on two threads.
-    pub fn read_ahead(
-        &self,
-        demand: &Demand,
-        inventory: &Inventory,
-        budget: &FdBudget,
-        monitor: &Monitor,
-    ) -> Tables {
-        if inventory.workloads().len() < PARALLEL_READ_THRESHOLD || !*HAS_SECOND_CPU {
-            return Tables::new();
-        }
+impl CgroupSource {
+    /// Reads the files that depend on no other table, on two threads.
+    fn read_in_parallel(&self, collection: &Collection) -> HashMap<TableName, Table> {
+        let demand = &collection.demand;
         let wanted = Mutex::new(demand.tables.iter().filter(|(name, _)| {
             matches!(name, TableName::Cgroup { .. }) && !demand.fallbacks.contains_key(name)
         }));
-        let tables = Mutex::new(Tables::new());
+        let tables = Mutex::new(HashMap::new());
         let next = || wanted.lock().next();
         let work = || {
             while let Some((name, columns)) = next() {
-                let _note = monitor.note_reading(name);
-                let table = self.read(name, columns, demand, inventory, budget);
-                tables.lock().insert(name.clone(), Arc::new(table));
+                let _note = self.monitor.note_reading(name);
+                let table = self.read_table(name, columns, collection);
+                tables.lock().insert(name.clone(), table);
             }
         };
         thread::scope(|scope| {
@@ -93,34 +116,31 @@ impl CgroupTables {
         tables.into_inner()
     }
 
-    /// A fallback table must be read after the tables that are preferred to it.
-    pub fn read(
+    fn read_table(
         &self,
         name: &TableName,
         columns: &BTreeSet<String>,
-        demand: &Demand,
-        inventory: &Inventory,
-        budget: &FdBudget,
+        collection: &Collection,
     ) -> Table {
+        let inventory = &collection.inventory;
         let TableName::Cgroup { hierarchy, file } = name else {
             return read_subtrees(columns, inventory);
         };
         let table = FileTable { hierarchy, file, columns };
         let found = match inventory.run_target() {
             _ if !is_readable(table, inventory) => None,
-            Some(target) => self.read_run_target(table, target, inventory),
-            None => self.read_workloads(table, &demand.preferred_to(name), inventory, budget),
+            Some(target) => self.read_run_target(table, target, collection),
+            None => self.read_workloads(table, &collection.demand.preferred_to(name), collection),
         };
         found.unwrap_or_else(|| Table::new(columns))
     }
 
-    /// Leaves out the workloads that have every one of the `preferred` tables, if any is given.
+    /// A fallback table leaves out the workloads that have all of the `preferred` tables, which were read before it.
     fn read_workloads(
         &self,
         FileTable { hierarchy, file, columns }: FileTable<'_>,
         preferred: &[&TableName],
-        inventory: &Inventory,
-        budget: &FdBudget,
+        Collection { inventory, descriptors, .. }: &Collection,
     ) -> Option<Table> {
         let (index, hierarchy) = inventory.hierarchy(hierarchy)?;
         let mut cgroups = self.cgroups_in(index, inventory);
@@ -141,7 +161,7 @@ impl CgroupTables {
             cgroups: &cgroups,
             directory_of: &|id| Some(&inventory.workload(id)?.read_from(index)?.directory.location),
         };
-        Some(self.reader.read(&request, budget))
+        Some(self.reader.read(&request, descriptors))
     }
 
     fn cgroups_in(&self, hierarchy: usize, inventory: &Inventory) -> Arc<[CgroupRef]> {
@@ -168,7 +188,7 @@ impl CgroupTables {
         &self,
         FileTable { hierarchy, file, columns }: FileTable<'_>,
         target: &RunTarget,
-        inventory: &Inventory,
+        Collection { root, inventory, .. }: &Collection,
     ) -> Option<Table> {
         let workload = inventory.workloads().first()?.id();
         for candidate in target.directories_in(hierarchy) {
@@ -178,12 +198,12 @@ impl CgroupTables {
             let path = directory.join(file);
             let mut table = Table::new(columns);
             if let Some(column) = table.column("#path") {
-                let in_root = Path::new("/").join(path.strip_prefix(&self.root).unwrap_or(&path));
+                let in_root = Path::new("/").join(path.strip_prefix(root).unwrap_or(&path));
                 table.set(workload, "", marks, column, Cell::text(in_root.to_string_lossy()));
             }
             let request = SingleRequest { workload, directory, shared, file, columns };
             let exists = self.reader.read_now(&request, &mut table);
-            let has_existed = self.target.as_ref()?.record_read(&path, exists);
+            let has_existed = self.run_target.as_ref()?.record_read(&path, exists);
             if exists {
                 if file == "memory.oom_control"
                     && !shared
