@@ -164,3 +164,75 @@ impl ChunkedReply {
         if status.code() == Code::Ok { Ok(()) } else { Err(status_error(status)) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use hyper::Response;
+    use tokio::io::AsyncReadExt;
+    use tokio::net::UnixListener;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    /// Answers each call on one connection with no message, and with the status that the method is named after.
+    async fn answer_with_status(listener: UnixListener) {
+        let (stream, _) = listener.accept().await.unwrap();
+        let mut connection = h2::server::handshake(stream).await.unwrap();
+        let mut requests = Vec::new();
+        while let Some(Ok((request, mut reply))) = connection.accept().await {
+            let head = Response::builder()
+                .header("grpc-status", &request.uri().path()[1..])
+                .header("grpc-message", "not%20found%0A");
+            reply.send_response(head.body(()).unwrap(), true).unwrap();
+            requests.push(request);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_status_is_told_by_its_code_and_its_message_is_safe_to_log() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("grpc.sock");
+        tokio::spawn(answer_with_status(UnixListener::bind(&socket).unwrap()));
+        let client = GrpcClient::connect(&socket).await.unwrap();
+        // 5 is NOT_FOUND, and 14 is UNAVAILABLE.
+        for code in [5, 14] {
+            let method = format!("/{code}");
+            let buffered = client.call::<()>(&method, ()).await.err().unwrap();
+            let chunked = client.call_chunked(&method, ()).await.err().unwrap();
+            for error in [buffered, chunked] {
+                assert_eq!(is_not_found(&error), code == 5);
+                assert_eq!(error.to_string(), format!("gRPC status {code}: not found\\n"));
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn an_abandoned_call_to_a_hung_server_closes_its_connection() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("grpc.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let client = GrpcClient::connect(&socket).await.unwrap();
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let call = client.call_chunked("/Hang", ());
+        assert!(timeout(Duration::from_millis(100), call).await.is_err());
+        drop(client);
+        let mut sent = Vec::new();
+        timeout(Duration::from_secs(5), stream.read_to_end(&mut sent)).await.unwrap().unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_full_backlog_is_waited_out() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("grpc.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        // A backlog of 0 holds one connection.
+        rustix::net::listen(&listener, 0).unwrap();
+        let _first = GrpcClient::connect(&socket).await.unwrap();
+        let mut second = std::pin::pin!(GrpcClient::connect(&socket));
+        assert!(timeout(Duration::from_millis(100), &mut second).await.is_err());
+        listener.accept().await.unwrap();
+        assert!(second.await.is_ok());
+    }
+}
