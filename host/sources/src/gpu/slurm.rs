@@ -46,13 +46,14 @@ pub struct JobEnvironment {
 }
 
 impl JobEnvironment {
-    fn merge(&mut self, part: &Tracked) {
-        let value = |name| part.environment_value(name);
+    /// Adds what the environment of the job's cgroup, or of a cgroup beneath it, shows.
+    fn merge(&mut self, workload: &Tracked) {
+        let value = |name| workload.environment_value(name);
         if self.job_id.is_none() {
             self.job_id = value(JOB_ID).map(str::to_owned);
         }
         // A step on another node inherits the first node's `SLURM_JOB_GPUS`.
-        let numbers = match part.path_attribute("job.step") {
+        let numbers = match workload.path_attribute("job.step") {
             Some("batch" | "interactive") => value(JOB_GPUS).or(value(STEP_GPUS)),
             _ => value(STEP_GPUS).or(value(JOB_GPUS)),
         };
@@ -85,13 +86,13 @@ impl Slurm {
         if jobs.is_empty() {
             return;
         }
-        for part in inventory.workloads() {
-            let Some(id) = part.path_attribute("job.id") else { continue };
+        for workload in inventory.workloads() {
+            let Some(id) = workload.path_attribute("job.id") else { continue };
             let job = jobs.iter().find(|job| {
-                job.path_attribute("job.id") == Some(id) && is_within(part.path(), job.path())
+                job.path_attribute("job.id") == Some(id) && is_within(workload.path(), job.path())
             });
             if let Some(job) = job {
-                self.jobs.entry(job.id()).or_default().merge(part);
+                self.jobs.entry(job.id()).or_default().merge(workload);
             }
         }
     }

@@ -190,7 +190,7 @@ impl JsonFilter {
         }
         let Some(field) = scope.field else {
             // A value outside the chosen fields is kept only if it leads to one.
-            return scope.pointer.is_some().then_some(scope);
+            return if scope.pointer.is_some() { Some(scope) } else { None };
         };
         let is_scalar = matches!(token, Token::String | Token::Literal);
         let value_bytes = if is_scalar { self.lexer.buffered_bytes() } else { 0 };

@@ -54,12 +54,8 @@ impl Sampler {
         let is_mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
         let instances = if is_mig { mig::devices(&device) } else { Vec::new() };
         if readings.wants_any(&[PROCESSES]) {
-            self.read_processes(
-                card,
-                &mut readings,
-                &device,
-                is_mig.then_some(instances.as_slice()),
-            );
+            let instances = if is_mig { Some(instances.as_slice()) } else { None };
+            self.read_processes(card, &mut readings, &device, instances);
         }
         card.instances =
             instances.iter().map(|instance| mig::sample(instance, &device, wanted)).collect();

@@ -72,14 +72,12 @@ const LINK_ERRORS: [(&str, ErrorCounter, Option<u32>); 4] = [
 pub fn memory(readings: &mut Readings<'_>, device: &Device<'_>) {
     let keys = [MEMORY_TOTAL, "memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"];
     readings.read_many(keys, || {
-        let newer = device.memory_info();
-        or_if_missing(
-            newer.map(|info| [info.total, info.used, info.free, info.reserved].map(Some)),
-            || {
-                raw::memory_v1(device)
-                    .map(|info| [Some(info.total), Some(info.used), Some(info.free), None])
-            },
-        )
+        let newer =
+            device.memory_info().map(|v2| [v2.total, v2.used, v2.free, v2.reserved].map(Some));
+        or_if_missing(newer, || {
+            let v1 = raw::memory_v1(device)?;
+            Ok([Some(v1.total), Some(v1.used), Some(v1.free), None])
+        })
     });
 }
 
