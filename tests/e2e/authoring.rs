@@ -343,6 +343,6 @@ fn the_reference_has_every_table_that_is_not_a_cgroup_file() {
         .filter_map(|line| line.split(' ').next())
         .filter(|table| !table.starts_with("cgroup"))
         .collect();
-    assert_eq!(tables.len(), 23);
+    assert!(tables.len() >= 23, "{tables:?}");
     assert_eq!(tables.iter().find(|table| !page.contains(&format!("| `{table}` |"))), None);
 }

@@ -1,7 +1,6 @@
 //! Real clients read what we write: Prometheus, a strict OpenMetrics parser and Mesos's schema.
 
 use std::fs::File;
-
 use std::process::Command;
 
 use serde_json::Value;
@@ -11,7 +10,7 @@ use crate::support::docker::{Image, engine_url};
 use crate::support::guests::PROBE;
 use crate::support::prometheus::Prometheus;
 use crate::support::tree::{Tree, fixture};
-use crate::support::{assert_near, needs, repository, stdout_of};
+use crate::support::{needs, repository, stdout_of};
 
 fn python(script: &str, input: impl AsRef<[u8]>) -> Option<String> {
     let tree = Tree::empty();
@@ -54,29 +53,28 @@ fn awkward_texts() -> (Vec<String>, Daemon) {
 }
 
 #[test]
-fn prometheus_gets_the_quota_from_rate() {
+fn prometheus_gets_the_kernels_cpu_rate_from_rate() {
     if !needs::docker() {
         return;
     }
     let image = Image::new();
-    // With these shares it gets its whole quota while other tests load the machine.
+    // With these shares its rate stays steady while other tests load the machine.
     let burner = image.run(&["--cpus", "0.25", "--cpu-shares", "20480"], "while :; do :; done");
     let daemon = Daemon::start(&["--docker", &engine_url()]);
     let Some(prometheus) = Prometheus::scraping(&daemon) else { return };
+    let kernel = burner.trace_cpu();
     let usage = burner.series("container_cpu_usage_seconds_total");
     prometheus.query(&format!("count_over_time({usage}[1m]) > 12"));
 
-    assert_near(prometheus.query(&format!("rate({usage}[10s])"))[0].1, 0.25, 0.1);
+    kernel.assert_had_rate(prometheus.query(&format!("rate({usage}[10s])"))[0].1);
     let mesos = |kind| {
         format!(
             "rate(mesos_cpus_{kind}_time_seconds_total{{executor_name=\"{}\"}}[10s])",
             burner.name
         )
     };
-    assert_near(
+    kernel.assert_had_rate(
         prometheus.query(&format!("{} + {}", mesos("user"), mesos("system")))[0].1,
-        0.25,
-        0.1,
     );
     assert_eq!(
         prometheus.query(&format!(

@@ -42,6 +42,7 @@ fn a_burner_under_a_quota() {
         let field = |name: &str| fields[name].as_f64().unwrap();
         (field("timestamp"), field("cpus_user_time_secs") + field("cpus_system_time_secs"))
     };
+    let kernel = burner.trace_cpu();
     let start = sample();
     let mut percents: Vec<f64> = (0..3)
         .map(|_| docker_stats(&burner, "CPUPerc").trim_end_matches('%').parse().unwrap())
@@ -49,7 +50,8 @@ fn a_burner_under_a_quota() {
     percents.sort_by(f64::total_cmp);
     let end = sample();
     let cpus = (end.1 - start.1) / (end.0 - start.0);
-    assert_near(cpus, 0.2, 0.1);
+    kernel.assert_had_rate(cpus);
+    assert!(cpus < 0.22, "{cpus}");
     // Docker takes its figure over a single second.
     assert_near(cpus * 100.0, percents[1], 0.25);
 

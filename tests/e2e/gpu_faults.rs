@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use crate::support::binary::Daemon;
 use crate::support::nvml::{Driver, card};
 use crate::support::scrape::{Scrape, Series};
 use crate::support::tree::Tree;
-use crate::support::{eventually, needs, unique_name};
+use crate::support::{eventually, has_ended, needs, unique_name};
 
 fn children(daemon: &Daemon) -> Vec<String> {
     let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
@@ -103,18 +104,18 @@ fn a_call_that_never_returns_costs_only_the_gpus_series() {
     driver.set_cards(&[card("GPU-a", 0, json!({"temperature": 55}))]);
     until(&daemon, "DCGM_FI_DEV_GPU_TEMP", 55.0);
 
-    driver.set_cards(&[card("GPU-a", 0, json!({"hang": true}))]);
+    driver
+        .set(&json!({"hang": true, "driver": "550.54.15", "cards": [card("GPU-a", 0, json!({}))]}));
     until(&daemon, r#"gpu_driver_up{reason="hung"}"#, 0.0);
     let first = children(&daemon);
-    // Its successor hangs for six times as long.
-    let child = eventually("there is a new child", || {
-        children(&daemon).pop().filter(|child| !first.contains(child))
+    // The next child hangs as it starts NVML, so it never sees its stdin close.
+    let child = eventually("a new child hangs", || {
+        let child = children(&daemon).pop()?;
+        let pid = child.parse().unwrap();
+        (!first.contains(&child) && driver.has_hung(pid)).then_some(pid)
     });
-    let stat = format!("/proc/{child}/stat");
     daemon.stop(Signal::KILL);
-    eventually("the child dies with the daemon", || {
-        fs::read_to_string(&stat).ok().is_none_or(|stat| stat.contains(") Z ")).then_some(())
-    });
+    eventually("the child dies with the daemon", || has_ended(child).then_some(()));
 }
 
 /// v1's freezer holds a process beyond SIGKILL, as a stuck driver does. Other machines have nothing like it.
@@ -141,13 +142,33 @@ fn a_child_that_cannot_be_killed_gets_no_successor_until_it_ends() {
     fs::write(frozen.0.join("cgroup.procs"), &stuck[0]).unwrap();
     fs::write(frozen.0.join("freezer.state"), "FROZEN").unwrap();
     until(&daemon, r#"gpu_driver_up{reason="hung"}"#, 0.0);
-    let record = b"4,7,99,-;NVRM: Xid (PCI:0000:00:00): 119, pid=1, name=a, some text\n";
-    fs::File::options().append(true).open(kernel_log).unwrap().write_all(record).unwrap();
-    until(&daemon, r#"gpu_xid_errors_total{xid="119"}"#, 1.0);
-    std::thread::sleep(std::time::Duration::from_secs(4));
-    assert_eq!(children(&daemon), stuck);
+    eventually("the daemon has tried to kill the child", || {
+        has_pending_kill(&stuck[0]).then_some(())
+    });
+
+    // Each XID that is counted shows that the supervisor has run again, and so has had the chance to
+    // start a successor. It would wait a second before it did.
+    let killed_at = Instant::now();
+    let mut log = fs::File::options().append(true).open(kernel_log).unwrap();
+    // A code that is repeated at once is counted once, so each record has a new code.
+    let mut code = 100;
+    while code < 105 || killed_at.elapsed() < Duration::from_secs(3) {
+        code += 1;
+        let record =
+            format!("4,{code},99,-;NVRM: Xid (PCI:0000:00:00): {code}, pid=1, name=a, text\n");
+        log.write_all(record.as_bytes()).unwrap();
+        until(&daemon, &format!("gpu_xid_errors_total{{xid=\"{code}\"}}"), 1.0);
+        assert_eq!(children(&daemon), stuck);
+    }
     drop(frozen);
     until(&daemon, "gpu_driver_up", 1.0);
+    assert_ne!(children(&daemon), stuck);
+}
+
+fn has_pending_kill(pid: &str) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:")).unwrap();
+    u64::from_str_radix(pending.trim(), 16).unwrap() & (1 << (libc::SIGKILL - 1)) != 0
 }
 
 #[test]

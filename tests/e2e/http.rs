@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -172,22 +172,23 @@ fn the_page_and_the_api_show_text_as_text_and_no_secrets() {
 
 #[test]
 fn many_clients_cause_at_most_two_collections_a_second() {
-    let daemon = Daemon::start(&["--root", &fixture("hybrid"), "--interval", "1h"]);
+    // With several plugins, each could be found stale by a different request.
+    let flags = ["--root", &fixture("hybrid"), "--interval", "1h", "--plugin", "mesos-stats"];
+    let daemon = Daemon::start(&flags);
     let started = Instant::now();
     let before = daemon.scrape().value("gaugelet_collections_total");
     thread::scope(|scope| {
         for _ in 0..20 {
             scope.spawn(|| {
-                (0..10).for_each(|_| assert_eq!(daemon.scrape().value("mesos_cpus_limit"), 0.25))
+                while started.elapsed() < Duration::from_secs(3) {
+                    assert_eq!(daemon.scrape().value("mesos_cpus_limit"), 0.25);
+                }
             });
         }
     });
     let collections = daemon.fresh_scrape().value("gaugelet_collections_total") - before;
-    // Each of the three request plugins may be found stale by a different request.
-    assert!(
-        (1.0..=3.0 * (2.0 * started.elapsed().as_secs_f64() + 1.0)).contains(&collections),
-        "{collections}"
-    );
+    let seconds = started.elapsed().as_secs_f64();
+    assert!((1.0..=2.0 * seconds + 1.0).contains(&collections), "{collections} in {seconds} s");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Faults that take real cgroups, on each cgroup version.
 
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
@@ -47,19 +48,27 @@ fn on_v2_an_oom_kill_is_counted_though_its_cgroup_goes_before_the_next_scrape() 
         return;
     }
     let parent = Cgroup::new();
-    let unit = parent.child("hog.service");
-    unit.write("memory.max", "16M");
-    unit.forbid_swap();
-    let kills = format!("container_oom_events_total{{id=\"{}\"}}", unit.path);
-    let daemon = Daemon::start(&["--plugin", "containers"]);
-    assert_eq!(daemon.fresh_scrape().value(&kills), 0.0);
-    assert_eq!(
-        ran(&mut unit.command(&["dd", "if=/dev/zero", "of=/dev/null", "bs=100M"])).status,
-        Some(128 + 9)
-    );
-    std::thread::sleep(std::time::Duration::from_millis(500));
-    drop(unit);
-    assert_eq!(daemon.fresh_scrape().value(&kills), 1.0);
+    // With no timer, no collection can read the count before the cgroup goes.
+    let daemon = Daemon::start(&["--plugin", "containers", "--interval", "1h"]);
+    // The daemon's watcher races with the removal, and nothing shows when it has read the count.
+    // So a lost race is run again with a longer head start. With no watcher, every race is lost.
+    for head_start in [250, 1000, 4000, 16_000].map(Duration::from_millis) {
+        let unit = parent.child(&format!("hog-{}.service", head_start.as_millis()));
+        unit.write("memory.max", "16M");
+        unit.forbid_swap();
+        let kills = format!("container_oom_events_total{{id=\"{}\"}}", unit.path);
+        assert_eq!(daemon.fresh_scrape().value(&kills), 0.0);
+        let hog = ran(&mut unit.command(&["dd", "if=/dev/zero", "of=/dev/null", "bs=100M"]));
+        assert_eq!(hog.status, Some(128 + 9));
+        std::thread::sleep(head_start);
+        drop(unit);
+        let counted = daemon.fresh_scrape().get(&kills).unwrap_or(0.0);
+        if counted != 0.0 {
+            assert_eq!(counted, 1.0);
+            return;
+        }
+    }
+    panic!("no kill was counted:\n{}", daemon.log());
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! `gaugelet limit` on real jobs and cgroups. These run in the v2 guest too.
 
+use std::fs;
+use std::path::Path;
 use std::process::Stdio;
 
 use crate::support::binary::{Running, gaugelet};
 use crate::support::cgroups::{Cgroup, by_version, file_of, keeps_soft_limits, read};
 use crate::support::jobs::{Nobody, Ran, ran};
-use crate::support::{needs, unique_name};
+use crate::support::{eventually, needs, unique_name};
 
 fn limit(target: &str, flags: &str) -> Ran {
     ran(gaugelet(&["limit", "--docker", "none", target]).args(flags.split_whitespace()))
@@ -151,36 +153,42 @@ fn a_forced_limit_below_use_kills_on_v2_and_changes_nothing_on_v1() {
     }
 }
 
+fn has_open(pid: u32, file: &Path) -> bool {
+    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == file))
+}
+
 #[test]
 fn concurrent_calls_take_turns() {
     if !needs::root() {
         return;
     }
     let cgroup = Cgroup::new();
-    // It is waited for, where a call that took no turn would be done long before.
-    let turn = std::fs::File::open(
-        file_of(&cgroup.path, "memory.stat")
-            .with_file_name(by_version(("tasks", "cgroup.controllers"))),
-    )
-    .unwrap();
+    let lock_file = file_of(&cgroup.path, "memory.stat")
+        .with_file_name(by_version(("tasks", "cgroup.controllers")));
+    let lock_file = lock_file.canonicalize().unwrap();
+    let turn = fs::File::open(&lock_file).unwrap();
     turn.lock().unwrap();
     let unset = quota_of(&cgroup.path);
-    let outputs: Vec<String> = std::thread::scope(|scope| {
-        let path = &cgroup.path;
-        let calls: Vec<_> = (1..=8)
-            .map(|step| {
-                scope.spawn(move || {
-                    limit(path, &format!("--cpus {step} --memory {step}G --force"))
-                        .expect(0, "")
-                        .stdout
-                })
-            })
-            .collect();
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        assert_eq!(quota_of(path), unset);
-        drop(turn);
-        calls.into_iter().map(|call| call.join().unwrap()).collect()
+    let start = |step: u32| {
+        let mut command = gaugelet(&["limit", "--docker", "none", &cgroup.path, "--force"]);
+        command.args(["--cpus", &step.to_string(), "--memory", &format!("{step}G")]);
+        Running(command.stdout(Stdio::piped()).spawn().unwrap())
+    };
+    let mut calls: Vec<Running> = (1..=8).map(start).collect();
+    eventually("all the calls wait for the lock", || {
+        for call in &mut calls {
+            assert_eq!(call.0.try_wait().unwrap(), None, "a call did not wait for its turn");
+        }
+        calls.iter().all(|call| has_open(call.0.id(), &lock_file)).then_some(())
     });
+    assert_eq!(quota_of(&cgroup.path), unset);
+    drop(turn);
+    let mut outputs = Vec::new();
+    for call in &mut calls {
+        outputs.push(std::io::read_to_string(call.0.stdout.take().unwrap()).unwrap());
+        assert!(call.0.wait().unwrap().success());
+    }
     // Each call's old values are those that one other call left, so together they make one chain.
     let mut state = ["none".to_owned(), "none".to_owned()];
     for _ in 0..8 {

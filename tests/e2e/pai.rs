@@ -8,7 +8,7 @@ use crate::support::guests::PROBE;
 use crate::support::machine::Machine;
 use crate::support::nvml::{Driver, MIB, card};
 use crate::support::scrape::Scrape;
-use crate::support::{assert_near, needs, unique_name};
+use crate::support::{assert_near, eventually, needs, state_of, unique_name, wait_for_exec};
 
 pub const CURRENT: [&str; 4] = ["--plugin", "pai", "--set", "pai.dialect=current"];
 pub const DLTS: [&str; 4] = ["--plugin", "pai", "--set", "pai.dialect=dlts"];
@@ -40,13 +40,17 @@ fn a_real_job_and_a_real_service_in_each_dialect() {
             "--memory",
             "64m",
         ],
-        "head -c 16777216 /dev/zero >/dev/shm/held; while :; do :; done",
+        "head -c 16777216 /dev/zero >/dev/shm/held; echo held >&2; while :; do :; done",
     );
-    let _service = image.run_as(
+    let service = image.run_as(
         &format!("k8s_{service_name}_pod_0"),
         &["-e", "PAI_JOB_NAME=a-service-wins"],
         "exec sleep 600",
     );
+    // On a busy machine, either could still be starting when it is first measured.
+    eventually("the job holds its memory", || job.log().contains("held").then_some(()));
+    wait_for_exec(service.pid(), "sleep");
+    eventually("the service sleeps", || (state_of(service.pid()) == Some('S')).then_some(()));
     let busy = card(
         "GPU-b",
         1,
@@ -99,6 +103,7 @@ fn a_real_job_and_a_real_service_in_each_dialect() {
         ),
     ] {
         let settings = [format!("pai.dialect={dialect}"), format!("pai.services={service_name}")];
+        let kernel = job.trace_cpu();
         let scrape = driver.once_over(
             "4s",
             &[
@@ -120,7 +125,7 @@ fn a_real_job_and_a_real_service_in_each_dialect() {
             labels.split(',').count(),
             "{dialect}"
         );
-        assert_near(cpu, 20.0, 0.15);
+        kernel.assert_had_rate(cpu / 100.0);
         let inactive =
             job.kernel(("memory.stat", "memory.stat"), ("total_inactive_file", "inactive_file"));
         assert_near(

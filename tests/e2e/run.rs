@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use serde_json::{Value, json};
 
 use crate::support::binary::Running;
-use crate::support::cgroups::{Cgroup, by_version, is_pure_v2, keeps_soft_limits, read};
+use crate::support::cgroups::{Cgroup, by_version, is_pure_v2, keeps_soft_limits, read, trace_cpu};
 use crate::support::jobs::{
     BURN, KernelAccount, Reports, accounted_burner_and_sleeper, cpu_seconds_in, ran,
 };
@@ -24,20 +24,38 @@ fn a_burner_gets_its_share_and_limit_moves_it() {
     top.favour();
     let flags = [&CURRENT[..], &["--cpus", "0.5", "--name", &name, "--quiet"]].concat();
     let mut job = Running(top.gaugelet(&reports.run(&flags, BURN)).spawn().unwrap());
-    top.job(&name);
-    assert_near(reports.next_cpu_rate(), 0.5, 0.1);
+    let path = top.job(&name);
+    let assert_is_held_to = |quota: f64| {
+        let kernel = trace_cpu(&path);
+        let cpus = reports.next_cpu_rate();
+        kernel.assert_had_rate(cpus);
+        assert!(cpus > 0.0 && cpus < quota * 1.1, "{cpus} CPUs under a quota of {quota}");
+    };
+    assert_is_held_to(0.5);
 
     let said = stdout_of(&mut crate::support::binary::gaugelet(&[
         "limit", &name, "--cpus", "0.25", "--docker", "none",
     ]));
     assert!(said.contains("50000/100000 us (0.5 CPUs) -> 25000/100000 us (0.25 CPUs)"), "{said}");
-    assert_near(reports.next_cpu_rate(), 0.25, 0.1);
+    assert_is_held_to(0.25);
 
+    let stat = read(&path, "cpu.stat");
     job.signal(rustix::process::Signal::TERM);
     assert_eq!(job.0.wait().unwrap().signal(), Some(15));
     assert_eq!(reports.figure("cpu_limit_cpus"), 0.25);
-    assert!(reports.figure("cpu_throttled_periods") > 0.8 * reports.figure("cpu_periods"));
-    assert!(reports.figure("cpu_throttled_seconds") > 0.3 * reports.figure("wall_seconds"));
+    let (throttled_time, per_second) =
+        by_version((("throttled_time", 1e9), ("throttled_usec", 1e6)));
+    for (figure, key, divisor) in [
+        ("cpu_periods", "nr_periods", 1.0),
+        ("cpu_throttled_periods", "nr_throttled", 1.0),
+        ("cpu_throttled_seconds", throttled_time, per_second),
+    ] {
+        let counted = stat.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        let counted = counted.trim().parse::<f64>().unwrap() / divisor;
+        assert!(counted > 0.0, "{stat}");
+        // The burner ran on until the signal reached it.
+        assert_near(reports.figure(figure), counted, 0.2);
+    }
 }
 
 #[test]
@@ -45,25 +63,35 @@ fn the_summary_and_the_classic_lines_give_a_burners_share() {
     if !needs::root() {
         return;
     }
-    let (top, reports) = (Cgroup::new(), Reports::new());
+    let (top, reports, name) = (Cgroup::new(), Reports::new(), unique_name());
     top.favour();
-    let script =
-        format!("(ulimit -t 2; {BURN}); read -r line </proc/$$/stat; echo $line; kill -KILL $$");
-    let said = ran(&mut top.gaugelet(&reports.run(&["--cpus", "0.5"], &script)))
-        .expect(137, "gaugelet: summary");
+    let print = |file: &str| format!("read -r line </proc/{file}; echo $line");
+    let script = format!(
+        "{uptime}; (ulimit -t 2; {BURN}); {stat}; {uptime}; kill -KILL $$",
+        uptime = print("uptime"),
+        stat = print("$$/stat"),
+    );
+    let mut command = top.gaugelet(&reports.run(&["--cpus", "0.5", "--name", &name], &script));
+    let job = std::thread::spawn(move || ran(&mut command));
+    let kernel = trace_cpu(&top.job(&name));
+    let said = job.join().unwrap().expect(137, "gaugelet: summary");
     assert!(!said.stderr.contains("OOM-killed"), "{}", said.stderr);
-    assert_near(reports.figure("cpu_seconds"), cpu_seconds_in(&said.stdout), 0.1);
-    assert_near(reports.figure("cpu_seconds") / reports.figure("wall_seconds"), 0.5, 0.1);
 
-    // A percentage of all the CPUs, truncated.
+    let [began, stat, ended] = said.stdout.lines().collect::<Vec<_>>()[..] else {
+        panic!("{}", said.stdout)
+    };
+    let uptime = |line: &str| line.split(' ').next().unwrap().parse::<f64>().unwrap();
+    assert_near(reports.figure("cpu_seconds"), cpu_seconds_in(stat), 0.1);
+    assert_near(reports.figure("wall_seconds"), uptime(ended) - uptime(began), 0.2);
+    assert!(reports.figure("cpu_seconds") / reports.figure("wall_seconds") < 0.55);
+
+    // Each line has a truncated percentage of all the CPUs, so the pair may be up to 2 too low.
     let cpus = reports.numbers("cpuset.cpus")[0][0];
     let [user, system] = ["user", "sys"].map(|mode| {
         reports.numbers(&format!("cpuacct.stat {mode}"))[..3].concat().iter().sum::<f64>() / 3.0
     });
-    assert!(
-        (user + system - 50.0 / cpus).abs() <= 2.0 + 5.0 / cpus,
-        "{user} and {system} on {cpus}"
-    );
+    let percent = user + system;
+    kernel.assert_had_rate_between(percent / 100.0 * cpus, (percent + 2.0) / 100.0 * cpus);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Traffic of real containers on the host's network, across a veth to a namespace of the test's.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::process::Command;
@@ -203,13 +203,10 @@ fn udp_is_counted_to_the_byte_and_loopback_apart() {
             "network:traffic loopback_rx_bytes Present(0)",
         ],
     );
-    docker(&[
-        "exec",
-        &job.id,
-        "sh",
-        "-c",
-        "busybox nc -l -p 39417 -e dd of=/dev/null status=none & sleep 0.5; head -c 50000 /dev/zero | busybox nc 127.0.0.1 39417",
-    ]);
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let script = format!("busybox nc 127.0.0.1 {} >/dev/null", server.local_addr().unwrap().port());
+    thread::spawn(move || server.accept().unwrap().0.write_all(&[0; 50_000]).unwrap());
+    docker(&["exec", &job.id, "sh", "-c", &script]);
     crate::support::binary::let_collection_age();
     let lines = lines();
     let [bytes, packets] = ["bytes", "packets"].map(|unit| {

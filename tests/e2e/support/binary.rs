@@ -9,12 +9,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::common::{PrintOnFailure, eventually, stdout_of};
 use super::scrape::Scrape;
-use super::{PrintOnFailure, eventually, stdout_of};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gaugelet");
 
-/// The guest cannot write to the usual one.
+/// The compile cache that the tests share. The guest cannot write under `target`, so it has its own.
 pub fn cache_directory() -> String {
     let parent = if super::needs::is_in_guest() {
         std::env::var("TMPDIR").unwrap()
@@ -27,20 +27,19 @@ pub fn cache_directory() -> String {
 pub fn gaugelet(arguments: &[&str]) -> Command {
     let mut command = Command::new(BINARY);
     command.args(arguments).env("CACHE_DIRECTORY", cache_directory());
-    // So that no test saves state in the user's own directory.
+    // This path cannot be created, so no test saves state in the user's own directory.
     command.env("STATE_DIRECTORY", "/dev/null/state");
     command
 }
 
-/// A collecting command that stays away from Docker and from GPUs unless `arguments` say otherwise.
-/// With a real engine it leaves out `pai` unless that is named, for `pai` counts the traffic of any job it finds.
+/// A collecting command that uses no runtime and no GPU unless `arguments` name one.
+/// With a real engine the default plugins leave out `pai`, which would count the traffic of other tests' jobs.
 pub fn collecting(verb: &[&str], arguments: &[&str]) -> Command {
     let mut command = gaugelet(&[verb, arguments].concat());
-    for flag in ["--docker", "--cri", "--kubelet", "--nvml"]
-        .into_iter()
-        .filter(|flag| !arguments.contains(flag))
-    {
-        command.args([flag, "none"]);
+    for flag in ["--docker", "--cri", "--kubelet", "--nvml"] {
+        if !arguments.contains(&flag) {
+            command.args([flag, "none"]);
+        }
     }
     if arguments.contains(&"--docker")
         && !arguments.contains(&"--root")
@@ -56,7 +55,7 @@ pub fn once(arguments: &[&str]) -> String {
     stdout_of(&mut collecting(&["once", "--count", "1"], arguments))
 }
 
-/// A process that ends with the test, however that ends.
+/// A process that is killed when the test ends, even if the test fails.
 pub struct Running(pub Child);
 
 impl Running {
@@ -64,10 +63,11 @@ impl Running {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
-    /// The next line of its piped stdout, without its ending.
+    /// The next line of the process's piped stdout, without the newline.
     #[track_caller]
     pub fn read_line(&mut self) -> String {
-        let (mut line, mut byte) = (Vec::new(), [0]);
+        let mut line = Vec::new();
+        let mut byte = [0];
         while byte != *b"\n" {
             self.0.stdout.as_mut().unwrap().read_exact(&mut byte).unwrap();
             line.push(byte[0]);
@@ -86,7 +86,7 @@ impl Drop for Running {
 pub struct Daemon {
     process: Running,
     pub address: String,
-    /// Not a pipe, whose reader could lag behind what a scrape has shown.
+    /// The log is a file, because the reader of a pipe could lag behind what a scrape has shown.
     log: NamedTempFile,
 }
 
@@ -106,9 +106,10 @@ impl Daemon {
         let process = Running(command.stderr(log.reopen().unwrap()).spawn().unwrap());
         let mut daemon = Daemon { process, address: String::new(), log };
         daemon.address = eventually("the daemon listens", || {
-            let (status, log) = (daemon.process.0.try_wait().unwrap(), daemon.log());
+            let status = daemon.process.0.try_wait().unwrap();
+            let log = daemon.log();
             assert!(status.is_none(), "the daemon exited:\n{log}");
-            Some(log.split_once(" at http")?.1.split_once("://")?.1.split_once('/')?.0.to_owned())
+            address_in(&log)
         });
         eventually("the daemon is ready", || {
             (daemon.request("/readyz", &[]).status == 200).then_some(())
@@ -124,7 +125,7 @@ impl Daemon {
         self.process.signal(signal);
     }
 
-    /// Waits until its log has this text `times` times.
+    /// Waits until the log has `text` at least `times` times.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str, times: usize) {
         let mut log = PrintOnFailure(String::new());
@@ -134,22 +135,15 @@ impl Daemon {
         });
     }
 
-    /// The most memory that it has held, in MiB.
+    /// The daemon's peak resident memory, in MiB.
     pub fn peak_memory(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            / 1024
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+        kib / 1024
     }
 
-    /// Every whole line so far.
+    /// The whole lines that the daemon has logged so far.
     pub fn log(&self) -> String {
         let mut log = std::fs::read(&self.log).unwrap();
         log.truncate(log.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
@@ -188,12 +182,20 @@ impl Daemon {
         eventually(what, || Some(self.scrape()).filter(&holds))
     }
 
-    /// Its exit status and its whole log.
+    /// Signals the daemon, and returns its exit status and its whole log.
     pub fn stop(mut self, signal: Signal) -> (ExitStatus, String) {
         self.process.signal(signal);
         let status = eventually("the daemon exits", || self.process.0.try_wait().unwrap());
         (status, self.log())
     }
+}
+
+/// The address in a log line that says "... at http://ADDRESS/...", or the same with `https`.
+fn address_in(log: &str) -> Option<String> {
+    let (_, url) = log.split_once(" at http")?;
+    let (_, after_scheme) = url.split_once("://")?;
+    let (address, _) = after_scheme.split_once('/')?;
+    Some(address.to_owned())
 }
 
 /// Waits until the last collection is too old to serve a request.
@@ -206,10 +208,10 @@ pub fn request(url: &str, headers: &[(&str, &str)]) -> Result<Reply, ureq::Error
         .http_status_as_error(false)
         .proxy(None)
         .timeout_global(Some(Duration::from_secs(60)));
-    let request =
-        headers.iter().fold(config.build().new_agent().get(url), |request, (name, value)| {
-            request.header(*name, *value)
-        });
+    let mut request = config.build().new_agent().get(url);
+    for (name, value) in headers {
+        request = request.header(*name, *value);
+    }
     let (parts, mut body) = request.call()?.into_parts();
     Ok(Reply {
         status: parts.status.as_u16(),

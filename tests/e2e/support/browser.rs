@@ -5,8 +5,9 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use super::binary::Running;
+use super::common::eventually;
+use super::needs;
 use super::tree::Tree;
-use super::{eventually, needs};
 
 pub struct Browser {
     session: String,
@@ -16,7 +17,9 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Option<Browser> {
-        needs::programs(&["/usr/bin/chromium", "/usr/bin/chromedriver"]).then_some(())?;
+        if !needs::programs(&["/usr/bin/chromium", "/usr/bin/chromedriver"]) {
+            return None;
+        }
         let profile = Tree::empty();
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("HOME", profile.root()).stdout(Stdio::piped());
@@ -29,14 +32,14 @@ impl Browser {
             "--no-sandbox",
             "--disable-dev-shm-usage",
             "--no-proxy-server",
-            // So that the browser's own services reach nobody.
+            // No name resolves, so the browser's own services reach nobody.
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             &format!("--user-data-dir={}", profile.root()),
         ];
         let options = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "ALL"}});
         let sessions = format!("http://127.0.0.1:{port}/session");
-        let made = post(&sessions, json!({"capabilities": {"alwaysMatch": options}}));
-        let session = format!("{sessions}/{}", made["sessionId"].as_str().unwrap());
+        let created = post(&sessions, json!({"capabilities": {"alwaysMatch": options}}));
+        let session = format!("{sessions}/{}", created["sessionId"].as_str().unwrap());
         Some(Browser { session, _driver: driver, _profile: profile })
     }
 
@@ -50,10 +53,11 @@ impl Browser {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// The text that a reader sees of each element that matches.
+    /// The visible text of each element that `selector` matches.
     pub fn texts(&self, selector: &str) -> Vec<String> {
-        let all = format!("[...document.querySelectorAll({selector:?})].map(one => one.innerText)");
-        serde_json::from_value(self.evaluate(&all)).unwrap()
+        let script =
+            format!("[...document.querySelectorAll({selector:?})].map(node => node.innerText)");
+        serde_json::from_value(self.evaluate(&script)).unwrap()
     }
 
     pub fn type_into(&self, selector: &str, text: &str) {

@@ -1,4 +1,4 @@
-//! A certificate authority of a test's own, by OpenSSL.
+//! A certificate authority that a test makes with OpenSSL.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use super::stdout_of;
 use super::tree::Tree;
 
 pub const PASSWORD: &str = "correct:horse battery";
-/// Of [`PASSWORD`], by `htpasswd -nBC 4`.
+/// The hash of [`PASSWORD`], made by `htpasswd -nBC 4`.
 pub const PASSWORD_HASH: &str = "$2y$04$qAXGqJMxTJXgj9TdAJfWEuHABfUxDRTvv8gbc3dsOc5b4pld1NXEq";
 
 pub struct Authority {
@@ -22,7 +22,7 @@ pub struct Identity {
 impl Authority {
     pub fn new() -> Authority {
         let tree = Tree::empty();
-        let certificate = make(&tree, "ca", &[]).certificate;
+        let certificate = create_certificate(&tree, "ca", &[]).certificate;
         Authority { tree, certificate }
     }
 
@@ -31,10 +31,10 @@ impl Authority {
         let names = format!("subjectAltName={names}");
         let signed = ["-CA", "ca.crt", "-CAkey", "ca.key"];
         let extensions = ["-addext", &names, "-addext", "basicConstraints=CA:FALSE"];
-        make(&self.tree, file, &[signed, extensions].concat())
+        create_certificate(&self.tree, file, &[signed, extensions].concat())
     }
 
-    /// A web config with TLS for 127.0.0.1. `more` goes on from within `tls_server_config`.
+    /// A web config with TLS for 127.0.0.1. `more` is appended, and its indented lines continue `tls_server_config`.
     pub fn web_config(&self, more: &str) -> String {
         if !self.tree.path("server.crt").exists() {
             self.issue("server", "IP:127.0.0.1");
@@ -44,18 +44,12 @@ impl Authority {
     }
 }
 
-fn make(tree: &Tree, name: &str, more: &[&str]) -> Identity {
-    let [certificate, key] = ["crt", "key"].map(|kind| format!("{}/{name}.{kind}", tree.root()));
+fn create_certificate(tree: &Tree, name: &str, more: &[&str]) -> Identity {
+    let certificate = format!("{}/{name}.crt", tree.root());
+    let key = format!("{}/{name}.key", tree.root());
     let mut command = Command::new("openssl");
-    command.args([
-        "req",
-        "-x509",
-        "-nodes",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-    ]);
+    command.args(["req", "-x509", "-nodes"]);
+    command.args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);
     command.args(["-subj", &format!("/CN={name}"), "-out", &certificate, "-keyout", &key]);
     stdout_of(command.args(more).current_dir(tree.root()));
     Identity { certificate, key }

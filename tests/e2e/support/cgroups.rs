@@ -1,4 +1,4 @@
-//! Real cgroups of a test's own, to start the binary in. Their members are killed when the test ends.
+//! Real cgroups that a test creates. Their processes are killed when the test ends.
 
 use std::fs;
 use std::mem::ManuallyDrop;
@@ -9,12 +9,13 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::binary::{BINARY, Running, cache_directory};
+use super::common::{eventually, unique_name, wait_for_exec};
+use super::cpu_trace::CpuTrace;
 use super::docker::is_v1;
-use super::{eventually, unique_name};
 
-const TOP: &str = "/sys/fs/cgroup";
+const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
-/// One path, in every hierarchy that a job gets a cgroup in.
+/// A cgroup with the same path in every hierarchy that `gaugelet run` uses.
 pub struct Cgroup {
     pub path: String,
 }
@@ -30,8 +31,10 @@ pub fn by_version<T>((v1, v2): (T, T)) -> T {
 
 fn mounts() -> Vec<PathBuf> {
     let names = by_version((&["cpu", "cpuacct", "memory", "blkio", "pids", "unified"][..], &[""]));
-    let mut mounts: Vec<_> =
-        names.iter().filter_map(|name| Path::new(TOP).join(name).canonicalize().ok()).collect();
+    let mut mounts: Vec<_> = names
+        .iter()
+        .filter_map(|name| Path::new(CGROUP_ROOT).join(name).canonicalize().ok())
+        .collect();
     mounts.dedup();
     mounts
 }
@@ -39,7 +42,7 @@ fn mounts() -> Vec<PathBuf> {
 /// A file of the cgroup at `path`, in the hierarchy that its name implies.
 pub fn file_of(path: &str, file: &str) -> PathBuf {
     let controller = file.split('.').next().unwrap().replace("cgroup", "unified");
-    format!("{TOP}/{}{path}/{file}", by_version((controller.as_str(), ""))).into()
+    format!("{CGROUP_ROOT}/{}{path}/{file}", by_version((controller.as_str(), ""))).into()
 }
 
 #[track_caller]
@@ -47,37 +50,45 @@ pub fn read(path: &str, file: &str) -> String {
     fs::read_to_string(file_of(path, file)).unwrap().trim().to_owned()
 }
 
-/// Recent kernels take a v1 soft limit and forget it.
+/// Starts to sample the CPU time of the cgroup at `path`.
+pub fn trace_cpu(path: &str) -> CpuTrace {
+    CpuTrace::start(file_of(path, "cpuacct.usage").parent().unwrap().to_owned())
+}
+
+/// Whether the kernel stores a soft memory limit. Recent kernels accept a v1 soft limit and ignore it.
 pub fn keeps_soft_limits() -> bool {
     const FILE: &str = "memory.soft_limit_in_bytes";
-    is_pure_v2() || {
-        let cgroup = Cgroup::new();
-        cgroup.write(FILE, "1048576");
-        read(&cgroup.path, FILE) == "1048576"
+    if is_pure_v2() {
+        return true;
     }
+    let cgroup = Cgroup::new();
+    cgroup.write(FILE, "1048576");
+    read(&cgroup.path, FILE) == "1048576"
 }
 
 impl Cgroup {
     pub fn new() -> Cgroup {
-        Cgroup::make(format!("/{}", unique_name()))
+        Cgroup::create(format!("/{}", unique_name()))
     }
 
-    /// Another handle on one that exists, which leaves it be.
+    /// A handle on an existing cgroup. Dropping the handle does not remove the cgroup.
     pub fn at(path: &str) -> ManuallyDrop<Cgroup> {
         ManuallyDrop::new(Cgroup { path: path.to_owned() })
     }
 
-    /// On v2, this one can then hold no process.
+    /// Creates a child cgroup. On v2 the parent can then hold no process.
     pub fn child(&self, name: &str) -> Cgroup {
         if is_pure_v2() {
             self.write("cgroup.subtree_control", "+cpu +io +memory +pids");
         }
-        Cgroup::make(format!("{}/{name}", self.path))
+        Cgroup::create(format!("{}/{name}", self.path))
     }
 
-    fn make(path: String) -> Cgroup {
+    fn create(path: String) -> Cgroup {
         let cgroup = Cgroup { path };
-        cgroup.directories().iter().for_each(|directory| fs::create_dir(directory).unwrap());
+        for directory in cgroup.directories() {
+            fs::create_dir(directory).unwrap();
+        }
         cgroup
     }
 
@@ -90,13 +101,13 @@ impl Cgroup {
         fs::write(file_of(&self.path, file), value).unwrap();
     }
 
-    /// So that tests beside this one take none of the CPU time that it measures.
+    /// Gives the cgroup the highest CPU weight, so that concurrent tests take little of its CPU time.
     pub fn favour(&self) {
-        let (file, most) = by_version((("cpu.shares", "262144"), ("cpu.weight", "10000")));
-        self.write(file, most);
+        let (file, max_weight) = by_version((("cpu.shares", "262144"), ("cpu.weight", "10000")));
+        self.write(file, max_weight);
     }
 
-    /// So that memory over a limit is not just swapped out.
+    /// Turns swap off for the cgroup, so that memory over a limit causes an OOM kill.
     pub fn forbid_swap(&self) {
         let file = by_version(("memory.swappiness", "memory.swap.max"));
         if file_of(&self.path, file).exists() {
@@ -104,7 +115,7 @@ impl Cgroup {
         }
     }
 
-    /// Gives it, and all beneath it, to a user.
+    /// Gives the cgroup and its descendants to a user.
     pub fn delegate(&self, user: u32) {
         for directory in self.subtree() {
             for name in ["", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads", "tasks"] {
@@ -115,7 +126,7 @@ impl Cgroup {
         }
     }
 
-    /// A command that begins inside it, with the pid that `spawn` gives.
+    /// A command that starts inside the cgroup, and has the pid that `spawn` returns.
     pub fn command(&self, words: &[&str]) -> Command {
         let enter =
             |directory: &PathBuf| format!("echo 0 >{}/cgroup.procs && ", directory.display());
@@ -130,14 +141,14 @@ impl Cgroup {
         self.command(&[&[BINARY], arguments].concat())
     }
 
-    /// Keeps a process in it, as a login shell would be.
+    /// Keeps an idle process in the cgroup, like a login shell.
     pub fn occupy(&self) -> Running {
         let process = Running(self.command(&["sleep", "600"]).spawn().unwrap());
-        super::wait_for_exec(process.0.id(), "sleep");
+        wait_for_exec(process.0.id(), "sleep");
         process
     }
 
-    /// The names of the cgroups that the binary made beneath it, once for each hierarchy.
+    /// The names of the cgroups that the binary made beneath this one, once for each hierarchy.
     pub fn made_by_gaugelet(&self) -> Vec<String> {
         let names = self
             .subtree()
@@ -150,7 +161,7 @@ impl Cgroup {
             .collect()
     }
 
-    /// Waits until the job with this name has a process, and gives its path.
+    /// Waits until the job with this name has a process, and returns the job's cgroup path.
     pub fn job(&self, name: &str) -> String {
         let mount = &mounts()[0];
         eventually("the job has begun", || {
@@ -163,17 +174,18 @@ impl Cgroup {
         })
     }
 
-    /// Each directory before its children.
+    /// The directories of the cgroup and its descendants, each before its children.
     fn subtree(&self) -> Vec<PathBuf> {
-        // A runtime that is given this one as a parent makes it in the other hierarchies too.
-        let others = fs::read_dir(TOP)
-            .unwrap()
-            .flatten()
-            .filter(|entry| !is_pure_v2() && !entry.path().is_symlink());
-        let others =
-            others.map(|entry| entry.path().join(&self.path[1..])).filter(|path| path.is_dir());
         let mut directories = self.directories();
-        directories.extend(others.filter(|path| !self.directories().contains(path)));
+        if !is_pure_v2() {
+            // A runtime that is given this cgroup as a parent creates it in the other hierarchies too.
+            for mount in fs::read_dir(CGROUP_ROOT).unwrap().flatten().map(|entry| entry.path()) {
+                let directory = mount.join(&self.path[1..]);
+                if !mount.is_symlink() && directory.is_dir() && !directories.contains(&directory) {
+                    directories.push(directory);
+                }
+            }
+        }
         let mut next = 0;
         while let Some(directory) = directories.get(next) {
             let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -193,7 +205,9 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         eventually("the test's cgroups are gone", || {
             for directory in self.subtree().iter().rev() {
-                members(directory).into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+                for pid in members(directory) {
+                    _ = kill_process(pid, Signal::KILL);
+                }
                 _ = fs::remove_dir(directory);
             }
             self.subtree().iter().all(|directory| !directory.exists()).then_some(())

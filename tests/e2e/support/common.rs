@@ -11,19 +11,19 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
 }
 
-/// The documents in a file of `docs/deploy`.
+/// The YAML documents in a file under `docs/deploy`.
 pub fn deployed(file: &str) -> Vec<serde_json::Value> {
     let text = std::fs::read_to_string(repository().join("docs/deploy").join(file)).unwrap();
     serde_saphyr::from_multiple(&text).unwrap()
 }
 
-/// A name that no other test, in this run or beside it, has.
+/// A name that no other test has, in this run or in a concurrent one.
 pub fn unique_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     format!("gaugelet-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// A free port on a loopback address of its own, so that it stays free while its server is stopped.
+/// A free port on a loopback address that no other test uses, so the port stays free while its server is stopped.
 pub fn own_address() -> String {
     static NEXT: AtomicU8 = AtomicU8::new(1);
     let host =
@@ -31,7 +31,7 @@ pub fn own_address() -> String {
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
 }
 
-/// Tries until `attempt` gives something. The deadline is only there to end a failing test.
+/// Calls `attempt` until it returns a value. The deadline only ends a failing test.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(90);
@@ -55,9 +55,11 @@ impl Drop for PrintOnFailure {
     }
 }
 
-/// The letter in `/proc/PID/stat`.
+/// The state of a process, as the letter in `/proc/PID/stat`.
 pub fn state_of(pid: u32) -> Option<char> {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let (_, after_name) = stat.rsplit_once(") ")?;
+    after_name.chars().next()
 }
 
 pub fn has_ended(pid: u32) -> bool {
@@ -66,8 +68,8 @@ pub fn has_ended(pid: u32) -> bool {
 
 pub fn wait_for_exec(pid: u32, program: &str) {
     eventually("the program has begun", || {
-        (std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() == program)
-            .then_some(())
+        let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
+        (name.trim() == program).then_some(())
     });
 }
 
@@ -78,7 +80,7 @@ pub fn stdout_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The command in new namespaces, as `unshare` names them, after a shell has run `script` there.
+/// Wraps `command` so that it runs in new namespaces, after `script`. `namespaces` are flags of `unshare`.
 pub fn in_namespaces(namespaces: &[&str], script: &str, command: &Command) -> Command {
     let mut outer = Command::new("unshare");
     outer.args(namespaces).args(["sh", "-ec", &format!("{script}; exec \"$@\""), "sh"]);

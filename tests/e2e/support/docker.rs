@@ -5,9 +5,10 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
+use super::common::{stdout_of, unique_name};
+use super::cpu_trace::CpuTrace;
 use super::needs::BUSYBOX;
 use super::tree::Tree;
-use super::{stdout_of, unique_name};
 
 #[track_caller]
 pub fn docker(arguments: &[&str]) -> String {
@@ -29,21 +30,12 @@ impl Image {
         for applet in ["sh", "sleep", "head", "true", "dd"] {
             symlink("busybox", tree.path("root/bin").join(applet)).unwrap();
         }
-        stdout_of(Command::new("tar").current_dir(tree.root()).args([
-            "-C",
-            "root",
-            "-cf",
-            "image.tar",
-            ".",
-        ]));
+        let archive = format!("{}/image.tar", tree.root());
+        stdout_of(
+            Command::new("tar").arg("-C").arg(tree.path("root")).args(["-cf", &archive, "."]),
+        );
         let name = unique_name();
-        docker(&[
-            "import",
-            "--change",
-            r#"CMD ["/bin/sleep", "600"]"#,
-            tree.path("image.tar").to_str().unwrap(),
-            &name,
-        ]);
+        docker(&["import", "--change", r#"CMD ["/bin/sleep", "600"]"#, &archive, &name]);
         Image(name)
     }
 
@@ -75,7 +67,7 @@ pub struct Container<'a> {
 }
 
 impl Container<'_> {
-    /// A selector for one of its `containers` series.
+    /// A selector for the container's series in a family of the `containers` plugin.
     pub fn series(&self, family: &str) -> String {
         format!("{family}{{{}}}", self.label())
     }
@@ -84,30 +76,38 @@ impl Container<'_> {
         format!("name=\"{}\"", self.name)
     }
 
-    /// What it has written to stderr.
+    /// What the container has written to stderr.
     pub fn log(&self) -> String {
-        super::jobs::ran(Command::new("docker").args(["logs", &self.id])).stderr
+        let output = Command::new("docker").args(["logs", &self.id]).output().unwrap();
+        String::from_utf8(output.stderr).unwrap()
     }
 
     pub fn inspect(&self, template: &str) -> String {
         docker(&["inspect", "--format", template, &self.id])
     }
 
-    pub fn v2_cgroup(&self) -> PathBuf {
-        let memberships =
-            fs::read_to_string(format!("/proc/{}/cgroup", self.inspect("{{.State.Pid}}"))).unwrap();
-        let mount = if is_v1("cpu") { "/sys/fs/cgroup/unified" } else { "/sys/fs/cgroup" };
-        format!("{mount}{}", memberships.lines().find_map(|line| line.strip_prefix("0::")).unwrap())
-            .into()
+    pub fn pid(&self) -> u32 {
+        self.inspect("{{.State.Pid}}").parse().unwrap()
     }
 
-    /// A number from the kernel: the whole file if `key` is empty. Each file is a pair of its v1
-    /// name and its v2 name, and so is each key.
+    pub fn v2_cgroup(&self) -> PathBuf {
+        let memberships = fs::read_to_string(format!("/proc/{}/cgroup", self.pid())).unwrap();
+        let path = memberships.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
+        let mount = if is_v1("cpu") { "/sys/fs/cgroup/unified" } else { "/sys/fs/cgroup" };
+        format!("{mount}{path}").into()
+    }
+
+    pub fn trace_cpu(&self) -> CpuTrace {
+        CpuTrace::start(cgroup_of(self.pid(), "cpuacct").directory)
+    }
+
+    /// A number from one of the container's cgroup files. An empty key stands for the whole file.
     pub fn kernel(&self, (v1_file, v2_file): (&str, &str), (v1_key, v2_key): (&str, &str)) -> f64 {
         let controller = v1_file.split('.').next().unwrap();
-        let (directory, is_v1) = cgroup_of(&self.inspect("{{.State.Pid}}"), controller);
-        let (file, key) = if is_v1 { (v1_file, v1_key) } else { (v2_file, v2_key) };
-        let text = fs::read_to_string(directory.join(file)).unwrap();
+        let cgroup = cgroup_of(self.pid(), controller);
+        let file = if cgroup.is_v1 { v1_file } else { v2_file };
+        let key = if cgroup.is_v1 { v1_key } else { v2_key };
+        let text = fs::read_to_string(cgroup.directory.join(file)).unwrap();
         let value = text.lines().find_map(|line| {
             if key.is_empty() { Some(line) } else { line.strip_prefix(key)?.strip_prefix(' ') }
         });
@@ -122,19 +122,25 @@ impl Drop for Container<'_> {
 }
 
 pub fn is_v1(controller: &str) -> bool {
-    cgroup_of("self", controller).1
+    cgroup_of(std::process::id(), controller).is_v1
 }
 
-/// A process's cgroup directory for a controller, and whether that is v1.
-fn cgroup_of(process: &str, controller: &str) -> (PathBuf, bool) {
-    let text = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap();
-    let entries: Vec<_> =
-        text.lines().map(|line| line.split_once(':').unwrap().1.split_once(':').unwrap()).collect();
-    match entries
-        .iter()
-        .find(|(controllers, _)| controllers.split(',').any(|name| name == controller))
-    {
-        Some((_, path)) => (format!("/sys/fs/cgroup/{controller}{path}").into(), true),
-        None => (format!("/sys/fs/cgroup{}", entries.last().unwrap().1).into(), false),
+struct Membership {
+    directory: PathBuf,
+    is_v1: bool,
+}
+
+/// The cgroup of a process in the hierarchy that has `controller`.
+fn cgroup_of(pid: u32, controller: &str) -> Membership {
+    let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    for line in text.lines() {
+        let (_, rest) = line.split_once(':').unwrap();
+        let (controllers, path) = rest.split_once(':').unwrap();
+        if controllers.split(',').any(|name| name == controller) {
+            let directory = format!("/sys/fs/cgroup/{controller}{path}").into();
+            return Membership { directory, is_v1: true };
+        }
     }
+    let path = text.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
+    Membership { directory: format!("/sys/fs/cgroup{path}").into(), is_v1: false }
 }

@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 
 use super::binary::{gaugelet, once};
+use super::common::{repository, stdout_of};
 use super::tree::Tree;
-use super::{repository, stdout_of};
 
 pub static PROBE: LazyLock<String> = LazyLock::new(|| build("tests/guests/probe"));
 pub static ROGUE: LazyLock<String> = LazyLock::new(|| build("tests/guests/rogue"));
 pub static TEAM_COST: LazyLock<String> = LazyLock::new(|| build("sdk/examples/team-cost"));
 
-/// `directory` is a crate of the workspace.
+/// Builds the workspace's crate in `directory`, and returns the path of the plugin.
 pub fn build(directory: &str) -> String {
     let target = env!("GAUGELET_GUEST_TARGET_DIR");
     let file = format!("{target}/{}.wasm", directory.rsplit('/').next().unwrap());
@@ -25,22 +25,14 @@ pub fn patched(file: &str, from: &str, to: &str) -> Vec<u8> {
     let starts: Vec<usize> =
         (0..bytes.len()).filter(|start| bytes[*start..].starts_with(from.as_bytes())).collect();
     assert!(!starts.is_empty(), "no `{from}` in {file}");
-    starts
-        .into_iter()
-        .for_each(|start| bytes[start..start + from.len()].copy_from_slice(to.as_bytes()));
+    for start in starts {
+        bytes[start..start + from.len()].copy_from_slice(to.as_bytes());
+    }
     bytes
 }
 
 /// The probe's lines for a tree. Each reading is `TYPE TABLE KEY`.
 pub fn probe(tree: &Tree, readings: &[&str]) -> String {
-    once(&[
-        "--root",
-        tree.root(),
-        "--format",
-        "text",
-        "--plugin",
-        &PROBE,
-        "--set",
-        &format!("probe.readings={readings:?}"),
-    ])
+    let setting = format!("probe.readings={readings:?}");
+    once(&["--root", tree.root(), "--format", "text", "--plugin", &PROBE, "--set", &setting])
 }

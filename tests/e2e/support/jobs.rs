@@ -1,4 +1,4 @@
-//! Running commands under `gaugelet run`, and reading what it says of them.
+//! Running commands under `gaugelet run`, and reading its reports.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -8,10 +8,10 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-use super::binary::{BINARY, cache_directory, gaugelet};
+use super::binary::{BINARY, Running, cache_directory, gaugelet};
 use super::cgroups::Cgroup;
+use super::common::{eventually, stdout_of};
 use super::tree::Tree;
-use super::{eventually, stdout_of};
 
 pub const NOBODY: u32 = 65534;
 pub const BURN: &str = "while :; do :; done";
@@ -22,7 +22,7 @@ pub fn detached_burner(seconds: u32) -> String {
 }
 
 /// A script that leaves a detached sleeper behind, and has a detached grandchild burn about two seconds.
-/// It prints what [`KernelAccount`] reads.
+/// The script prints the lines that [`KernelAccount`] parses.
 pub fn accounted_burner_and_sleeper() -> String {
     let account = |pid: &str| format!("read -r line </proc/{pid}/stat; echo $line");
     format!(
@@ -34,8 +34,8 @@ pub fn accounted_burner_and_sleeper() -> String {
     )
 }
 
-/// What the kernel has charged the processes of [`accounted_burner_and_sleeper`]. `ulimit -t` cannot
-/// tell: it counts timer ticks, which an emulator loses, and leaves out the cost of starting each program.
+/// What the kernel has charged the processes of [`accounted_burner_and_sleeper`]. The value of `ulimit -t`
+/// is no measure of that: it counts timer ticks, which an emulator loses, and leaves out starting each program.
 pub struct KernelAccount {
     pub cpu_seconds: f64,
     pub sleeper: u32,
@@ -51,14 +51,14 @@ impl KernelAccount {
     }
 }
 
-/// From a `/proc/PID/stat`: utime, stime, cutime and cstime.
+/// The sum of utime, stime, cutime and cstime in the text of a `/proc/PID/stat`.
 pub fn cpu_seconds_in(stat: &str) -> f64 {
     let ticks = stat.split(' ').skip(13).take(4).map(|field| field.parse::<f64>().unwrap());
     ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
 }
 
 pub struct Ran {
-    /// As a shell gives it: 128 + N after signal N.
+    /// The exit status as a shell gives it, which is 128 + N after signal N.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -91,7 +91,8 @@ impl Reports {
     pub fn new() -> Reports {
         let tree = Tree::empty();
         fs::set_permissions(tree.root(), fs::Permissions::from_mode(0o777)).unwrap();
-        let [summary, lines] = ["summary", "lines"].map(|name| format!("{}/{name}", tree.root()));
+        let summary = format!("{}/summary", tree.root());
+        let lines = format!("{}/lines", tree.root());
         Reports { tree, summary, lines }
     }
 
@@ -121,12 +122,13 @@ impl Reports {
     /// The numbers of each whole `current` line of a category, such as `cpu`.
     pub fn numbers(&self, category: &str) -> Vec<Vec<f64>> {
         let text = fs::read_to_string(&self.lines).unwrap_or_default();
-        let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        let rests =
-            lines.filter_map(|line| Some(line.split_once(&format!("crunchstat: {category}"))?.1));
-        rests
-            .map(|rest| rest.split_whitespace().filter_map(|word| word.parse().ok()).collect())
-            .collect()
+        let prefix = format!("crunchstat: {category}");
+        let numbers_in = |line: &str| {
+            let (_, rest) = line.split_once(&prefix)?;
+            Some(rest.split_whitespace().filter_map(|word| word.parse().ok()).collect())
+        };
+        let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines.filter_map(numbers_in).collect()
     }
 
     /// CPUs used in three intervals that begin after this call does.
@@ -135,6 +137,7 @@ impl Reports {
         let lines = eventually("three more intervals have passed", || {
             Some(self.numbers("cpu").get(first..first + 3)?.to_vec())
         });
+        // Each line ends with the interval's length, its user time and its system time.
         let sum = |index: usize| lines.iter().map(|line| line[index]).sum::<f64>();
         (sum(4) + sum(5)) / sum(3)
     }
@@ -146,15 +149,10 @@ pub struct Nobody(pub Tree);
 impl Nobody {
     pub fn new() -> Nobody {
         let home = Tree::empty();
-        stdout_of(&mut gaugelet(&[
-            "run",
-            "--quiet",
-            "--count",
-            "1",
-            "--pid",
-            &std::process::id().to_string(),
-        ]));
-        // Another test may be replacing an entry, and what is missed here is compiled again.
+        // This run fills the shared cache with the plugins that `run` loads.
+        let pid = std::process::id().to_string();
+        stdout_of(&mut gaugelet(&["run", "--quiet", "--count", "1", "--pid", &pid]));
+        // The copy may fail while another test replaces an entry. A missing entry is compiled again.
         Command::new("cp")
             .arg("-r")
             .arg(Path::new(&cache_directory()).join("compiled"))
@@ -165,7 +163,7 @@ impl Nobody {
         Nobody(home)
     }
 
-    /// The binary is at `/proc/self/fd/9` too, since the checkout may be closed to other users.
+    /// Runs `words` as the user. The binary is open as `/proc/self/fd/9`, since the user may not be able to enter the checkout.
     pub fn command(&self, cgroup: &Cgroup, words: &[&str]) -> Command {
         let script = format!(
             "exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \"$@\" 9<\"$0\""
@@ -182,28 +180,36 @@ impl Nobody {
     }
 }
 
-/// For tests that need no root. With it, the binary would make cgroups, so it is started in one of the test's.
+/// Starts commands for a test that runs with or without root. As root the binary creates cgroups, so
+/// the commands then start inside a cgroup of the test's.
 pub struct Anywhere {
-    shell: Option<(super::binary::Running, Cgroup, Cgroup)>,
+    session: Option<Session>,
+}
+
+/// A cgroup like that of a login session. The fields are dropped in this order.
+struct Session {
+    _login: Running,
+    shell: Cgroup,
+    _parent: Cgroup,
 }
 
 impl Anywhere {
     pub fn new() -> Anywhere {
-        let shell = rustix::process::geteuid().is_root().then(|| {
-            let top = Cgroup::new();
-            let shell = top.child("shell");
-            (shell.occupy(), shell, top)
-        });
-        Anywhere { shell }
+        if !rustix::process::geteuid().is_root() {
+            return Anywhere { session: None };
+        }
+        let parent = Cgroup::new();
+        let shell = parent.child("shell");
+        Anywhere { session: Some(Session { _login: shell.occupy(), shell, _parent: parent }) }
     }
 
     pub fn command(&self, words: &[&str]) -> Command {
-        let Some((_, shell, _)) = &self.shell else {
-            let mut command = Command::new(words[0]);
-            command.args(&words[1..]).env("CACHE_DIRECTORY", cache_directory());
-            return command;
-        };
-        shell.command(words)
+        if let Some(session) = &self.session {
+            return session.shell.command(words);
+        }
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).env("CACHE_DIRECTORY", cache_directory());
+        command
     }
 
     pub fn gaugelet(&self, arguments: &[&str]) -> Command {

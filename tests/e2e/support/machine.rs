@@ -11,8 +11,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Each inspect reply gets a cgroup, and the Nth has the one process 100 + N. One with no `Id`
-    /// gets the digit N, 64 times, and is running.
+    /// Each inspect reply gets a cgroup, and the Nth cgroup holds only the process 100 + N.
+    /// A reply with no `Id` becomes a running container whose id is the digit N, 64 times.
     pub fn with_containers(mut replies: Vec<Value>) -> Machine {
         let tree = Tree::v2(&[("session/cgroup.procs", "")]);
         tree.write("proc/sys/kernel/hostname", "node1\n");
@@ -21,7 +21,8 @@ impl Machine {
                 reply["Id"] = format!("{index:x}").repeat(64).into();
                 reply["State"] = json!({"Status": "running"});
             }
-            let (cgroup, pid) = (format!("docker/{}", reply["Id"].as_str().unwrap()), 100 + index);
+            let cgroup = format!("docker/{}", reply["Id"].as_str().unwrap());
+            let pid = 100 + index;
             tree.add_cgroup(
                 &cgroup,
                 &[("cgroup.procs", &pid.to_string()), ("memory.max", "1000\n")],

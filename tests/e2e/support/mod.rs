@@ -1,10 +1,11 @@
-//! What the tests share.
+//! What the tests share: the binary, real cgroups and runtimes, doubles, and readers of output.
 
 pub mod binary;
 pub mod browser;
 pub mod certificates;
 pub mod cgroups;
 mod common;
+pub mod cpu_trace;
 pub mod docker;
 pub mod engine_double;
 pub mod guests;

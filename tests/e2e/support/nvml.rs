@@ -6,27 +6,21 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::binary::{Daemon, collecting};
+use super::common::{repository, stdout_of};
 use super::scrape::Scrape;
 use super::tree::Tree;
-use super::{repository, stdout_of};
 
 pub const MIB: u64 = 1 << 20;
 
 pub static LIBRARY: LazyLock<String> = LazyLock::new(|| {
     let target = env!("GAUGELET_GUEST_TARGET_DIR");
     let mut cargo = Command::new(env!("CARGO"));
-    stdout_of(cargo.current_dir(repository()).args([
-        "build",
-        "--locked",
-        "--package",
-        "nvml-double",
-        "--target-dir",
-        target,
-    ]));
+    cargo.args(["build", "--locked", "--package", "nvml-double", "--target-dir", target]);
+    stdout_of(cargo.current_dir(repository()));
     format!("{target}/debug/libnvml_double.so")
 });
 
-/// A healthy idle card. The double takes whatever is not given as unsupported.
+/// A healthy idle card. The double reports a field that the card lacks as unsupported.
 pub fn card(uuid: &str, minor: u32, more: Value) -> Value {
     let mut card = json!({
         "uuid": uuid, "minor": minor, "name": "Test GPU", "pci": format!("00000000:0{minor}:00.0"),
@@ -67,7 +61,12 @@ impl Driver {
         self.directory.write("scenario.json", scenario.to_string());
     }
 
-    /// What the library holds open, as the real one does its device files.
+    /// Whether a call of this process has hung in the library.
+    pub fn has_hung(&self, pid: u32) -> bool {
+        self.directory.path(&format!("scenario.json.hung-{pid}")).exists()
+    }
+
+    /// The path that the double holds open, as the real library holds its device files.
     pub fn pinned_path(&self) -> std::path::PathBuf {
         self.directory.path("").canonicalize().unwrap()
     }

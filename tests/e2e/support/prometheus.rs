@@ -6,8 +6,9 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::binary::{Daemon, Running, request};
+use super::common::{eventually, own_address};
+use super::needs;
 use super::tree::Tree;
-use super::{eventually, needs, own_address};
 
 pub struct Prometheus {
     process: Option<Running>,
@@ -24,10 +25,11 @@ impl Prometheus {
         ))
     }
 
-    /// It scrapes each second, and takes remote writes.
+    /// A Prometheus that scrapes each second and accepts remote writes.
     pub fn with_config(config: &str) -> Option<Prometheus> {
         let mut command = Command::new(needs::client("prometheus/usr/bin/prometheus")?);
-        let (data, address) = (Tree::empty(), own_address());
+        let data = Tree::empty();
+        let address = own_address();
         let config =
             data.write("prometheus.yml", format!("global: {{scrape_interval: 1s}}\n{config}"));
         command.args(["--config.file", &config, "--storage.tsdb.path", data.root()]);
@@ -35,10 +37,11 @@ impl Prometheus {
         Some(Prometheus::started(command, data, address))
     }
 
-    /// It has Prometheus's query API, and takes OTLP.
+    /// A VictoriaMetrics, which has Prometheus's query API and accepts OTLP.
     pub fn victoria_metrics() -> Option<Prometheus> {
         let mut command = Command::new(needs::client("victoria-metrics/usr/bin/victoria-metrics")?);
-        let (data, address) = (Tree::empty(), own_address());
+        let data = Tree::empty();
+        let address = own_address();
         command.args(["-storageDataPath", data.root(), "-httpListenAddr", &address]);
         command.args(["-search.latencyOffset=0s", "-search.disableCache"]);
         Some(Prometheus::started(command, data, address))
@@ -65,7 +68,7 @@ impl Prometheus {
         assert!(process.0.wait().unwrap().success());
     }
 
-    /// Waits until the query has a result, and gives each series' labels and value.
+    /// Waits until the query has a result, and returns each series' labels and value.
     #[track_caller]
     pub fn query(&self, expression: &str) -> Vec<(Value, f64)> {
         let results =

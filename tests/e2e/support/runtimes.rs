@@ -1,4 +1,4 @@
-//! A Podman and a containerd of a test's own, and stand-ins for the kubelet and for a CRI runtime.
+//! A Podman and a containerd that a test starts for itself, and doubles for the kubelet and for a CRI runtime.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 
 use super::binary::Running;
 use super::cgroups::Cgroup;
+use super::common::{eventually, repository, stdout_of};
 use super::docker::{Image, docker};
+use super::needs;
 use super::tree::Tree;
-use super::{eventually, needs, repository, stdout_of};
 
-fn listening(command: &mut Command, socket: &str) -> Running {
+/// Starts a runtime, and waits until it accepts connections on `socket`.
+fn spawn_listening(command: &mut Command, socket: &str) -> Running {
     let process = Running(command.stderr(Stdio::null()).spawn().unwrap());
     eventually("the runtime listens", || UnixStream::connect(socket).ok());
     process
@@ -35,9 +37,12 @@ pub struct Podman {
 
 impl Podman {
     pub fn start() -> Option<Podman> {
-        (needs::docker() && needs::programs(&["/usr/bin/podman"])).then_some(())?;
-        let (tree, image) = (Tree::empty(), Image::new());
-        // Its default limits are above what some machines allow.
+        if !needs::docker() || !needs::programs(&["/usr/bin/podman"]) {
+            return None;
+        }
+        let tree = Tree::empty();
+        let image = Image::new();
+        // Podman's default limits are above what some machines allow.
         tree.write(
             "containers.conf",
             "[containers]\ndefault_ulimits = []\n[engine]\nlock_type = 'file'\nruntime = 'runc'\n",
@@ -47,7 +52,7 @@ impl Podman {
             Podman { service: None, socket, image: image.0.clone(), cgroup: Cgroup::new(), tree };
         stdout_of(podman.command().args(["load", "--input", &archive(&image, &podman.tree)]));
         let url = format!("unix://{}", podman.socket);
-        podman.service = Some(listening(
+        podman.service = Some(spawn_listening(
             podman.command().args(["system", "service", "--time", "0", &url]),
             &podman.socket,
         ));
@@ -68,17 +73,11 @@ impl Podman {
         command
     }
 
-    /// Gives the container's cgroup path.
+    /// Starts a container, and returns its cgroup path.
     pub fn run(&self, options: &[&str], script: &str) -> String {
         let mut command = self.command();
-        command.args([
-            "run",
-            "--detach",
-            "--pull=never",
-            "--network=none",
-            "--cgroup-parent",
-            &self.cgroup.path,
-        ]);
+        command.args(["run", "--detach", "--pull=never", "--network=none"]);
+        command.args(["--cgroup-parent", &self.cgroup.path]);
         let id = stdout_of(command.args(options).args([&self.image, "/bin/sh", "-c", script]));
         format!("{}/libpod-{}", self.cgroup.path, id.trim())
     }
@@ -98,15 +97,15 @@ fn kubernetes(arguments: &[&str]) -> Option<Command> {
 
 /// Answers the pod-resources call with what is in `file`.
 pub fn kubelet(socket: &Path, file: &str) -> Option<Running> {
-    stand_in("kubelet", socket, file)
+    spawn_double("kubelet", socket, file)
 }
 
 /// Answers CRI's calls for the sandboxes and containers in `file`.
 pub fn cri_double(socket: &Path, file: &str) -> Option<Running> {
-    stand_in("runtime", socket, file)
+    spawn_double("runtime", socket, file)
 }
 
-fn stand_in(role: &str, socket: &Path, file: &str) -> Option<Running> {
+fn spawn_double(role: &str, socket: &Path, file: &str) -> Option<Running> {
     fs::create_dir_all(socket.parent().unwrap()).unwrap();
     let mut command = kubernetes(&[role, socket.to_str().unwrap(), file])?;
     let mut server = Running(command.stdout(Stdio::piped()).spawn().unwrap());
@@ -131,10 +130,13 @@ pub struct Pod {
 impl Containerd {
     pub fn start() -> Option<Containerd> {
         needs::client("grpc/bin/python")?;
-        (needs::docker() && needs::programs(&["/usr/bin/containerd", "/usr/bin/ctr"]))
-            .then_some(())?;
-        let (tree, image) = (Tree::empty(), Image::new());
-        let (root, name) = (tree.root(), format!("docker.io/library/{}:latest", image.0));
+        if !needs::docker() || !needs::programs(&["/usr/bin/containerd", "/usr/bin/ctr"]) {
+            return None;
+        }
+        let tree = Tree::empty();
+        let image = Image::new();
+        let root = tree.root();
+        let name = format!("docker.io/library/{}:latest", image.0);
         let socket = format!("{root}/containerd.sock");
         let config = format!(
             "version = 2\nroot = '{root}/root'\nstate = '{root}/state'\ngrpc.address = '{socket}'\n\
@@ -148,27 +150,19 @@ impl Containerd {
             Containerd { process: None, socket, image: name, cgroup: Cgroup::new(), tree };
         containerd.start_process();
         let mut import = Command::new("ctr");
-        import.args([
-            "--address",
-            &containerd.socket,
-            "--namespace",
-            "k8s.io",
-            "images",
-            "import",
-            "--snapshotter",
-            "native",
-        ]);
+        import.args(["--address", &containerd.socket, "--namespace", "k8s.io"]);
+        import.args(["images", "import", "--snapshotter", "native"]);
         stdout_of(import.arg(archive(&image, &containerd.tree)));
-        // So that CRI has the image before it is asked for, and never tries to pull it.
+        // After a restart CRI knows the image from the start, so it never tries to pull it.
         containerd.start_process();
         Some(containerd)
     }
 
-    /// Ends the one that is running, if any. Containers go on meanwhile.
+    /// Starts containerd, or restarts it if it is running. Its containers keep running meanwhile.
     pub fn start_process(&mut self) {
         self.process = None;
         let mut command = Command::new("containerd");
-        self.process = Some(listening(
+        self.process = Some(spawn_listening(
             command.arg("--config").arg(self.tree.path("config.toml")),
             &self.socket,
         ));
@@ -186,7 +180,7 @@ impl Containerd {
         serde_json::from_str(&stdout_of(&mut self.command(method, &request))).unwrap()
     }
 
-    /// On the node's network, which needs no CNI.
+    /// Starts a pod on the node's network, which needs no CNI.
     pub fn run_pod(&self, namespace: &str, name: &str, uid: &str, labels: Value) -> Pod {
         let cgroup = format!("{}/kubepods/burstable/pod{uid}", self.cgroup.path);
         let config = json!({
@@ -198,7 +192,7 @@ impl Containerd {
         Pod { sandbox: reply["podSandboxId"].as_str().unwrap().to_owned(), cgroup, config }
     }
 
-    /// Gives its id. It has 32 MiB and 512 shares.
+    /// Starts a container with 32 MiB and 512 CPU shares, and returns its id.
     pub fn run(&self, pod: &Pod, name: &str, attempt: u32, script: &str) -> String {
         let config = json!({
             "metadata": {"name": name, "attempt": attempt},
@@ -221,9 +215,8 @@ impl Containerd {
 impl Drop for Containerd {
     fn drop(&mut self) {
         self.start_process();
-        for sandbox in
-            self.call("ListPodSandbox", json!({}))["items"].as_array().into_iter().flatten()
-        {
+        let listed = self.call("ListPodSandbox", json!({}));
+        for sandbox in listed["items"].as_array().into_iter().flatten() {
             for method in ["StopPodSandbox", "RemovePodSandbox"] {
                 self.call(method, json!({"podSandboxId": sandbox["id"]}));
             }

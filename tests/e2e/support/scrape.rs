@@ -1,4 +1,4 @@
-//! Reading Prometheus text. Whether it is valid is for real parsers to say, in `clients.rs`.
+//! Reading Prometheus text. The tests in `clients.rs` check its validity with real parsers.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,7 +15,7 @@ pub struct Series {
 }
 
 impl Scrape {
-    /// Fails on a repeated series, so every test checks for those.
+    /// Panics on a repeated series, so every test that parses a scrape checks that there is none.
     pub fn parse(text: &str) -> Scrape {
         let series: Vec<Series> = text
             .split_terminator('\n')
@@ -23,8 +23,8 @@ impl Scrape {
             .map(parse_line)
             .collect();
         let mut seen = HashSet::new();
-        for one in &series {
-            assert!(seen.insert((&one.name, &one.labels)), "repeated: {one:?}");
+        for series in &series {
+            assert!(seen.insert((&series.name, &series.labels)), "repeated: {series:?}");
         }
         Scrape { text: text.to_owned(), series }
     }
@@ -69,13 +69,25 @@ fn parse_line(line: &str) -> Series {
     let (name, mut rest) = identity.split_once('{').unwrap_or((identity, "}"));
     let mut labels = BTreeMap::new();
     while let Some((label, quoted)) = rest.trim_start_matches(',').split_once("=\"") {
-        let (mut characters, mut text) = (quoted.chars(), String::new());
-        while let Some(character) = characters.next().filter(|character| *character != '"') {
-            let escaped = (character == '\\').then(|| characters.next().unwrap());
-            text.push(if escaped == Some('n') { '\n' } else { escaped.unwrap_or(character) });
-        }
+        let (text, after) = unescape_until_quote(quoted);
         labels.insert(label.to_owned(), text);
-        rest = characters.as_str();
+        rest = after;
     }
     Series { name: name.to_owned(), labels, value: value.parse().unwrap() }
+}
+
+/// Returns the label value at the start of `quoted`, and the text after its closing quote.
+fn unescape_until_quote(quoted: &str) -> (String, &str) {
+    let mut characters = quoted.chars();
+    let mut text = String::new();
+    loop {
+        match characters.next() {
+            None | Some('"') => return (text, characters.as_str()),
+            Some('\\') => match characters.next().unwrap() {
+                'n' => text.push('\n'),
+                escaped => text.push(escaped),
+            },
+            Some(character) => text.push(character),
+        }
+    }
 }

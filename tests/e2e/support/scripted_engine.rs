@@ -22,7 +22,7 @@ pub enum Fault {
     Endless,
 }
 
-/// It comes with a tree that has a cgroup for each container.
+/// The engine comes with a tree that has a cgroup for each container.
 pub struct ScriptedEngine {
     pub url: String,
     pub tree: Tree,
@@ -32,7 +32,7 @@ pub struct ScriptedEngine {
 #[derive(Default)]
 struct State {
     containers: Vec<Value>,
-    /// By the start of a request's target.
+    /// Each fault applies to the requests whose target starts with its string.
     faults: Vec<(String, Fault)>,
     events: Vec<Value>,
     stream: Option<UnixStream>,
@@ -59,7 +59,7 @@ impl ScriptedEngine {
         ["--root", self.tree.root(), "--docker", &self.url, "--plugin", "containers"]
     }
 
-    /// A healthy container with one thread. Gives its id, and sends no event.
+    /// Adds a healthy container with one thread, and returns its id. No event is sent.
     pub fn add(&self, name: &str) -> String {
         let mut state = self.state();
         let id = format!("{:064x}", state.containers.len() + 1);
@@ -83,7 +83,7 @@ impl ScriptedEngine {
     }
 
     pub fn send(&self, action: &str, id: &str) {
-        let mut state = self.while_followed();
+        let mut state = self.wait_for_event_stream();
         let reply = state.containers.iter().find(|reply| reply["Id"] == id).unwrap();
         let mut attributes = reply["Config"]["Labels"].clone();
         attributes["name"] = reply["Name"].as_str().unwrap()[1..].into();
@@ -100,10 +100,10 @@ impl ScriptedEngine {
 
     /// Closes the event stream, as a proxy does.
     pub fn cut(&self) {
-        self.while_followed().stream.take().unwrap().shutdown(Shutdown::Both).unwrap();
+        self.wait_for_event_stream().stream.take().unwrap().shutdown(Shutdown::Both).unwrap();
     }
 
-    fn while_followed(&self) -> MutexGuard<'_, State> {
+    fn wait_for_event_stream(&self) -> MutexGuard<'_, State> {
         eventually("events are asked for", || {
             Some(self.state()).filter(|state| state.stream.is_some())
         })

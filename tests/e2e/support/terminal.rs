@@ -1,17 +1,21 @@
-//! A real terminal: a tmux server of a test's own.
+//! A real terminal, which is a tmux server that a test starts for itself.
 
 use std::process::Command;
 
+use super::common::{PrintOnFailure, eventually, stdout_of};
+use super::needs;
 use super::tree::Tree;
-use super::{PrintOnFailure, eventually, needs, stdout_of};
 
 pub struct Terminal(Tree);
 
 impl Terminal {
     /// When the command ends, the screen says so and shows the terminal's modes.
     pub fn running(command: &Command, columns: u16) -> Option<Terminal> {
-        needs::programs(&["/usr/bin/tmux"]).then_some(())?;
-        let (terminal, columns) = (Terminal(Tree::empty()), columns.to_string());
+        if !needs::programs(&["/usr/bin/tmux"]) {
+            return None;
+        }
+        let terminal = Terminal(Tree::empty());
+        let columns = columns.to_string();
         let mut tmux = terminal.tmux(&["new-session", "-d", "-x", &columns, "-y", "24"]);
         tmux.args(["sh", "-c", r#""$@"; echo "ended with $?"; stty -a; sleep 600"#, "sh"]);
         tmux.arg(command.get_program()).args(command.get_args());
@@ -29,7 +33,7 @@ impl Terminal {
         stdout_of(self.tmux(&["send-keys"]).args(keys));
     }
 
-    /// The screen's lines, once they are as wanted.
+    /// Waits until `holds` is true of the screen's lines, and returns them.
     #[track_caller]
     pub fn until(&self, what: &str, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
         let mut screen = PrintOnFailure(String::new());

@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::repository;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use super::common::{repository, stdout_of, unique_name};
 
 pub struct Tree(tempfile::TempDir);
 
@@ -17,7 +19,7 @@ impl Tree {
         Tree(tempfile::tempdir().unwrap())
     }
 
-    /// A v2 hierarchy with these files, named from its top.
+    /// A v2 hierarchy with these files, whose paths are relative to its root.
     pub fn v2(files: &[(&str, &str)]) -> Tree {
         let tree = Tree::empty();
         tree.cgroup_files(&[("cgroup.controllers", "")]);
@@ -37,7 +39,8 @@ impl Tree {
 
     /// Puts a file in place in one step, and returns its full path.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> String {
-        let (draft, path) = (self.path("draft"), self.make_room_for(path));
+        let draft = self.path("draft");
+        let path = self.create_parent_of(path);
         fs::write(&draft, content).unwrap();
         fs::rename(draft, &path).unwrap();
         path.to_str().unwrap().to_owned()
@@ -48,11 +51,14 @@ impl Tree {
         for (file, content) in files {
             self.write(&format!("new-cgroup/{file}"), content);
         }
-        fs::rename(self.path("new-cgroup"), self.make_room_for(&format!("sys/fs/cgroup/{name}")))
-            .unwrap();
+        fs::rename(
+            self.path("new-cgroup"),
+            self.create_parent_of(&format!("sys/fs/cgroup/{name}")),
+        )
+        .unwrap();
     }
 
-    /// Adds a cgroup whose files are those of `model`, which is much the fastest way to a crowd.
+    /// Adds a cgroup with hard links to the files of `model`, which is the fastest way to add many.
     pub fn add_like(&self, name: &str, model: &Path) {
         let directory = self.path(&format!("sys/fs/cgroup/{name}"));
         fs::create_dir_all(&directory).unwrap();
@@ -71,35 +77,33 @@ impl Tree {
         self.write(&format!("proc/{pid}/net/dev"), format!("Inter-|\n face |\n{lines}"));
     }
 
-    /// Moved aside and not deleted, so that the filesystem cannot give its inode to the next one.
+    /// The cgroup is moved and not deleted, so that the filesystem cannot give its inode to a new cgroup.
     pub fn remove_cgroup(&self, name: &str) {
-        fs::rename(self.path(&format!("sys/fs/cgroup/{name}")), self.path(&super::unique_name()))
-            .unwrap();
+        fs::rename(self.path(&format!("sys/fs/cgroup/{name}")), self.path(&unique_name())).unwrap();
     }
 
-    /// Makes it no cgroup in one step, and leaves its files readable for a collection that has already listed it.
+    /// Replaces a cgroup with a symlink in one step. Its files stay readable for a collection that has already listed it.
     pub fn unlist_cgroup(&self, name: &str) {
-        use rustix::fs::{CWD, RenameFlags, renameat_with};
-        let aside = self.path(&super::unique_name());
-        std::os::unix::fs::symlink(&aside, &aside).unwrap();
+        let aside = self.path(&unique_name());
+        symlink(&aside, &aside).unwrap();
         let cgroup = self.path(&format!("sys/fs/cgroup/{name}"));
         renameat_with(CWD, &aside, CWD, &cgroup, RenameFlags::EXCHANGE).unwrap();
     }
 
-    /// Shows a file or directory in place, without a copy. Cgroups themselves are real directories.
+    /// Adds a file or a directory without copying it. Files become symlinks, and directories are created, as cgroups must be.
     pub fn link(&self, path: &str, target: &Path) {
         if target.is_dir() {
             for entry in fs::read_dir(target).unwrap().map(Result::unwrap) {
                 self.link(&format!("{path}/{}", entry.file_name().display()), &entry.path());
             }
         } else {
-            symlink(target.canonicalize().unwrap(), self.make_room_for(path)).unwrap();
+            symlink(target.canonicalize().unwrap(), self.create_parent_of(path)).unwrap();
         }
     }
 
-    /// A file whose opening blocks until something opens it for writing.
+    /// Creates a FIFO. Opening it blocks until something opens it for writing.
     pub fn fifo(&self, path: &str) -> PathBuf {
-        super::stdout_of(std::process::Command::new("mkfifo").arg(self.make_room_for(path)));
+        stdout_of(std::process::Command::new("mkfifo").arg(self.create_parent_of(path)));
         self.path(path)
     }
 
@@ -107,7 +111,7 @@ impl Tree {
         self.0.path().join(path)
     }
 
-    fn make_room_for(&self, path: &str) -> PathBuf {
+    fn create_parent_of(&self, path: &str) -> PathBuf {
         fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
         self.path(path)
     }

@@ -3,7 +3,7 @@
 //! | Key of the scenario | Meaning |
 //! |---|---|
 //! | `driver`, `cards` | The version, and each card. What a card leaves out is not supported. |
-//! | `error`, `hang`, `crash` | A fault of every call. A card can have these too. |
+//! | `error`, `hang`, `crash` | A fault of every call. A card can have these too. A hung call creates `SCENARIO.hung-PID`. |
 //! | `pid_namespace` | The one that the processes are in. A caller in another is told of none. |
 //! | `mig_monitor` | False for a caller without that capability. |
 //! | `start_ms` | How long starting takes, as without persistence mode. |
@@ -44,6 +44,8 @@ pub fn act_out(pointer: &str) -> Outcome<Value> {
         if part["hang"] != true {
             return part["error"].as_u64().map_or(Ok(part), |code| Err(code as nvmlReturn_t));
         }
+        // The directory may be read-only, and then no test looks for this file.
+        _ = std::fs::write(format!("{}.hung-{}", path(), std::process::id()), "");
         std::thread::sleep(POLL_INTERVAL);
     }
 }
