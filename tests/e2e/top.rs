@@ -156,11 +156,17 @@ fn against_a_daemon_it_logs_in_scrolls_a_crowd_and_says_when_the_daemon_is_gone(
     terminal.press(&["Escape"]);
     terminal.until_text("Enter detail");
     daemon.signal(Signal::STOP);
-    assert!(names(&terminal.until_text("no answer for 5s")).is_empty());
+    // A capture can catch a frame half drawn, so the message and the empty table are awaited together.
+    let until_only = |message: &str| {
+        terminal.until(message, |screen| {
+            screen.iter().any(|line| line.contains(message)) && names(screen).is_empty()
+        })
+    };
+    until_only("no answer for 5s");
     daemon.signal(Signal::CONT);
     terminal.until_text("u021.service");
     daemon.stop(Signal::TERM);
-    assert!(names(&terminal.until_text("Connection refused")).is_empty());
+    until_only("Connection refused");
     terminal.press(&["C-c"]);
     terminal.until_text("ended with 0");
 }
