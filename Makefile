@@ -1,9 +1,15 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build dist image check test test-guest fuzz soak bench bench-start lint deny toolchain clients guest
+.PHONY: run build dist image check test test-guest fuzz soak bench bench-start fmt lint deny toolchain clients guest
 
-HOST = gaugelet $(addprefix gaugelet-,util model cgroupfs sources recording sandbox collector outputs)
+WITHOUT_WASMTIME = $(addprefix gaugelet-,util model cgroupfs sources recording outputs)
+HOST = gaugelet gaugelet-sandbox gaugelet-collector $(WITHOUT_WASMTIME)
 NOT_HOST = --workspace $(addprefix --exclude ,$(HOST))
+# `cargo fmt` finds neither the modules that a macro declares nor the files outside the workspace.
+UNSEEN_BY_CARGO_FMT = host/sources/src/tables/*.rs host/sources/src/tables/*/mod.rs tests/fuzz/targets/*.rs
+
+# The properties try the same inputs in every run, unless another seed is given.
+export PROPTEST_RNG_SEED ?= 1
 
 run: build
 	cargo run --release --locked --quiet -- serve $(ARGS)
@@ -20,7 +26,7 @@ image: build
 # What needs no root, no Docker and no release build.
 check: lint
 	cargo test --locked $(NOT_HOST)
-	cargo test --locked $(addprefix --package gaugelet-,util model cgroupfs sources recording)
+	cargo test --locked $(addprefix --package ,$(WITHOUT_WASMTIME))
 
 test: toolchain
 	cargo test --locked $(NOT_HOST)
@@ -35,8 +41,16 @@ test-guest: toolchain
 	$(IN_GUEST) $(GUEST_TESTS)
 	$(IN_GUEST) --ignored --test-threads 1 a_clock_step with_swap_on
 
-fuzz: toolchain
-	GAUGELET_FUZZ_SECONDS=180 cargo test --release --locked --lib --bins -- --nocapture fuzz_
+FUZZ_TARGETS = $(notdir $(wildcard tests/fuzz/seeds/*))
+FUZZ_SECONDS = 60
+# Stable Rust has no sanitizers. The copied lock file gives the targets the host's own versions of its dependencies.
+fuzz:
+	cp Cargo.lock tests/fuzz/Cargo.lock
+	for target in $(FUZZ_TARGETS); do \
+		mkdir -p target/fuzz/corpus/$$target && \
+		cargo fuzz run --fuzz-dir tests/fuzz --target-dir target/fuzz --sanitizer none $(FUZZ_FLAGS) $$target \
+			target/fuzz/corpus/$$target tests/fuzz/seeds/$$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 || exit; \
+	done
 
 soak: build
 	python3 tests/bench/soak.py target/release/gaugelet
@@ -49,8 +63,13 @@ bench: build
 bench-start: build
 	python3 tests/bench/start_up.py target/release/gaugelet
 
+fmt:
+	cargo fmt --all
+	rustfmt --edition 2024 $(UNSEEN_BY_CARGO_FMT)
+
 lint: toolchain
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check $(UNSEEN_BY_CARGO_FMT)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --package gaugelet-sdk
 	PATH="$$(plugins/toolchain.sh):$$PATH" cargo-clippy clippy --locked $(NOT_HOST) \

@@ -6,6 +6,8 @@ pub mod descriptors;
 pub mod directory;
 mod fetch;
 pub mod files;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod hierarchy;
 pub mod inotify;
 pub mod layout;
@@ -16,6 +18,8 @@ mod namespace;
 pub mod own_limit;
 pub mod parse;
 pub mod process;
+#[cfg(test)]
+mod properties;
 pub mod reader;
 mod table_read;
 pub mod trees;

@@ -22,7 +22,7 @@ use crate::namespace;
 /// What `statfs` calls cgroup v1 and v2.
 const CGROUP_MAGICS: [u64; 2] = [0x0027_e0eb, 0x6367_7270];
 
-struct Mount {
+pub(crate) struct Mount {
     names: Vec<HierarchyName>,
     point: PathBuf,
     top: String,
@@ -90,7 +90,7 @@ fn from_mountinfo(root: &Path, health: &Health) -> Vec<Mount> {
 }
 
 /// `None` for a mount of anything but a cgroup hierarchy.
-fn parse_mountinfo_line(line: &str) -> ProcResult<Option<Mount>> {
+pub(crate) fn parse_mountinfo_line(line: &str) -> ProcResult<Option<Mount>> {
     let info = MountInfo::from_line(line)?;
     let names = match info.fs_type.as_str() {
         "cgroup2" => vec![HierarchyName::V2],
@@ -182,16 +182,5 @@ mod tests {
             &["sys/fs/cgroup"],
         );
         assert_eq!(hierarchies, [("sys/fs/cgroup".to_owned(), "/".to_owned())]);
-    }
-
-    #[test]
-    fn fuzz_mount_tables() {
-        let seeds = [
-            "37 36 0:33 /../.. /sys/fs/cgroup/cpu\\040a rw,relatime shared:9 - cgroup cgroup rw,cpu,name=systemd",
-            "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0",
-        ];
-        gaugelet_util::fuzz::text(&seeds, |line| {
-            drop((parse_mountinfo_line(line), namespace::resolve("/a", line)))
-        });
     }
 }

@@ -1,11 +1,15 @@
 //! Turning metric sets into what clients read.
 
 pub mod client;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod http;
 pub mod json;
 pub mod lines;
 mod pem;
 pub mod prometheus;
+#[cfg(test)]
+mod properties;
 pub mod push;
 mod secrets;
 mod series;

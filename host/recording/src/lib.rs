@@ -3,7 +3,11 @@
 mod allowance;
 mod cell;
 mod format;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod player;
+#[cfg(test)]
+mod properties;
 mod reader;
 mod tables;
 mod writer;

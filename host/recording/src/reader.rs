@@ -62,7 +62,7 @@ impl Reader {
         Reader::new("demo".to_owned(), Compressed::new(DEMO, DEMO.len()), catalogue)
     }
 
-    fn new(name: String, bytes: Compressed, catalogue: Catalogue) -> Result<Reader> {
+    pub(crate) fn new(name: String, bytes: Compressed, catalogue: Catalogue) -> Result<Reader> {
         let lines = BufReader::new(GzDecoder::new(bytes));
         let mut reader = Reader {
             name,
@@ -203,23 +203,5 @@ fn describe(error: &anyhow::Error) -> String {
         "it is cut short".to_owned()
     } else {
         format!("it is damaged ({})", excerpt(&format!("{error:#}")))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_frames() {
-        let frame = r##"{"unix_nanos":1,"monotonic_nanos":2,"workloads":{"1":[["path","/"]]},"ended":[2],"read_at_nanos":{},
-            "tables":{"cgroup2:cpu.max":{"columns":["#text","a"],"rows":[[1,"",false,["max",{"is":"failed"}]]]}}}"##;
-        let mut reader = Reader::demo(Catalogue::default()).unwrap();
-        assert!(reader.apply(serde_json::from_str(frame).unwrap()).is_ok());
-        gaugelet_util::fuzz::text(&[frame], |line| {
-            reader.workloads.clear();
-            reader.tables.clear();
-            drop(serde_json::from_str(line).map(|frame| reader.apply(frame)));
-        });
     }
 }

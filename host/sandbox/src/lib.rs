@@ -12,6 +12,8 @@ mod config;
 mod denials;
 mod engine;
 mod failure;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod imports;
 mod instance;
 mod limits;
@@ -20,6 +22,8 @@ mod log_rate;
 mod metrics_host;
 mod package;
 mod prepared;
+#[cfg(test)]
+mod properties;
 mod rate;
 mod readings;
 mod shared;

@@ -163,33 +163,3 @@ fn major_and_minor(version: &str) -> (Option<u32>, Option<u32>) {
     let mut numbers = version.split('.').map(|part| part.parse().ok());
     (numbers.next().flatten(), numbers.next().flatten())
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_plugin_files() {
-        // A component around a module with a function and a manifest, and an export.
-        let seed = b"\0asm\r\0\x01\0\x01\x2a\0asm\x01\0\0\0\x03\x02\x01\0\x0a\x04\x01\x02\0\x0b\0\x16\x11gaugelet:manifestname\x0b\x07\x01\0\x01a\x05\0\0";
-        assert!(read_component(seed).err().unwrap().to_string().contains("does not export"));
-        gaugelet_util::fuzz::bytes(&[seed], |bytes| drop(read_component(bytes)));
-    }
-
-    #[test]
-    fn fuzz_manifests_and_units() {
-        let seeds = [
-            include_str!("../../../plugins/crunchstat/plugin.toml"),
-            "1m30s",
-            "1.5GiB",
-            "gaugelet:plugin/guest@1.0.0",
-        ];
-        gaugelet_util::fuzz::text(&seeds, |text| {
-            drop((Manifest::parse(text), check_version(text)));
-            drop((
-                gaugelet_manifest::units::parse_duration(text),
-                gaugelet_manifest::units::parse_size(text),
-            ));
-        });
-    }
-}

@@ -6,11 +6,15 @@
 mod background_reads;
 pub mod diagnosis;
 mod feed;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod gpu;
 mod inventory;
 mod known_files;
 mod monitor;
 mod ooms;
+#[cfg(test)]
+mod properties;
 pub mod run;
 mod runner;
 pub mod runtimes;

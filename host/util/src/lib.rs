@@ -1,7 +1,6 @@
 //! Small helpers that several crates of the host share.
 
 pub mod backoff;
-pub mod fuzz;
 pub mod heap;
 pub mod lock;
 pub mod panics;

@@ -128,22 +128,3 @@ fn a_sound_line_survives_any_noise_around_it() {
         assert_eq!(column("memory.stat", &text, "#count").0, [(String::new(), Failed)], "{text:?}");
     }
 }
-
-#[test]
-fn fuzz_cgroup_files() {
-    let columns = ["", "#0", "#1", "#count", "#item", "#lines", "#text", "Read", "max", "total"]
-        .map(String::from);
-    let seeds = [
-        "max 100000\n",
-        "0-3,8\n",
-        "some avg10=0.00 total=7\nfull total=1\n",
-        "8:0 Read 4096\nTotal 1\n",
-        "7:7 7:4 rbytes=1\n",
-        "total=4 N0=3\n",
-    ];
-    gaugelet_util::fuzz::text(&seeds, |text| {
-        for file in ["cpu.max", "blkio.io_serviced"] {
-            Parser::new(file, &columns).parse(text, |_, column, _| assert!(column < columns.len()));
-        }
-    });
-}

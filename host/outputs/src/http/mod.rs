@@ -1,10 +1,10 @@
 //! The daemon's HTTP server.
 
-mod access;
+pub(crate) mod access;
 mod address;
 mod connections;
 mod listener;
-mod negotiate;
+pub(crate) mod negotiate;
 mod outgoing;
 mod page;
 mod refuse;

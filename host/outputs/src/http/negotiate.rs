@@ -72,14 +72,6 @@ mod tests {
     }
 
     #[test]
-    fn fuzz_headers() {
-        gaugelet_util::fuzz::text(&["text/plain;version=0.0.4;q=0.5, gzip, */*;q=0"], |text| {
-            let Ok(value) = text.parse() else { return };
-            quality(&HeaderMap::from_iter([(header::ACCEPT, value)]), header::ACCEPT, "gzip");
-        });
-    }
-
-    #[test]
     fn the_clients_preference_decides() {
         for (accept, expected) in [
             ("*/*", Dialect::Prometheus),

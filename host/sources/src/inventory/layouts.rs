@@ -344,16 +344,4 @@ mod tests {
         }
         assert_eq!(container_id(&fill("/machine.slice/libpod-ID.scope/")), Some(id.as_str()));
     }
-
-    #[test]
-    fn fuzz_paths() {
-        let seeds = [
-            "/kubepods.slice/kubepods-podb3922967_14e1_4867_9388_461bac94b37e.slice:cri-containerd:a",
-            "/slurm/uid_1/job_2/step_é",
-            "/lxc.payload.web/a.scope",
-        ];
-        gaugelet_util::fuzz::text(&seeds, |path| {
-            drop((Recognised::of(path), container_id(path), hash_in(path)))
-        });
-    }
 }

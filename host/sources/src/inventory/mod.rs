@@ -9,7 +9,7 @@ mod fair;
 mod identity;
 mod inspection;
 mod join;
-mod layouts;
+pub(crate) mod layouts;
 mod members;
 mod naming;
 mod net_namespace;

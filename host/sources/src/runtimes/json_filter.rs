@@ -293,11 +293,4 @@ mod tests {
             assert_eq!(read["Name"].as_str().unwrap().trim_end_matches('😀'), start);
         }
     }
-
-    #[test]
-    fn fuzz_json_streams() {
-        let text =
-            br#"[{"Name":"a\u00e9","Args":[1,[true]],"Config":{"Labels":{"pod":"b"},"X":{}}}]"#;
-        gaugelet_util::fuzz::bytes(&[text], |bytes| drop(JsonFilter::of_list(FIELDS).feed(bytes)));
-    }
 }

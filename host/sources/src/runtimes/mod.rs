@@ -14,7 +14,7 @@ mod field_budget;
 mod first_attempt;
 mod gpu_allocation;
 mod gpu_selector;
-mod json_filter;
+pub(crate) mod json_filter;
 mod json_lexer;
 mod kubernetes;
 mod oom_kills;

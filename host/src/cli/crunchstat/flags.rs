@@ -195,11 +195,4 @@ mod tests {
             assert!(parse(line).is_err(), "{line}");
         }
     }
-
-    #[test]
-    fn fuzz_flags() {
-        gaugelet_util::fuzz::text(&["--poll=1m30s -debug -wait 3 -cgroup-root /r -- a"], |line| {
-            drop(parse(line))
-        });
-    }
 }

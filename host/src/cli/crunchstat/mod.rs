@@ -3,6 +3,8 @@
 
 mod dump;
 mod flags;
+#[cfg(test)]
+mod properties;
 mod target;
 
 use std::ffi::OsString;

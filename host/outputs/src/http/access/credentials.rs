@@ -82,13 +82,13 @@ impl Logins {
 }
 
 /// What a client offers in its `Authorization` header.
-enum Offer<'a> {
+pub(crate) enum Offer<'a> {
     Bearer(&'a str),
     Basic { user: String, password: Vec<u8> },
 }
 
 impl Offer<'_> {
-    fn parse(header: &str) -> Option<Offer<'_>> {
+    pub(crate) fn parse(header: &str) -> Option<Offer<'_>> {
         let (scheme, rest) = header.split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
             return Some(Offer::Bearer(rest.trim()));
@@ -105,16 +105,4 @@ impl Offer<'_> {
 
 fn fingerprint(secret: &[u8]) -> Fingerprint {
     Sha256::digest(secret).into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_authorization() {
-        gaugelet_util::fuzz::text(&["Basic YWxpY2U6YTpi", "bearer abc"], |text| {
-            drop(Offer::parse(text))
-        });
-    }
 }

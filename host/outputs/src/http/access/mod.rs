@@ -1,7 +1,7 @@
 //! TLS and authentication, from files that are reloaded while the daemon runs.
 
 mod control;
-mod credentials;
+pub(crate) mod credentials;
 mod files;
 mod guard;
 mod passwords;

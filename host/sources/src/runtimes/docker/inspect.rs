@@ -229,13 +229,4 @@ mod tests {
         assert_eq!(filtered, parse_inspect(&reply, "docker"));
         assert_eq!(filtered.attributes.len(), 23);
     }
-
-    #[test]
-    fn fuzz_inspect_replies() {
-        let reply = r#"{"Name":"/a","Created":"2026-01-01T12:00:00.5+02:00","State":{"Pid":7},"Config":{"Env":["NVIDIA_VISIBLE_DEVICES=0:1"]},
-            "HostConfig":{"DeviceRequests":[{"Driver":"nvidia","Count":2}],"Devices":[{"PathOnHost":"/dev/nvidia0"}]}}"#;
-        gaugelet_util::fuzz::text(&[reply], |text| {
-            drop(serde_json::from_str(text).map(|reply| parse_inspect(&reply, "")))
-        });
-    }
 }

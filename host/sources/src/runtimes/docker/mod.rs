@@ -5,7 +5,7 @@ mod client;
 mod engine;
 mod events;
 mod follow;
-mod inspect;
+pub(crate) mod inspect;
 mod log_tail;
 
 use std::collections::BTreeSet;
