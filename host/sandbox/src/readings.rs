@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gaugelet_manifest::{Grants, ManifestError};
 use gaugelet_model::snapshot::{
-    Cell, Demand, Ended, Snapshot, Table, TableName, TableNameError, Workload, WorkloadId,
+    Cell, Demand, Ended, Fill, Snapshot, Table, TableName, TableNameError, Workload, WorkloadId,
     is_sensitive,
 };
 use gaugelet_util::text::excerpt;
@@ -163,7 +163,9 @@ impl Readings {
     }
 
     fn is_granted(&self, Column { table, key }: &Column) -> bool {
-        self.demand.tables.get(&self.tables[*table]).is_some_and(|keys| keys.contains(key))
+        let name = &self.tables[*table];
+        self.demand.tables.get(name).is_some_and(|keys| keys.contains(key))
+            && !self.policy.shared.catalogue.is_withheld(name, key)
     }
 
     fn read_column<T: Default>(
@@ -268,7 +270,7 @@ impl Host for Readings {
         let table = table as usize;
         self.table(table)?;
         let name = &self.tables[table];
-        let is_on_request = self.policy.shared.catalogue.is_on_request(name);
+        let is_on_request = self.policy.shared.catalogue.fill(name) != Fill::Always;
         if is_on_request && self.demand.tables.contains_key(name) {
             let view = &self.collection()?.view;
             workloads.retain(|id| view.workload(*id).is_some());

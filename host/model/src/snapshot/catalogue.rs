@@ -26,8 +26,8 @@ pub enum Access {
     Everyone,
     /// The whole table needs a grant, as in `Access::Granted(|grants| grants.logs)`.
     Granted(fn(&Grants) -> bool),
-    /// The `open` keys are for everyone, and the table's other keys need the grant. Such a table
-    /// must list every key that it fills, because an unlisted key is taken to be always absent.
+    /// The `open` keys are for everyone, and the table's other listed keys need the grant. A key
+    /// that is not listed is absent for every plugin, even if the source fills it.
     Partly { open: &'static [&'static str], rest: fn(&Grants) -> bool },
 }
 
@@ -106,7 +106,8 @@ impl Catalogue {
         })
     }
 
-    /// Whether the holder of `grants` may read a column. Cgroup files are open to everyone.
+    /// Whether the holder of `grants` may subscribe to a column. Cgroup files are open to everyone.
+    /// A misspelt key is allowed, so that it is not reported as a secret; see [`Self::is_withheld`].
     pub fn allows(&self, table: &TableName, key: &str, grants: &Grants) -> bool {
         let TableName::Named(name) = table else { return true };
         self.0.get(name).is_some_and(|spec| match spec.access {
@@ -118,13 +119,17 @@ impl Catalogue {
         })
     }
 
+    /// Whether nobody may have a column's cells, because its table holds secrets and does not list it.
+    pub fn is_withheld(&self, table: &TableName, key: &str) -> bool {
+        let TableName::Named(name) = table else { return false };
+        self.0.get(name).is_some_and(|spec| {
+            matches!(spec.access, Access::Partly { .. }) && !spec.keys.contains(&key)
+        })
+    }
+
     pub fn fill(&self, table: &TableName) -> Fill {
         let TableName::Named(name) = table else { return Fill::Always };
         self.0.get(name).map_or(Fill::Always, |spec| spec.fill)
-    }
-
-    pub fn is_on_request(&self, table: &TableName) -> bool {
-        self.fill(table) != Fill::Always
     }
 }
 
@@ -161,6 +166,14 @@ mod tests {
             let is_allowed = catalogue.allows(&TableName::Named(table), key, grants);
             assert_eq!(is_allowed, expected, "`{key}` of `{table}`");
         }
+    }
+
+    #[test]
+    fn an_unlisted_key_is_withheld_only_in_a_partly_open_table() {
+        let catalogue = Catalogue::new(TABLES);
+        assert!(catalogue.is_withheld(&TableName::Named("test:processes"), "environment"));
+        assert!(!catalogue.is_withheld(&TableName::Named("test:processes"), "command"));
+        assert!(!catalogue.is_withheld(&TableName::Named("test:open"), "unlisted"));
     }
 
     #[test]
