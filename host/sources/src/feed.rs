@@ -37,7 +37,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// With a `watch`, only its workload is read.
+    /// With a `run_target`, only that workload is read.
     pub fn new(
         root: &Path,
         runtimes: Runtimes,

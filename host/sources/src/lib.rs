@@ -21,8 +21,6 @@ pub mod runtimes;
 mod source;
 mod tables;
 
-pub use gaugelet_model::health::SourceReport;
-
 pub use self::feed::Sources;
 pub use self::inventory::{Selection, container_id};
 pub use self::monitor::Monitor;

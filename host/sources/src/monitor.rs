@@ -61,8 +61,14 @@ impl Monitor {
 
 impl FeedStatus for Monitor {
     fn sources(&self) -> Vec<SourceReport> {
-        let mut reports: Vec<_> =
-            self.0.healths.lock().iter().filter_map(Health::report_if_used).collect();
+        let mut reports = Vec::new();
+        for health in self.0.healths.lock().iter() {
+            let report = health.report();
+            // A source that is not timed never counts as used, yet its files can block.
+            if health.is_used() || report.errors > 0 {
+                reports.push(report);
+            }
+        }
         for client in self.0.clients.lock().iter().flat_map(|reports| reports()) {
             match reports.iter_mut().find(|report| report.name == client.name) {
                 Some(report) => *report = client.merged_with(report.clone()),
@@ -84,5 +90,24 @@ impl FeedStatus for Monitor {
 impl Drop for ReadingNote<'_> {
     fn drop(&mut self) {
         self.monitor.0.reading.lock().retain(|table| table != self.table);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gaugelet_model::snapshot::Filter;
+
+    use super::*;
+
+    #[test]
+    fn the_errors_of_a_source_that_is_not_timed_are_added_to_its_clients() {
+        let monitor = Monitor::new(Selection::new(Filter::default(), 100));
+        let health = monitor.health("nvml");
+        assert!(monitor.sources().is_empty());
+
+        monitor.add_clients(|| vec![SourceReport { errors: 2, ..Health::new("nvml").report() }]);
+        health.error("a file blocks");
+        let errors: Vec<_> = monitor.sources().iter().map(|report| report.errors).collect();
+        assert_eq!(errors, [3]);
     }
 }

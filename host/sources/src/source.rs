@@ -20,7 +20,7 @@ pub const CGROUP_SOURCE: &str = "cgroup";
 
 /// Long enough to wait out a few blocked files, and shorter than a request's default deadline.
 pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(3);
-/// For a source whose honest work grows with the number of workloads or processes.
+/// For a source whose work grows with the number of workloads, processes or devices.
 pub const LONG_DEADLINE: Duration = Duration::from_secs(30);
 
 /// What is known of a source before it is opened. Each file in `tables` has one, named `SOURCE`.

@@ -75,17 +75,11 @@ impl Runner {
         spent: Duration,
     ) -> Tables {
         self.take_late_result(collection);
-        let demand = &collection.demand;
-        let mut wanted: Vec<TableName> =
-            demand.tables.keys().filter(|name| self.spec.has_table(name)).cloned().collect();
-        wanted.sort_by_key(|name| demand.fallbacks.contains_key(name));
-        let Some(mut source) = self.source.take() else {
-            return self.stale_tables(wanted, collection);
-        };
+        let Some(mut source) = self.source.take() else { return self.stale_tables(collection) };
 
         let started = Instant::now();
         source.begin(collection);
-        if wanted.is_empty() {
+        if wanted_tables(self.spec, collection).next().is_none() {
             if !spent.is_zero() {
                 self.health.record_read(spent, 0);
             }
@@ -97,7 +91,7 @@ impl Runner {
         let deadline = source.deadline();
         let job = Job {
             source,
-            wanted: wanted.clone(),
+            spec: self.spec,
             collection: collection.clone(),
             health: self.health.clone(),
             monitor: self.monitor.clone(),
@@ -109,7 +103,7 @@ impl Runner {
                 let workloads = collection.inventory.workloads().iter().map(Tracked::id).collect();
                 self.overdue = Some(Overdue { result, deadline, workloads });
                 self.health.set_overdue(true);
-                self.stale_tables(wanted, collection)
+                self.stale_tables(collection)
             }
         }
     }
@@ -138,31 +132,38 @@ impl Runner {
         self.finish(finished, Duration::ZERO);
     }
 
-    fn stale_tables(&self, wanted: Vec<TableName>, collection: &Collection) -> Tables {
+    fn stale_tables(&self, collection: &Collection) -> Tables {
         let mut tables = Tables::new();
         let Some(Overdue { deadline, .. }) = &self.overdue else { return tables };
-        if !wanted.is_empty() {
+        let mut live = vec![MACHINE];
+        live.extend(collection.inventory.workloads().iter().map(Tracked::id));
+        for name in wanted_tables(self.spec, collection) {
+            let table = match self.latest.get(name) {
+                Some(last) if last.age() < self.max_stale_age => last.last_rows_of(&live),
+                _ => Table::new(&collection.demand.tables[name]),
+            };
+            tables.insert(name.clone(), Arc::new(table));
+        }
+        if !tables.is_empty() {
             self.health.error(format_args!(
                 "reading has taken over {deadline:?}, so its tables are stale or absent until it returns"
             ));
-        }
-        let mut live = vec![MACHINE];
-        live.extend(collection.inventory.workloads().iter().map(Tracked::id));
-        for name in wanted {
-            let table = match self.latest.get(&name) {
-                Some(last) if last.age() < self.max_stale_age => last.last_rows_of(&live),
-                _ => Table::new(&collection.demand.tables[&name]),
-            };
-            tables.insert(name, Arc::new(table));
         }
         tables
     }
 }
 
+fn wanted_tables<'a>(
+    spec: &SourceSpec,
+    collection: &'a Collection,
+) -> impl Iterator<Item = &'a TableName> {
+    collection.demand.tables.keys().filter(|name| spec.has_table(name))
+}
+
 /// The reading of one source's tables. It owns all that it uses, since it may outlive the collection.
 struct Job {
     source: Box<dyn Source>,
-    wanted: Vec<TableName>,
+    spec: &'static SourceSpec,
     collection: Collection,
     health: Health,
     monitor: Monitor,
@@ -170,10 +171,12 @@ struct Job {
 
 impl Job {
     fn run(self) -> Finished {
-        let Job { mut source, wanted, collection, health, monitor } = self;
+        let Job { mut source, spec, collection, health, monitor } = self;
         let started = Instant::now();
+        let mut wanted: Vec<_> = wanted_tables(spec, &collection).collect();
+        wanted.sort_by_key(|name| collection.demand.fallbacks.contains_key(name));
         let mut tables = Tables::with_capacity(wanted.len());
-        for name in &wanted {
+        for name in wanted {
             let _note = monitor.note_reading(name);
             let _guard = Guard::new(&health);
             let table = source.read(name, &collection.demand.tables[name], &collection);

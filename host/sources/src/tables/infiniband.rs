@@ -8,13 +8,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use gaugelet_cgroupfs::blocking::is_blocked;
 use gaugelet_cgroupfs::files::{is_absence, names_in, read_text};
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Access, Cell, MACHINE, Table, TableName, TableSpec, is_bare_name};
 
-use crate::source::{Collection, Source, SourceSpec};
+use crate::source::{Collection, LONG_DEADLINE, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec {
     name: "infiniband",
@@ -61,6 +62,11 @@ impl Source for Infiniband {
             }
         }
         table
+    }
+
+    /// Each counter is a query to the card's firmware, and virtual functions can add hundreds of ports.
+    fn deadline(&self) -> Option<Duration> {
+        Some(LONG_DEADLINE)
     }
 }
 

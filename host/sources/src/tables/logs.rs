@@ -16,10 +16,12 @@ use crate::source::{Collection, Setup, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec { name: "logs", tables: TABLES, open };
 
-#[rustfmt::skip]
-const TABLES: &[TableSpec] = &[
-    TableSpec::new("docker:logs", Access::Granted(|grants| grants.logs), &["tail", "age_seconds"]).filled(Fill::OnRequest),
-];
+const TABLES: &[TableSpec] = &[TableSpec {
+    name: "docker:logs",
+    keys: &["tail", "age_seconds"],
+    access: Access::Granted(|grants| grants.logs),
+    fill: Fill::OnRequest,
+}];
 
 /// For one container, however many plugins ask and however often.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);

@@ -6,13 +6,14 @@ mod temp;
 mod usage;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Access, Table, TableName, TableSpec};
 
 use self::temp::TempSpace;
 use self::usage::DiskUsage;
-use crate::source::{Collection, Setup, Source, SourceSpec};
+use crate::source::{Collection, LONG_DEADLINE, Setup, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec { name: "disk", tables: TABLES, open };
 
@@ -47,5 +48,10 @@ impl Source for Disk {
             TableName::Named("disk:usage") => self.usage.read(columns, collection),
             _ => Table::new(columns),
         }
+    }
+
+    /// Finding the layers may take a read of every container's mount table.
+    fn deadline(&self) -> Option<Duration> {
+        Some(LONG_DEADLINE)
     }
 }
