@@ -296,7 +296,7 @@ fn a_proxy_tunnels_http_and_https_and_its_refusal_loses_nothing() {
     ]);
     tree.write("password", "hunter2\n");
     let through = format!(
-        "proxy_url = 'http://{}'\nproxy_username = 'Aladdin'\nproxy_password_file = 'password'",
+        "proxy = 'http://{}'\nproxy_username = 'Aladdin'\nproxy_password_file = 'password'",
         proxy.address
     );
     let entries = format!(

@@ -76,8 +76,6 @@ struct Entry {
     ca_file: Option<PathBuf>,
     cert_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
-    /// Prometheus calls it `proxy_url`.
-    #[serde(alias = "proxy_url")]
     proxy: Option<String>,
     proxy_from_environment: bool,
     proxy_username: Option<String>,
@@ -153,17 +151,10 @@ impl PushFlags {
 
 impl Entry {
     fn target(self) -> Result<Target> {
-        let protocols: [(&'static dyn Protocol, _); _] =
-            [(&RemoteWrite, &self.remote_write), (&Otlp, &self.otlp)];
-        let urls: Vec<_> = protocols
-            .into_iter()
-            .filter_map(|(protocol, url)| Some((protocol, url.as_deref()?)))
-            .collect();
-        match (urls.as_slice(), &self.textfile) {
-            ([(protocol, url)], None) => {
-                Ok(Target::Endpoint(self.endpoint(*protocol, url)?.into()))
-            }
-            ([], Some(file)) => {
+        match (&self.remote_write, &self.otlp, &self.textfile) {
+            (Some(url), None, None) => self.endpoint(&RemoteWrite, url),
+            (None, Some(url), None) => self.endpoint(&Otlp, url),
+            (None, None, Some(file)) => {
                 let alone = Entry { textfile: Some(file.clone()), ..Entry::default() };
                 ensure!(self == alone, "`textfile` takes no other key");
                 Ok(Target::Textfile(file.clone()))
@@ -172,11 +163,11 @@ impl Entry {
         }
     }
 
-    fn endpoint(&self, protocol: &'static dyn Protocol, url: &str) -> Result<Endpoint> {
+    fn endpoint(&self, protocol: &'static dyn Protocol, url: &str) -> Result<Target> {
         let bytes = self.batch_bytes.unwrap_or(DEFAULT_BATCH_BYTES);
         ensure!(bytes >= MIN_BATCH_BYTES, "`batch_bytes` must be at least 4KiB");
         let url = Endpoint::parse_url(url, protocol)?;
-        Ok(Endpoint {
+        Ok(Target::Endpoint(Box::new(Endpoint {
             protocol,
             limits: BatchLimits { series: self.batch.map_or(DEFAULT_BATCH, Into::into), bytes },
             queue_bytes: self.queue.unwrap_or(DEFAULT_QUEUE),
@@ -192,7 +183,7 @@ impl Entry {
                 proxy: self.proxy_for(&url)?,
             },
             url,
-        })
+        })))
     }
 
     fn proxy_for(&self, receiver: &Uri) -> Result<Option<Proxy>> {
