@@ -132,12 +132,7 @@ impl Holdings {
 
     fn job_named(&self, name: &str, jobs: &[&Tracked]) -> WorkloadId {
         let by_cgroup = jobs.iter().find(|job| job.path_attribute("job.id") == Some(name));
-        let by_environment = || {
-            jobs.iter().find(|job| {
-                let environment = self.slurm.environment(job.id());
-                environment.is_some_and(|known| known.job_id.as_deref() == Some(name))
-            })
-        };
+        let by_environment = || jobs.iter().find(|job| self.slurm.job_id(job.id()) == Some(name));
         by_cgroup.or_else(by_environment).map_or(MACHINE, |job| job.id())
     }
 

@@ -36,9 +36,8 @@ pub struct Slurm {
 
 /// What the environments of a job's steps have shown so far. A job keeps its cards between steps.
 #[derive(Default)]
-pub struct JobEnvironment {
-    /// From Slurm 26.05, a job's cgroup is not named after this id.
-    pub job_id: Option<String>,
+struct JobEnvironment {
+    job_id: Option<String>,
     numbers: BTreeSet<usize>,
     /// The order that the job's own processes have shown.
     order: Option<CardOrder>,
@@ -97,8 +96,9 @@ impl Slurm {
         }
     }
 
-    pub fn environment(&self, job: WorkloadId) -> Option<&JobEnvironment> {
-        self.jobs.get(&job)
+    /// The id in the job's environment. From Slurm 26.05, a job's cgroup is not named after this id.
+    pub fn job_id(&self, job: WorkloadId) -> Option<&str> {
+        self.jobs.get(&job)?.job_id.as_deref()
     }
 
     /// Slurm counts in NVML's order under `AutoDetect=nvml`, and otherwise in that of `gres.conf`'s device
@@ -124,8 +124,8 @@ impl Slurm {
     }
 
     pub fn by_environment(&self, job: WorkloadId) -> Vec<GpuSelector> {
-        let known = self.jobs.get(&job);
-        known.map(|known| known.selectors(known.order.unwrap_or(self.order))).unwrap_or_default()
+        let Some(environment) = self.jobs.get(&job) else { return Vec::new() };
+        environment.selectors(environment.order.unwrap_or(self.order))
     }
 }
 

@@ -51,7 +51,7 @@ impl GpuTables {
             let directory = shared.settings.job_mapping_dir.as_deref();
             let mapped = directory.map(|directory| job_mapping::read(directory, &shared.health));
             if let Some(kubelet) = kubelet {
-                kubelet.want();
+                kubelet.start_polling();
             }
             self.holdings.update(&HoldingSources {
                 cards,
@@ -61,9 +61,9 @@ impl GpuTables {
                 mapped: mapped.unwrap_or_default(),
             });
         }
-        let workloads = Attribution { inventory, owners: &owners, holdings: &self.holdings.all };
+        let attribution = Attribution { inventory, owners: &owners, holdings: &self.holdings.all };
         for interval in self.state.intervals.drain(..) {
-            self.ledger.charge(&interval, &workloads);
+            self.ledger.charge(&interval, &attribution);
         }
     }
 

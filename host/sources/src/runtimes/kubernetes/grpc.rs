@@ -1,8 +1,8 @@
 //! Unary gRPC calls over a Unix socket.
 //! <https://github.com/grpc/grpc/blob/master/doc/PROTOCOL-HTTP2.md>
 //!
-//! tonic's codec holds a whole message in memory. That suits most calls, but a pod's owner decides the size of CRI's
-//! lists and statuses. Those calls use the same channel as a plain HTTP/2 service, and read the reply in chunks.
+//! Calls use tonic's channel and statuses, but not its codec. The codec holds a whole message in memory, while a pod's
+//! owner decides the size of CRI's lists and statuses. The codec also panics on malformed status details.
 
 use std::error::Error;
 use std::future::poll_fn;
@@ -15,10 +15,9 @@ use http_body_util::{BodyExt, Full};
 use hyper::{HeaderMap, Request, Uri};
 use prost::Message;
 use tonic::body::Body;
-use tonic::client::{Grpc, GrpcService};
+use tonic::client::GrpcService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
-use tonic_prost::ProstCodec;
 
 use crate::runtimes::call::{connect_with_retry, with_timeout};
 
@@ -63,16 +62,19 @@ impl GrpcClient {
     }
 
     /// Makes a call whose reply is held whole. `method` is a path, such as `/v1.PodResourcesLister/List`.
-    pub async fn call<T>(&self, method: &str, request: impl Message + 'static) -> Result<T>
-    where
-        T: Message + Default + 'static,
-    {
-        let mut grpc = Grpc::new(self.0.clone()).max_decoding_message_size(MAX_BUFFERED_BYTES);
+    pub async fn call<T: Message + Default>(
+        &self,
+        method: &str,
+        request: impl Message,
+    ) -> Result<T> {
         with_timeout(async {
-            grpc.ready().await?;
-            let call =
-                grpc.unary(tonic::Request::new(request), method.parse()?, ProstCodec::default());
-            Ok(call.await.map_err(status_error)?.into_inner())
+            let mut reply = self.call_chunked(method, request).await?;
+            let length = reply.remaining();
+            ensure!(length <= MAX_BUFFERED_BYTES, "its reply is over {MAX_BUFFERED_BYTES} bytes");
+            let mut message = Vec::new();
+            reply.read(length, |chunk| message.extend_from_slice(chunk)).await?;
+            reply.finish().await?;
+            Ok(T::decode(&message[..])?)
         })
         .await
     }
@@ -158,7 +160,9 @@ impl ChunkedReply {
         Ok(frame.into_data().ok())
     }
 
-    fn check_status(&self) -> Result<()> {
+    fn check_status(&mut self) -> Result<()> {
+        // tonic panics on details that are not base64, and nothing here reads them.
+        self.status_headers.remove("grpc-status-details-bin");
         let status =
             Status::from_header_map(&self.status_headers).context("it does not speak gRPC")?;
         if status.code() == Code::Ok { Ok(()) } else { Err(status_error(status)) }
@@ -184,7 +188,8 @@ mod tests {
         while let Some(Ok((request, mut reply))) = connection.accept().await {
             let head = Response::builder()
                 .header("grpc-status", &request.uri().path()[1..])
-                .header("grpc-message", "not%20found%0A");
+                .header("grpc-message", "not%20found%0A")
+                .header("grpc-status-details-bin", "not base64!");
             reply.send_response(head.body(()).unwrap(), true).unwrap();
             requests.push(request);
         }
@@ -206,6 +211,29 @@ mod tests {
                 assert_eq!(error.to_string(), format!("gRPC status {code}: not found\\n"));
             }
         }
+    }
+
+    #[tokio::test]
+    async fn status_details_that_are_not_base64_are_ignored_in_the_trailers() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("grpc.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        tokio::spawn(async move {
+            let (stream, _) = listener.accept().await.unwrap();
+            let mut connection = h2::server::handshake(stream).await.unwrap();
+            let (_request, mut reply) = connection.accept().await.unwrap().unwrap();
+            let mut body = reply.send_response(Response::new(()), false).unwrap();
+            // The prefix, and a message whose field 1 is the string "ok".
+            body.send_data(Bytes::from_static(b"\0\0\0\0\x04\x0a\x02ok"), false).unwrap();
+            let mut trailers = HeaderMap::new();
+            trailers.insert("grpc-status", "0".parse().unwrap());
+            trailers.insert("grpc-status-details-bin", "not base64!".parse().unwrap());
+            body.send_trailers(trailers).unwrap();
+            // This call drives the connection until the client closes it.
+            _ = connection.accept().await;
+        });
+        let client = GrpcClient::connect(&socket).await.unwrap();
+        assert_eq!(client.call::<String>("/Method", ()).await.unwrap(), "ok");
     }
 
     #[tokio::test]

@@ -47,8 +47,8 @@ impl Kubelet {
         }))
     }
 
-    /// Starts polling on the first call. A machine with no GPUs never asks the kubelet.
-    pub fn want(&self) {
+    /// Only the first call has an effect. Polling starts on demand, so a machine with no GPUs never asks the kubelet.
+    pub fn start_polling(&self) {
         self.0.started.call_once(|| {
             self.0.runtime.spawn(self.clone().run());
         });
@@ -56,7 +56,7 @@ impl Kubelet {
 
     /// Starts polling, and waits until the first poll has ended.
     pub async fn first_answer(&self) {
-        self.want();
+        self.start_polling();
         self.0.poller.first_attempt.wait().await;
     }
 
