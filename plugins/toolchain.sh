@@ -6,7 +6,12 @@ set -eu
 target=wasm32-unknown-unknown
 # The oldest Rust for which conda-forge has a Wasm library.
 conda_version=1.96.0
-fallback="${XDG_CACHE_HOME:-$HOME/.cache}/gaugelet/wasm-toolchain"
+# A relative XDG_CACHE_HOME is ignored, as it is by the build.
+case ${XDG_CACHE_HOME:-} in
+    /*) cache=$XDG_CACHE_HOME ;;
+    *) cache=$HOME/.cache ;;
+esac
+fallback=$cache/gaugelet/wasm-toolchain
 
 finish_if_found() {
     for rustc in "${RUSTC:-rustc}" "$fallback/bin/rustc"; do

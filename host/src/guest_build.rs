@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use crate::config::xdg;
 
-pub const TARGET: &str = "wasm32-unknown-unknown";
+const TARGET: &str = "wasm32-unknown-unknown";
 
 /// A `cargo build` for Wasm. It uses the usual compiler or, if that lacks the target, the one that
-/// `make toolchain` installs where rustup cannot add the target.
+/// `plugins/toolchain.sh` installs where rustup cannot add the target.
 pub fn cargo() -> Result<Command> {
-    let usual = PathBuf::from(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    let named = env::var_os("RUSTC").filter(|rustc| !rustc.is_empty());
+    let usual = PathBuf::from(named.unwrap_or_else(|| "rustc".into()));
     let installed = xdg::cache_directory().map(|cache| cache.join("wasm-toolchain/bin/rustc"));
     let rustc = [usual].into_iter().chain(installed).find(|rustc| has_target(rustc)).with_context(|| {
         format!("plugins need Rust's Wasm target: run `rustup target add {TARGET}`, or `make toolchain` in Gaugelet's source")

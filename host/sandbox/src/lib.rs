@@ -39,7 +39,6 @@ pub use config::PluginConfig;
 pub use denials::{Denials, Denied};
 pub use engine::{Compiled, Engine};
 pub use failure::{Failure, FailureKind};
-pub use gaugelet_manifest::Grants;
 pub use instance::{Instance, Reply};
 pub use limits::Limits;
 pub use log_rate::LogRate;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use gaugelet_manifest::Manifest;
@@ -14,7 +14,7 @@ use gaugelet_util::text::matches;
 use wasmparser::Parser;
 use wit_component::StringEncoding;
 
-use super::embedded::WIT;
+use super::embedded::{TOOLCHAIN_SCRIPT, WIT};
 use super::python;
 use super::sections::{describes_its_world, set_manifest};
 use crate::guest_build;
@@ -75,11 +75,12 @@ fn warn_of_unknown_tables(manifest: &Manifest) {
 }
 
 fn from_rust(directory: &Path) -> Result<Vec<u8>> {
-    let mut cargo = guest_build::cargo().or_else(|missing_target| {
-        match Command::new("rustup").args(["target", "add", guest_build::TARGET]).status() {
-            Ok(status) if status.success() => guest_build::cargo(),
-            _ => Err(missing_target),
-        }
+    let mut cargo = guest_build::cargo().or_else(|_| {
+        // An author may have only this binary, and so cannot be sent to `make toolchain`.
+        let status =
+            Command::new("sh").args(["-c", TOOLCHAIN_SCRIPT]).stdout(Stdio::null()).status()?;
+        ensure!(status.success(), "there is no Rust compiler with the Wasm target");
+        guest_build::cargo()
     })?;
     cargo.arg("--manifest-path").arg(directory.join("Cargo.toml"));
     let [module] = &guest_build::modules(cargo)?[..] else {

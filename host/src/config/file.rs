@@ -92,9 +92,11 @@ impl GrantsEntry {
 impl ConfigFile {
     pub fn read_or_default(path: Option<&Path>) -> Result<ConfigFile> {
         let Some(path) = path else { return Ok(ConfigFile::default()) };
-        let context = || format!("config file {}", path.display());
-        let text = std::fs::read_to_string(path).with_context(context)?;
-        let mut config: ConfigFile = toml_text::parse(&text).with_context(context)?;
+        let read = || -> Result<ConfigFile> {
+            let text = String::from_utf8(std::fs::read(path)?).ok().context("not UTF-8 text")?;
+            Ok(toml_text::parse(&text)?)
+        };
+        let mut config = read().with_context(|| format!("config file {}", path.display()))?;
         // Relative paths start from the file, so that they mean the same wherever the daemon is started.
         let directory = path.parent().unwrap_or(Path::new(""));
         for path in config.paths().into_iter().flatten() {
@@ -146,4 +148,20 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
         Either::One(one) => vec![one],
         Either::Many(many) => many,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_in_utf_16_or_latin_1_is_refused_for_its_encoding() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [&b"\xff\xfe#\0\n\0"[..], b"# caf\xe9\n"] {
+            std::fs::write(&file, bytes).unwrap();
+            let error = ConfigFile::read_or_default(Some(file.path())).err().unwrap();
+            let expected = format!("config file {}: not UTF-8 text", file.path().display());
+            assert_eq!(format!("{error:#}"), expected);
+        }
+    }
 }

@@ -69,7 +69,7 @@ impl TomlError {
         self.location = format!("line {}: ", index + 1);
         let line = text.lines().nth(index).unwrap_or_default();
         if let (Cause::Other(_), Some((key, _))) = (&self.cause, line.split_once('=')) {
-            let key = key.trim_matches(|character: char| !character.is_ascii_graphic());
+            let key = key.trim_start_matches('\u{feff}').trim();
             self.location += &format!("`{}`: ", excerpt(key));
         }
         self
@@ -209,6 +209,10 @@ mod tests {
             ("headers = 'a\", secret'", "line 1: `headers`: invalid type: string, expected a map"),
             ("\u{feff}ports = ['secret']", "line 1: `ports`: invalid type: string, expected u16"),
             ("ports = [\n1,\ntrue]", "line 3: invalid type: boolean `true`, expected u16"),
+            (
+                "[headers]\n'é' = 'a'\nclé = 'b'",
+                "line 3: `clé`: invalid unquoted key, expected letters, numbers, `-`, `_`",
+            ),
         ] {
             assert_eq!(parse::<Sample>(text).unwrap_err().to_string(), expected);
         }
