@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::HierarchyName;
-use procfs_core::ProcResult;
 use procfs_core::process::MountInfo;
+use procfs_core::{ProcError, ProcResult};
 
 use crate::files::read_text;
 pub use crate::hierarchy::{Hierarchy, v1_names};
@@ -32,7 +32,7 @@ pub(crate) struct Mount {
 
 /// One readable mount of each hierarchy under `root`.
 pub fn find(root: &Path, health: &Health) -> Vec<Hierarchy> {
-    let mut mounts = from_mountinfo(root, health);
+    let mut mounts = from_mount_table(root, health);
     // Seen from a container, the table lists the host's mounts under the root, beside our own.
     if mounts.iter().any(|mount| mount.point.starts_with(root)) {
         mounts.retain(|mount| mount.point.starts_with(root));
@@ -76,17 +76,43 @@ fn own_namespace_top(root: &Path, hierarchy: &Hierarchy, height: usize) -> Optio
     namespace::find_top(hierarchy, height, &own.path, pid)
 }
 
-fn from_mountinfo(root: &Path, health: &Health) -> Vec<Mount> {
-    let path = root.join("proc/self/mountinfo");
-    let text = read_text(&path).unwrap_or_default();
+/// Every kernel has `mountinfo`, but a tree from release 1.0's `crunchstat -dump` has only `mounts`.
+fn from_mount_table(root: &Path, health: &Health) -> Vec<Mount> {
+    read_table(&root.join("proc/self/mountinfo"), parse_mountinfo_line, health)
+        .or_else(|| read_table(&root.join("proc/mounts"), parse_mounts_line, health))
+        .unwrap_or_default()
+}
+
+/// `None` if the file cannot be read.
+fn read_table(
+    path: &Path,
+    parse: fn(&str) -> ProcResult<Option<Mount>>,
+    health: &Health,
+) -> Option<Vec<Mount>> {
+    let text = read_text(path).ok()?;
     let mut mounts = Vec::new();
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        match parse_mountinfo_line(line) {
+        match parse(line) {
             Ok(mount) => mounts.extend(mount),
-            Err(_) => health.malformed(&path, line),
+            Err(_) => health.malformed(path, line),
         }
     }
-    mounts
+    Some(mounts)
+}
+
+/// Parses a line such as `cgroup /cgroup/cpu cgroup rw,cpu,cpuacct 0 0`.
+fn parse_mounts_line(line: &str) -> ProcResult<Option<Mount>> {
+    let fields: Vec<&str> = line.split(' ').collect();
+    let (point, names) = match fields[..] {
+        [_, point, "cgroup2", _, ..] => (point, vec![HierarchyName::V2]),
+        [_, point, "cgroup", options, ..] => (point, v1_names(options)),
+        [_, _, _, _, ..] => return Ok(None),
+        _ => return Err(ProcError::Incomplete(None)),
+    };
+    if names.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Mount { names, point: unescape(point).into(), top: "/".to_owned(), height: 0 }))
 }
 
 /// `None` for a mount of anything but a cgroup hierarchy.
@@ -118,7 +144,7 @@ pub fn unescape(field: &str) -> String {
     field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
 
-/// Tells the hierarchies from the directories in `base`, for a captured tree with no `mountinfo`.
+/// Tells the hierarchies from the directories in `base`, for a captured tree with no mount table.
 fn from_directory_names(base: &Path) -> Vec<Mount> {
     let whole = |names, point| Mount { names, point, top: "/".to_owned(), height: 0 };
     let Ok(entries) = fs::read_dir(base) else { return Vec::new() };
@@ -182,5 +208,24 @@ mod tests {
             &["sys/fs/cgroup"],
         );
         assert_eq!(hierarchies, [("sys/fs/cgroup".to_owned(), "/".to_owned())]);
+    }
+
+    #[test]
+    fn a_tree_with_only_proc_mounts_is_read_wherever_its_cgroups_are_mounted() {
+        let root = tempfile::tempdir().unwrap();
+        for directory in ["proc", "cgroup/cpu", "my v2"] {
+            fs::create_dir_all(root.path().join(directory)).unwrap();
+        }
+        let table = "tmpfs /cgroup tmpfs rw 0 0\n\
+                     cgroup /cgroup/cpu cgroup rw,cpu,cpuacct 0 0\n\
+                     nonsense\n\
+                     cgroup2 /my\\040v2 cgroup2 rw 0 0\n";
+        fs::write(root.path().join("proc/mounts"), table).unwrap();
+        let health = Health::new("test");
+        let hierarchies = find(root.path(), &health);
+        let [v2, cpu] = &hierarchies[..] else { panic!("{} hierarchies", hierarchies.len()) };
+        assert!(v2.is_v2() && v2.directory == root.path().join("my v2"));
+        assert!(cpu.holds("cpuacct") && cpu.directory == root.path().join("cgroup/cpu"));
+        assert_eq!(health.report().errors, 1);
     }
 }
