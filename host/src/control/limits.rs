@@ -34,10 +34,6 @@ impl<'a> Setting<'a> {
     fn new(node: &'a Node, file: &'static str, value: impl ToString) -> Setting<'a> {
         Setting { node, file, value: value.to_string() }
     }
-
-    fn write(&self) -> Result<()> {
-        write(self.node, self.file, &self.value)
-    }
 }
 
 pub fn read(cgroup: &Cgroup) -> Values {
@@ -91,9 +87,9 @@ pub fn apply(cgroup: &Cgroup, request: &Request, may_lower: bool) -> Result<()> 
     let mut undo: Vec<Setting> = Vec::new();
     for setting in settings {
         let old = setting.node.read(setting.file);
-        if let Err(error) = setting.write() {
-            for earlier in undo.iter().rev() {
-                earlier.write().with_context(|| format!("{error:#}; then"))?;
+        if let Err(error) = write(setting.node, setting.file, &setting.value) {
+            for Setting { node, file, value } in undo.iter().rev() {
+                write(node, file, value).with_context(|| format!("{error:#}; then"))?;
             }
             return Err(match explain_refusal(&setting, errno_of(&error), request) {
                 Some(cause) => error.context(cause),

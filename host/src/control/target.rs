@@ -154,12 +154,9 @@ impl LimitTarget {
         };
         let outer = limits::read(&self.cgroup);
         let inner = limits::read(&inner);
+        let quotas = outer.quota.into_iter().chain(inner.quota);
         Values {
-            quota: outer
-                .quota
-                .into_iter()
-                .chain(inner.quota)
-                .min_by_key(|quota| quota.in_usual_period()),
+            quota: quotas.min_by_key(|quota| quota.in_usual_period()),
             hard_memory: outer.hard_memory.into_iter().chain(inner.hard_memory).min(),
             ..Values::default()
         }

@@ -147,12 +147,14 @@ impl Target {
             Kind::Process => workload.pid.is_none_or(|pid| has_exited(&proc, pid)),
             Kind::Cgroup | Kind::Awaited(..) => {
                 let pids = workload.pids();
+                let may_be_empty =
+                    matches!(&self.kind, Kind::Awaited(awaited, _) if !awaited.ends_when_empty);
                 let is_emptied = self.has_had_processes && pids.is_empty();
                 if workload.pid.is_none_or(|pid| !pids.contains(&pid)) {
                     workload.pid = pids.into_iter().find(|pid| !is_runc_init(&proc, *pid));
                 }
                 self.has_had_processes |= workload.pid.is_some();
-                (is_emptied && self.kind.ends_when_empty()) || !workload.exists()
+                (is_emptied && !may_be_empty) || !workload.exists()
             }
         };
         workload.name = self.name.clone();
@@ -170,15 +172,6 @@ impl Target {
             // The cgroup is not there yet, so we will see its whole life.
             None if self.workload.is_none() => *origin = Origin::New,
             None => {}
-        }
-    }
-}
-
-impl Kind {
-    fn ends_when_empty(&self) -> bool {
-        match self {
-            Kind::Awaited(awaited, _) => awaited.ends_when_empty,
-            _ => true,
         }
     }
 }
