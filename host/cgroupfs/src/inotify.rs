@@ -3,6 +3,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -27,13 +28,21 @@ impl Inotify {
         _ = inotify::remove_watch(&self.0, watch);
     }
 
-    /// Calls `on_event` for each queued event. A blocking instance waits for more, and returns only an error.
-    pub fn read_events(&self, mut on_event: impl FnMut(&Event<'_>)) -> io::Result<()> {
+    /// Calls `on_event` for each queued event. A blocking instance then waits for more.
+    /// If `on_event` breaks, some of the events that follow may be lost.
+    pub fn read_events(
+        &self,
+        mut on_event: impl FnMut(&Event<'_>) -> ControlFlow<()>,
+    ) -> io::Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut events = inotify::Reader::new(&self.0, &mut buffer);
         loop {
             match events.next() {
-                Ok(event) => on_event(&event),
+                Ok(event) => {
+                    if on_event(&event).is_break() {
+                        return Ok(());
+                    }
+                }
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return Ok(()),
                 Err(error) => return Err(error.into()),
@@ -48,5 +57,27 @@ pub fn exhausted_sysctl(error: &io::Error) -> Option<&'static str> {
         Errno::MFILE => Some("fs.inotify.max_user_instances"),
         Errno::NOSPC => Some("fs.inotify.max_user_watches"),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_break_ends_the_read_while_events_keep_coming() {
+        let directory = tempfile::tempdir().unwrap();
+        let inotify = Inotify::new(CreateFlags::NONBLOCK).unwrap();
+        inotify.add(directory.path(), WatchFlags::CREATE).unwrap();
+        std::fs::create_dir(directory.path().join("0")).unwrap();
+        let mut seen = 0;
+        let outcome = inotify.read_events(|_| {
+            seen += 1;
+            assert!(seen <= 3, "an event came after the break");
+            std::fs::create_dir(directory.path().join(seen.to_string())).unwrap();
+            if seen == 3 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        outcome.unwrap();
+        assert_eq!(seen, 3);
     }
 }

@@ -11,7 +11,7 @@ use crate::descriptors::FdBudget;
 use crate::fetch::{CachePolicy, CachedRead};
 use crate::hierarchy::Hierarchy;
 use crate::limit_files::{has_limit_files, is_limit_file};
-pub use crate::table_read::CgroupRef;
+pub use crate::table_read::{CgroupRef, FileStatus};
 use crate::table_read::{Slot, TableRead};
 use crate::trees::DirtyCgroups;
 
@@ -80,8 +80,8 @@ impl Reader {
         table
     }
 
-    /// Adds one workload's rows to `table`, straight from the kernel. Returns whether the file exists.
-    pub fn read_now(&self, request: &SingleRequest<'_>, table: &mut Table) -> bool {
+    /// Adds one workload's rows to `table`, straight from the kernel.
+    pub fn read_now(&self, request: &SingleRequest<'_>, table: &mut Table) -> FileStatus {
         let SingleRequest { workload, directory, shared, file, columns } = *request;
         let read = TableRead {
             file,
@@ -93,7 +93,7 @@ impl Reader {
         // The inode only keys the cache, which this read does not use.
         let mut slots = [Slot::new(CgroupRef { workload, inode: 0, shared })];
         read.run(&mut slots, table);
-        slots[0].exists
+        slots[0].status
     }
 
     /// The sorted workloads whose own cgroup had this file at its last read.
@@ -202,11 +202,11 @@ mod tests {
             namespace_top: None,
         };
         let columns = &BTreeSet::from([String::new()]);
-        for (file, expected, errors) in [
-            ("good", vec![Cell::Unsigned(7)], 0),
-            ("missing", vec![], 0),
-            ("malformed", vec![Cell::Failed], 2),
-            ("unreadable", vec![Cell::Failed], 2),
+        for (file, status, expected, errors) in [
+            ("good", FileStatus::Read, vec![Cell::Unsigned(7)], 0),
+            ("missing", FileStatus::Missing, vec![], 0),
+            ("malformed", FileStatus::Read, vec![Cell::Failed], 2),
+            ("unreadable", FileStatus::Unreadable, vec![Cell::Failed], 2),
         ] {
             let health = Health::new("test");
             let reader = Reader::new(health.clone());
@@ -222,7 +222,7 @@ mod tests {
             let of_all = reader.read(&request, &FdBudget::claim());
             let mut of_one = Table::new(columns);
             let request = SingleRequest { workload: 1, directory, shared: false, file, columns };
-            assert_eq!(reader.read_now(&request, &mut of_one), file != "missing");
+            assert_eq!(reader.read_now(&request, &mut of_one), status);
             for table in [of_all, of_one] {
                 let cells = (0..table.row_count()).map(|row| table.cell(row, 0).clone());
                 assert_eq!(cells.collect::<Vec<_>>(), expected, "{file}");

@@ -26,19 +26,32 @@ pub struct CgroupRef {
     pub shared: bool,
 }
 
+/// What a read found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileStatus {
+    Read,
+    Missing,
+    /// The file exists, but its read failed or blocked.
+    Unreadable,
+}
+
 /// One workload's file.
 pub struct Slot {
     pub cgroup: CgroupRef,
     pub cached: CachedRead,
-    /// Whether the last read found the file, even if it could not be read.
-    pub exists: bool,
+    pub status: FileStatus,
     /// Whether the last read gave a text, or blocked, in a cgroup that is not shared.
     pub has_own_file: bool,
 }
 
 impl Slot {
     pub fn new(cgroup: CgroupRef) -> Slot {
-        Slot { cgroup, cached: CachedRead::Nothing, exists: false, has_own_file: false }
+        Slot {
+            cgroup,
+            cached: CachedRead::Nothing,
+            status: FileStatus::Missing,
+            has_own_file: false,
+        }
     }
 }
 
@@ -65,7 +78,11 @@ impl TableRead<'_> {
             let texts = Stage::Reading.time(|| self.fetch(batch));
             Stage::Parsing.time(|| {
                 for (slot, text) in batch.iter_mut().zip(texts) {
-                    slot.exists = !text.as_ref().is_err_and(is_absence);
+                    slot.status = match &text {
+                        Ok(_) => FileStatus::Read,
+                        Err(error) if is_absence(error) => FileStatus::Missing,
+                        Err(_) => FileStatus::Unreadable,
+                    };
                     // A blocked file exists, so its fallback must not take over.
                     let is_usable = text.as_ref().err().is_none_or(blocking::is_blocked);
                     slot.has_own_file = is_usable && !slot.cgroup.shared;

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
+use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -208,24 +209,27 @@ impl Trees {
             {
                 self.changed.clear();
                 self.checked_at = None;
+                // The trees will be rebuilt, and a queue that fills this fast may never be empty.
+                return ControlFlow::Break(());
             }
-            let Some(parent) = self.watches.get(&event.wd()) else { return };
-            let Some(name) = event.file_name() else { return };
-            let Some(tree) = self.trees.get(&parent.hierarchy) else { return };
-            let Some(WatchedCgroup { directory, .. }) = tree.cgroups.get(&parent.path) else {
-                return;
-            };
-            let name = OsStr::from_bytes(name.to_bytes());
-            if event.events().contains(ReadFlags::ISDIR) {
-                if is_within_bounds(&parent.path) {
-                    let child = CgroupKey { path: child_path(&parent.path, name), ..*parent };
-                    self.changed.insert(child, directory.location.join(name));
+            if let Some(parent) = self.watches.get(&event.wd())
+                && let Some(name) = event.file_name()
+                && let Some(tree) = self.trees.get(&parent.hierarchy)
+                && let Some(WatchedCgroup { directory, .. }) = tree.cgroups.get(&parent.path)
+            {
+                let name = OsStr::from_bytes(name.to_bytes());
+                if event.events().contains(ReadFlags::ISDIR) {
+                    if is_within_bounds(&parent.path) {
+                        let child = CgroupKey { path: child_path(&parent.path, name), ..*parent };
+                        self.changed.insert(child, directory.location.join(name));
+                    }
+                } else if limit_files::affects_other_cgroups(name) {
+                    self.dirty.all = true;
+                } else if !limit_files::is_changed_by_kernel(name) {
+                    self.dirty.some.insert((parent.hierarchy, directory.inode));
                 }
-            } else if limit_files::affects_other_cgroups(name) {
-                self.dirty.all = true;
-            } else if !limit_files::is_changed_by_kernel(name) {
-                self.dirty.some.insert((parent.hierarchy, directory.inode));
             }
+            ControlFlow::Continue(())
         });
         if outcome.is_err() {
             self.checked_at = None;

@@ -2,6 +2,7 @@
 //! write to the cgroup, so it is not used.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -112,6 +113,7 @@ impl Shared {
                 let _guard = Guard::new(&self.health);
                 self.read(event.wd());
             }
+            ControlFlow::Continue(())
         });
         if let Err(error) = outcome {
             tracing::warn!("OOM kills are no longer watched for: {error}");

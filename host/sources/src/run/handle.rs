@@ -38,14 +38,15 @@ impl TargetHandle {
         self.0.lock().files.clone()
     }
 
-    /// Records the result of a read, and returns whether the file has ever existed.
-    pub(crate) fn record_read(&self, file: &Path, exists: bool) -> bool {
-        let files = &mut self.0.lock().files;
-        if files.used.contains(file) {
-            return true;
-        }
-        let set = if exists { &mut files.used } else { &mut files.missing };
-        set.insert(file.to_owned());
-        exists
+    pub(crate) fn was_used(&self, file: &Path) -> bool {
+        self.0.lock().files.used.contains(file)
+    }
+
+    pub(crate) fn record_used(&self, file: PathBuf) {
+        self.0.lock().files.used.insert(file);
+    }
+
+    pub(crate) fn record_missing(&self, file: PathBuf) {
+        self.0.lock().files.missing.insert(file);
     }
 }

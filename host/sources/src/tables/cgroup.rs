@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use gaugelet_cgroupfs::files::{is_absence, read_text};
-use gaugelet_cgroupfs::reader::{CgroupRef, Reader, Request, SingleRequest};
+use gaugelet_cgroupfs::reader::{CgroupRef, FileStatus, Reader, Request, SingleRequest};
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Cell, HierarchyName, Marks, Table, TableName, WorkloadId};
 use parking_lot::Mutex;
@@ -190,6 +190,7 @@ impl CgroupSource {
         target: &RunTarget,
         Collection { root, inventory, .. }: &Collection,
     ) -> Option<Table> {
+        let handle = self.run_target.as_ref()?;
         let workload = inventory.workloads().first()?.id();
         for candidate in target.directories_in(hierarchy) {
             let directory = &candidate.location;
@@ -202,22 +203,25 @@ impl CgroupSource {
                 table.set(workload, "", marks, column, Cell::text(in_root.to_string_lossy()));
             }
             let request = SingleRequest { workload, directory, shared, file, columns };
-            let exists = self.reader.read_now(&request, &mut table);
-            let has_existed = self.run_target.as_ref()?.record_read(&path, exists);
-            if exists {
-                if file == "memory.oom_control"
-                    && !shared
-                    && let Some(column) = table.column("oom_kill")
-                    && let Some((Some(Cell::Unsigned(_)), _)) = table.cells_of(Some(column)).last()
-                {
-                    let kills = Cell::Unsigned(target.nested_kills.count(directory));
-                    table.set(workload, "", marks, column, kills);
+            match self.reader.read_now(&request, &mut table) {
+                // The cgroup has just been removed, and its parent's file must not take over.
+                FileStatus::Missing if handle.was_used(&path) => break,
+                FileStatus::Missing => handle.record_missing(path),
+                FileStatus::Unreadable => return Some(table),
+                FileStatus::Read => {
+                    handle.record_used(path);
+                    // v1 counts a kill only in the victim's own cgroup, so the nested ones are added.
+                    if file == "memory.oom_control"
+                        && !shared
+                        && let Some(column) = table.column("oom_kill")
+                        && let Some((Some(Cell::Unsigned(_)), _)) =
+                            table.cells_of(Some(column)).last()
+                    {
+                        let kills = Cell::Unsigned(target.nested_kills.count(directory));
+                        table.set(workload, "", marks, column, kills);
+                    }
+                    return Some(table);
                 }
-                return Some(table);
-            }
-            // The cgroup has just been removed, and its parent's file must not take over.
-            if has_existed {
-                break;
             }
         }
         None
@@ -228,7 +232,9 @@ impl CgroupSource {
 fn is_readable(FileTable { hierarchy, file, .. }: FileTable<'_>, inventory: &Inventory) -> bool {
     if *hierarchy != HierarchyName::V2 {
         // v1 leaves out the members of other pid namespaces, so every list would be too short.
-        return inventory.knows_pids() || !matches!(file, "cgroup.procs" | "tasks");
+        // A command that `run` starts is in our own namespace, whatever `proc/` shows.
+        let sees_members = inventory.knows_pids() || inventory.run_target().is_some();
+        return sees_members || !matches!(file, "cgroup.procs" | "tasks");
     }
     // These exist in every v2 cgroup, with or without their controller.
     if file.ends_with(".pressure") || file.starts_with("cpu.stat") {
