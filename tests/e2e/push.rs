@@ -186,11 +186,16 @@ fn a_short_job_pushes_its_totals_before_it_exits() {
     let series = "summary_cpu_seconds_total{name=\"ci\",exported_name=\"build\"}";
     assert!(!reports.tree.path("machine.prom").exists());
     crate::support::assert_near(used, KernelAccount::parse(&said.stdout).cpu_seconds, 0.12);
-    assert_eq!(Scrape::parse(&fs::read_to_string(textfile).unwrap()).value(series), used);
-    assert_eq!(prometheus.samples(series).last(), Some(&used));
+    let written = Scrape::parse(&fs::read_to_string(textfile).unwrap()).value(series);
+    // serde_json, which read the summary, may round a number's last digit.
+    crate::support::assert_near(written, used, 1e-15);
+    assert_eq!(prometheus.samples(series).last(), Some(&written));
     assert_eq!(prometheus.query(series)[0].0["job"], "gaugelet-run");
     assert_eq!(prometheus.query("gaugelet_run_exit_status{exported_name='build'}")[0].1, 3.0);
-    assert_eq!(prometheus.samples("gaugelet_run_wall_seconds"), [reports.figure("wall_seconds")]);
+    let [wall_seconds] = prometheus.samples("gaugelet_run_wall_seconds")[..] else {
+        panic!("the wall time was not pushed once")
+    };
+    crate::support::assert_near(wall_seconds, reports.figure("wall_seconds"), 1e-15);
     assert_eq!(prometheus.ask("{__name__=~'gaugelet_.*|up'}").len(), 2);
     victoria.query(&format!("abs({series} - {used}) < 1e-6"));
 }
