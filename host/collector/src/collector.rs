@@ -112,13 +112,13 @@ impl Collector {
 }
 
 impl Reporter for Collector {
-    fn collect(&self, request: Request) -> BoxFuture<'_, Report> {
+    fn collect(&self, request: Request) -> BoxFuture<'_, Scope> {
         Box::pin(async move {
             let mut scope = Scope { plugin: request.plugin.clone(), late: Vec::new() };
             if let Some(who) = self.addressee(&request) {
                 scope.late = self.registry.driver.request(who, request).await;
             }
-            self.report(scope)
+            scope
         })
     }
 
@@ -139,7 +139,7 @@ impl Reporter for Collector {
             .into_iter()
             .filter_map(|(plugin, results)| Some((plugin.name.clone(), results.set?)))
             .collect();
-        Report { sets, own: MetricSet { families, lines: Vec::new() }, scope }
+        Report { sets, own: MetricSet { families, lines: Vec::new() } }
     }
 
     fn status(&self) -> HostStatus {

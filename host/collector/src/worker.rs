@@ -213,7 +213,10 @@ impl Worker {
         {
             self.write_lines(&set.lines);
         }
+        // Freeing a large set takes milliseconds, which must not be spent under the driver's lock.
+        let old_results = self.driver.results(&self.plugin);
         self.tell(PluginEvent::Collected { instance: info, duration, outcome });
+        drop(old_results);
     }
 
     /// Notices end up in the log, so those of a third-party plugin count against its log rate.

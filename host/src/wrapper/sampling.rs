@@ -213,7 +213,8 @@ impl Sampler {
     /// Shows the plugins that the target has ended, so that they write their totals. Returns its
     /// cgroup, and the report of its last sample.
     async fn end(&self) -> (String, Report) {
-        let report = self.collector.collect(Request::UNDER_WAY).await;
+        let scope = self.collector.collect(Request::UNDER_WAY).await;
+        let report = self.collector.report(scope);
         let cgroup = self.run_target.get().map(|target| target.path.clone()).unwrap_or_default();
         self.run_target.set(None);
         self.collector.collect(Request::FULL).await;

@@ -10,7 +10,6 @@ pub struct Report {
     pub sets: Vec<(String, Arc<MetricSet>)>,
     /// The `gaugelet_*` families.
     pub own: MetricSet,
-    pub scope: Scope,
 }
 
 /// Which plugins a report covers. The default is all of them, and the host.

@@ -9,8 +9,9 @@ use super::{HostStatus, PluginStatus, Report, Request, Scope};
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 pub trait Reporter: Send + Sync {
-    /// Starts the collections that the request needs, waits for them, and reports the result.
-    fn collect(&self, request: Request) -> BoxFuture<'_, Report>;
+    /// Starts the collections that the request needs, and waits for them. Returns the scope of the
+    /// report that answers the request.
+    fn collect(&self, request: Request) -> BoxFuture<'_, Scope>;
 
     /// Reports what is published now, and starts no collection.
     fn report(&self, scope: Scope) -> Report;

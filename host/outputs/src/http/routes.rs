@@ -79,14 +79,14 @@ async fn metrics(
         }
     }
     let timeout = Some(negotiate::max_wait(&headers));
-    let report = server.reporter.collect(Request { plugin, timeout, ..Request::SCRAPE }).await;
+    let scope = server.reporter.collect(Request { plugin, timeout, ..Request::SCRAPE }).await;
     let (format, recent) = if uri.path().starts_with("/api/") {
         (Format::Json, &server.recent_json)
     } else {
         (Format::Text(negotiate::dialect(&headers)), &server.recent_text)
     };
     let compression = negotiate::compression(&headers);
-    let answer = scrape::answer(report, format, compression, &*server.reporter, recent).await;
+    let answer = scrape::answer(scope, format, compression, &*server.reporter, recent).await;
     answer.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
 }
 

@@ -68,7 +68,7 @@ struct Encoded {
 pub struct RecentBodies(Arc<Mutex<Vec<Encoded>>>);
 
 pub async fn answer(
-    report: Report,
+    scope: Scope,
     format: Format,
     compression: Option<Compression>,
     reporter: &dyn Reporter,
@@ -76,16 +76,14 @@ pub async fn answer(
 ) -> io::Result<Response> {
     let mut held = Vec::new();
     let body = if let (Format::Text(dialect), None) = (format, compression) {
+        let report = reporter.report(scope);
         held.extend(report.sets.iter().map(|(_, set)| Held {
             address: Arc::as_ptr(set).addr(),
             bytes: set.series_count() * BYTES_PER_SERIES,
         }));
         Body::from_stream(stream::iter(prometheus::encode(report, dialect).map(io::Result::Ok)))
     } else {
-        let variant = Variant { scope: report.scope.clone(), format, compression };
-        // A client that queues for the encoder must not keep old sets in memory.
-        drop(report);
-        let body = recent.shared_body(reporter, variant).await?;
+        let body = recent.shared_body(reporter, Variant { scope, format, compression }).await?;
         held.push(Held { address: body.as_ptr().addr(), bytes: body.len() });
         body.into()
     };

@@ -111,7 +111,8 @@ impl Pusher {
 
     pub async fn collect_and_push(&self, reporter: &dyn Reporter) {
         let now = unix_nanos();
-        let mut report = reporter.collect(Request::PUSH).await;
+        let scope = reporter.collect(Request::PUSH).await;
+        let mut report = reporter.report(scope);
         let workloads = match self.sender {
             Sender::Daemon => reporter.status().workloads,
             Sender::Job => {
@@ -131,7 +132,7 @@ impl Pusher {
         status: Option<u8>,
     ) {
         let own = own_metrics::of_job(name.unwrap_or_default(), wall, status);
-        self.push(&Report { sets, own, ..Report::default() }, &[], unix_nanos());
+        self.push(&Report { sets, own }, &[], unix_nanos());
         self.flush();
     }
 
