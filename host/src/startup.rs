@@ -10,6 +10,7 @@ use gaugelet_sources::gpu::{self, Gpus};
 use gaugelet_sources::run::TargetHandle;
 use gaugelet_sources::runtimes::Runtimes;
 use gaugelet_sources::{Selection, Sources};
+use gaugelet_util::panics;
 use tokio::time::timeout;
 
 use crate::config::{Config, SourceConfig};
@@ -85,6 +86,8 @@ pub async fn subscribe(
     demand: Demand,
     gpu_timeout: Duration,
 ) -> Result<Subscribed> {
+    // A subscriber has no deadline, so it would wait for ever for a reader that has panicked.
+    panics::exit_on_panic();
     let lines = discard_lines();
     let settings = Settings { request_deadline: None, replay: None, lines, logs_failures: true };
     let (registry, queue) = Registry::new(settings, new_shared(Vec::new()));

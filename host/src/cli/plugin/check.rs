@@ -7,6 +7,7 @@ use clap::Args;
 use futures_util::future::try_join_all;
 use gaugelet_manifest::units::format_size;
 use gaugelet_sandbox::PreparedPlugin;
+use gaugelet_util::panics;
 
 use super::output::print_lines;
 use crate::authoring::check::{Findings, RouteTiming, check};
@@ -30,6 +31,8 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
+    // A check has no deadline, so it would wait for ever for a thread that has panicked.
+    panics::exit_on_panic();
     let player = flags.replay.as_deref().map_or_else(open_demo, open_recording)?;
     let mut collect = CollectFlags::default();
     collect.plugins.config = flags.config;
