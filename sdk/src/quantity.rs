@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::Value::{Absent, Failed, Present, Shared};
 use crate::{Readable, Reading, Result, Row, Setup, Snapshot, Value};
 
-const MOST_PARTS: usize = 6;
+const MAX_PARTS: usize = 6;
 
 /// No size or count reaches this. One that does has wrapped below zero.
 pub(crate) const MAX_AMOUNT: u64 = 1 << 62;
@@ -61,7 +61,7 @@ impl Quantity {
         parts: &'static [Quantity],
         compute: fn(&[Value<f64>]) -> Value<f64>,
     ) -> Quantity {
-        assert!(parts.len() <= MOST_PARTS, "a computed quantity has at most six parts");
+        assert!(parts.len() <= MAX_PARTS, "a computed quantity has at most six parts");
         Quantity::new(Formula::Computed(parts, compute))
     }
 
@@ -268,7 +268,7 @@ impl Measure {
                 own.unwrap_or(fallback)
             }
             Source::Computed(parts, compute) => {
-                let mut values = [Absent; MOST_PARTS];
+                let mut values = [Absent; MAX_PARTS];
                 values.iter_mut().zip(parts).for_each(|(value, part)| *value = part.read(row));
                 compute(&values[..parts.len()])
             }

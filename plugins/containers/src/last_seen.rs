@@ -12,7 +12,7 @@ use gaugelet_sdk::{Family, Labels, Output, Result, Setup, Snapshot, Workload};
 use crate::identity::Identity;
 
 /// Bounds the series that heavy churn can leave behind. The oldest go first.
-const MOST_FROZEN: usize = 10_000;
+const MAX_FROZEN: usize = 10_000;
 
 pub struct LastSeen {
     family: Family,
@@ -61,7 +61,7 @@ impl LastSeen {
 
     pub fn report_frozen(&mut self, snapshot: &Snapshot, output: &mut Output) {
         let mut cutoff = snapshot.monotonic_time();
-        if let Some(excess) = self.frozen.len().checked_sub(MOST_FROZEN + 1) {
+        if let Some(excess) = self.frozen.len().checked_sub(MAX_FROZEN + 1) {
             let mut expiries: Vec<_> =
                 self.frozen.values().map(|frozen| frozen.expires_at).collect();
             cutoff = cutoff.max(*expiries.select_nth_unstable(excess).1);

@@ -9,7 +9,7 @@ use gaugelet_sdk::{Family, Labels, Output, Result, Setup, Snapshot, Workload};
 use crate::identity::Identity;
 use crate::oom_count::OomCount;
 
-const MOST_KEPT: usize = 10_000;
+const MAX_KEPT: usize = 10_000;
 
 pub struct Ooms {
     family: Family,
@@ -42,7 +42,7 @@ impl Ooms {
         let last_read = self.count.of(ended).unwrap_or(0.0);
         let events = ended.oom_kills().unwrap_or(0) as f64;
         if last_read + events > 0.0
-            && (self.earlier.len() < MOST_KEPT || self.earlier.contains_key(&identity.key))
+            && (self.earlier.len() < MAX_KEPT || self.earlier.contains_key(&identity.key))
         {
             let new = || Earlier {
                 labels: identity.labels.clone(),

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use crate::identity::Identity;
 use crate::series::Series;
 
-const MOST_POINTS: usize = 1000;
-const FEWEST_POINTS: usize = 3;
-const MOST_FINISHED: usize = 25;
+const MAX_POINTS: usize = 1000;
+const MIN_POINTS: usize = 3;
+const MAX_FINISHED: usize = 25;
 
 pub struct History {
     /// By workload.
@@ -37,7 +37,7 @@ impl History {
     /// Adds a point for each workload. Every series gets an equal share of the budget, less the one
     /// point that it holds while thinning.
     pub fn record(&mut self, samples: Vec<(u64, &Rc<Identity>, &[f64])>) {
-        let most_series = self.budget / (FEWEST_POINTS + 1);
+        let most_series = self.budget / (MIN_POINTS + 1);
         for (id, identity, _) in &samples {
             if !self.live.contains_key(id) && self.live.len() < most_series {
                 self.live.insert(
@@ -48,7 +48,7 @@ impl History {
         }
         self.keep_finished(most_series - self.live.len());
         let share = self.budget / (self.live.len() + self.finished.len()).max(1);
-        let capacity = share.saturating_sub(1).clamp(FEWEST_POINTS, MOST_POINTS);
+        let capacity = share.saturating_sub(1).clamp(MIN_POINTS, MAX_POINTS);
 
         self.live
             .values_mut()
@@ -64,7 +64,7 @@ impl History {
 
     pub fn finish(&mut self, workload: u64) {
         self.finished.extend(self.live.remove(&workload));
-        self.keep_finished(MOST_FINISHED);
+        self.keep_finished(MAX_FINISHED);
     }
 
     fn keep_finished(&mut self, count: usize) {
