@@ -1,6 +1,6 @@
 //! The settings in force. A flag overrides the config file, which overrides the defaults.
 //!
-//! A plugin's way from here: the `Selection` says which plugins are wanted, and reads each into a
+//! A plugin's way from here: the `PluginSelection` says which plugins are wanted, and reads each into a
 //! [`Candidate`] with a [`PluginSpec`]. The `loader` compiles that spec and starts it.
 
 mod candidate;

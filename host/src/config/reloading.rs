@@ -5,11 +5,11 @@ use anyhow::Result;
 use super::candidate::Candidate;
 use super::file::ConfigFile;
 use super::flags::PluginFlags;
-use super::selection::Selection;
+use super::selection::PluginSelection;
 
 #[derive(Clone)]
 pub struct Reloading {
-    pub selection: Selection,
+    pub selection: PluginSelection,
     flags: PluginFlags,
     /// The config file as it was at start, without its plugins. A change here needs a restart.
     pub(super) fixed: ConfigFile,
@@ -17,7 +17,7 @@ pub struct Reloading {
 
 impl Reloading {
     pub(super) fn new(flags: PluginFlags, mut file: ConfigFile) -> Result<Reloading> {
-        let mut selection = Selection::new(&flags)?;
+        let mut selection = PluginSelection::new(&flags)?;
         move_plugins(&mut file, &mut selection, &flags);
         Ok(Reloading { selection, flags, fixed: file })
     }
@@ -46,7 +46,7 @@ impl Reloading {
 }
 
 /// Moves the keys that can be reloaded out of the file, and into the selection.
-fn move_plugins(file: &mut ConfigFile, selection: &mut Selection, flags: &PluginFlags) {
+fn move_plugins(file: &mut ConfigFile, selection: &mut PluginSelection, flags: &PluginFlags) {
     selection.entries = std::mem::take(&mut file.plugins);
     selection.directory = flags.plugin_dir.clone().or(file.plugin_dir.take());
 }

@@ -22,9 +22,9 @@ const OFF_BY_DEFAULT: [&str; 1] = ["summary"];
 /// The setting of [`LABEL_EXPORTER`] that lists the labels to publish.
 const LABELS_SETTING: &str = "labels";
 
-/// What the flags and the config say about plugins. The files are read again at each [`choose`](Selection::choose).
+/// What the flags and the config say about plugins. The files are read again at each [`choose`](PluginSelection::choose).
 #[derive(Clone)]
-pub struct Selection {
+pub struct PluginSelection {
     /// The `--plugin` flags by name, each with its file if the flag gave one.
     named: IndexMap<String, Option<PathBuf>>,
     assignments: Vec<Assignment>,
@@ -71,9 +71,9 @@ impl Assignment {
     }
 }
 
-impl Selection {
+impl PluginSelection {
     /// A `--plugin FILE` takes the name that its manifest has now, and keeps that name through reloads.
-    pub(super) fn new(flags: &PluginFlags) -> Result<Selection> {
+    pub(super) fn new(flags: &PluginFlags) -> Result<PluginSelection> {
         let mut named = IndexMap::new();
         for word in &flags.plugins {
             let (name, file) = if word.ends_with(".wasm") || word.contains('/') {
@@ -91,7 +91,7 @@ impl Selection {
             Assignment::parse(text)
                 .with_context(|| format!("--set {text}: expected PLUGIN.KEY=VALUE"))
         });
-        Ok(Selection {
+        Ok(PluginSelection {
             loads_whole_directory: named.is_empty() || flags.plugin_dir.is_some(),
             named,
             assignments: assignments.collect::<Result<_>>()?,
@@ -275,7 +275,7 @@ impl Selection {
             .collect()
     }
 
-    /// Whether [`files`](Selection::files) can ever return any.
+    /// Whether [`files`](PluginSelection::files) can ever return any.
     pub fn has_files(&self) -> bool {
         self.directory.is_some() || self.named_files().next().is_some()
     }

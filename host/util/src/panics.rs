@@ -36,7 +36,7 @@ pub fn exit_on_panic() {
             tracing::error!("thread `{name}` {panic}");
             return;
         }
-        tracing::error!("thread `{name}` {panic}; the daemon cannot go on without it");
+        tracing::error!("thread `{name}` {panic}; Gaugelet cannot go on without it");
         stderr::flush_at_exit();
         process::exit(EXIT_STATUS);
     }));

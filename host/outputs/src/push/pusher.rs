@@ -22,7 +22,7 @@ use super::destination::{Destination, Target};
 use super::labels::ExtraLabels;
 use super::own_metrics;
 use super::queue::{Batch, Tally};
-use super::round::Tracker;
+use super::round::RoundTracker;
 use crate::prometheus::{self, Dialect};
 
 const UP: &str = "up";
@@ -50,7 +50,7 @@ pub struct Pusher {
     /// Without `job` and `instance`, which the scraper of node_exporter adds.
     textfile_labels: ExtraLabels,
     destinations: Vec<Destination>,
-    tracker: Mutex<Tracker>,
+    tracker: Mutex<RoundTracker>,
     /// The runtime of the delivery tasks. It starts at the first push, because `run` must fork before
     /// any thread exists. `None` if it could not start.
     delivery: OnceLock<Option<Handle>>,

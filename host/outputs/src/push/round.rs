@@ -31,7 +31,7 @@ pub struct Point {
 
 /// Compares each push with the last.
 #[derive(Default)]
-pub struct Tracker {
+pub struct RoundTracker {
     rounds: u64,
     last_unix_nanos: u64,
     start_times: StartTimes,
@@ -49,7 +49,7 @@ struct PushedSeries {
     count: f64,
 }
 
-impl Tracker {
+impl RoundTracker {
     pub fn next<'a>(
         &mut self,
         families: impl IntoIterator<Item = &'a Samples>,
