@@ -54,10 +54,13 @@ def levels(daemon):
     for _ in range(2):
         time.sleep(SETTLING_SECONDS / 2)
         body = rig.get(daemon.port)
+    tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
+    threads = sorted((task / "comm").read_text().strip() for task in tasks)
+    print("threads:", *threads)
     return {
         "RSS, MiB": round(rig.status_kib(daemon.pid, "VmRSS") / 1024, 1),
         "descriptors": len(os.listdir(f"/proc/{daemon.pid}/fd")),
-        "threads": len(os.listdir(f"/proc/{daemon.pid}/task")),
+        "threads": len(threads),
         "series": rig.count_series(body),
         # An id stays listed for as long as anything holds its namespace.
         "network namespaces": len(rig.output_of("ip", "netns", "list-id").splitlines()),

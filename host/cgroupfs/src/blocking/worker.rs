@@ -13,6 +13,8 @@ use crate::buffer::Buffer;
 /// A timeout is waited out in this many steps, so that a pause of the whole process uses up only one.
 const STEPS: u32 = 5;
 const STACK_BYTES: usize = 256 << 10;
+/// A collection reads on up to two threads. A worker that was started for a rare third read ends after it.
+const MAX_IDLE: usize = 2;
 
 static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
 
@@ -73,6 +75,13 @@ impl Worker {
         });
         Some(Worker { jobs, thread: thread.ok()? })
     }
+
+    fn release(self) {
+        let mut idle = IDLE.lock();
+        if idle.len() < MAX_IDLE {
+            idle.push(self);
+        }
+    }
 }
 
 /// Reads the first `count` of `inputs`, and stops at a read that takes over `timeout`. The rest stay in `inputs`.
@@ -106,7 +115,7 @@ pub fn run<I: Send + 'static, T: Send + 'static>(
     *inputs = std::mem::take(&mut batch.waiting);
     let done = std::mem::take(&mut batch.done);
     if done.len() == count {
-        IDLE.lock().push(worker);
+        worker.release();
         return Outcome { done, stall: None };
     }
     let result = Arc::new(Mutex::new(None));
@@ -143,5 +152,28 @@ impl<I, T> Shared<I, T> {
             idle_steps = if is_stalled { idle_steps + 1 } else { 0 };
         }
         batch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn a_burst_of_concurrent_reads_leaves_no_extra_threads() {
+        const READS: usize = MAX_IDLE + 3;
+        let all_reading = Arc::new(Barrier::new(READS));
+        thread::scope(|scope| {
+            for _ in 0..READS {
+                scope.spawn(|| {
+                    let mut inputs = VecDeque::from([all_reading.clone()]);
+                    let outcome = run(&mut inputs, 1, |all, _| all.wait(), Duration::from_secs(60));
+                    assert_eq!(outcome.done.len(), 1);
+                });
+            }
+        });
+        assert!(IDLE.lock().len() <= MAX_IDLE);
     }
 }
