@@ -2,7 +2,7 @@
 
 .PHONY: run build dist image check test test-guest fuzz soak bench bench-start fmt lint deny toolchain clients guest
 
-WITHOUT_WASMTIME = $(addprefix gaugelet-,util model cgroupfs sources recording outputs)
+WITHOUT_WASMTIME = $(addprefix gaugelet-,util model database cgroupfs sources recording history outputs)
 HOST = gaugelet gaugelet-sandbox gaugelet-collector $(WITHOUT_WASMTIME)
 NOT_HOST = --workspace $(addprefix --exclude ,$(HOST))
 # `cargo fmt` finds neither the modules that a macro declares nor the files outside the workspace.

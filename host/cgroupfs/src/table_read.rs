@@ -159,7 +159,7 @@ impl TableRead<'_> {
         let path = || (self.path_of)(workload);
         match text {
             Ok(FileText { text, is_stale }) => {
-                let marks = Marks { shared, stale: is_stale };
+                let marks = Marks { shared, stale: is_stale, is_final: false };
                 let found = |row: &str, column, cell| table.set(workload, row, marks, column, cell);
                 if let Some(line) = parser.parse(&text, found) {
                     self.health.malformed(&path(), line);
@@ -173,7 +173,7 @@ impl TableRead<'_> {
                     self.health.unreadable(&path(), &error);
                 }
                 for column in 0..self.columns.len() {
-                    table.set(workload, "", Marks { shared, stale: false }, column, Cell::Failed);
+                    table.set(workload, "", Marks { shared, ..Marks::default() }, column, Cell::Failed);
                 }
             }
         }

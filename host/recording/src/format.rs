@@ -69,7 +69,7 @@ impl Rows {
         let mut table = Table::new(&BTreeSet::from_iter(self.columns));
         for (workload, key, shared, values) in self.rows {
             ensure!(values.len() == table.columns().len(), "a row has the wrong number of cells");
-            let cells = table.push_row(workload, &key, Marks { shared, stale: false });
+            let cells = table.push_row(workload, &key, Marks { shared, ..Marks::default() });
             for (cell, value) in cells.iter_mut().zip(values) {
                 *cell = value.0;
             }

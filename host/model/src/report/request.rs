@@ -12,6 +12,8 @@ bitflags::bitflags! {
         const TIMER = 1 << 1;
         /// Between the ticks of `run`, for peaks.
         const SAMPLE = 1 << 2;
+        /// A workload has ended.
+        const ENDING = 1 << 3;
     }
 }
 

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use anyhow::Result;
+
 use super::{Demand, Table, TableName, Workload, WorkloadId};
 use crate::health::SourceReport;
 
@@ -38,10 +40,34 @@ impl Ended {
     }
 }
 
+/// One stored collection: its snapshot, and the workloads that have ended since the one before.
+pub struct Frame {
+    pub snapshot: Arc<Snapshot>,
+    /// Oldest first.
+    pub ended: Vec<Arc<Ended>>,
+}
+
+/// Stored collections, oldest first: a recording, or a stretch of the history.
+pub trait Frames: Send {
+    fn next_frame(&mut self) -> Result<Option<Frame>>;
+}
+
+/// Says that an ended workload waits for the next read. Any thread may call it, and it never blocks.
+pub type EndingSignal = Arc<dyn Fn() + Send + Sync>;
+
 /// Where snapshots come from. The collector calls a feed from one thread.
 pub trait Feed: Any + Send {
     /// Reads what is demanded, once.
     fn read(&mut self, demand: Demand) -> (Snapshot, Option<Ended>);
+
+    /// Like `read`, for a collection that only an ending asked for. The live workloads may keep
+    /// their rows from the last read, so that an ending costs little on a large machine.
+    fn read_endings(&mut self, demand: Demand) -> (Snapshot, Option<Ended>) {
+        self.read(demand)
+    }
+
+    /// Called once, before the first read.
+    fn signal_endings(&mut self, _signal: EndingSignal) {}
 
     /// Starts on rows that are read only for the workloads that a plugin names.
     fn request(&mut self, table: &TableName, workload: WorkloadId);

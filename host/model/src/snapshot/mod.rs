@@ -1,5 +1,6 @@
 //! What the sources read in one collection: read-only, and shared by every plugin taking part.
 
+pub mod attribute;
 mod catalogue;
 mod clock;
 mod demand;
@@ -12,7 +13,7 @@ mod workload;
 pub use catalogue::{Access, Catalogue, Fill, TableNameError, TableSpec};
 pub use clock::{monotonic_nanos, unix_nanos};
 pub use demand::Demand;
-pub use feed::{Ended, Feed, FeedStatus, Snapshot, Tables};
+pub use feed::{Ended, EndingSignal, Feed, FeedStatus, Frame, Frames, Snapshot, Tables};
 pub use filter::Filter;
 pub use gaugelet_manifest::is_sensitive;
 pub use table::{Cell, Marks, Table};

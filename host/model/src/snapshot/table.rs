@@ -47,6 +47,8 @@ pub struct Marks {
     pub stale: bool,
     /// Read from a cgroup that holds other workloads too.
     pub shared: bool,
+    /// Read after the workload's last process had gone, so its counters can rise no further.
+    pub is_final: bool,
 }
 
 /// Each row has a workload, a sub-key and a cell for each column. Rows must be pushed in workload order.

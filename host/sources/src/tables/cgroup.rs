@@ -195,7 +195,7 @@ impl CgroupSource {
         for candidate in target.directories_in(hierarchy) {
             let directory = &candidate.location;
             let shared = candidate.shared;
-            let marks = Marks { shared, stale: false };
+            let marks = Marks { shared, ..Marks::default() };
             let path = directory.join(file);
             let mut table = Table::new(columns);
             if let Some(column) = table.column("#path") {

@@ -1,0 +1,1 @@
+//! SQLite files that are private, versioned and set aside when damaged.

@@ -1,0 +1,1 @@
+//! Keeping snapshots and reports in SQLite, and reading them back.
