@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gaugelet_model::snapshot::{
-    Ended, Filter, MACHINE, Snapshot, Table, TableName, Workload, WorkloadId,
+    Ended, Filter, MACHINE, RESTARTING_TABLE, Snapshot, Table, TableName, Workload, WorkloadId,
 };
 
 use crate::bindings::gaugelet::plugin::readings::Changes;
@@ -87,7 +87,13 @@ impl View {
         if !self.is_filtered {
             return all;
         }
-        Arc::new(all.rows_of(|id| id == MACHINE || self.workload(id).is_some()))
+        // A container with no workload cannot be tested against the filter, so it is not shown.
+        let shows_machine = *name != TableName::Named(RESTARTING_TABLE);
+        Arc::new(
+            all.rows_of(
+                |id| if id == MACHINE { shows_machine } else { self.workload(id).is_some() },
+            ),
+        )
     }
 }
 

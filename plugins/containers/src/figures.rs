@@ -4,7 +4,8 @@ use gaugelet_sdk::Value::{Absent, Present};
 use gaugelet_sdk::families::{Declared, Definition, counter, declare, gauge};
 use gaugelet_sdk::memory::{v1_stat, v2_stat};
 use gaugelet_sdk::{
-    Labels, Measure, Output, Quantity, Result, Setup, Workload, cpu, memory, pressure, tasks,
+    Family, Labels, Measure, Output, Quantity, Result, Setup, Workload, cpu, memory, pressure,
+    tasks,
 };
 
 /// The kernel has no such figure for the whole machine, and prints zero there.
@@ -43,13 +44,16 @@ const UNDER_QUOTA: &[Definition] = &[
     ),
 ];
 
-const ALWAYS: &[Definition] = &[
+const CPU_BY_MODE: &[Definition] = &[
     counter("container_cpu_user_seconds_total", "CPU time used in user mode.", cpu::USER_SECONDS),
     counter(
         "container_cpu_system_seconds_total",
         "CPU time used in the kernel.",
         cpu::SYSTEM_SECONDS,
     ),
+];
+
+const ALWAYS: &[Definition] = &[
     gauge(
         "container_memory_usage_bytes",
         "All memory charged, page cache included.",
@@ -161,8 +165,16 @@ const ALWAYS: &[Definition] = &[
     ),
 ];
 
+/// A series and its value, to be reported in later collections too.
+pub struct Sample {
+    pub family: Family,
+    pub labels: Labels,
+    pub value: Option<f64>,
+}
+
 pub struct Figures {
     cpu_total: Declared,
+    cpu_by_mode: Declared,
     quota: Measure,
     under_quota: Declared,
     always: Declared,
@@ -174,8 +186,22 @@ impl Figures {
             cpu_total: declare(setup, CPU_TOTAL)?,
             quota: setup.measure(&cpu::QUOTA_MICROS)?,
             under_quota: declare(setup, UNDER_QUOTA)?,
+            cpu_by_mode: declare(setup, CPU_BY_MODE)?,
             always: declare(setup, ALWAYS)?,
         })
+    }
+
+    /// The series of CPU time, as `report` would set them.
+    pub fn cpu_time(&self, workload: Workload<'_>, labels: &Labels) -> Vec<Sample> {
+        let mut samples = Vec::new();
+        let with_cpu = labels.with(&[("cpu", "total")]);
+        for (families, labels) in [(&self.cpu_total, &with_cpu), (&self.cpu_by_mode, labels)] {
+            for (family, measure) in families {
+                let value = workload.get(measure);
+                samples.push(Sample { family: *family, labels: labels.clone(), value });
+            }
+        }
+        samples
     }
 
     pub fn report(&self, workload: Workload<'_>, labels: &Labels, output: &mut Output) {
@@ -185,6 +211,7 @@ impl Figures {
             }
         };
         report(&self.cpu_total, &labels.with(&[("cpu", "total")]));
+        report(&self.cpu_by_mode, labels);
         report(&self.always, labels);
         if workload.get(&self.quota).is_some() {
             report(&self.under_quota, labels);

@@ -23,27 +23,49 @@ pub struct Identity {
     pub key: String,
     pub created: Option<f64>,
     pub started: Option<f64>,
-    pub restarts: Option<f64>,
-    /// In a pod, each restart is a new container. These are the labels that they all share.
-    pub lasting_labels: Option<LastingLabels>,
+    pub restarts: Option<RestartSeries>,
     pub health: Option<f64>,
     pub is_container: bool,
 }
 
-pub struct LastingLabels {
-    pub labels: Labels,
+/// A container's restart count, and the series that has it through all the container's runs.
+pub struct RestartSeries {
+    /// The container's id, or in a pod the pod's path and the container's name there.
     pub key: Rc<str>,
+    pub labels: Labels,
+    pub restarts: f64,
+    pub may_restart: bool,
 }
 
-impl LastingLabels {
-    /// They have the pod's cgroup as `id`, and no `name`.
-    fn new(workload: Workload<'_>, own: &BTreeMap<String, &str>) -> Option<LastingLabels> {
-        workload.attribute("pod.container").and(workload.attribute("pod.uid"))?;
+impl RestartSeries {
+    /// `pairs` are the pairs of the workload's `labels`.
+    fn new(
+        workload: Workload<'_>,
+        pairs: &BTreeMap<String, &str>,
+        labels: &Labels,
+    ) -> Option<RestartSeries> {
+        let restarts = workload.attribute("container.restarts")?.parse().ok()?;
+        let Some(name) = workload.attribute("pod.uid").and(workload.attribute("pod.container"))
+        else {
+            let has_policy = workload.attribute("container.restart_policy").is_some();
+            return Some(RestartSeries {
+                key: workload.container_id()?.into(),
+                labels: labels.clone(),
+                restarts,
+                may_restart: has_policy || restarts > 0.0,
+            });
+        };
+        // In a pod, each restart is a new container. So the series has the pod's cgroup as `id`, and no `name`.
         let (pod, _) = workload.path().rsplit_once('/')?;
-        let mut labels = own.clone();
-        labels.remove("name");
-        labels.insert("id".to_owned(), pod);
-        Some(LastingLabels { key: format!("{labels:?}").into(), labels: Labels::new(labels) })
+        let mut pairs = pairs.clone();
+        pairs.remove("name");
+        pairs.insert("id".to_owned(), pod);
+        let key = RestartSeries::key_in_pod(pod, name).into();
+        Some(RestartSeries { key, labels: Labels::new(pairs), restarts, may_restart: true })
+    }
+
+    pub fn key_in_pod(pod_path: &str, container: &str) -> String {
+        format!("{pod_path}/{container}")
     }
 }
 
@@ -81,13 +103,13 @@ impl Identity {
             None | Some("none") => -1.0,
             Some(_) => 0.0,
         };
+        let own_labels = Labels::new(labels.clone());
         Identity {
             key: format!("{labels:?}"),
-            lasting_labels: LastingLabels::new(workload, &labels),
-            labels: Labels::new(labels),
+            restarts: RestartSeries::new(workload, &labels, &own_labels),
+            labels: own_labels,
             created: number("container.created").or_else(|| number("created")),
             started: number("container.started").or_else(|| number("created")),
-            restarts: number("container.restarts"),
             health: is_followed.then_some(health),
             is_container: workload.container_id().is_some(),
         }

@@ -1,4 +1,4 @@
-//! `container_last_seen`.
+//! `container_last_seen`, and the final CPU time that can stay beside it.
 //!
 //! Alerts such as `time() - container_last_seen > 60` need the series to outlive its container.
 //! cAdvisor's does so by a side effect: Prometheus looks five minutes back for samples that carry a
@@ -9,10 +9,14 @@ use std::time::Duration;
 
 use gaugelet_sdk::{Family, Labels, Output, Result, Setup, Snapshot, Workload};
 
+use crate::bounded::keep_highest;
+use crate::figures::Sample;
 use crate::identity::Identity;
 
 /// Bounds the series that heavy churn can leave behind. The oldest go first.
 const MAX_FROZEN: usize = 10_000;
+/// Containers that no scrape saw alive have a bound of their own, so a burst of them pushes out no other.
+const MAX_FROZEN_UNSEEN: usize = 1_000;
 
 pub struct LastSeen {
     family: Family,
@@ -25,6 +29,8 @@ pub struct LastSeen {
 struct Frozen {
     labels: Labels,
     seen_at: Duration,
+    was_seen_alive: bool,
+    final_samples: Vec<Sample>,
     /// On the monotonic clock.
     expires_at: Duration,
 }
@@ -40,15 +46,28 @@ impl LastSeen {
         })
     }
 
-    pub fn freeze(&mut self, snapshot: &Snapshot, ended: Workload<'_>, identity: &Identity) {
+    pub fn freeze(
+        &mut self,
+        snapshot: &Snapshot,
+        ended: Workload<'_>,
+        identity: &Identity,
+        final_samples: Vec<Sample>,
+    ) {
+        // A busy machine makes and removes other cgroups all the time, and nobody misses those.
+        if ended.is_new() && !identity.is_container {
+            return;
+        }
         let ended_at = ended.ended_at().unwrap_or_default();
-        let seen_at = if ended.is_new() { ended_at } else { self.previous_collection };
         let remaining = self.keep_for.saturating_sub(snapshot.unix_time().saturating_sub(ended_at));
-        let expires_at = snapshot.monotonic_time() + remaining;
-        self.frozen.insert(
-            identity.key.clone(),
-            Frozen { labels: identity.labels.clone(), seen_at, expires_at },
-        );
+        let earlier_run = self.frozen.get(&identity.key);
+        let frozen = Frozen {
+            labels: identity.labels.clone(),
+            seen_at: if ended.is_new() { ended_at } else { self.previous_collection },
+            was_seen_alive: !ended.is_new() || earlier_run.is_some_and(|run| run.was_seen_alive),
+            final_samples,
+            expires_at: snapshot.monotonic_time() + remaining,
+        };
+        self.frozen.insert(identity.key.clone(), frozen);
     }
 
     pub fn report_live(&mut self, snapshot: &Snapshot, identity: &Identity, output: &mut Output) {
@@ -60,15 +79,17 @@ impl LastSeen {
     }
 
     pub fn report_frozen(&mut self, snapshot: &Snapshot, output: &mut Output) {
-        let mut cutoff = snapshot.monotonic_time();
-        if let Some(excess) = self.frozen.len().checked_sub(MAX_FROZEN + 1) {
-            let mut expiries: Vec<_> =
-                self.frozen.values().map(|frozen| frozen.expires_at).collect();
-            cutoff = cutoff.max(*expiries.select_nth_unstable(excess).1);
+        self.frozen.retain(|_, frozen| frozen.expires_at > snapshot.monotonic_time());
+        for (was_seen_alive, max) in [(true, MAX_FROZEN), (false, MAX_FROZEN_UNSEEN)] {
+            keep_highest(&mut self.frozen, max, |frozen| {
+                (frozen.was_seen_alive == was_seen_alive).then_some(frozen.expires_at)
+            });
         }
-        self.frozen.retain(|_, frozen| frozen.expires_at > cutoff);
         for frozen in self.frozen.values() {
             output.set(self.family, &frozen.labels, frozen.seen_at.as_secs() as f64);
+            for sample in &frozen.final_samples {
+                output.set(sample.family, &sample.labels, sample.value);
+            }
         }
         self.previous_collection = snapshot.unix_time();
     }

@@ -1,6 +1,8 @@
 //! Every cgroup's figures under cAdvisor's names and labels.
 
+mod bounded;
 mod disks;
+mod ended_totals;
 mod figures;
 mod identity;
 mod last_seen;
@@ -17,10 +19,13 @@ mod tests;
 
 use std::time::Duration;
 
-use gaugelet_sdk::{Output, PerWorkload, Plugin, Result, Setup, Snapshot, block_io, cpu, tasks};
+use gaugelet_sdk::{
+    Output, PerWorkload, Plugin, Result, Setup, Snapshot, Workload, block_io, cpu, tasks,
+};
 use serde::Deserialize;
 
 use crate::disks::Disks;
+use crate::ended_totals::EndedTotals;
 use crate::figures::Figures;
 use crate::identity::{AllowLists, Identity};
 use crate::last_seen::LastSeen;
@@ -28,6 +33,7 @@ use crate::machine::Machine;
 use crate::network::Network;
 use crate::ooms::Ooms;
 use crate::page_faults::PageFaults;
+use crate::restarts::Restarts;
 use crate::space::Space;
 use crate::spec::Spec;
 
@@ -36,6 +42,7 @@ struct Settings {
     labels: Vec<String>,
     env: Vec<String>,
     keep_last_seen: f64,
+    keep_cpu_time: bool,
     disk_space: bool,
 }
 
@@ -48,8 +55,11 @@ struct Containers {
     disks: Disks,
     space: Option<Space>,
     spec: Spec,
+    restarts: Restarts,
     ooms: Ooms,
     last_seen: LastSeen,
+    keep_cpu_time: bool,
+    ended_totals: EndedTotals,
     machine: Machine,
 }
 
@@ -67,8 +77,11 @@ impl Plugin for Containers {
             disks: Disks::new(setup)?,
             space: settings.disk_space.then(|| Space::new(setup)).transpose()?,
             spec: Spec::new(setup)?,
+            restarts: Restarts::new(setup, keep_for)?,
             ooms: Ooms::new(setup, keep_for)?,
             last_seen: LastSeen::new(setup, keep_for)?,
+            keep_cpu_time: settings.keep_cpu_time,
+            ended_totals: EndedTotals::new(setup)?,
             machine: Machine::new(setup)?,
         };
         cpu::skip_redundant(setup);
@@ -78,14 +91,8 @@ impl Plugin for Containers {
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
-        let gone = snapshot.ended().filter(|workload| workload.attribute("left_out").is_none());
-        for workload in gone.chain(snapshot.oom_events()).filter(is_reported) {
-            let identity =
-                self.identities.derived(workload, || Identity::new(workload, &self.allowed));
-            self.ooms.note_ended(snapshot, workload, identity);
-            if workload.oom_kills().is_none() {
-                self.last_seen.freeze(snapshot, workload, identity);
-            }
+        for workload in snapshot.ended().chain(snapshot.oom_events()).filter(is_reported) {
+            self.note_ended(snapshot, workload);
         }
         for workload in snapshot.workloads().filter(is_reported) {
             let identity =
@@ -97,18 +104,40 @@ impl Plugin for Containers {
             self.space.iter().for_each(|space| space.report(workload, &identity.labels, output));
             self.ooms.report_live(workload, identity, output);
             self.spec.report(workload, identity, output);
+            self.restarts.note(snapshot, workload, identity);
+            self.restarts.note_in_pod(snapshot, workload, &identity.labels);
             self.last_seen.report_live(snapshot, identity, output);
         }
-        self.spec.restarts.report_pods(output);
+        self.restarts.report(snapshot, output);
         self.ooms.report_gone(snapshot, output);
         self.last_seen.report_frozen(snapshot, output);
         self.machine.report(snapshot, output);
-        Ok(())
+        self.ended_totals.report(output)
+    }
+}
+
+impl Containers {
+    /// Takes an ended workload or an OOM event.
+    fn note_ended(&mut self, snapshot: &Snapshot, workload: Workload<'_>) {
+        let identity = self.identities.derived(workload, || Identity::new(workload, &self.allowed));
+        if workload.attribute("left_out").is_some() {
+            return self.restarts.forget(identity);
+        }
+        self.ooms.note_ended(snapshot, workload, identity);
+        if workload.oom_kills().is_some() {
+            return;
+        }
+        self.restarts.note(snapshot, workload, identity);
+        self.ended_totals.add(workload);
+        let is_kept = self.keep_cpu_time && workload.attribute("final") == Some("true");
+        let samples =
+            if is_kept { self.figures.cpu_time(workload, &identity.labels) } else { Vec::new() };
+        self.last_seen.freeze(snapshot, workload, identity, samples);
     }
 }
 
 /// systemd makes a cgroup for each mount, in which nothing runs. cAdvisor leaves them out too.
-fn is_reported(workload: &gaugelet_sdk::Workload<'_>) -> bool {
+fn is_reported(workload: &Workload<'_>) -> bool {
     !workload.path().ends_with(".mount") || workload.container_id().is_some()
 }
 

@@ -6,7 +6,6 @@ use gaugelet_sdk::{
 };
 
 use crate::identity::Identity;
-use crate::restarts::Restarts;
 use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
 
 const CPU: &[Definition] = &[
@@ -49,7 +48,6 @@ pub struct Spec {
     boot_time: Measure,
     created: Family,
     started: Family,
-    pub restarts: Restarts,
     health: Family,
 }
 
@@ -64,7 +62,6 @@ impl Spec {
                 .gauge("container_creation_time_seconds", "When it was created, in Unix time.")?,
             started: setup
                 .gauge("container_start_time_seconds", "When it was last started, in Unix time.")?,
-            restarts: Restarts::new(setup)?,
             health: setup.gauge(
                 "container_health_state",
                 "1 if healthy, -1 with no health check, and otherwise 0.",
@@ -72,7 +69,7 @@ impl Spec {
         })
     }
 
-    pub fn report(&mut self, workload: Workload<'_>, identity: &Identity, output: &mut Output) {
+    pub fn report(&self, workload: Workload<'_>, identity: &Identity, output: &mut Output) {
         let labels = &identity.labels;
         for (family, measure) in &self.cpu {
             output.set(*family, labels, workload.get(measure));
@@ -90,7 +87,6 @@ impl Spec {
         let boot_time = workload.get(&self.boot_time);
         output.set(self.created, labels, boot_time.or(identity.created));
         output.set(self.started, labels, boot_time.or(identity.started));
-        self.restarts.report_live(identity, output);
         output.set(self.health, labels, identity.health);
     }
 }

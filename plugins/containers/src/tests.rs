@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gaugelet_sdk::Result;
-use gaugelet_sdk::testing::{Given, Harness};
+use gaugelet_sdk::testing::{Collected, Given, Harness, MadeUp};
 
 use crate::Containers;
 
@@ -141,4 +141,102 @@ fn a_bad_setting_is_refused_by_name() {
         let error = Harness::<Containers>::new(&format!("{key} = {value}")).err().expect(key);
         assert!(error.to_string().contains(key), "{error}");
     }
+}
+
+const RESTARTS: &str = "container_restarts_total";
+const WAITING: &str = "docker:restarting";
+
+fn end_finally(container: &mut MadeUp, reason: &str) {
+    container.attribute("final", "true").attribute("exit.reason", reason).end();
+}
+
+#[test]
+fn the_totals_begin_at_zero_count_what_no_scrape_saw_and_outlast_a_restart() -> Result<()> {
+    let totals = |collected: &Collected, reason| {
+        let cpu = |is_final| {
+            let labels = [("reason", reason), ("final", is_final)];
+            collected.get("container_ended_cpu_seconds_total", &labels)
+        };
+        [collected.get("container_ended_total", &[("reason", reason)]), cpu("true"), cpu("false")]
+    };
+    let mut harness = Harness::<Containers>::new("")?;
+    assert_eq!(totals(&harness.collect()?, "oom"), [Some(0.0); 3]);
+
+    end_finally(harness.container("a").cpu_seconds(1.5), "oom");
+    end_finally(harness.container("b").cpu_seconds(2.0), "oom");
+    harness.container("c").cpu_seconds(4.0).end();
+    harness.container("hidden").cpu_seconds(8.0).attribute("left_out", "true").end();
+    harness.container("pause").attribute("pod.name", "web").cpu_seconds(16.0).end();
+    harness.cgroup("/plain").cpu_seconds(32.0).end();
+    harness.collect()?;
+    harness.restart()?;
+    let collected = harness.collect()?;
+    assert_eq!(totals(&collected, "oom"), [Some(2.0), Some(3.5), Some(0.0)]);
+    assert_eq!(totals(&collected, "unknown"), [Some(1.0), Some(0.0), Some(4.0)]);
+    Ok(())
+}
+
+#[test]
+fn a_restart_count_stays_between_runs_and_goes_when_none_follows() -> Result<()> {
+    let mut harness = Harness::<Containers>::new("keep_last_seen = '1m'")?;
+    let web = harness.container("web").attribute("container.restart_policy", "always");
+    web.attribute("container.restarts", "0");
+    harness.container("once").attribute("container.restarts", "0");
+    assert_eq!(harness.collect()?.count(RESTARTS), 2);
+
+    harness.container("web").end();
+    harness.container("once").end();
+    let collected = harness.collect()?;
+    assert_eq!((collected.get(RESTARTS, WEB), collected.count(RESTARTS)), (Some(0.0), 1));
+
+    let id = format!("{:0<64}", "776562");
+    harness.machine().set_in_row(WAITING, &id, "restarts", 1);
+    let collected = harness.collect_after(Duration::from_secs(600))?;
+    assert_eq!(collected.get(RESTARTS, &[("id", &format!("/docker/{id}"))]), Some(1.0));
+
+    harness.machine().remove_rows(WAITING);
+    assert_eq!(harness.collect_after(Duration::from_secs(61))?.count(RESTARTS), 0);
+    Ok(())
+}
+
+#[test]
+fn a_burst_of_short_containers_is_bounded_and_pushes_out_no_other() -> Result<()> {
+    let mut harness = Harness::<Containers>::new("")?;
+    harness.container("web").attribute("container.restarts", "2");
+    harness.collect()?;
+    harness.container("web").end();
+    harness.collect()?;
+    for number in 0..2100 {
+        let short = harness.container(&format!("short-{number}-"));
+        short.attribute("container.restart_policy", "on-failure");
+        short.attribute("container.restarts", "0").end();
+    }
+    let collected = harness.collect()?;
+    assert!(collected.get("container_last_seen", WEB).is_some());
+    assert_eq!(collected.get(RESTARTS, WEB), Some(2.0));
+    // The others are `web`, `/` and `/docker`.
+    assert_eq!(collected.count("container_last_seen"), 1003);
+    assert_eq!(collected.count(RESTARTS), 2000);
+    Ok(())
+}
+
+#[test]
+fn only_final_cpu_time_is_kept_and_only_if_asked_for() -> Result<()> {
+    let usage = "container_cpu_usage_seconds_total";
+    for (settings, expected) in [("", None), ("keep_cpu_time = true", Some(4.0))] {
+        let mut harness = Harness::<Containers>::new(settings)?;
+        harness.container("web").cpu_seconds(1.0).memory(MIB);
+        harness.container("lost").cpu_seconds(1.0);
+        harness.collect()?;
+        end_finally(harness.container("web").cpu_seconds(4.0), "completed");
+        harness.container("lost").end();
+        for _scraper in 0..2 {
+            let collected = harness.collect()?;
+            assert_eq!(collected.get(usage, WEB), expected);
+            assert_eq!(collected.get(usage, &[("name", "lost")]), None);
+            assert_eq!(collected.get("container_memory_usage_bytes", WEB), None);
+        }
+        assert_eq!(harness.collect_after(Duration::from_secs(300))?.get(usage, WEB), None);
+    }
+    Ok(())
 }

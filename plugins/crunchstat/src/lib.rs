@@ -140,6 +140,11 @@ impl Plugin for Crunchstat {
         for workload in snapshot.workloads().chain(snapshot.ended()).filter(is_reported) {
             let mut sample = self.readings.sample(snapshot, workload);
             sample.memory_limit = self.settings.memory_limit.or(sample.memory_limit);
+            // What is left in a cgroup after its last process says nothing about its peaks.
+            if workload.is_new() && workload.ended_at().is_some() && workload.watch().is_none() {
+                let [_cache, _swap, faults, _rss] = sample.memory;
+                sample.memory = [None, None, faults, None];
+            }
             let History { at_last_tick, totals, gaps } =
                 self.histories.entry(workload, History::default);
             let mut remarks = totals.add(&sample, &self.thresholds);

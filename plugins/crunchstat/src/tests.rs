@@ -164,3 +164,16 @@ fn a_bad_setting_is_refused_by_name() {
         assert!(error.to_string().contains(key), "{error}");
     }
 }
+
+#[test]
+fn a_container_that_no_sample_saw_has_totals_and_no_peak_of_memory() -> Result<()> {
+    let mut harness = Harness::<Crunchstat>::new("")?;
+    let short = harness.container("short");
+    set_cpu(short, 1_500_000, 250_000);
+    short.set("cgroup2:memory.stat", "anon", 4096).set("cgroup2:memory.stat", "file", 8192).end();
+    assert_eq!(
+        harness.collect()?.notices,
+        ["short: Total CPU usage was 1.500000 user and 0.250000 sys"]
+    );
+    Ok(())
+}

@@ -17,5 +17,5 @@ pub use feed::{Ended, EndingSignal, Feed, FeedStatus, Frame, Frames, Snapshot, T
 pub use filter::Filter;
 pub use gaugelet_manifest::is_sensitive;
 pub use table::{Cell, Marks, Table};
-pub use table_name::{HierarchyName, TableName, is_bare_name};
+pub use table_name::{HierarchyName, RESTARTING_TABLE, TableName, is_bare_name};
 pub use workload::{MACHINE, Workload, WorkloadId};

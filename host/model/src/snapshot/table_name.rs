@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// The containers that are between two runs. It is the one table whose rows under the machine are about containers.
+pub const RESTARTING_TABLE: &str = "docker:restarting";
+
 /// [`Catalogue::parse`](super::Catalogue::parse) makes one from a plugin's text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum TableName {

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::attributes::{attribute_bytes, trim_groups};
 use super::container::ContainerInfo;
+use super::recent::Recent;
 
 pub const MAX_CONTAINERS: usize = 50_000;
 /// A description of up to this size is always kept whole.
@@ -42,6 +43,7 @@ struct Shared {
     permits_for_new: Semaphore,
     permits_for_known: Semaphore,
     task_ended: Notify,
+    on_change: OnceLock<Arc<dyn Fn() + Send + Sync>>,
     health: Health,
 }
 
@@ -50,6 +52,8 @@ struct Shared {
 struct State {
     /// The descriptions are kept while the runtime is down.
     containers: HashMap<String, Arc<ContainerInfo>>,
+    /// The last descriptions of containers that have gone, whose endings may not have been handed on yet.
+    departed: Recent<Arc<ContainerInfo>>,
     /// The size of each description that is over [`MAX_SMALL_BYTES`].
     large_sizes: HashMap<String, usize>,
     tasks: HashMap<String, InspectTask>,
@@ -71,6 +75,7 @@ impl Catalog {
             permits_for_new: Semaphore::new(MAX_CONCURRENT_CALLS),
             permits_for_known: Semaphore::new(MAX_CONCURRENT_CALLS),
             task_ended: Notify::new(),
+            on_change: OnceLock::new(),
             health,
         }))
     }
@@ -79,15 +84,37 @@ impl Catalog {
         self.0.state.lock().containers.get(id).cloned()
     }
 
+    /// The best description there is, even of a container that has gone, and whether an inspection is under way.
+    pub fn last_known(&self, id: &str) -> (Option<Arc<ContainerInfo>>, bool) {
+        let state = self.0.state.lock();
+        let task = state.tasks.get(id);
+        let known = state.containers.get(id).or(state.departed.get(id)).cloned();
+        (known.or_else(|| task?.brief.clone().map(Arc::new)), task.is_some())
+    }
+
+    pub fn on_change(&self, wake: Arc<dyn Fn() + Send + Sync>) {
+        self.0.on_change.get_or_init(|| wake);
+    }
+
+    /// Tells the listener that the runtime has said something. The caller must not hold the catalog's lock.
+    pub fn announce_change(&self) {
+        if let Some(wake) = self.0.on_change.get() {
+            wake();
+        }
+    }
+
     pub fn count(&self) -> usize {
         self.0.state.lock().containers.len()
     }
 
-    /// The pods' sandboxes, each with its container id.
-    pub fn sandboxes(&self) -> Vec<(String, Arc<ContainerInfo>)> {
+    /// The containers that `is_wanted` accepts, each with its id.
+    pub fn select(
+        &self,
+        is_wanted: impl Fn(&ContainerInfo) -> bool,
+    ) -> Vec<(String, Arc<ContainerInfo>)> {
         let state = self.0.state.lock();
-        let sandboxes = state.containers.iter().filter(|(_, info)| info.sandbox_of.is_some());
-        sandboxes.map(|(id, info)| (id.clone(), info.clone())).collect()
+        let wanted = state.containers.iter().filter(|(_, info)| is_wanted(info));
+        wanted.map(|(id, info)| (id.clone(), info.clone())).collect()
     }
 
     pub fn has_sandboxes(&self) -> bool {
@@ -104,7 +131,10 @@ impl Catalog {
     /// Forgets the containers that are no longer listed.
     pub fn retain(&self, is_listed: impl Fn(&str) -> bool) {
         let mut state = self.0.state.lock();
-        state.containers.retain(|id, _| is_listed(id));
+        let unlisted: Vec<_> = state.containers.extract_if(|id, _| !is_listed(id)).collect();
+        for (id, info) in unlisted {
+            state.add_departed(&id, info);
+        }
         for (id, task) in &mut state.tasks {
             task.is_followed &= is_listed(id);
         }
@@ -185,6 +215,7 @@ impl Catalog {
                     self.record_failure(&id, &error, *failing_since.get_or_insert(started))
                 }
             };
+            self.announce_change();
             if is_done {
                 self.0.task_ended.notify_waiters();
                 return;
@@ -219,7 +250,7 @@ impl Catalog {
             }
             state.insert(id, info, &self.0.health);
         } else {
-            state.containers.remove(id);
+            state.remove(id);
         }
         let is_done = !changes.has_changed().unwrap_or(false);
         if is_done {
@@ -249,6 +280,19 @@ impl Catalog {
 impl State {
     fn is_followed(&self, id: &str) -> bool {
         self.tasks.get(id).is_some_and(|task| task.is_followed)
+    }
+
+    /// A container that was removed before it could be inspected leaves its brief description.
+    fn remove(&mut self, id: &str) {
+        let brief = self.tasks.get_mut(id).and_then(|task| task.brief.take()).map(Arc::new);
+        if let Some(info) = self.containers.remove(id).or(self.departed.remove(id)).or(brief) {
+            self.add_departed(id, info);
+        }
+    }
+
+    fn add_departed(&mut self, id: &str, info: Arc<ContainerInfo>) {
+        let bytes = info.attributes.iter().map(attribute_bytes).sum();
+        self.departed.insert(id, info, bytes);
     }
 
     fn insert(&mut self, id: &str, mut info: ContainerInfo, health: &Health) {

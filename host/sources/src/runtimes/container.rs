@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::attributes::{Attribute, bound_attributes};
 use super::cgroup_location::CgroupLocation;
+use super::exit::Exit;
 use super::gpu_allocation::GpuAllocation;
 
 // The labels that the kubelet and containerd put on a pod's containers.
@@ -32,6 +33,8 @@ pub struct ContainerInfo {
     /// The directory of the container's writable layer.
     pub upper_directory: Option<PathBuf>,
     pub was_oom_killed: bool,
+    /// How its last run ended, unless it is running again.
+    pub exit: Option<Exit>,
     pub cgroup: Option<CgroupLocation>,
     pub created: Option<Timestamp>,
     /// Whether the description comes only from a list or an event, because the container could not be inspected.
@@ -58,9 +61,44 @@ impl ContainerInfo {
         }
     }
 
+    /// The description of a run that was over by `ended_at`, in Unix nanoseconds. By now the container may be
+    /// running again, or its runtime may not have noticed the end.
+    pub(super) fn as_ended(&self, exit: Option<Exit>, ended_at: u64) -> ContainerInfo {
+        let mut attributes = self.attributes.clone();
+        attributes.retain(|(name, value)| match name.as_str() {
+            "container.state" | "container.stale" => false,
+            "container.started" => {
+                value.parse().is_ok_and(|at: u64| at <= ended_at / 1_000_000_000)
+            }
+            name => !name.starts_with("exit."),
+        });
+        attributes.push(("container.state".to_owned(), "exited".to_owned()));
+        attributes.extend(exit.iter().flat_map(Exit::attributes));
+        let state = Some("exited".to_owned());
+        ContainerInfo { attributes, state, pid: None, exit, ..self.clone() }
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Whether it was last seen waiting for its engine to restart it, or has exited in a pod.
+    pub(super) fn may_restart(&self) -> bool {
+        match self.attribute("container.state") {
+            Some("restarting") => true,
+            Some("exited") => self.sandbox_of.is_none() && self.pod_uid().is_some(),
+            _ => false,
+        }
+    }
+
+    /// The uid of the pod that the container's labels name.
+    pub fn pod_uid(&self) -> Option<&str> {
+        self.attribute(&format!("label.{POD_UID_LABEL}"))
+    }
+
     /// Whether the container was running when it was last described, however long ago that is.
     pub fn was_running(&self) -> bool {
-        self.attributes.iter().any(|(name, value)| name == "container.state" && value == "running")
+        self.attribute("container.state") == Some("running")
     }
 
     /// Whether the runtime puts the container in the cgroup `path`. `None` if the runtime does not say.
@@ -77,7 +115,7 @@ fn stale_attribute() -> Attribute {
 pub fn is_inherited(attribute: &str) -> bool {
     match attribute.strip_prefix("label.") {
         Some(label) => is_inherited_label(label),
-        None => matches!(attribute, "pod.name" | "pod.namespace"),
+        None => attribute.starts_with("pod.") && attribute != "pod.container",
     }
 }
 

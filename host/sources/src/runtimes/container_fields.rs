@@ -11,6 +11,7 @@ use super::container::{
     CONTAINER_NAME_LABEL, CONTAINERD_KIND_LABEL, ContainerInfo, DOCKER_TYPE_LABEL, POD_NAME_LABEL,
     POD_NAMESPACE_LABEL, POD_UID_LABEL,
 };
+use super::exit::Exit;
 use super::gpu_allocation::{GpuAllocation, GpuConfig};
 
 /// The kubelet makes a new container for each restart, so Docker's own count stays at 0 and this label has the count.
@@ -29,11 +30,17 @@ pub struct ContainerFields<'a> {
     pub network_mode: Option<&'a str>,
     pub hostname: Option<&'a str>,
     pub restarts: Option<u64>,
+    pub restart_policy: Option<&'a str>,
     pub pid: Option<u64>,
     pub created: Option<Timestamp>,
     pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    /// It counts only once the container has finished.
+    pub exit_code: Option<i64>,
     pub was_oom_killed: bool,
     pub limits: Limits,
+    /// For a sandbox: what its pod's containers ask for together.
+    pub pod_limits: Limits,
     pub labels: BTreeMap<&'a str, &'a str>,
     /// Each entry is `NAME=VALUE`.
     pub environment: Vec<&'a str>,
@@ -67,8 +74,10 @@ pub struct Mount<'a> {
 impl<'a> ContainerFields<'a> {
     pub fn into_info(mut self) -> ContainerInfo {
         self.mounts.sort_unstable();
+        let gpus = GpuAllocation::new(std::mem::take(&mut self.gpus), &self.environment);
         ContainerInfo {
-            attributes: self.attributes(),
+            attributes: self.attributes(&gpus),
+            exit: self.exit(),
             state: non_empty(self.state).map(str::to_owned),
             pid: self.pid.and_then(|pid| u32::try_from(pid).ok()).filter(|pid| *pid != 0),
             joins_a_network: self.network_mode.is_some_and(|mode| mode.starts_with("container:")),
@@ -77,14 +86,30 @@ impl<'a> ContainerFields<'a> {
             was_oom_killed: self.was_oom_killed,
             cgroup: self.cgroup,
             created: self.created,
-            gpus: GpuAllocation::new(self.gpus, &self.environment),
+            gpus,
             is_brief: false,
         }
     }
 
-    fn attributes(&self) -> Vec<Attribute> {
+    fn exit(&self) -> Option<Exit> {
+        // A container that runs again keeps the time of its previous exit.
+        if !matches!(self.state?, "exited" | "stopped" | "restarting" | "removing" | "dead") {
+            return None;
+        }
+        let unix_nanos = |time: Timestamp| u64::try_from(time.as_nanosecond()).ok();
+        let at = self.finished.and_then(unix_nanos).filter(|at| *at > 0)?;
+        Some(Exit {
+            code: self.exit_code?,
+            at,
+            only_since: self.started.and_then(unix_nanos).unwrap_or(at).min(at),
+            was_signalled: false,
+            had_oom_kill: self.was_oom_killed,
+        })
+    }
+
+    fn attributes(&self, gpus: &GpuAllocation) -> Vec<Attribute> {
         let mut attributes = vec![("container.runtime".to_owned(), self.runtime.to_owned())];
-        for (name, value) in self.single_attributes() {
+        for (name, value) in self.single_attributes(gpus) {
             if let Some(value) = value {
                 attributes.push((name.to_owned(), value));
             }
@@ -105,7 +130,10 @@ impl<'a> ContainerFields<'a> {
     }
 
     /// The attributes that have a fixed name.
-    fn single_attributes(&self) -> impl IntoIterator<Item = (&'static str, Option<String>)> {
+    fn single_attributes(
+        &self,
+        gpus: &GpuAllocation,
+    ) -> impl IntoIterator<Item = (&'static str, Option<String>)> {
         let text = |text| non_empty(text).map(str::to_owned);
         let limit = |limit: Option<u64>| limit.filter(|n| *n > 0).map(|n| n.to_string());
         let kubelet_restarts = self.label(RESTART_COUNT_LABEL).and_then(|count| count.parse().ok());
@@ -113,6 +141,7 @@ impl<'a> ContainerFields<'a> {
         [
             ("container.name", text(self.name)),
             ("container.restarts", restarts.map(|count| count.to_string())),
+            ("container.restart_policy", text(self.restart_policy.filter(|name| *name != "no"))),
             ("pod.namespace", text(self.label(POD_NAMESPACE_LABEL))),
             ("pod.name", text(self.label(POD_NAME_LABEL))),
             ("pod.container", text(self.label(CONTAINER_NAME_LABEL))),
@@ -131,6 +160,11 @@ impl<'a> ContainerFields<'a> {
             ("container.memory_reservation_bytes", limit(self.limits.memory_reservation_bytes)),
             ("container.memory_swap_bytes", limit(self.limits.memory_swap_bytes)),
             ("container.pids_limit", limit(self.limits.pids)),
+            ("container.gpus", gpus.amount()),
+            ("pod.cpu_shares", limit(self.pod_limits.cpu_shares)),
+            ("pod.cpu_quota_us", limit(self.pod_limits.cpu_quota_us)),
+            ("pod.cpu_period_us", limit(self.pod_limits.cpu_period_us)),
+            ("pod.memory_bytes", limit(self.pod_limits.memory_bytes)),
         ]
     }
 

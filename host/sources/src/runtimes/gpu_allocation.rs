@@ -46,6 +46,19 @@ impl GpuAllocation {
         allocation
     }
 
+    /// How many cards or MIG devices were asked for, or `all`. `None` if there are none.
+    pub(super) fn amount(&self) -> Option<String> {
+        let mut count = 0_usize;
+        for selector in self.selectors.iter().filter(|_| !self.is_ignored) {
+            match selector {
+                GpuSelector::All => return Some("all".to_owned()),
+                GpuSelector::First(cards) => count = count.saturating_add(*cards),
+                _ => count = count.saturating_add(1),
+            }
+        }
+        (count > 0).then(|| count.to_string())
+    }
+
     /// Every CUDA image sets `visible_devices` to `all`, so `all` counts only under NVIDIA's own OCI runtime.
     pub fn from_environment(visible_devices: &str, oci_runtime: &str) -> GpuAllocation {
         let names = visible_devices.split(',').map(|name| name.trim_matches([' ', '"']));

@@ -10,6 +10,8 @@ mod cgroup_location;
 mod container;
 mod container_fields;
 pub mod docker;
+mod ended;
+mod exit;
 mod field_budget;
 mod first_attempt;
 mod gpu_allocation;
@@ -18,6 +20,7 @@ pub(crate) mod json_filter;
 mod json_lexer;
 mod kubernetes;
 mod oom_kills;
+mod recent;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,6 +36,7 @@ pub use self::attributes::{
 use self::catalog::Catalog;
 pub use self::container::{ContainerInfo, is_inherited};
 use self::docker::Engines;
+pub use self::ended::{EndedCgroup, EndedContainer};
 pub use self::first_attempt::FirstAttempt;
 pub use self::gpu_allocation::GpuAllocation;
 pub use self::gpu_selector::{CardOrder, GpuSelector, normalize_profile};
@@ -95,6 +99,21 @@ impl Runtimes {
         self.catalogs().find_map(|catalog| catalog.get(id))
     }
 
+    /// What the runtimes say so far of a container whose cgroup has ended. Ask again while the answer is awaited.
+    pub fn describe_ended(&self, cgroup: EndedCgroup<'_>) -> EndedContainer {
+        ended::describe(cgroup, self.docker.iter(), &self.cri)
+    }
+
+    /// Has `wake` called whenever [`describe_ended`](Runtimes::describe_ended) may have more to say. It must not block.
+    pub fn on_change(&self, wake: Arc<dyn Fn() + Send + Sync>) {
+        self.catalogs().for_each(|catalog| catalog.on_change(wake.clone()));
+    }
+
+    /// The containers that have no process now, and that their runtime or the kubelet may start again, with their ids.
+    pub fn restarting(&self) -> Vec<(String, Arc<ContainerInfo>)> {
+        self.catalogs().flat_map(|catalog| catalog.select(ContainerInfo::may_restart)).collect()
+    }
+
     /// Each pod's sandbox, by the pod's uid. `pod_of` maps a container's id to the pod that its cgroup is in.
     ///
     /// Dead sandboxes stay listed, so a pod can have several. The ready one wins, then one whose cgroup is in
@@ -103,7 +122,7 @@ impl Runtimes {
         let mut by_pod = HashMap::new();
         // A later insert wins. CRI comes last, because Docker's sandboxes are known only by labels that any image can set.
         for catalog in self.catalogs() {
-            let mut sandboxes = catalog.sandboxes();
+            let mut sandboxes = catalog.select(|info| info.sandbox_of.is_some());
             sandboxes.sort_by_cached_key(|(id, sandbox)| {
                 let is_in_pod = pod_of.get(id.as_str()).copied() == sandbox.sandbox_of.as_deref();
                 (sandbox.was_running(), is_in_pod, sandbox.created)

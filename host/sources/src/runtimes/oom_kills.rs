@@ -17,6 +17,8 @@ const SAME_KILL_WINDOW: Duration = Duration::from_millis(250);
 pub struct OomKill {
     pub container_id: String,
     pub count: u64,
+    /// When the last kill happened. `None` if the runtime does not say.
+    pub unix_nanos: Option<u64>,
     container: Option<Arc<ContainerInfo>>,
 }
 
@@ -38,14 +40,15 @@ struct State {
 }
 
 impl OomKills {
-    pub fn add(&self, id: &str, container: Option<Arc<ContainerInfo>>) {
+    pub fn add(&self, id: &str, unix_nanos: Option<u64>, container: Option<Arc<ContainerInfo>>) {
         let kills = &mut self.0.lock().kills;
         if let Some(kill) = kills.get_mut(id) {
             kill.count += 1;
+            kill.unix_nanos = unix_nanos;
         } else if kills.len() < MAX_CONTAINERS {
             kills.insert(
                 id.to_owned(),
-                OomKill { container_id: id.to_owned(), count: 1, container },
+                OomKill { container_id: id.to_owned(), count: 1, unix_nanos, container },
             );
         }
     }
@@ -64,7 +67,7 @@ impl OomKills {
                 return;
             }
         }
-        self.add(id, container);
+        self.add(id, time.map(|time| time.as_nanos() as u64), container);
     }
 
     pub fn take(&self) -> Vec<OomKill> {

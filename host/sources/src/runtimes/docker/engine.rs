@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::client::Client;
 use super::log_tail;
+use super::run_log::RunLog;
 use crate::runtimes::call::{TimedOut, with_timeout};
 use crate::runtimes::catalog::Catalog;
 use crate::runtimes::first_attempt::FirstAttempt;
@@ -18,6 +19,7 @@ pub struct Engine {
     pub(super) client: Client,
     pub(in crate::runtimes) catalog: Catalog,
     pub(in crate::runtimes) first_attempt: FirstAttempt,
+    pub(in crate::runtimes) run_log: Mutex<RunLog>,
     pub(super) status: Mutex<EngineStatus>,
     pub(super) oom_kills: OomKills,
     pub(super) health: Health,
@@ -39,6 +41,7 @@ impl Engine {
             client: Client::new(url, health.clone()),
             catalog: Catalog::new(health.clone()),
             first_attempt: FirstAttempt::default(),
+            run_log: Mutex::default(),
             status: Mutex::default(),
             oom_kills,
             health,
@@ -48,6 +51,10 @@ impl Engine {
     /// Fetches the last lines of a container's log.
     pub async fn log_tail(&self, container_id: &str) -> Result<String> {
         with_timeout(log_tail::fetch(&self.client, container_id)).await
+    }
+
+    pub(in crate::runtimes) fn is_up(&self) -> bool {
+        self.status.lock().is_up
     }
 
     /// `version` is the engine's reply to `/version`.
@@ -76,6 +83,7 @@ impl Engine {
         status.timed_out = error.is::<TimedOut>();
         let was_down = status.error.replace(cause.clone()).is_some();
         drop(status);
+        self.catalog.announce_change();
         if !was_down {
             tracing::warn!(
                 "no Docker at {url} ({cause}); new containers have no names until it answers"

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::client::Client;
 use super::inspect::{parse_labels, trim_name};
+use super::run_log::RunEvent;
 use crate::runtimes::catalog::is_valid_id;
 use crate::runtimes::container::ContainerInfo;
 use crate::runtimes::container_fields::ContainerFields;
@@ -21,6 +22,9 @@ const FIELDS: Fields = &[
     "/Actor/Attributes",
     "/Actor/Attributes/name",
     "/Actor/Attributes/image",
+    "/Actor/Attributes/exitCode",
+    "/Actor/Attributes/containerExitCode",
+    "/Actor/Attributes/signal",
 ];
 
 /// The actions after which an inspect reply differs. `create` comes before the cgroup exists, so a
@@ -61,6 +65,25 @@ impl Event {
         self.0["Action"] == "oom"
     }
 
+    /// `container` is its description, if there is one. Docker lets a container's label replace the event's own
+    /// attribute of that name, and such an attribute says nothing.
+    pub fn run_event(&self, container: Option<&ContainerInfo>) -> Option<RunEvent> {
+        let number = |name: &str| {
+            let label = container.and_then(|known| known.attribute(&format!("label.{name}")));
+            self.0["Actor"]["Attributes"][name].as_str().filter(|_| label.is_none())?.parse().ok()
+        };
+        Some(match self.0["Action"].as_str()? {
+            "start" => RunEvent::Started,
+            "kill" => RunEvent::Signalled { signal: number("signal") },
+            "oom" => RunEvent::OomKill,
+            "die" | "died" => {
+                RunEvent::Died { code: number("exitCode").or_else(|| number("containerExitCode"))? }
+            }
+            "destroy" | "remove" => RunEvent::Removed,
+            _ => return None,
+        })
+    }
+
     pub fn is_change(&self) -> bool {
         // Some actions carry a detail, as in `health_status: healthy`.
         let action = self.0["Action"].as_str().and_then(|action| action.split(':').next());
@@ -88,23 +111,27 @@ impl Event {
 pub struct Cursor {
     since: Duration,
     last_seen: Option<Duration>,
+    /// No event has been skipped since this Unix time.
+    pub unbroken_since: Duration,
 }
 
 impl Cursor {
     /// Starts a second early, because engines round the time that they are asked for.
     pub fn now() -> Cursor {
         let now = Duration::from_nanos(unix_nanos());
-        Cursor { since: now.saturating_sub(Duration::from_secs(1)), last_seen: None }
+        let since = now.saturating_sub(Duration::from_secs(1));
+        Cursor { since, last_seen: None, unbroken_since: since }
     }
 
     /// Skips every event that has happened so far.
     pub fn skip_to_now(&mut self) {
         self.since = Duration::from_nanos(unix_nanos()) + Duration::from_secs(1);
+        self.unbroken_since = self.since;
     }
 
     pub fn advance(&mut self, event: &Event) {
         if let Some(time) = event.time() {
-            *self = Cursor { since: time, last_seen: Some(time) };
+            *self = Cursor { since: time, last_seen: Some(time), ..*self };
         }
     }
 

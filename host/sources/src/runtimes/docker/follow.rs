@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
+use gaugelet_model::snapshot::unix_nanos;
 use gaugelet_util::backoff::Backoff;
 use serde_json::Value;
 use tokio::time::{MissedTickBehavior, interval, sleep};
@@ -111,7 +112,7 @@ impl Session {
                 event = events.next() => match event {
                     Some(Ok(event)) => {
                         cursor.advance(&event);
-                        self.handle_event(&event, start.has_seen(&event));
+                        self.handle_event(&event, &start);
                     }
                     Some(Err(error)) if is_unreadable(&error) => return Ok(StreamEnd::Unreadable(error)),
                     Some(Err(_)) | None => return Ok(StreamEnd::Closed),
@@ -120,8 +121,10 @@ impl Session {
         }
     }
 
-    fn handle_event(&self, event: &Event, is_replayed: bool) {
+    /// `start` is where the event's stream began.
+    fn handle_event(&self, event: &Event, start: &Cursor) {
         let Some(id) = event.container_id() else { return };
+        let is_replayed = start.has_seen(event);
         if event.is_oom() && !is_replayed {
             // A container that lived for a moment may never have been inspected.
             let brief = || Some(Arc::new(event.brief(self.runtime)?.bounded(&self.engine.health)));
@@ -130,6 +133,13 @@ impl Session {
         }
         if event.is_change() {
             self.refresh(id, || event.brief(self.runtime));
+        }
+        if let Some(run_event) = event.run_event(self.engine.catalog.get(id).as_deref())
+            && !is_replayed
+        {
+            let time = event.time().unwrap_or_else(|| Duration::from_nanos(unix_nanos()));
+            self.engine.run_log.lock().add(id, run_event, time, start.unbroken_since);
+            self.engine.catalog.announce_change();
         }
     }
 
@@ -155,6 +165,12 @@ impl Session {
             }
         };
         self.engine.client.get_list("/containers/json", LIST_FIELDS, handle_entry).await?;
+        // A container that stopped while no events came is inspected once more, for its exit.
+        for (id, _) in catalog.select(ContainerInfo::was_running) {
+            if !listed.contains(&id) {
+                self.refresh(&id, || None);
+            }
+        }
         catalog.retain(|id| listed.contains(id));
         self.engine.status.lock().list_duration = started.elapsed();
         Ok(())
@@ -179,7 +195,11 @@ impl Session {
             && info.was_oom_killed
             && known.is_some_and(|known| !known.is_brief && !known.was_oom_killed)
         {
-            self.engine.oom_kills.add(&id, Some(Arc::new(info.clone())));
+            self.engine.oom_kills.add(
+                &id,
+                info.exit.map(|exit| exit.at),
+                Some(Arc::new(info.clone())),
+            );
         }
         Ok(Some(info))
     }

@@ -30,6 +30,8 @@ pub const INSPECT_FIELDS: Fields = &[
     "/State/Status",
     "/State/Pid",
     "/State/StartedAt",
+    "/State/FinishedAt",
+    "/State/ExitCode",
     "/State/OOMKilled",
     "/State/CgroupPath",
     "/State/Health/Status",
@@ -43,6 +45,7 @@ pub const INSPECT_FIELDS: Fields = &[
     "/Config/Labels/io.kubernetes.container.name",
     "/Config/Labels/io.kubernetes.docker.type",
     "/HostConfig/NetworkMode",
+    "/HostConfig/RestartPolicy/Name",
     "/HostConfig/CgroupParent",
     "/HostConfig/CpuShares",
     "/HostConfig/NanoCpus",
@@ -70,11 +73,15 @@ pub fn parse_inspect(reply: &Value, runtime: &str) -> ContainerInfo {
         network_mode: host_config["NetworkMode"].as_str(),
         hostname: config["Hostname"].as_str(),
         restarts: reply["RestartCount"].as_u64(),
+        restart_policy: host_config["RestartPolicy"]["Name"].as_str(),
         pid: state["Pid"].as_u64(),
         created: reply["Created"].as_str().and_then(|time| time.parse().ok()),
         started: state["StartedAt"].as_str().and_then(|time| time.parse().ok()),
+        finished: state["FinishedAt"].as_str().and_then(|time| time.parse().ok()),
+        exit_code: state["ExitCode"].as_i64(),
         was_oom_killed: state["OOMKilled"] == true,
         limits: parse_limits(host_config),
+        pod_limits: Limits::default(),
         labels: parse_labels(&config["Labels"]),
         environment: strings(&config["Env"]).collect(),
         program: reply["Path"].as_str(),
@@ -213,20 +220,22 @@ mod tests {
             "Path": "sh", "Args": ["-c"], "Mounts": [{"Destination": "/data", "Source": "/srv"}],
             "GraphDriver": {"Data": {"UpperDir": "/upper"}},
             "State": {
-                "Status": "running", "Pid": 7, "StartedAt": "2026-01-01T10:00:01Z", "OOMKilled": true,
-                "Health": {"Status": "healthy"},
+                "Status": "exited", "Pid": 7, "StartedAt": "2026-01-01T10:00:01Z", "OOMKilled": true,
+                "Health": {"Status": "healthy"}, "FinishedAt": "2026-01-01T10:00:02Z", "ExitCode": 3,
             },
             "Config": {"Image": "busybox", "Hostname": "h", "Env": ["A=b"], "Labels": {"team": "ml"}},
             "HostConfig": {
                 "NetworkMode": "host", "CgroupParent": "/jobs", "CpuShares": 1, "NanoCpus": 2,
                 "CpuQuota": 3, "CpuPeriod": 4, "Memory": 5, "MemoryReservation": 6, "MemorySwap": 7,
                 "PidsLimit": 8, "Runtime": "runc", "Devices": [{"PathOnHost": "/dev/nvidia1"}],
+                "RestartPolicy": {"Name": "always"},
             },
         });
         let mut filter = JsonFilter::of_objects(INSPECT_FIELDS);
         filter.feed(reply.to_string().as_bytes()).unwrap();
         let filtered = parse_inspect(&filter.take_object().unwrap(), "docker");
         assert_eq!(filtered, parse_inspect(&reply, "docker"));
-        assert_eq!(filtered.attributes.len(), 23);
+        assert_eq!(filtered.attributes.len(), 25);
+        assert_eq!(filtered.exit.map(|exit| exit.code), Some(3));
     }
 }

@@ -7,6 +7,7 @@ mod events;
 mod follow;
 pub(crate) mod inspect;
 mod log_tail;
+mod run_log;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -46,7 +47,7 @@ impl Engines {
 
     /// The engine that has this container, unless that engine is down.
     pub fn engine_of(&self, container_id: &str) -> Option<Arc<Engine>> {
-        let mut up = self.iter().filter(|engine| engine.status.lock().is_up);
+        let mut up = self.iter().filter(|engine| engine.is_up());
         up.find(|engine| engine.catalog.get(container_id).is_some()).cloned()
     }
 

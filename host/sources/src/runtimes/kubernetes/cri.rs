@@ -1,6 +1,6 @@
 //! Keeping the catalog of a CRI runtime, such as containerd or CRI-O, up to date.
 //!
-//! The runtime is listed on a timer, and whenever a collection finds a container that no runtime knows.
+//! The runtime is listed on a timer, and whenever a container that no runtime knows appears, or a container ends.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -52,7 +52,11 @@ impl Cri {
     }
 
     async fn run(self: Arc<Self>) {
-        let poll = || async { self.reconcile().await.inspect_err(|_| self.catalog.mark_stale()) };
+        let poll = || async {
+            let outcome = self.reconcile().await.inspect_err(|_| self.catalog.mark_stale());
+            self.catalog.announce_change();
+            outcome
+        };
         self.poller.run(MIN_POLL_INTERVAL, "new containers have no names", poll).await;
     }
 
@@ -181,7 +185,11 @@ impl Inspector {
                 .bounded(&self.cri.poller.health);
         let was_counted = self.cri.catalog.get(&id).is_some_and(|known| known.was_oom_killed);
         if info.was_oom_killed && !was_counted && !self.is_first_listing {
-            self.cri.oom_kills.add(&id, Some(Arc::new(info.clone())));
+            self.cri.oom_kills.add(
+                &id,
+                info.exit.map(|exit| exit.at),
+                Some(Arc::new(info.clone())),
+            );
         }
         Ok(Some(info))
     }

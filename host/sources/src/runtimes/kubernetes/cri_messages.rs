@@ -94,6 +94,10 @@ pub struct ContainerStatus {
     pub created_at: i64,
     #[prost(int64, tag = "5")]
     pub started_at: i64,
+    #[prost(int64, tag = "6")]
+    pub finished_at: i64,
+    #[prost(int32, tag = "7")]
+    pub exit_code: i32,
     #[prost(message, required, tag = "8")]
     pub image: Image,
     #[prost(string, tag = "9")]
@@ -107,7 +111,7 @@ pub struct ContainerStatus {
 }
 
 impl KnownTags for ContainerStatus {
-    const TAGS: &[usize] = &[2, 3, 4, 5, 8, 9, 10, 12, 14];
+    const TAGS: &[usize] = &[2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14];
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -17,7 +17,7 @@ use crate::runtimes::container::{
 use crate::runtimes::container_fields::{ContainerFields, Limits, Mount, non_empty};
 use crate::runtimes::json_filter::{Fields, items, strings};
 
-/// The parts of a verbose status's `info` that are kept. containerd and CRI-O both have them.
+/// The parts of a verbose status's `info` that are kept. Only containerd has `config`.
 pub const INFO_FIELDS: Fields = &[
     "/pid",
     "/image",
@@ -25,7 +25,16 @@ pub const INFO_FIELDS: Fields = &[
     "/runtimeSpec/process/env",
     "/runtimeSpec/linux/cgroupsPath",
     "/runtimeSpec/linux/resources/cpu/shares",
+    "/runtimeSpec/linux/resources/cpu/quota",
+    "/runtimeSpec/linux/resources/cpu/period",
     "/runtimeSpec/linux/resources/memory/limit",
+    "/runtimeSpec/linux/resources/memory/reservation",
+    "/runtimeSpec/linux/resources/memory/swap",
+    "/runtimeSpec/linux/resources/pids/limit",
+    "/config/linux/resources/cpu_shares",
+    "/config/linux/resources/cpu_quota",
+    "/config/linux/resources/cpu_period",
+    "/config/linux/resources/memory_limit_in_bytes",
 ];
 
 /// Docker's word for a container's state.
@@ -41,6 +50,7 @@ pub fn sandbox(sandbox: &Sandbox, info: &Value, runtime: &str) -> ContainerInfo 
     let mut labels = labels_with_pod(&sandbox.labels, Some(sandbox));
     labels.insert(CONTAINERD_KIND_LABEL, "sandbox");
     let name = format_name("POD", sandbox.metadata.attempt, Some(sandbox));
+    let resources = &info["config"]["linux"]["resources"];
     let fields = ContainerFields {
         runtime,
         name: Some(&name),
@@ -48,6 +58,13 @@ pub fn sandbox(sandbox: &Sandbox, info: &Value, runtime: &str) -> ContainerInfo 
         state: Some(sandbox_state(sandbox)),
         pid: if sandbox.is_ready() { info["pid"].as_u64() } else { None },
         created: timestamp(sandbox.created_at),
+        pod_limits: Limits {
+            cpu_shares: resources["cpu_shares"].as_u64(),
+            cpu_quota_us: resources["cpu_quota"].as_u64(),
+            cpu_period_us: resources["cpu_period"].as_u64(),
+            memory_bytes: resources["memory_limit_in_bytes"].as_u64(),
+            ..Limits::default()
+        },
         labels,
         cgroup: cgroup(info),
         ..ContainerFields::default()
@@ -86,11 +103,18 @@ pub fn container(
         pid: info["pid"].as_u64(),
         created: timestamp(status.created_at),
         started: timestamp(status.started_at),
+        finished: timestamp(status.finished_at),
+        exit_code: Some(status.exit_code.into()),
         was_oom_killed: status.reason == "OOMKilled",
         limits: Limits {
             cpu_shares: resources["cpu"]["shares"].as_u64(),
+            nano_cpus: None,
+            cpu_quota_us: resources["cpu"]["quota"].as_u64(),
+            cpu_period_us: resources["cpu"]["period"].as_u64(),
             memory_bytes: resources["memory"]["limit"].as_u64(),
-            ..Limits::default()
+            memory_reservation_bytes: resources["memory"]["reservation"].as_u64(),
+            memory_swap_bytes: resources["memory"]["swap"].as_u64(),
+            pids: resources["pids"]["limit"].as_u64(),
         },
         labels,
         environment: strings(&process["env"]).collect(),
