@@ -7,3 +7,4 @@ pub mod panics;
 pub mod stages;
 pub mod stderr;
 pub mod text;
+pub mod time;
