@@ -33,7 +33,9 @@ pub mod block_io;
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]
 pub mod component;
+mod container_log;
 pub mod cpu;
+mod exit;
 pub mod families;
 pub mod gpu;
 mod http;
@@ -58,6 +60,8 @@ pub mod tasks;
 pub mod testing;
 mod workload;
 
+pub use container_log::{ContainerLog, Missed};
+pub use exit::{Exit, ExitReason};
 pub use http::{Request, Response};
 pub use labels::Labels;
 pub use output::{Buckets, Family, Histogram, Output};
@@ -88,7 +92,8 @@ pub trait Plugin: Sized + 'static {
     fn configure(settings: Self::Settings, setup: &mut Setup) -> Result<Self>;
 
     /// Turns one collection into a whole metric set. An error withdraws the plugin's series until
-    /// the next success.
+    /// the next success. After an error, as after a trap, the same [ended](Snapshot::ended)
+    /// workloads and [log lines](ContainerLog) come again, so count them after all that can fail.
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()>;
 
     /// Answers a GET on one of the routes in `plugin.toml`.

@@ -245,9 +245,33 @@ impl Readable for Measure {
         }
         self.work_out(row)
     }
+
+    fn is_final(&self, row: Row<'_>) -> bool {
+        matches!(self.read(row), Present(_) | Value::Unlimited) && self.finality(row) == Some(true)
+    }
 }
 
 impl Measure {
+    /// Whether all the workload's readings that make the figure are final. `None` if it has none.
+    fn finality(&self, row: Row<'_>) -> Option<bool> {
+        if self.read(row) == Absent {
+            return None;
+        }
+        match &self.source {
+            Source::Workload(column) => {
+                Some(column.reading.is_final(column.row.map_or(row, |key| row.workload.row(key))))
+            }
+            Source::Machine(_) => None,
+            Source::FirstOf(choices) => {
+                let is_own = |choice: &&Measure| !matches!(choice.read(row), Absent | Shared(_));
+                choices.iter().find(is_own).map_or(Some(false), |choice| choice.finality(row))
+            }
+            Source::Computed(parts, _) => {
+                parts.iter().filter_map(|part| part.finality(row)).reduce(|all, one| all && one)
+            }
+        }
+    }
+
     #[inline(never)]
     fn work_out(&self, row: Row<'_>) -> Value<f64> {
         let workload = row.workload;

@@ -59,6 +59,11 @@ pub trait Readable {
 
     /// Reads it from a row.
     fn read<'a>(&self, row: Row<'a>) -> Value<Self::Output<'a>>;
+
+    /// Whether the row has it from after its workload's last process had gone.
+    fn is_final(&self, _row: Row<'_>) -> bool {
+        false
+    }
 }
 
 /// One subscribed column, from [`Setup::reading`](crate::Setup::reading).
@@ -98,6 +103,13 @@ impl<T: ColumnType + ?Sized> Readable for Reading<T> {
             Value::from_status(*status, T::cell(&column.cells, index))
         })
     }
+
+    fn is_final(&self, row: Row<'_>) -> bool {
+        let statuses = &row.workload.snapshot.columns[self.column].statuses;
+        let status = row.index_in(self.table).and_then(|index| statuses.get(index));
+        let has_figure = matches!(self.read(row), Value::Present(_) | Value::Unlimited);
+        has_figure && status.is_some_and(|status| status & 0x40 != 0)
+    }
 }
 
 /// A workload's readings for one sub-key, such as a device. Rows of different tables that share a
@@ -124,6 +136,12 @@ impl<'a> Row<'a> {
     /// A reading, if it is present.
     pub fn get<R: Readable>(self, reading: &R) -> Option<R::Output<'a>> {
         reading.read(self).present()
+    }
+
+    /// Whether a reading was taken after the workload's last process had gone. One that is absent,
+    /// failed or shared is never final.
+    pub fn has_final<R: Readable>(self, reading: &R) -> bool {
+        reading.is_final(self)
     }
 
     #[inline]

@@ -95,7 +95,8 @@ impl Snapshot {
         self.workloads().filter(|workload| workload.container_id().is_some())
     }
 
-    /// The workloads that ended since the last collection, with their last readings.
+    /// The workloads that have ended, with their last readings, which are usually
+    /// [final](Workload::is_final). Each comes again until a collection with it has succeeded.
     pub fn ended(&self) -> impl Iterator<Item = Workload<'_>> {
         self.all()
             .filter(|workload| workload.ended_at().is_some() && workload.oom_kills().is_none())
@@ -151,6 +152,18 @@ impl Snapshot {
     /// Whether this collection is one between the ticks of `gaugelet run`, for peaks.
     pub fn is_for_sample(&self) -> bool {
         self.collection.reasons & 4 != 0
+    }
+
+    /// Whether this collection is for workloads that have ended, in a plugin that runs on `ending`.
+    /// If it is for nothing else, the live workloads may have their readings from an earlier one.
+    pub fn is_for_ending(&self) -> bool {
+        self.collection.reasons & 8 != 0
+    }
+
+    /// Whether the daemon is about to stop, so that this is the time to save what is saved rarely.
+    /// Only a plugin that runs on the timer or on endings has such a collection, and it may have several.
+    pub fn is_last(&self) -> bool {
+        self.collection.reasons & 16 != 0
     }
 
     /// Whether any subscribed cell was unreadable or malformed.

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use crate::{Labels, Readable, Reading, Row, Snapshot, Value};
+use crate::{Exit, Labels, Readable, Reading, Row, Snapshot, Value};
 
 pub(crate) struct Entry {
     pub id: u64,
@@ -125,9 +125,39 @@ impl<'a> Workload<'a> {
         self.entry().is_new
     }
 
-    /// When the host found it gone, since the Unix epoch.
+    /// Tells its cgroup from every other. Unlike its [number](Workload::id), this stays the same
+    /// when the daemon restarts, so it is the key for saved state.
+    pub fn uid(self) -> Option<&'a str> {
+        self.attribute("uid")
+    }
+
+    /// When it began, since the Unix epoch. `None` if the host does not know.
+    pub fn started_at(self) -> Option<Duration> {
+        let text = self.attribute("started_at")?;
+        let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let nanos = format!("{fraction:0<9.9}").parse().ok()?;
+        Some(Duration::new(seconds.parse().ok()?, nanos))
+    }
+
+    /// When its last process went, or else when the host found it gone, since the Unix epoch.
     pub fn ended_at(self) -> Option<Duration> {
         self.entry().ended_at
+    }
+
+    /// Whether it has ended, and its cgroup's files were all read after its last process had gone.
+    /// If not, it may have used more than its readings say.
+    pub fn is_final(self) -> bool {
+        self.attribute("final") == Some("true")
+    }
+
+    /// Whether one reading was taken after its last process had gone.
+    pub fn has_final<R: Readable>(self, reading: &R) -> bool {
+        self.row("").has_final(reading)
+    }
+
+    /// How it ended. `None` while it lives, and if no runtime has said.
+    pub fn exit(self) -> Option<Exit> {
+        self.ended_at().and_then(|_| Exit::of(self))
     }
 
     /// The workload whose cgroup holds this one.
@@ -205,8 +235,8 @@ impl<'a> Workload<'a> {
         self.row("").get(reading)
     }
 
-    /// Asks for its row in a table that is filled on request, `docker:logs` or `network:traffic`.
-    /// The row comes in a later collection.
+    /// Asks for what is read only on request: the `tail` of `docker:logs`, or its row in
+    /// `network:traffic`. It comes in a later collection.
     pub fn request<T: ?Sized>(self, reading: &Reading<T>) {
         self.snapshot.tables[reading.table].request(self.id());
     }

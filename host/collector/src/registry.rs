@@ -98,9 +98,15 @@ impl Registry {
         self.driver.results(plugin)
     }
 
-    /// All that the running plugins and the subscribers want.
+    /// All that the plugins and the subscribers want.
     pub fn demand(&self) -> Demand {
         let demands = self.driver.inspect(Scheduler::demands);
+        Demand::of(&demands, &demands)
+    }
+
+    /// All that the plugins want, without the subscribers.
+    pub fn plugin_demand(&self) -> Demand {
+        let demands = self.driver.inspect(Scheduler::plugin_demands);
         Demand::of(&demands, &demands)
     }
 

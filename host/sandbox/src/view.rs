@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gaugelet_model::snapshot::{
     Ended, Filter, MACHINE, RESTARTING_TABLE, Snapshot, Table, TableName, Workload, WorkloadId,
+    attribute,
 };
 
 use crate::bindings::gaugelet::plugin::readings::Changes;
@@ -41,11 +43,13 @@ impl View {
         };
         // A workload that fell out of the filter, or out of the bounded queue of batches, still ends, without readings.
         for workload in known.iter().filter(|old| find(&live, old.id).is_none()) {
-            end(workload, snapshot.unix_nanos);
+            let is_left_out = find(&snapshot.workloads, workload.id).is_some();
+            let workload = if is_left_out { left_out(workload) } else { workload.clone() };
+            end(&workload, snapshot.unix_nanos);
         }
         for batch in &batches {
             for workload in batch.workloads.iter().filter(is_admitted) {
-                end(workload, batch.unix_nanos);
+                end(workload, ended_at(workload).unwrap_or(batch.unix_nanos));
             }
         }
 
@@ -95,6 +99,22 @@ impl View {
             ),
         )
     }
+}
+
+/// A workload that ends only for this plugin, because its filter no longer admits it.
+fn left_out(workload: &Workload) -> Arc<Workload> {
+    let mut attributes = workload.attributes.clone();
+    attributes.push(("left_out".to_owned(), "true".to_owned()));
+    Arc::new(Workload { id: workload.id, attributes })
+}
+
+/// The attribute `ended_at`, in nanoseconds. A float would lose the last digits.
+fn ended_at(workload: &Workload) -> Option<u64> {
+    let text = workload.attribute(attribute::ENDED_AT)?;
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let nanos: u64 = format!("{fraction:0<9.9}").parse().ok()?;
+    let whole = Duration::from_secs(seconds.parse().ok()?).as_nanos();
+    u64::try_from(whole).ok()?.checked_add(nanos)
 }
 
 fn find(sorted: &[Arc<Workload>], id: WorkloadId) -> Option<&Arc<Workload>> {

@@ -45,6 +45,8 @@ pub enum Occasion {
     Timer,
     /// Between the ticks of `gaugelet run`, to catch peaks.
     Sample,
+    /// Soon after a workload has ended.
+    Ending,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +59,7 @@ pub enum ManifestError {
     Name(#[from] NameError),
     #[error("`version` is over {MAX_VERSION_BYTES} bytes")]
     VersionTooLong,
-    #[error("`runs` needs `request`, `timer` or both")]
+    #[error("`runs` needs `request`, `timer` or `ending`")]
     NeverRuns,
     #[error("default of setting `{0}`: {1}")]
     InvalidDefault(String, ValueError),

@@ -2,6 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(super) const LOGS: &str = "docker:logs";
+/// The keys that follow a log's cursor, as they are when nothing is new.
+pub(super) const EMPTY_LOG: [(&str, &str); 3] =
+    [("lines", ""), ("missed_lines", "0"), ("gaps", "0")];
+
 /// A reading's value. Numbers and text turn into one by themselves.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -31,6 +36,7 @@ pub struct MadeUp {
     pub(super) tables: BTreeMap<String, BTreeMap<String, BTreeMap<String, Given>>>,
     pub(super) shared_tables: BTreeSet<String>,
     pub(super) has_ended: bool,
+    pub(super) is_final: bool,
     path: String,
 }
 
@@ -56,8 +62,8 @@ impl MadeUp {
         self.attribute(&format!("label.{key}"), value)
     }
 
-    /// Sets any reading, such as key `anon` of `cgroup2:memory.stat`. As under the host, a row of `docker:logs` or
-    /// `network:traffic` reaches the plugin only in the collections after it has [requested](crate::Workload::request) it.
+    /// Sets any reading, such as key `anon` of `cgroup2:memory.stat`. As under the host, a log's `tail` or
+    /// a row of `network:traffic` reaches the plugin only in the collections after it has [requested](crate::Workload::request) it.
     pub fn set(&mut self, table: &str, key: &str, value: impl Into<Given>) -> &mut MadeUp {
         self.set_in_row(table, "", key, value)
     }
@@ -112,9 +118,69 @@ impl MadeUp {
         self.set_in_row("gpu:allocations", uuid, "gpu", uuid)
     }
 
-    /// Ends it. The next collection shows it once more, with these readings.
+    /// Adds a line to its [log](crate::ContainerLog).
+    pub fn log(&mut self, line: &str) -> &mut MadeUp {
+        self.append_to_log("lines", |lines| format!("{lines}{line}\n"))
+    }
+
+    /// Makes the plugin [miss](crate::Missed) some lines of its log, and unknown amounts at some gaps.
+    pub fn miss_log(&mut self, lines: u64, gaps: u64) -> &mut MadeUp {
+        let add =
+            |more: u64| move |count: &str| (count.parse::<u64>().unwrap_or(0) + more).to_string();
+        self.append_to_log("missed_lines", add(lines)).append_to_log("gaps", add(gaps))
+    }
+
+    fn append_to_log(&mut self, key: &str, change: impl FnOnce(&str) -> String) -> &mut MadeUp {
+        let cells = self.tables.entry(LOGS.to_owned()).or_default().entry(String::new());
+        let cells = cells.or_default();
+        for (key, nothing) in EMPTY_LOG {
+            cells.entry(key.to_owned()).or_insert_with(|| nothing.into());
+        }
+        if let Some(Given::Present(text)) = cells.get_mut(key) {
+            *text = change(text);
+        }
+        self
+    }
+
+    /// Moves the cursor past all that is in its log.
+    pub(super) fn clear_log(&mut self) {
+        let Some(cells) = self.tables.get_mut(LOGS).and_then(|rows| rows.get_mut("")) else {
+            return;
+        };
+        for (key, nothing) in EMPTY_LOG {
+            cells.entry(key.to_owned()).and_modify(|cell| *cell = nothing.into());
+        }
+    }
+
+    /// Ends it. It is shown once more, with its cgroup's readings as [final](crate::Workload::is_final),
+    /// and again after each collection that returns an error.
     pub fn end(&mut self) {
-        self.has_ended = true;
+        self.attribute("final", "true");
+        (self.has_ended, self.is_final) = (true, true);
+    }
+
+    /// Ends it as a cgroup that was removed before the host could read it again. No reading is final.
+    pub fn vanish(&mut self) {
+        self.attribute("final", "false");
+        (self.has_ended, self.is_final) = (true, false);
+    }
+
+    /// [Ends](MadeUp::end) it with this exit status.
+    pub fn exit(&mut self, code: i32) {
+        let reason = if code == 0 { "completed" } else { "error" };
+        self.attribute("exit.code", &code.to_string()).attribute("exit.reason", reason).end();
+    }
+
+    /// [Ends](MadeUp::end) it by the signal with this number.
+    pub fn kill(&mut self, signal: i32) {
+        self.exit(128 + signal);
+        self.attribute("exit.signal", &signal.to_string()).attribute("exit.reason", "signal");
+    }
+
+    /// [Ends](MadeUp::end) it for want of memory.
+    pub fn oom_kill(&mut self) {
+        self.kill(9);
+        self.attribute("exit.reason", "oom");
     }
 }
 
@@ -148,6 +214,7 @@ impl Machine {
             self.last_id += 1;
             let mut made = MadeUp { id: self.last_id, path: path.to_owned(), ..MadeUp::default() };
             made.attribute("path", path)
+                .attribute("uid", &format!("made-up-{}", self.last_id))
                 .attribute("kind", if parent.is_some() { "cgroup" } else { "root" });
             parent.map(|parent| made.attribute("parent", &parent.to_string()));
             self.workloads.push(made);

@@ -20,11 +20,13 @@ use std::time::Duration;
 use gaugelet_manifest::{Manifest, settings, toml_text};
 
 pub use self::collected::Collected;
-use self::host::{Collection, Host};
+use self::host::{Collection, ENDING, Host};
 pub use self::machine::{Given, MadeUp};
 use crate::runtime::Running;
 use crate::{Plugin, Response, Result};
 
+const REQUEST_AND_TIMER: u32 = 0b11;
+const TIMER_AND_STOP: u32 = 0b1_0010;
 const INTERVAL: Duration = Duration::from_secs(10);
 /// 2026-01-01, since the Unix epoch.
 const START: Duration = Duration::from_secs(1_767_225_600);
@@ -97,14 +99,34 @@ impl<P: Plugin> Harness<P> {
 
     /// As [`collect`](Harness::collect), after any time.
     pub fn collect_after(&mut self, gap: Duration) -> Result<Collected> {
+        self.collect_for(REQUEST_AND_TIMER | self.host.ending_reason(), gap)
+    }
+
+    /// Collects after any time for nothing but an ending, as for a plugin that runs on `ending`.
+    ///
+    /// # Errors
+    /// As for [`collect`](Harness::collect).
+    pub fn collect_ending(&mut self, gap: Duration) -> Result<Collected> {
+        self.collect_for(ENDING, gap)
+    }
+
+    /// Collects as for the timer's [last](crate::Snapshot::is_last) tick before the daemon stops.
+    ///
+    /// # Errors
+    /// As for [`collect`](Harness::collect).
+    pub fn collect_last(&mut self) -> Result<Collected> {
+        self.collect_for(TIMER_AND_STOP | self.host.ending_reason(), INTERVAL)
+    }
+
+    fn collect_for(&mut self, reasons: u32, gap: Duration) -> Result<Collected> {
         self.host.now += gap;
         let [monotonic_nanos, unix_nanos] =
             [self.host.now, START + self.host.now].map(|time| time.as_nanos() as u64);
         self.host.unix_nanos = unix_nanos;
-        let outcome = self.host.call(|| {
-            self.running.collect(Collection { reasons: 0b11, unix_nanos, monotonic_nanos })
-        });
-        let collected = self.host.end_collection();
+        let outcome = self
+            .host
+            .call(|| self.running.collect(Collection { reasons, unix_nanos, monotonic_nanos }));
+        let collected = self.host.end_collection(outcome.is_ok());
         outcome?;
         collected
     }

@@ -48,6 +48,8 @@ pub enum Event {
         demand: Arc<Demand>,
         capacity: usize,
     },
+    /// A subscriber wants this from the next read on.
+    DemandChanged(Id, Arc<Demand>),
     /// A subscriber has taken a snapshot from its queue.
     Received(Id),
     /// A plugin or a subscriber has gone.

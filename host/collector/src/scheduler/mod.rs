@@ -91,12 +91,16 @@ impl Scheduler {
         self.plugins.get(&id)
     }
 
-    /// The demand of each running plugin and of each subscriber.
-    pub fn demands(&self) -> Vec<Arc<Demand>> {
+    pub fn plugin_demands(&self) -> Vec<Arc<Demand>> {
         let running = self.plugins.values().filter(|plugin| plugin.results.has_instance);
-        let of_plugins = running.map(|plugin| &plugin.results.instance.demand);
-        let of_subscribers = self.subscribers.values().map(|subscriber| &subscriber.demand);
-        of_plugins.chain(of_subscribers).cloned().collect()
+        running.map(|plugin| plugin.results.instance.demand.clone()).collect()
+    }
+
+    /// The demand of each plugin and of each subscriber.
+    pub fn demands(&self) -> Vec<Arc<Demand>> {
+        let mut demands = self.plugin_demands();
+        demands.extend(self.subscribers.values().map(|subscriber| subscriber.demand.clone()));
+        demands
     }
 
     fn apply(&mut self, event: Event, now: Instant, orders: &mut Vec<Order>) {
@@ -124,6 +128,11 @@ impl Scheduler {
             Event::Subscribed { id, demand, capacity } => {
                 let subscriber = Subscriber { demand, inbox: Inbox::default(), room: capacity };
                 self.subscribers.insert(id, subscriber);
+            }
+            Event::DemandChanged(id, demand) => {
+                if let Some(subscriber) = self.subscribers.get_mut(&id) {
+                    subscriber.demand = demand;
+                }
             }
             Event::Received(id) => {
                 if let Some(subscriber) = self.subscribers.get_mut(&id) {

@@ -14,6 +14,8 @@ bitflags::bitflags! {
         const SAMPLE = 1 << 2;
         /// A workload has ended.
         const ENDING = 1 << 3;
+        /// The host is about to stop. It only goes along with another trigger.
+        const STOP = 1 << 4;
     }
 }
 
@@ -24,6 +26,7 @@ impl Triggers {
             Occasion::Request => Triggers::REQUEST,
             Occasion::Timer => Triggers::TIMER,
             Occasion::Sample => Triggers::SAMPLE,
+            Occasion::Ending => Triggers::ENDING,
         });
         triggers.collect()
     }

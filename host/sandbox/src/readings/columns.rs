@@ -9,6 +9,7 @@ const UNLIMITED: u8 = 2;
 const FAILED: u8 = 3;
 const STALE: u8 = 0x10;
 const SHARED: u8 = 0x20;
+const FINAL: u8 = 0x40;
 
 /// Converts each cell of `column`, or gives absent cells if there is no such column. A cell that
 /// `convert` cannot express has failed.
@@ -25,7 +26,8 @@ pub fn encode<T: Default>(
         };
         let stale = if marks.stale { STALE } else { 0 };
         let shared = if marks.shared { SHARED } else { 0 };
-        (value, state | stale | shared)
+        let is_final = if marks.is_final { FINAL } else { 0 };
+        (value, state | stale | shared | is_final)
     });
     cells.unzip()
 }

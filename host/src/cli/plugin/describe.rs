@@ -75,6 +75,7 @@ impl Description {
         let runs = manifest.runs.iter().map(|occasion| match occasion {
             Occasion::Request => "on request",
             Occasion::Timer => "on the timer",
+            Occasion::Ending => "when a workload ends",
             Occasion::Sample => "between the ticks of `run`",
         });
         let heading = format!("{name} {} ({})", manifest.version, package.origin);

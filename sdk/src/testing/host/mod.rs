@@ -7,16 +7,19 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use gaugelet_manifest::{Grants, Manifest};
+use gaugelet_manifest::{Grants, Manifest, Occasion};
 
 use super::collected::{Collected, Series};
 use super::family::Family;
-use super::machine::{Given, Machine, MadeUp};
+use super::machine::{EMPTY_LOG, Given, LOGS, Machine, MadeUp};
 
 type Pairs = Vec<(String, String)>;
 
 /// The tables that have a row only for the workloads that a plugin has named.
 const ON_REQUEST: [&str; 2] = ["docker:logs", "network:traffic"];
+
+/// The bit of `collection.reasons` for workloads that have ended.
+pub const ENDING: u32 = 8;
 
 thread_local! {
     /// The host, for as long as a call into the plugin lasts.
@@ -100,9 +103,22 @@ impl Inner {
         self.machine.renumber();
     }
 
-    pub fn end_collection(&mut self) -> crate::Result<Collected> {
-        self.machine.workloads.retain(|workload| !workload.has_ended);
+    /// The bit of `collection.reasons` for an ending, if the host would set it.
+    pub fn ending_reason(&self) -> u32 {
+        let has_ending = self.machine.workloads.iter().any(|workload| workload.has_ended);
+        if has_ending && self.manifest.runs.contains(&Occasion::Ending) { ENDING } else { 0 }
+    }
+
+    pub fn end_collection(&mut self, has_succeeded: bool) -> crate::Result<Collected> {
         let instance = &mut self.instance;
+        // The instance has forgotten what ended, so it is told anew if that comes again.
+        for workload in self.machine.workloads.iter().filter(|workload| workload.has_ended) {
+            instance.told.remove(&workload.id);
+        }
+        if has_succeeded {
+            self.machine.workloads.retain(|workload| !workload.has_ended);
+            self.machine.workloads.iter_mut().for_each(MadeUp::clear_log);
+        }
         instance.requests.append(&mut instance.new_requests);
         let collected = std::mem::take(&mut instance.collected);
         let mut seen = BTreeSet::new();
@@ -141,10 +157,11 @@ impl Inner {
 
     /// Whether the host would read this table for this workload.
     fn is_read(&self, table: usize, workload: &MadeUp) -> bool {
-        let Instance { tables, requests, fallbacks, .. } = &self.instance;
+        let Instance { tables, columns, fallbacks, .. } = &self.instance;
         let name = &tables[table];
         if ON_REQUEST.contains(&name.as_str()) {
-            return requests.contains(&(table, workload.id));
+            let is_followed = name == LOGS && columns.contains(&(table, "lines".to_owned()));
+            return is_followed || self.has_arrived(table, "", workload);
         }
         let Some(preferred) = fallbacks.get(name) else { return true };
         preferred.iter().any(|other| {
@@ -152,6 +169,13 @@ impl Inner {
                 || !workload.tables.contains_key(other)
                 || workload.shared_tables.contains(other)
         })
+    }
+
+    /// False for a cell that comes only on request, until the plugin has asked for it.
+    fn has_arrived(&self, table: usize, key: &str, workload: &MadeUp) -> bool {
+        !ON_REQUEST.contains(&self.instance.tables[table].as_str())
+            || EMPTY_LOG.iter().any(|(followed, _)| *followed == key)
+            || self.instance.requests.contains(&(table, workload.id))
     }
 
     fn is_granted(&self, table: &str, key: &str) -> bool {

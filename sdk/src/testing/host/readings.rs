@@ -3,14 +3,16 @@
 use gaugelet_manifest::Grants;
 
 use super::{Inner, Instance, Pairs, with};
-use crate::testing::machine::Given;
+use crate::testing::machine::{Given, MadeUp};
 
 // A cell's status, as `plugin.wit` numbers it.
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 const UNLIMITED: u8 = 2;
 const FAILED: u8 = 3;
+const STALE: u8 = 0x10;
 const SHARED: u8 = 0x20;
+const FINAL: u8 = 0x40;
 
 #[derive(Default)]
 pub struct Texts {
@@ -84,11 +86,18 @@ pub fn workload_changes() -> Changes {
             }
             if workload.has_ended {
                 changes.ended.push(workload.id);
-                changes.ended_at_unix_nanos.push(host.unix_nanos);
+                changes.ended_at_unix_nanos.push(ended_at(workload).unwrap_or(host.unix_nanos));
             }
         }
         changes
     })
+}
+
+/// The attribute `ended_at`, in nanoseconds.
+fn ended_at(workload: &MadeUp) -> Option<u64> {
+    let (_, text) = workload.attributes.iter().find(|(name, _)| name == "ended_at")?;
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    format!("{seconds}{fraction:0<9.9}").parse().ok()
 }
 
 pub fn attributes(workload: u64) -> Pairs {
@@ -115,7 +124,8 @@ fn read<T: Default + std::str::FromStr>(column: u32) -> (Vec<T>, Vec<u8>) {
         let name = &host.instance.tables[*table];
         let is_granted = host.is_granted(name, key);
         let cells = host.rows(*table).map(|(workload, _, cells)| {
-            let (value, state) = match cells.get(key).filter(|_| is_granted) {
+            let is_given = is_granted && host.has_arrived(*table, key, workload);
+            let (value, state) = match cells.get(key).filter(|_| is_given) {
                 None | Some(Given::Absent) => (T::default(), ABSENT),
                 Some(Given::Present(text)) if text == "max" && name.starts_with("cgroup") => {
                     (T::default(), UNLIMITED)
@@ -126,10 +136,17 @@ fn read<T: Default + std::str::FromStr>(column: u32) -> (Vec<T>, Vec<u8>) {
                 Some(Given::Unlimited) => (T::default(), UNLIMITED),
                 Some(Given::Failed) => (T::default(), FAILED),
             };
-            (value, state | (SHARED * u8::from(workload.shared_tables.contains(name))))
+            (value, state | marks(workload, name))
         });
         cells.unzip()
     })
+}
+
+fn marks(workload: &MadeUp, table: &str) -> u8 {
+    let is_shared = workload.shared_tables.contains(table);
+    let is_final = workload.is_final && table.starts_with("cgroup") && !is_shared;
+    let is_stale = workload.has_ended && !is_final;
+    (SHARED * u8::from(is_shared)) | (FINAL * u8::from(is_final)) | (STALE * u8::from(is_stale))
 }
 
 pub fn read_u64(column: u32) -> (Vec<u64>, Vec<u8>) {
