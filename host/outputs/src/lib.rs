@@ -1,6 +1,7 @@
 //! Turning metric sets into what clients read.
 
 pub mod client;
+mod figures;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod http;
@@ -11,6 +12,7 @@ pub mod prometheus;
 #[cfg(test)]
 mod properties;
 pub mod push;
+pub mod reports;
 mod secrets;
 mod series;
 pub mod summary;

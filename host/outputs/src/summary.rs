@@ -6,11 +6,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
-use gaugelet_manifest::units::format_size;
 use gaugelet_model::metrics::MetricSet;
 use gaugelet_util::lock;
-use gaugelet_util::text::printable;
 use serde_json::{Value, json};
+
+use crate::figures::{Figures, row};
 
 pub const PLUGIN: &str = "summary";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -52,57 +52,34 @@ pub struct Summary<'a> {
     pub set: Option<&'a MetricSet>,
 }
 
-impl Summary<'_> {
+impl Figures for Summary<'_> {
     fn figure(&self, key: &str) -> Option<f64> {
+        if key == "wall_seconds" {
+            return Some(self.wall.as_secs_f64());
+        }
         let samples = self.set?.families.iter().find(|samples| {
             let name = samples.family.name.trim_end_matches("_total");
             name.strip_prefix("summary_") == Some(key)
         })?;
         samples.iter().next().map(|(_, values)| values[0])
     }
+}
 
-    /// As in `1.500 s busy`, where `suffix` is ` busy`.
-    fn seconds(&self, key: &str, suffix: &str) -> Option<String> {
-        self.figure(key).map(|seconds| format!("{seconds:.3} s{suffix}"))
-    }
-
-    fn size(&self, key: &str, suffix: &str) -> Option<String> {
-        self.figure(key).map(|bytes| format_size(bytes as u64) + suffix)
-    }
-
+impl Summary<'_> {
     /// Every line but the first is indented, as notices are.
     pub fn text(&self) -> String {
         let mut text = "gaugelet: summary\n".to_owned();
-        let mut row = |title: &str, value: &str| {
-            let value = if value.is_empty() { "not measured" } else { value.trim_end() };
-            text += &format!("  {title:13}{}\n", printable(value));
-        };
-        row("name", self.name);
-        row("method", &format!("{} {}", self.method, self.cgroup.unwrap_or_default()));
+        text += &row("name", self.name);
+        text += &row("method", &format!("{} {}", self.method, self.cgroup.unwrap_or_default()));
         if let Some(client) = self.engine_client {
-            row("left out", &format!("the containers of `{client}`"));
+            text += &row("left out", &format!("the containers of `{client}`"));
         }
         if let Some(status) = self.exit_status {
-            row("exit status", &self.describe_exit(status));
+            text += &row("exit status", &self.describe_exit(status));
         }
-        row("wall time", &format!("{:.3} s", self.wall.as_secs_f64()));
-        row("CPU", &self.cpu());
-        row("throttled", &self.throttling());
-        row("peak memory", &self.memory());
-        row(
-            "I/O",
-            &join([self.size("io_read_bytes", " read"), self.size("io_written_bytes", " written")]),
-        );
-        let gpu = self.gpu();
-        if !gpu.is_empty() {
-            row("GPU", &gpu);
-        }
-        row(
-            "OOM kills",
-            &self.figure("oom_kills").map(|kills| kills.to_string()).unwrap_or_default(),
-        );
+        text += &self.rows();
         if self.leftovers_killed > 0 {
-            row("leftovers", &format!("{} killed", self.leftovers_killed));
+            text += &row("leftovers", &format!("{} killed", self.leftovers_killed));
         }
         text
     }
@@ -115,47 +92,6 @@ impl Summary<'_> {
         } else {
             status.to_string()
         }
-    }
-
-    fn cpu(&self) -> String {
-        let user = self.seconds("cpu_user_seconds", " user");
-        let system = self.seconds("cpu_system_seconds", " system");
-        let split = user.zip(system).map(|(user, system)| format!(" ({user}, {system})"));
-        let average = match self.figure("cpu_seconds") {
-            Some(used) if !self.wall.is_zero() => {
-                Some(format!("{:.2} CPUs on average", used / self.wall.as_secs_f64()))
-            }
-            _ => None,
-        };
-        let limit = self.figure("cpu_limit_cpus").map(|cpus| format!("limit {cpus}"));
-        join([self.seconds("cpu_seconds", &split.unwrap_or_default()), average, limit])
-    }
-
-    fn throttling(&self) -> String {
-        let periods = match (self.figure("cpu_throttled_periods"), self.figure("cpu_periods")) {
-            (Some(throttled), Some(all)) if all > 0.0 => {
-                Some(format!("in {throttled} of {all} periods"))
-            }
-            _ => None,
-        };
-        join([self.seconds("cpu_throttled_seconds", ""), periods])
-    }
-
-    fn memory(&self) -> String {
-        join([
-            self.size("memory_peak_bytes", " with page cache"),
-            self.size("memory_peak_without_cache_bytes", " without page cache"),
-            self.size("memory_limit_bytes", "").map(|limit| format!("limit {limit}")),
-        ])
-    }
-
-    fn gpu(&self) -> String {
-        join([
-            self.seconds("gpu_busy_seconds", " busy"),
-            self.seconds("gpu_held_seconds", " held"),
-            self.size("gpu_memory_peak_bytes", " peak memory"),
-            self.figure("gpu_energy_joules").map(|joules| format!("{joules:.0} J")),
-        ])
     }
 
     pub fn json_line(&self) -> String {
@@ -178,10 +114,6 @@ impl Summary<'_> {
         }
         format!("{record}\n")
     }
-}
-
-fn join(parts: impl IntoIterator<Item = Option<String>>) -> String {
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 /// `file` must be open for appending. It is also locked, because appends can interleave on NFS.

@@ -21,6 +21,9 @@ pub struct PluginFlags {
     /// Give a plugin a setting; repeatable
     #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE")]
     pub assignments: Vec<String>,
+    /// Whether the plugins are for a daemon on a live machine. The command sets this.
+    #[arg(skip)]
+    pub is_for_daemon: bool,
 }
 
 #[derive(Args, Clone, Default)]

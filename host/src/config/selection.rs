@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gaugelet_manifest::names::check_plugin_name;
 use gaugelet_manifest::settings;
+use gaugelet_outputs::reports;
 use gaugelet_sandbox::Package;
 use gaugelet_util::text::suggest;
 use indexmap::IndexMap;
@@ -19,6 +20,9 @@ use crate::bundle;
 
 /// These are embedded in the binary, but load only when asked for.
 const OFF_BY_DEFAULT: [&str; 1] = ["summary"];
+/// The plugin whose absence tells `report` to leave the GPUs alone, and the setting with which it is told.
+const GPU_PLUGIN: &str = "gpu";
+const GPUS_SETTING: &str = "gpus";
 /// The setting of [`LABEL_EXPORTER`] that lists the labels to publish.
 const LABELS_SETTING: &str = "labels";
 
@@ -32,6 +36,8 @@ pub struct PluginSelection {
     pub(super) directory: Option<PathBuf>,
     /// Whether all of the directory's plugins load, and not only those that a flag names.
     loads_whole_directory: bool,
+    /// Whether the plugins are for a daemon on a live machine. Only that makes reports unasked.
+    is_for_daemon: bool,
 }
 
 /// One `--set PLUGIN.KEY=VALUE`.
@@ -93,6 +99,7 @@ impl PluginSelection {
         });
         Ok(PluginSelection {
             loads_whole_directory: named.is_empty() || flags.plugin_dir.is_some(),
+            is_for_daemon: flags.is_for_daemon,
             named,
             assignments: assignments.collect::<Result<_>>()?,
             entries: IndexMap::new(),
@@ -227,7 +234,17 @@ impl PluginSelection {
 
     fn is_enabled(&self, name: &str) -> bool {
         let enabled = self.entries.get(name).and_then(|entry| entry.enabled);
-        enabled.unwrap_or(!OFF_BY_DEFAULT.contains(&name))
+        enabled.unwrap_or(match name {
+            reports::PLUGIN => self.is_for_daemon,
+            _ => !OFF_BY_DEFAULT.contains(&name),
+        })
+    }
+
+    /// An operator who leaves `gpu` out of a daemon means it to let go of the driver.
+    fn leaves_gpus_alone(&self) -> bool {
+        let has_gpu_plugin = self.named.contains_key(GPU_PLUGIN)
+            || (self.named.is_empty() && self.is_enabled(GPU_PLUGIN));
+        self.is_for_daemon && !has_gpu_plugin
     }
 
     fn read(&self, name: &str, location: Location) -> Result<PluginSpec, ResolveError> {
@@ -240,7 +257,10 @@ impl PluginSelection {
                 })?
             }
         };
-        let entry = self.entries.get(name).cloned().unwrap_or_default();
+        let mut entry = self.entries.get(name).cloned().unwrap_or_default();
+        if name == reports::PLUGIN && location == Location::Bundle && self.leaves_gpus_alone() {
+            entry.settings.entry(GPUS_SETTING).or_insert(false.into());
+        }
         PluginSpec::new(name, package, &entry, &self.assignments_to(name), &self.exported_labels())
             .map_err(ResolveError::Unfit)
     }

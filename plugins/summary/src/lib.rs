@@ -1,15 +1,13 @@
 //! Plain figures that mean the same on every cgroup version, and for a bare process tree.
 
-mod gpu;
 mod now;
-mod peaks;
 mod pressure;
 mod processes;
 #[cfg(test)]
 mod tests;
 mod totals;
-mod traffic;
 
+use gaugelet_figures::{gpu, traffic};
 use gaugelet_sdk::{Output, Plugin, Result, Setup, Snapshot};
 use serde::Deserialize;
 

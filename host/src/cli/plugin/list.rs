@@ -8,7 +8,7 @@ use crate::config::{PluginFlags, PluginSpec, ResolveError};
 use crate::loader::trial;
 
 pub async fn run(flags: PluginFlags) -> Result<()> {
-    let config = flags.resolve()?;
+    let config = PluginFlags { is_for_daemon: true, ..flags }.resolve()?;
     let found = config.found.iter().filter_map(|candidate| candidate.outcome.as_ref().ok());
     let specs: Vec<&PluginSpec> = config.plugins.iter().chain(found).collect();
     let mut refusals = trial::refusals(&config, &specs).await?;

@@ -1,19 +1,18 @@
 //! Peak memory. The kernel keeps a peak only with the page cache in it, so the other is worked out.
 
-use gaugelet_sdk::{
-    Family, Measure, Output, Quantity, Result, Setup, Workload, memory, process_tree,
-};
+use gaugelet_sdk::{Measure, Quantity, Result, Setup, Workload, memory, process_tree};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::figure::{Figure, Figures, higher};
 
 const ANONYMOUS: Quantity = Quantity::first_of(&[memory::ANONYMOUS, process_tree::ANONYMOUS]);
 
-pub struct PeakFamilies {
-    with_cache: Family,
-    without_cache: Family,
+pub struct PeakMeter {
     /// In the order of [`Sample`]'s fields.
     measures: [Measure; 5],
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Sample {
     usage: Option<f64>,
     kernel_peak: Option<f64>,
@@ -22,24 +21,28 @@ struct Sample {
     largest_process: Option<f64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Peaks {
-    last: Option<Sample>,
+    /// The kernel's peak and the page cache, as of the last sample.
+    last: Option<(Option<f64>, Option<f64>)>,
     with_cache: Option<f64>,
     sampled_without_cache: Option<f64>,
-    /// The kernel's peak, less the cache that was seen on either side of it.
+    /// The kernel's peak, less the cache that was seen on either side of it. Only `run` has the processes'
+    /// peaks to check that against, and it saves nothing.
+    #[serde(skip)]
     estimated_without_cache: Option<f64>,
 }
 
-impl PeakFamilies {
-    pub fn new(setup: &mut Setup) -> Result<PeakFamilies> {
-        Ok(PeakFamilies {
-            with_cache: setup
-                .gauge("summary_memory_peak_bytes", "Peak memory, page cache included.")?,
-            without_cache: setup.gauge(
-                "summary_memory_peak_without_cache_bytes",
-                "Peak memory without the page cache.",
-            )?,
+/// As an array, like the tally that holds it.
+impl Serialize for Peaks {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.last, self.with_cache, self.sampled_without_cache).serialize(serializer)
+    }
+}
+
+impl PeakMeter {
+    pub fn new(setup: &mut Setup) -> Result<PeakMeter> {
+        Ok(PeakMeter {
             measures: [
                 setup.measure(&memory::USAGE)?,
                 setup.measure(&memory::PEAK)?,
@@ -50,35 +53,41 @@ impl PeakFamilies {
         })
     }
 
-    pub fn report(
+    pub fn update(
         &self,
         workload: Workload<'_>,
         peaks: &mut Peaks,
         is_older: bool,
-        output: &mut Output,
+        figures: &mut Figures,
     ) {
         let [usage, kernel_peak, cache, anonymous, largest_process] =
             self.measures.each_ref().map(|measure| workload.get(measure));
-        let without_cache = peaks
-            .update(Sample { usage, kernel_peak, cache, anonymous, largest_process }, is_older);
-        output.set(
-            self.with_cache,
-            workload.labels(),
-            higher(peaks.with_cache, peaks.with_cache.and(without_cache)),
-        );
-        output.set(self.without_cache, workload.labels(), without_cache);
+        let mut sample = Sample { usage, kernel_peak, cache, anonymous, largest_process };
+        // What is left in an emptied cgroup is no sample of what its processes used.
+        if workload.ended_at().is_some() {
+            sample = Sample { usage: None, anonymous: None, ..sample };
+        }
+        let without_cache = peaks.update(sample, is_older);
+        figures[Figure::MemoryPeak] = higher(peaks.with_cache, peaks.with_cache.and(without_cache));
+        figures[Figure::MemoryPeakWithoutCache] = without_cache;
     }
 }
 
 impl Peaks {
+    pub fn has_kernel_peak(&self) -> bool {
+        matches!(self.last, Some((Some(_), _)))
+    }
+
     /// Returns the peak without cache. With `is_older`, a peak from before the first sample does not count.
     fn update(&mut self, now: Sample, is_older: bool) -> Option<f64> {
-        let last = self.last.replace(now).unwrap_or(if is_older { now } else { Sample::default() });
-        let new_peak = now.kernel_peak.filter(|peak| Some(*peak) > last.kernel_peak);
+        let at_first = if is_older { (now.kernel_peak, now.cache) } else { (None, None) };
+        let (last_peak, last_cache) = self.last.unwrap_or(at_first);
+        self.last = Some((now.kernel_peak.or(last_peak), now.cache));
+        let new_peak = now.kernel_peak.filter(|peak| Some(*peak) > last_peak);
         self.with_cache = higher(self.with_cache, higher(now.usage, new_peak));
         self.sampled_without_cache = higher(self.sampled_without_cache, now.anonymous);
         let estimate =
-            new_peak.zip(higher(last.cache, now.cache)).map(|(peak, cache)| peak - cache);
+            new_peak.zip(higher(last_cache, now.cache)).map(|(peak, cache)| peak - cache);
         self.estimated_without_cache = higher(self.estimated_without_cache, estimate);
         // Both see a spike between samples. One takes a file that came and went for memory, and the
         // other a mapped file, so the lower is the one to trust.
@@ -87,10 +96,6 @@ impl Peaks {
         });
         higher(self.sampled_without_cache, unsampled)
     }
-}
-
-fn higher(one: Option<f64>, other: Option<f64>) -> Option<f64> {
-    if other > one { other } else { one }
 }
 
 #[cfg(test)]

@@ -10,23 +10,27 @@ const INNER_LINKS: [&str; 9] =
 /// The bytes that have gone in one direction.
 pub struct Traffic {
     of_interfaces: Reading<f64>,
-    of_cgroup: Reading<f64>,
+    of_cgroup: Option<Reading<f64>>,
 }
 
 impl Traffic {
     /// `key` is `rx_bytes` or `tx_bytes`.
     pub fn new(setup: &mut Setup, key: &str) -> Result<Traffic> {
-        Ok(Traffic {
-            of_interfaces: setup.reading(INTERFACES, key)?,
-            of_cgroup: setup.reading("network:traffic", key)?,
-        })
+        let of_cgroup = Some(setup.reading("network:traffic", key)?);
+        Ok(Traffic { of_cgroup, ..Traffic::of_namespaces(setup, key)? })
+    }
+
+    /// Leaves out the containers on the host's network, whose count needs eBPF.
+    pub fn of_namespaces(setup: &mut Setup, key: &str) -> Result<Traffic> {
+        Ok(Traffic { of_interfaces: setup.reading(INTERFACES, key)?, of_cgroup: None })
     }
 
     pub fn bytes(&self, workload: Workload<'_>) -> Option<f64> {
         // Units are on the host's network too, but counting them all would tax every packet.
         if workload.is_on_host_network() && workload.container_id().is_some() {
-            workload.request(&self.of_cgroup);
-            return workload.get(&self.of_cgroup);
+            let of_cgroup = self.of_cgroup.as_ref()?;
+            workload.request(of_cgroup);
+            return workload.get(of_cgroup);
         }
         let mut links = workload.rows(&self.of_interfaces).peekable();
         links.peek()?;
