@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gaugelet_model::metrics::{MetricSet, Samples};
@@ -13,14 +13,18 @@ use gaugelet_model::snapshot::{Feed, FeedStatus};
 use gaugelet_util::panics;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::driver::{ReaderJob, ReaderQueue};
 use crate::own_metrics;
 use crate::plugin::{Plugin, RouteError};
 use crate::reader::{Progress, Reader};
 use crate::registry::Registry;
-use crate::scheduler::{Event, Results, Who};
+use crate::scheduler::{ENDING_PAUSE, Event, Results, Scheduler, Who};
+
+/// How long a stop waits for the last endings to be delivered.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
+const FINISH_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 type MetricProvider = Box<dyn Fn() -> Vec<Samples> + Send + Sync>;
 
@@ -57,6 +61,36 @@ impl Collector {
 
     pub fn add_own_metrics(&self, provider: impl Fn() -> Vec<Samples> + Send + Sync + 'static) {
         self.metric_providers.write().push(Box::new(provider));
+    }
+
+    /// For a clean stop. Hands the pending endings to the subscribers and to the plugins that run on
+    /// the timer or on endings, lets their lines out, and then stores the states.
+    pub async fn finish(&self) {
+        let is_live = self.registry.settings.replay.is_none();
+        if is_live && timeout(FINISH_TIMEOUT, self.deliver_last_endings()).await.is_err() {
+            tracing::warn!("gave up on the last collection, so the latest endings may be lost");
+        }
+        self.store_states();
+    }
+
+    async fn deliver_last_endings(&self) {
+        // A collection under way would stand in for the last one, and it was read too early.
+        self.wait_until_idle().await;
+        self.trigger(Request::LAST);
+        self.wait_until_idle().await;
+        self.registry.driver.handle(Event::Stopping);
+        self.wait_until_idle().await;
+        while self.registry.driver.inspect(Scheduler::is_behind) {
+            sleep(ENDING_PAUSE).await;
+            self.trigger(Request::LAST);
+            self.wait_until_idle().await;
+        }
+    }
+
+    async fn wait_until_idle(&self) {
+        while !self.registry.driver.inspect(Scheduler::is_idle) {
+            sleep(FINISH_POLL_INTERVAL).await;
+        }
     }
 
     /// Writes the saved states that their rate has held back. Dropping the collector does it too.
@@ -105,6 +139,7 @@ impl Collector {
         families.extend(own_metrics::of_loading(&self.registry));
         if feed.is_some() {
             families.extend(own_metrics::of_budget(&self.registry.shared.budget));
+            families.push(own_metrics::of_subscribers(&self.registry));
         }
         families.extend(self.metric_providers.read().iter().flat_map(|provider| provider()));
         families

@@ -24,6 +24,7 @@ pub enum ReaderJob {
     Read {
         taking_part: Vec<Arc<Demand>>,
         loaded: Vec<Arc<Demand>>,
+        is_for_endings: bool,
     },
     /// Start on rows that were asked for, so that they are ready by the next collection.
     Fetch(Vec<(TableName, WorkloadId)>),
@@ -189,8 +190,8 @@ impl Driver {
     /// The maps change under the same lock as the scheduler, so they hold each id that it names.
     fn execute(&self, locked: &mut Locked, order: Order) {
         match order {
-            Order::Read { taking_part, loaded } => {
-                self.tell_reader(ReaderJob::Read { taking_part, loaded });
+            Order::Read { taking_part, loaded, is_for_endings } => {
+                self.tell_reader(ReaderJob::Read { taking_part, loaded, is_for_endings });
             }
             Order::Collect(id, collection) => locked.plugins[&id].send(Job::Collect(collection)),
             Order::Restart(id) => locked.plugins[&id].send(Job::Restart),
@@ -208,7 +209,10 @@ impl Driver {
                     drop(wake.send(names));
                 }
             }
-            Order::Warn(id, warning) => self.warn(&locked.plugins[&id], warning),
+            Order::Warn(id, warning) => match locked.plugins.get(&id) {
+                Some(plugin) => self.warn(plugin, warning),
+                None => tracing::warn!("history: {warning}"),
+            },
         }
     }
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::plugin::Plugin;
 use crate::reader::Progress;
 use crate::registry::Registry;
-use crate::scheduler::Results;
+use crate::scheduler::{Results, Scheduler};
 
 /// Makes families that have the label `plugin`.
 struct PerPlugin<'a>(&'a [(Arc<Plugin>, Results)]);
@@ -91,6 +91,14 @@ pub fn of_plugins(plugins: &[(Arc<Plugin>, Results)]) -> Vec<Samples> {
             "reason",
             |_, Results { dropped, .. }| {
                 vec![("invalid", dropped.invalid), ("duplicate", dropped.duplicate)]
+            },
+        ),
+        each.counters(
+            "plugin_dropped_endings_total",
+            "Ended workloads that the plugin will never be given.",
+            "reason",
+            |_, Results { dropped_endings: dropped, .. }| {
+                vec![("overflow", dropped.overflow), ("failing", dropped.failing)]
             },
         ),
         each.family(
@@ -203,6 +211,16 @@ pub fn of_loading(registry: &Registry) -> Vec<Samples> {
             registry.settings.replay.as_deref().map(|label| (vec![("recording", label)], 1.0)),
         ),
     ]
+}
+
+pub fn of_subscribers(registry: &Registry) -> Samples {
+    let dropped = registry.driver.inspect(Scheduler::dropped_by_subscribers);
+    own_family(
+        "history_dropped_endings_total",
+        Counter,
+        "Ended workloads that the history lacks, because too many were waiting for it.",
+        dropped.map(|count| (vec![], count as f64)),
+    )
 }
 
 pub fn of_budget(budget: &MemoryBudget) -> Vec<Samples> {

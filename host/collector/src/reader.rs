@@ -30,9 +30,18 @@ pub struct Reader {
 
 impl Reader {
     pub fn run(mut self, ReaderQueue(jobs): ReaderQueue) {
+        // The feed's threads may outlive the collector, and must not keep its plugins.
+        let driver = Arc::downgrade(&self.driver);
+        self.feed.signal_endings(Arc::new(move || {
+            if let Some(driver) = driver.upgrade() {
+                driver.handle(Event::Ending);
+            }
+        }));
         loop {
             match jobs.recv_timeout(TIDY_INTERVAL) {
-                Ok(ReaderJob::Read { taking_part, loaded }) => self.read(&taking_part, &loaded),
+                Ok(ReaderJob::Read { taking_part, loaded, is_for_endings }) => {
+                    self.read(&taking_part, &loaded, is_for_endings);
+                }
                 Ok(ReaderJob::Fetch(rows)) => {
                     for (table, workload) in rows {
                         self.feed.request(&table, workload);
@@ -48,9 +57,11 @@ impl Reader {
         }
     }
 
-    fn read(&mut self, taking_part: &[Arc<Demand>], loaded: &[Arc<Demand>]) {
+    fn read(&mut self, taking_part: &[Arc<Demand>], loaded: &[Arc<Demand>], is_for_endings: bool) {
         self.feed.keep_only(loaded);
-        let (snapshot, ended) = self.feed.read(Demand::of(taking_part, loaded));
+        let demand = Demand::of(taking_part, loaded);
+        let (snapshot, ended) =
+            if is_for_endings { self.feed.read_endings(demand) } else { self.feed.read(demand) };
         {
             let mut progress = self.progress.lock();
             progress.collections += 1;

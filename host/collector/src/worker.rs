@@ -9,7 +9,7 @@ use std::time::Instant;
 use gaugelet_model::metrics::{Family, Line, Owners};
 use gaugelet_model::report::RouteReply;
 use gaugelet_sandbox::{
-    Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Reply, SavedIn,
+    Cursor, Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Reply, SavedIn,
 };
 use gaugelet_util::backoff::Backoff;
 use gaugelet_util::heap;
@@ -44,6 +44,7 @@ pub struct Worker {
     jobs: mpsc::UnboundedReceiver<Job>,
     route_jobs: mpsc::Receiver<RouteJob>,
     instance: Option<Instance>,
+    cursor: Cursor,
     /// By path, for the routes that have failed.
     route_backoffs: HashMap<String, Backoff>,
 }
@@ -67,8 +68,17 @@ impl Worker {
             jobs: job_sender,
             routes: route_sender,
         });
-        let route_backoffs = HashMap::new();
-        Worker { plugin, driver, owners, lines, jobs, route_jobs, instance: None, route_backoffs }
+        Worker {
+            plugin,
+            driver,
+            owners,
+            lines,
+            jobs,
+            route_jobs,
+            instance: None,
+            cursor: Cursor::default(),
+            route_backoffs: HashMap::new(),
+        }
     }
 
     /// Starts the thread, which starts the plugin and adds it to the scheduler unless it is refused.
@@ -194,9 +204,8 @@ impl Worker {
     async fn collect(&mut self, collection: Collection) {
         // If the instance has stopped since the order, the scheduler has dropped this collection.
         let Some(instance) = &mut self.instance else { return };
-        let Collection { snapshot, ended, triggers, .. } = collection;
         let started = Instant::now();
-        let outcome = instance.collect(snapshot, ended, triggers).await;
+        let outcome = instance.collect(collection, &mut self.cursor).await;
         let duration = started.elapsed();
         let info = info_of(instance);
         let rows = instance.take_requests();

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gaugelet_model::metrics::{Dropped, Family, MetricSet, Owners};
-use gaugelet_model::report::Triggers;
-use gaugelet_model::snapshot::{Demand, Ended, Snapshot, TableName, WorkloadId};
+use gaugelet_model::snapshot::{Demand, TableName, WorkloadId};
 use wasmtime::Store;
 
 use crate::bindings::Plugin;
-use crate::bindings::exports::gaugelet::plugin::guest::{Collection, Response};
+use crate::bindings::exports::gaugelet::plugin::guest::{self, Response};
 use crate::budget::{Account, Charge, Eviction};
 use crate::call::call;
+use crate::collection::{Collection, Cursor};
 use crate::config::ReadPolicy;
 use crate::denials::Denials;
 use crate::failure::{Failure, FailureKind};
@@ -105,19 +105,29 @@ impl Instance {
         self.store.data().memory.used
     }
 
+    /// Shows the plugin what is new since `cursor`, and moves that as far as the call got.
     pub async fn collect(
         &mut self,
-        snapshot: Arc<Snapshot>,
-        ended: Vec<Arc<Ended>>,
-        triggers: Triggers,
+        collection: Collection,
+        cursor: &mut Cursor,
     ) -> Result<(MetricSet, Dropped), Failure> {
-        let collection = Collection {
-            reasons: triggers.bits(),
-            unix_nanos: snapshot.unix_nanos,
-            monotonic_nanos: snapshot.monotonic_nanos,
+        let argument = guest::Collection {
+            reasons: collection.triggers.bits(),
+            unix_nanos: collection.snapshot.unix_nanos,
+            monotonic_nanos: collection.snapshot.monotonic_nanos,
         };
-        self.store.data().wasi.set_clocks(&snapshot);
-        self.store.data_mut().readings.begin(snapshot, ended);
+        self.store.data().wasi.set_clocks(&collection.snapshot);
+        self.store.data_mut().readings.begin(collection, cursor);
+        let outcome = self.call_collect(argument).await;
+        let failure = outcome.as_ref().err().map(|failure| failure.reason);
+        self.store.data_mut().readings.end(cursor, failure);
+        outcome
+    }
+
+    async fn call_collect(
+        &mut self,
+        collection: guest::Collection,
+    ) -> Result<(MetricSet, Dropped), Failure> {
         let limits = &self.prepared.config.limits;
         let cell_bytes = self.store.data().readings.cell_bytes();
         if cell_bytes > limits.memory {
@@ -136,7 +146,6 @@ impl Instance {
                 guest.call_collect(store, collection).await
             })
             .await?;
-        self.store.data_mut().readings.end();
         let emitted = self.store.data_mut().metrics.end()?;
         outcome.map_err(|message| FailureKind::Error.because(message))?;
         Ok(emitted)

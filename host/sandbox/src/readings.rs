@@ -7,17 +7,18 @@ use std::sync::Arc;
 
 use gaugelet_manifest::{Grants, ManifestError};
 use gaugelet_model::snapshot::{
-    Cell, Demand, Ended, Fill, Snapshot, Table, TableName, TableNameError, Workload, WorkloadId,
-    is_sensitive,
+    Cell, Demand, Fill, Table, TableName, TableNameError, Workload, WorkloadId, is_sensitive,
 };
 use gaugelet_util::text::excerpt;
 use indexmap::IndexSet;
 use wasmtime::Result;
 
 use crate::bindings::gaugelet::plugin::readings::{Changes, Host, Rows, Texts};
+use crate::collection::{Collection, Cursor};
 use crate::config::ReadPolicy;
 use crate::denials::{Denials, Denied};
 use crate::failure::{Failure, FailureKind};
+use crate::log_cursor::{self, LINES, LOGS};
 use crate::view::View;
 
 const MAX_TABLES: usize = 256;
@@ -52,7 +53,7 @@ struct Column {
 }
 
 /// What a plugin sees during one call of `collect`.
-struct Collection {
+struct Current {
     view: View,
     /// The view's version of each subscribed table.
     tables: Vec<Arc<Table>>,
@@ -74,7 +75,7 @@ pub struct Readings {
     exported_labels: Arc<[String]>,
     /// The rows that the plugin has asked for, each as a table's index and a workload.
     requests: BTreeSet<(usize, WorkloadId)>,
-    current: Option<Collection>,
+    current: Option<Current>,
 }
 
 impl Readings {
@@ -97,23 +98,23 @@ impl Readings {
         self.demand.clone()
     }
 
-    pub fn begin(&mut self, snapshot: Arc<Snapshot>, ended: Vec<Arc<Ended>>) {
+    pub fn begin(&mut self, collection: Collection, cursor: &Cursor) {
         let exported_labels = self.policy.shared.exported_labels();
         if exported_labels != self.exported_labels {
             self.exported_labels = exported_labels;
             self.resend_attributes = true;
             self.denials.forget_labels();
         }
-        let view = View::new(
-            snapshot,
-            ended,
+        let mut view = View::new(
+            collection,
+            cursor,
             &self.known,
             std::mem::take(&mut self.resend_attributes),
             &self.policy.config.filter,
         );
         self.known.clone_from(&view.live);
         let tables = self.tables.iter().map(|name| view.table(name)).collect();
-        self.current = Some(Collection { view, tables });
+        self.current = Some(Current { view, tables });
     }
 
     pub fn take_requests(&mut self) -> Vec<(TableName, WorkloadId)> {
@@ -125,16 +126,26 @@ impl Readings {
 
     /// The host's memory that this collection's subscribed cells take.
     pub fn cell_bytes(&self) -> usize {
-        let Some(Collection { tables, .. }) = &self.current else { return 0 };
+        let Some(Current { tables, .. }) = &self.current else { return 0 };
         let cells = tables.iter().zip(&self.tables).map(|(table, name)| {
             table.row_count() * self.demand.tables.get(name).map_or(0, BTreeSet::len)
         });
         cells.sum::<usize>() * size_of::<Cell>()
     }
 
-    pub fn end(&mut self) {
-        self.current = None;
+    /// Ends the collection, and moves the cursor past what the plugin has taken.
+    pub fn end(&mut self, cursor: &mut Cursor, failure: Option<FailureKind>) {
+        let Some(Current { view, .. }) = self.current.take() else { return };
         self.denials.log_new_labels();
+        if self.demand.tables.get(&LOGS).is_some_and(|keys| keys.contains(LINES)) {
+            match failure {
+                None => cursor.logs = view.logs,
+                Some(_) => cursor.logs.count_failure(),
+            }
+        }
+        if matches!(failure, None | Some(FailureKind::Error)) {
+            cursor.live = view.live;
+        }
     }
 
     fn is_shown(&self, attribute: &str) -> bool {
@@ -149,7 +160,7 @@ impl Readings {
         false
     }
 
-    fn collection(&self) -> Result<&Collection, Failure> {
+    fn collection(&self) -> Result<&Current, Failure> {
         self.current
             .as_ref()
             .ok_or_else(|| FailureKind::Contract.because("it asked for readings outside `collect`"))
@@ -204,7 +215,11 @@ impl Readings {
             && !self.columns.contains(&column)
         {
             let demand = Arc::make_mut(&mut self.demand);
-            demand.tables.entry(name.clone()).or_default().insert(key.clone());
+            let keys = demand.tables.entry(name.clone()).or_default();
+            keys.insert(key.clone());
+            if name == LOGS && key == LINES {
+                keys.extend(log_cursor::KEYS.map(str::to_owned));
+            }
         }
         if self.tables.insert(name.clone())
             && let Some(current) = &mut self.current

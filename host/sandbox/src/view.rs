@@ -1,4 +1,4 @@
-//! One collection as one instance sees it: the live workloads, and those that ended since its previous collection.
+//! One collection as one instance sees it: the live workloads, and those that have ended.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,6 +10,8 @@ use gaugelet_model::snapshot::{
 };
 
 use crate::bindings::gaugelet::plugin::readings::Changes;
+use crate::collection::{Collection, Cursor};
+use crate::log_cursor::{LOGS, LogCursor};
 
 pub struct View {
     snapshot: Arc<Snapshot>,
@@ -19,6 +21,8 @@ pub struct View {
     batches: Vec<Arc<Ended>>,
     ended: BTreeMap<WorkloadId, EndedWorkload>,
     pub changes: Changes,
+    /// Where the plugin will be in the logs if this collection succeeds.
+    pub logs: LogCursor,
 }
 
 struct EndedWorkload {
@@ -29,14 +33,19 @@ struct EndedWorkload {
 impl View {
     /// `known` are the live workloads of the instance's previous collection. With `resend_attributes`, they all count as changed.
     pub fn new(
-        snapshot: Arc<Snapshot>,
-        batches: Vec<Arc<Ended>>,
+        collection: Collection,
+        cursor: &Cursor,
         known: &[Arc<Workload>],
         resend_attributes: bool,
         filter: &Filter,
     ) -> View {
+        let Collection { snapshot, ended: batches, held_back, .. } = collection;
         let is_admitted = |workload: &&Arc<Workload>| filter.admits(workload);
-        let live: Vec<_> = snapshot.workloads.iter().filter(is_admitted).cloned().collect();
+        let mut live: Vec<_> = snapshot.workloads.iter().filter(is_admitted).cloned().collect();
+        // A workload whose ending is held back stays live, or the plugin would drop what it has for it.
+        let waiting = held_back.iter().filter(|id| find(&snapshot.workloads, **id).is_none());
+        live.extend(waiting.filter_map(|id| find(&cursor.live, *id)).cloned());
+        live.sort_by_key(|workload| workload.id);
         let mut ended = BTreeMap::new();
         let mut end = |workload: &Arc<Workload>, unix_nanos| {
             ended.insert(workload.id, EndedWorkload { workload: workload.clone(), unix_nanos });
@@ -70,7 +79,8 @@ impl View {
         }
         changes.added.sort_unstable();
         changes.changed.sort_unstable();
-        View { snapshot, live, is_filtered: *filter != Filter::default(), batches, ended, changes }
+        let is_filtered = *filter != Filter::default();
+        View { snapshot, live, is_filtered, batches, ended, changes, logs: cursor.logs.clone() }
     }
 
     pub fn workload(&self, id: WorkloadId) -> Option<&Workload> {
@@ -78,15 +88,25 @@ impl View {
         find(&self.live, id).or_else(ended).map(Arc::as_ref)
     }
 
-    /// Empty if the table was subscribed to after this collection was read.
-    pub fn table(&self, name: &TableName) -> Arc<Table> {
-        let live = self.snapshot.tables.get(name).cloned().unwrap_or_default();
+    /// Empty if the table was subscribed to after this collection was read. Call it once for each.
+    pub fn table(&mut self, name: &TableName) -> Arc<Table> {
+        let table = self.admitted_rows(name);
+        if *name != LOGS {
+            return table;
+        }
+        Arc::new(self.logs.advance(&table, Duration::from_nanos(self.snapshot.monotonic_nanos)))
+    }
+
+    fn admitted_rows(&self, name: &TableName) -> Arc<Table> {
         let last: Vec<&Table> = self
             .batches
             .iter()
             .filter_map(|batch| batch.tables.get(name))
             .map(Arc::as_ref)
             .collect();
+        // A merged table has the live one's columns, and a read for endings may have none.
+        let no_rows = || last.last().map(|table| Arc::new(table.rows_of(|_| false)));
+        let live = self.snapshot.tables.get(name).cloned().or_else(no_rows).unwrap_or_default();
         let all = if last.is_empty() { live } else { Arc::new(live.merged_with(&last)) };
         if !self.is_filtered {
             return all;

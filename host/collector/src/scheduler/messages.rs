@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gaugelet_model::metrics::{Dropped, MetricSet};
 use gaugelet_model::report::{Request, Triggers};
 use gaugelet_model::snapshot::{Demand, Ended, Snapshot, TableName};
+pub use gaugelet_sandbox::Collection;
 use gaugelet_sandbox::Failure;
+use gaugelet_util::text::{excerpt, printable};
 
 /// Names a plugin, a subscriber or a waiter. No number is used twice.
 pub type Id = u64;
@@ -27,6 +29,10 @@ pub enum Event {
         waiter: Option<Id>,
     },
     Cancelled(Id),
+    /// An ended workload waits in the feed.
+    Ending,
+    /// The host is about to stop, so a stopped plugin with endings to take restarts at once.
+    Stopping,
     /// The time that `Scheduler::next_alarm` gave has come.
     Alarm {
         now_reading: Option<TableName>,
@@ -92,6 +98,8 @@ pub enum Order {
     Read {
         taking_part: Vec<Arc<Demand>>,
         loaded: Vec<Arc<Demand>>,
+        /// Nothing but endings has asked for it, so live workloads may keep their rows.
+        is_for_endings: bool,
     },
     /// Call the plugin.
     Collect(Id, Collection),
@@ -108,22 +116,23 @@ pub enum Order {
     Warn(Id, Warning),
 }
 
-/// One read of the machine, as one plugin or subscriber gets it.
-pub struct Collection {
-    pub snapshot: Arc<Snapshot>,
-    /// The workloads that have ended since the receiver's last collection, oldest first.
-    pub ended: Vec<Arc<Ended>>,
-    pub triggers: Triggers,
-    /// When the read began.
-    pub read_at: Instant,
-}
-
 #[derive(Debug, PartialEq)]
 pub enum Warning {
     Late(Failure),
     CollectionFailed(Failure),
-    Stopped { failure: Failure, restart_in: Option<Duration> },
-    DroppedSeries { invalid: u64, duplicate: u64, family: String, cause: String },
+    Stopped {
+        failure: Failure,
+        restart_in: Option<Duration>,
+    },
+    DroppedSeries {
+        invalid: u64,
+        duplicate: u64,
+        family: String,
+        cause: String,
+    },
+    EndingsOverflow,
+    /// With the workload's name.
+    EndingGivenUp(String),
 }
 
 impl fmt::Display for Warning {
@@ -141,6 +150,16 @@ impl fmt::Display for Warning {
                 f,
                 "dropped {invalid} invalid and {duplicate} duplicate series, as in `{family}`: \
                  {cause}; more are only counted"
+            ),
+            Warning::EndingsOverflow => write!(
+                f,
+                "too many ended workloads wait for it, so the oldest were dropped; \
+                 more are only counted"
+            ),
+            Warning::EndingGivenUp(name) => write!(
+                f,
+                "it always fails on the ending of `{}`, which was dropped; more are only counted",
+                printable(&excerpt(name))
             ),
         }
     }

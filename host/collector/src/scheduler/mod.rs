@@ -3,11 +3,14 @@
 //! The scheduler takes an event and the time, and returns orders. It has no thread, lock, channel
 //! or clock, so tests run it on any sequence of events without waiting.
 
+mod delivery;
 mod inbox;
 mod messages;
+mod pending;
 mod plugin;
 mod policy;
 mod results;
+mod subscriber;
 #[cfg(test)]
 mod tests;
 mod waiter;
@@ -19,12 +22,14 @@ use std::time::Instant;
 use gaugelet_model::report::{MaxAge, Request, Triggers};
 use gaugelet_model::snapshot::{Demand, Ended, Snapshot};
 
-use self::inbox::{Inbox, Read};
+use self::inbox::Read;
 pub use self::messages::{Collection, Event, Id, InstanceInfo, Order, PluginEvent, Start, Who};
+use self::pending::Batch;
 use self::plugin::ScheduledPlugin;
 use self::policy::MAX_COLLECTION_AGE;
-pub use self::policy::{MAX_BACKOFF, Policy};
+pub use self::policy::{ENDING_PAUSE, MAX_BACKOFF, Policy};
 pub use self::results::Results;
+use self::subscriber::Subscriber;
 use self::waiter::Waiter;
 
 pub struct Scheduler {
@@ -40,19 +45,12 @@ enum ReaderState {
     Idle,
     Reading {
         since: Instant,
+        is_for_endings: bool,
     },
-    /// After a slow read, requests wait for the next one. Ticks and samples do not.
+    /// After a slow read, requests and endings wait for the next one. Ticks and samples do not.
     Resting {
         until: Instant,
     },
-}
-
-/// Something other than a plugin that gets the snapshot of each tick.
-struct Subscriber {
-    demand: Arc<Demand>,
-    inbox: Inbox,
-    /// Free places in its queue. With none, the subscriber misses ticks and delays nobody.
-    room: usize,
 }
 
 impl Scheduler {
@@ -82,9 +80,9 @@ impl Scheduler {
             ReaderState::Resting { until } if !self.queued().is_empty() => Some(until),
             _ => None,
         };
-        let restarts = self.plugins.values().filter_map(ScheduledPlugin::restart_at);
+        let of_plugins = self.plugins.values().filter_map(ScheduledPlugin::next_alarm);
         let expiries = self.waiters.values().filter_map(Waiter::next_expiry);
-        restarts.chain(expiries).chain(end_of_rest).min()
+        of_plugins.chain(expiries).chain(end_of_rest).min()
     }
 
     pub fn plugin(&self, id: Id) -> Option<&ScheduledPlugin> {
@@ -92,8 +90,7 @@ impl Scheduler {
     }
 
     pub fn plugin_demands(&self) -> Vec<Arc<Demand>> {
-        let running = self.plugins.values().filter(|plugin| plugin.results.has_instance);
-        running.map(|plugin| plugin.results.instance.demand.clone()).collect()
+        self.plugins.values().map(|plugin| plugin.demand().clone()).collect()
     }
 
     /// The demand of each plugin and of each subscriber.
@@ -103,12 +100,32 @@ impl Scheduler {
         demands
     }
 
+    /// The endings that subscribers will never get. `None` if there is no subscriber.
+    pub fn dropped_by_subscribers(&self) -> Option<u64> {
+        self.subscribers.values().map(|subscriber| subscriber.dropped_endings).reduce(|a, b| a + b)
+    }
+
+    /// Whether no read, call or start of a plugin is under way or queued.
+    pub fn is_idle(&self) -> bool {
+        !matches!(self.reader, ReaderState::Reading { .. })
+            && self.queued().is_empty()
+            && self.plugins.values().all(ScheduledPlugin::is_idle)
+    }
+
+    /// Whether another [`Request::LAST`] would deliver more endings.
+    pub fn is_behind(&self) -> bool {
+        self.plugins.values().any(ScheduledPlugin::is_behind)
+            || self.subscribers.values().any(Subscriber::is_behind)
+    }
+
     fn apply(&mut self, event: Event, now: Instant, orders: &mut Vec<Order>) {
         match event {
             Event::Request { who, request, waiter } => self.request(who, &request, waiter, now),
             Event::Cancelled(id) => {
                 self.waiters.remove(&id);
             }
+            Event::Ending => self.plugins.values_mut().for_each(ScheduledPlugin::signal_ending),
+            Event::Stopping => self.plugins.values_mut().for_each(|plugin| plugin.hurry(now)),
             Event::Alarm { now_reading } => {
                 for waiter in self.waiters.values_mut() {
                     waiter.expire(&mut self.plugins, now_reading.as_ref(), now, orders);
@@ -123,11 +140,11 @@ impl Scheduler {
             Event::Plugin(id, event) => {
                 // The thread of a removed plugin may still finish a call.
                 let Some(plugin) = self.plugins.get_mut(&id) else { return };
-                orders.extend(plugin.handle(event, now).map(|warning| Order::Warn(id, warning)));
+                let warnings = plugin.handle(event, now);
+                orders.extend(warnings.into_iter().map(|warning| Order::Warn(id, warning)));
             }
             Event::Subscribed { id, demand, capacity } => {
-                let subscriber = Subscriber { demand, inbox: Inbox::default(), room: capacity };
-                self.subscribers.insert(id, subscriber);
+                self.subscribers.insert(id, Subscriber::new(id, demand, capacity));
             }
             Event::DemandChanged(id, demand) => {
                 if let Some(subscriber) = self.subscribers.get_mut(&id) {
@@ -158,11 +175,8 @@ impl Scheduler {
         }
         let is_tick = request.triggers.contains(Triggers::TIMER) && request.max_age == MaxAge::Zero;
         if is_tick && who == Who::All {
-            for subscriber in self.subscribers.values_mut() {
-                if subscriber.room > 0 && subscriber.inbox.unread().is_empty() {
-                    subscriber.inbox.queued = Triggers::TIMER;
-                }
-            }
+            self.subscribers.values_mut().for_each(Subscriber::tick);
+            self.plugins.values_mut().for_each(ScheduledPlugin::tick);
         }
         if let Some(waiter) = waiter {
             let addressed = self.plugins.iter().filter(|(id, plugin)| is_addressed(**id, plugin));
@@ -183,14 +197,16 @@ impl Scheduler {
         let is_free = match self.reader {
             ReaderState::Idle => true,
             ReaderState::Reading { .. } => false,
-            ReaderState::Resting { until } => until <= now || queued != Triggers::REQUEST,
+            ReaderState::Resting { until } => {
+                until <= now || queued.intersects(Triggers::TIMER | Triggers::SAMPLE)
+            }
         };
         if queued.is_empty() || !is_free {
             return None;
         }
         let mut taking_part = Vec::new();
         for plugin in self.plugins.values_mut().filter(|plugin| !plugin.wants_read().is_empty()) {
-            plugin.inbox.join_read();
+            plugin.join_read();
             taking_part.push(plugin.results.instance.demand.clone());
         }
         for subscriber in self.subscribers.values_mut() {
@@ -199,8 +215,9 @@ impl Scheduler {
                 taking_part.push(subscriber.demand.clone());
             }
         }
-        self.reader = ReaderState::Reading { since: now };
-        Some(Order::Read { taking_part, loaded: self.demands() })
+        let is_for_endings = queued == Triggers::ENDING;
+        self.reader = ReaderState::Reading { since: now, is_for_endings };
+        Some(Order::Read { taking_part, loaded: self.demands(), is_for_endings })
     }
 
     fn finish_read(
@@ -210,24 +227,20 @@ impl Scheduler {
         now: Instant,
         orders: &mut Vec<Order>,
     ) {
-        let ReaderState::Reading { since } = self.reader else { return };
+        let ReaderState::Reading { since, is_for_endings } = self.reader else { return };
         // Each plugin's set has its own age, so requests for different plugins could otherwise
         // take turns at slow reads with no pause.
         let duration = now.saturating_duration_since(since);
-        self.reader = if duration > MAX_COLLECTION_AGE / 2 {
+        self.reader = if duration > MAX_COLLECTION_AGE / 2 && !is_for_endings {
             ReaderState::Resting { until: now + duration.min(MAX_COLLECTION_AGE) }
         } else {
             ReaderState::Idle
         };
+        let ended = ended.filter(|ended| !ended.workloads.is_empty()).map(Batch::new);
         let read = Read { snapshot, ended, began: since };
-        for plugin in self.plugins.values_mut() {
-            plugin.receive(&read);
+        for (id, plugin) in &mut self.plugins {
+            orders.extend(plugin.receive(&read).map(|warning| Order::Warn(*id, warning)));
         }
-        for (id, subscriber) in &mut self.subscribers {
-            if let Some(collection) = subscriber.inbox.receive(&read) {
-                subscriber.room -= 1;
-                orders.push(Order::Deliver(*id, collection));
-            }
-        }
+        orders.extend(self.subscribers.values_mut().filter_map(|one| one.receive(&read)));
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const MAX_COLLECTION_AGE: Duration = Duration::from_millis(500);
 /// How long a request waits for a plugin that ran out of time on its last try.
 pub const STALLING_TIMEOUT: Duration = Duration::from_millis(250);
+/// The least time between two of a plugin's collections for endings, which bounds a storm's load.
+pub const ENDING_PAUSE: Duration = Duration::from_millis(200);
 /// The longest wait before a plugin or a route is tried again.
 pub const MAX_BACKOFF: Duration = Duration::from_secs(60);
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gaugelet_model::metrics::{Dropped, MetricSet};
 use gaugelet_sandbox::{Failure, FailureKind};
 
+use super::delivery::DroppedEndings;
 use super::messages::InstanceInfo;
 
 #[derive(Clone, Default)]
@@ -20,6 +21,7 @@ pub struct Results {
     pub has_instance: bool,
     pub restarts: u64,
     pub dropped: Dropped,
+    pub dropped_endings: DroppedEndings,
     errors: [u64; FailureKind::ALL.len()],
 }
 

@@ -57,7 +57,8 @@ impl Waiter {
         self.awaited.retain(|id, _| {
             plugins.get(id).is_some_and(|plugin| match self.wait {
                 Wait::Read => !plugin.inbox.unread().is_empty(),
-                Wait::Triggered | Wait::All => plugin.is_busy(),
+                Wait::Triggered => plugin.is_busy_with_readings(),
+                Wait::All => plugin.is_busy(),
             })
         });
         self.awaited.is_empty()

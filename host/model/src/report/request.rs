@@ -81,6 +81,12 @@ impl Request {
     /// A first collection for the plugins that have had none.
     pub const FIRST: Request =
         Request::new(Triggers::REQUEST.union(Triggers::TIMER), MaxAge::Any, Wait::All);
+    /// The last collection before a stop, for all that keep totals or write down endings.
+    pub const LAST: Request = Request::new(
+        Triggers::TIMER.union(Triggers::ENDING).union(Triggers::STOP),
+        MaxAge::Zero,
+        Wait::All,
+    );
     /// Starts nothing, and waits for the collections under way.
     pub const UNDER_WAY: Request = Request::new(Triggers::empty(), MaxAge::Any, Wait::All);
 

@@ -25,6 +25,9 @@ enum Step {
     Ask(Request),
     CancelOldestWaiter,
     Pass(u64),
+    /// The feed signals that a workload has ended.
+    Signal,
+    Stopping,
     FinishRead,
     /// The plugin's thread does its next job, which fails in this way.
     Work(Id, Option<FailureKind>),
@@ -37,7 +40,14 @@ enum Step {
 }
 
 fn any_runs() -> impl Strategy<Value = Triggers> {
-    select(vec![Triggers::REQUEST, Triggers::TIMER, Triggers::all()])
+    let timer_and_ending = Triggers::TIMER | Triggers::ENDING;
+    select(vec![
+        Triggers::REQUEST,
+        Triggers::TIMER,
+        Triggers::ENDING,
+        timer_and_ending,
+        Triggers::all(),
+    ])
 }
 
 fn any_step() -> impl Strategy<Value = Step> {
@@ -48,6 +58,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         Request::SAMPLE,
         Request::FULL,
         Request::FIRST,
+        Request::LAST,
         Request::UNDER_WAY,
         Request { wait: Wait::Read, ..Request::FULL },
         Request { timeout: Some(Duration::from_secs(1)), ..Request::SCRAPE },
@@ -58,6 +69,8 @@ fn any_step() -> impl Strategy<Value = Step> {
         20 => requests.prop_map(Step::Ask),
         2 => Just(Step::CancelOldestWaiter),
         15 => select(vec![1, 100, 300, 1000, 5000]).prop_map(Step::Pass),
+        8 => Just(Step::Signal),
+        1 => Just(Step::Stopping),
         15 => Just(Step::FinishRead),
         30 => job.clone().prop_map(|(id, failure)| Step::Work(id, failure)),
         3 => job.prop_map(|(id, failure)| Step::FailRoute(id, failure)),
@@ -82,7 +95,10 @@ struct Thread {
     jobs: VecDeque<Job>,
     has_instance: bool,
     has_replacement: bool,
-    last_ended: WorkloadId,
+    /// The endings of the last collection that was ordered.
+    given: Vec<WorkloadId>,
+    /// The endings of all the collections that succeeded.
+    taken: Vec<WorkloadId>,
 }
 
 struct World {
@@ -90,8 +106,9 @@ struct World {
     policy: Policy,
     threads: BTreeMap<Id, Thread>,
     is_reading: bool,
-    /// Each read finds that one more workload has ended.
+    /// The feed holds the endings after `last_read`, up to this one.
     last_ended: WorkloadId,
+    last_read: WorkloadId,
     subscriber_queue: usize,
     delivered_ended: Vec<WorkloadId>,
     /// Each waiter, with the time of its request.
@@ -114,6 +131,7 @@ impl World {
             threads,
             is_reading: false,
             last_ended: 0,
+            last_read: 0,
             subscriber_queue: 0,
             delivered_ended: Vec::new(),
             waiting: BTreeMap::new(),
@@ -143,10 +161,15 @@ impl World {
                 self.rig.send(Event::Cancelled(self.waiting.pop_first()?.0))
             }
             Step::Pass(millis) => self.rig.pass(millis),
+            Step::Signal => {
+                self.last_ended += 1;
+                self.rig.send(Event::Ending)
+            }
+            Step::Stopping => self.rig.send(Event::Stopping),
             Step::FinishRead if self.is_reading => {
                 self.is_reading = false;
-                self.last_ended += 1;
-                self.rig.read([self.last_ended])
+                let first = std::mem::replace(&mut self.last_read, self.last_ended) + 1;
+                self.rig.read(first..=self.last_ended)
             }
             Step::Work(id, failure) => self.work(id, failure)?,
             Step::FailRoute(id, failure) if self.threads.get(&id)?.has_instance => {
@@ -183,7 +206,10 @@ impl World {
                 assert!(!thread.has_instance, "a new instance got an old one's collection");
                 return None;
             }
-            (Job::Collect, None) => self.rig.succeed(id),
+            (Job::Collect, None) => {
+                thread.taken.append(&mut thread.given);
+                self.rig.succeed(id)
+            }
             (Job::Collect, Some(kind)) => {
                 thread.has_instance = kind == FailureKind::Error;
                 self.rig.fail(id, kind)
@@ -195,7 +221,7 @@ impl World {
 
     fn take(&mut self, order: Did) {
         match order {
-            Did::Read(taking_part) => {
+            Did::Read(taking_part) | Did::ReadEndings(taking_part) => {
                 assert!(!self.is_reading, "two reads at once");
                 assert!(taking_part > 0, "a read for nobody");
                 self.is_reading = true;
@@ -203,10 +229,7 @@ impl World {
             Did::Collect(id, triggers, ended) => {
                 let thread = self.free_thread(id);
                 assert!(thread.has_instance && !triggers.is_empty());
-                for workload in ended {
-                    assert!(workload > thread.last_ended, "an ending came twice, or out of order");
-                    thread.last_ended = workload;
-                }
+                thread.given = ended;
                 thread.jobs.push_back(Job::Collect);
             }
             Did::Restart(id) => {
@@ -241,12 +264,24 @@ impl World {
 
     /// Lets every job succeed, for longer than the longest back-off.
     fn settle(&mut self) {
-        for _ in 0..70 {
+        for _ in 0..140 {
             self.step(Step::FinishRead);
             for id in 0..PLUGINS {
                 self.step(Step::Work(id, None));
             }
             self.step(Step::Pass(1000));
+        }
+    }
+
+    /// Gives everyone enough collections for any backlog, in portions that start from none.
+    fn drain(&mut self) {
+        for _ in 0..10 {
+            self.step(Step::Receive);
+            self.step(Step::Ask(Request::FULL));
+            self.step(Step::FinishRead);
+            for id in 0..PLUGINS {
+                self.step(Step::Work(id, None));
+            }
         }
     }
 }
@@ -278,7 +313,7 @@ proptest! {
     })]
 
     #[test]
-    fn no_thread_gets_two_orders_at_once_and_nothing_waits_for_ever(
+    fn no_thread_gets_two_orders_nothing_waits_for_ever_and_each_ending_is_taken_once(
         is_replay in proptest::bool::weighted(0.2),
         has_deadline in proptest::bool::weighted(0.7),
         runs in proptest::collection::vec(any_runs(), PLUGINS as usize),
@@ -297,7 +332,16 @@ proptest! {
             prop_assert!(thread.jobs.is_empty() && !thread.has_replacement);
             prop_assert!(thread.has_instance || is_replay);
         }
+
+        world.drain();
+        for (id, thread) in world.threads.iter().filter(|(_, thread)| thread.has_instance) {
+            let taken = &thread.taken;
+            prop_assert!(taken.is_sorted_by(|a, b| a < b), "twice or out of order: {taken:?}");
+            let dropped = world.rig.results(*id).dropped_endings;
+            prop_assert_eq!(dropped.overflow, 0);
+            prop_assert_eq!(taken.len() as u64 + dropped.failing, world.last_ended);
+        }
         let delivered = world.delivered_ended;
-        prop_assert!(delivered.iter().copied().eq(1..=delivered.len() as u64), "{delivered:?}");
+        prop_assert!(delivered.iter().copied().eq(1..=world.last_ended), "{delivered:?}");
     }
 }

@@ -12,6 +12,10 @@ use crate::scheduler::{
     Event, Id, InstanceInfo, Order, PluginEvent, Policy, Results, Scheduler, Who,
 };
 
+pub const PLUGIN: Id = 1;
+pub const OTHER: Id = 2;
+pub const SUBSCRIBER: Id = 3;
+pub const CLIENT: Id = 10;
 pub const LIVE: Policy =
     Policy { request_deadline: Some(Duration::from_secs(5)), is_replay: false };
 
@@ -20,6 +24,7 @@ pub const LIVE: Policy =
 pub enum Did {
     /// With the number of demands that take part.
     Read(usize),
+    ReadEndings(usize),
     /// With the workloads that have ended.
     Collect(Id, Triggers, Vec<WorkloadId>),
     Deliver(Id, Vec<WorkloadId>),
@@ -38,6 +43,16 @@ pub struct Rig {
 impl Rig {
     pub fn new(policy: Policy) -> Rig {
         Rig { scheduler: Scheduler::new(policy), now: Instant::now() }
+    }
+
+    /// A scheduler with the one plugin `PLUGIN`, whose first collection has just ended.
+    pub fn collected(policy: Policy, runs: Triggers) -> Rig {
+        let mut rig = Rig::new(policy);
+        rig.load(PLUGIN, runs);
+        rig.trigger(Request::FULL);
+        rig.read([]);
+        rig.succeed(PLUGIN);
+        rig
     }
 
     pub fn send(&mut self, event: Event) -> Vec<Did> {
@@ -78,7 +93,10 @@ impl Rig {
     pub fn read(&mut self, ended: impl IntoIterator<Item = WorkloadId>) -> Vec<Did> {
         let workloads: Vec<_> =
             ended.into_iter().map(|id| Arc::new(Workload { id, attributes: Vec::new() })).collect();
-        let ended = Ended { unix_nanos: 0, workloads, tables: Tables::new() };
+        self.read_batch(Ended { unix_nanos: 0, workloads, tables: Tables::new() })
+    }
+
+    pub fn read_batch(&mut self, ended: Ended) -> Vec<Did> {
         let snapshot = Snapshot {
             unix_nanos: 0,
             monotonic_nanos: 0,
@@ -121,6 +139,9 @@ impl From<Order> for Did {
             batches.iter().flat_map(|batch| &batch.workloads).map(|workload| workload.id).collect()
         };
         match order {
+            Order::Read { taking_part, is_for_endings: true, .. } => {
+                Did::ReadEndings(taking_part.len())
+            }
             Order::Read { taking_part, .. } => Did::Read(taking_part.len()),
             Order::Collect(id, job) => Did::Collect(id, job.triggers, ids(&job.ended)),
             Order::Deliver(id, job) => Did::Deliver(id, ids(&job.ended)),

@@ -8,30 +8,16 @@ use gaugelet_model::snapshot::TableName;
 use gaugelet_sandbox::FailureKind;
 
 use super::rig::Did::{self, Collect, Deliver, Read, Replace, Restart, Wake, Warn};
-use super::rig::{LIVE, Rig};
+use super::rig::{CLIENT, LIVE, OTHER, PLUGIN, Rig, SUBSCRIBER};
 use crate::scheduler::{Event, Id, InstanceInfo, PluginEvent, Policy, Who};
 
 const REQUEST: Triggers = Triggers::REQUEST;
 const TIMER: Triggers = Triggers::TIMER;
-const PLUGIN: Id = 1;
-const OTHER: Id = 2;
-const SUBSCRIBER: Id = 3;
-const CLIENT: Id = 10;
 const SECOND_CLIENT: Id = 11;
-
-/// A scheduler with one plugin, whose first collection has just ended.
-fn collected(policy: Policy, runs: Triggers) -> Rig {
-    let mut rig = Rig::new(policy);
-    rig.load(PLUGIN, runs);
-    rig.trigger(Request::FULL);
-    rig.read([]);
-    rig.succeed(PLUGIN);
-    rig
-}
 
 /// A scheduler with one request plugin, whose published set is too old for a scrape.
 fn stale() -> Rig {
-    let mut rig = collected(LIVE, REQUEST);
+    let mut rig = Rig::collected(LIVE, REQUEST);
     rig.pass(1000);
     rig
 }
@@ -50,7 +36,7 @@ fn warn(text: &str) -> Did {
 
 #[test]
 fn a_collection_serves_scrapes_for_500_ms() {
-    let mut rig = collected(LIVE, REQUEST);
+    let mut rig = Rig::collected(LIVE, REQUEST);
     rig.pass(500);
     assert_eq!(rig.ask(CLIENT, Request::SCRAPE), [wake(CLIENT)]);
     rig.pass(1);
@@ -85,7 +71,7 @@ fn concurrent_scrapes_and_all_plugins_share_one_read() {
 
 #[test]
 fn a_scrape_takes_a_timer_plugins_last_set_and_a_push_waits_for_its_tick() {
-    let mut rig = collected(LIVE, TIMER);
+    let mut rig = Rig::collected(LIVE, TIMER);
     rig.pass(1000);
     assert_eq!(rig.trigger(Request::TICK), [Read(1)]);
     assert_eq!(rig.ask(CLIENT, Request::SCRAPE), [wake(CLIENT)]);
@@ -114,7 +100,7 @@ fn a_request_for_first_collections_leaves_the_other_plugins_alone() {
 
 #[test]
 fn a_tick_during_a_sample_is_read_at_once_and_given_after_the_call() {
-    let mut rig = collected(LIVE, TIMER | Triggers::SAMPLE);
+    let mut rig = Rig::collected(LIVE, TIMER | Triggers::SAMPLE);
     rig.trigger(Request::SAMPLE);
     assert_eq!(rig.read([]), [collect(PLUGIN, Triggers::SAMPLE)]);
     assert_eq!(rig.trigger(Request::SAMPLE), []);
@@ -180,7 +166,7 @@ fn a_client_that_has_left_makes_nobody_late() {
 
 #[test]
 fn a_tick_expires_the_set_of_a_timer_plugin_that_is_past_the_deadline() {
-    let mut rig = collected(LIVE, TIMER);
+    let mut rig = Rig::collected(LIVE, TIMER);
     rig.trigger(Request::TICK);
     rig.pass(5000);
     rig.trigger(Request::TICK);
@@ -233,7 +219,6 @@ fn a_trap_withdraws_the_set_and_restarts_come_ever_later() {
     assert_eq!(did, [warn("stopped: oops; it restarts in 1s"), wake(CLIENT)]);
     assert_eq!(rig.results(PLUGIN).is_up(), Some(false));
     assert_eq!(rig.ask(CLIENT, Request::FULL), [wake(CLIENT)]);
-    assert!(rig.scheduler.demands().is_empty());
     assert_eq!(rig.pass(999), []);
     assert_eq!(rig.pass(1), [Restart(PLUGIN)]);
     let did = rig.tell(PLUGIN, PluginEvent::Restarted(Err(FailureKind::Trap.because("oops"))));
@@ -271,7 +256,7 @@ fn dropped_series_are_logged_once_and_counted_each_time() {
 
 #[test]
 fn a_failed_route_leaves_the_set_and_the_new_instance_collects_at_the_next_scrape() {
-    let mut rig = collected(LIVE, TIMER);
+    let mut rig = Rig::collected(LIVE, TIMER);
     rig.tell(PLUGIN, PluginEvent::RouteFailed(FailureKind::Trap.because("oops")));
     rig.restarted(PLUGIN);
     assert_eq!(rig.results(PLUGIN).is_up(), Some(true));
@@ -311,24 +296,8 @@ fn an_internal_plugin_collects_only_when_it_is_named() {
 }
 
 #[test]
-fn ended_workloads_wait_for_a_plugins_next_collection_and_the_newest_10000_are_kept() {
-    for (batches, expected) in [([1..2, 2..3], 1..3), ([0..2, 2..10_001], 2..10_001)] {
-        let mut rig = collected(LIVE, REQUEST);
-        rig.load(OTHER, TIMER);
-        for batch in batches {
-            rig.trigger(Request::TICK);
-            assert_eq!(rig.read(batch.clone()), [Collect(OTHER, TIMER, batch.collect())]);
-            rig.succeed(OTHER);
-        }
-        rig.pass(1000);
-        rig.trigger(Request::SCRAPE);
-        assert_eq!(rig.read([]), [Collect(PLUGIN, REQUEST, expected.collect())]);
-    }
-}
-
-#[test]
 fn a_subscriber_shares_each_ticks_read_and_no_scrapes() {
-    let mut rig = collected(LIVE, REQUEST | TIMER);
+    let mut rig = Rig::collected(LIVE, REQUEST | TIMER);
     rig.subscribe(SUBSCRIBER, 2);
     assert_eq!(rig.trigger(Request::TICK), [Read(2)]);
     assert_eq!(rig.read([]), [Deliver(SUBSCRIBER, vec![]), collect(PLUGIN, TIMER)]);
@@ -339,7 +308,7 @@ fn a_subscriber_shares_each_ticks_read_and_no_scrapes() {
 
 #[test]
 fn a_subscriber_with_a_full_queue_misses_ticks_and_no_ended_workload() {
-    let mut rig = collected(LIVE, TIMER);
+    let mut rig = Rig::collected(LIVE, TIMER);
     rig.subscribe(SUBSCRIBER, 1);
     rig.trigger(Request::TICK);
     rig.read([]);
@@ -353,7 +322,7 @@ fn a_subscriber_with_a_full_queue_misses_ticks_and_no_ended_workload() {
 
 #[test]
 fn a_replay_shows_each_frame_once_and_restarts_no_plugin() {
-    let mut rig = collected(Policy { is_replay: true, ..LIVE }, REQUEST);
+    let mut rig = Rig::collected(Policy { is_replay: true, ..LIVE }, REQUEST);
     rig.pass(1000);
     assert_eq!(rig.ask(CLIENT, Request::SCRAPE), [wake(CLIENT)]);
     assert_eq!(rig.trigger(Request::FULL), [Read(1)]);
@@ -365,7 +334,7 @@ fn a_replay_shows_each_frame_once_and_restarts_no_plugin() {
 
 #[test]
 fn with_no_deadline_no_plugin_is_late() {
-    let mut rig = collected(Policy { request_deadline: None, is_replay: true }, REQUEST);
+    let mut rig = Rig::collected(Policy { request_deadline: None, is_replay: true }, REQUEST);
     rig.ask(CLIENT, Request::FULL);
     assert_eq!(rig.scheduler.next_alarm(), None);
     rig.read([]);

@@ -1,17 +1,21 @@
 //! One plugin's state, and the rules that concern that plugin alone.
 
+mod endings;
+mod outcomes;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use gaugelet_model::metrics::{Dropped, MetricSet};
 use gaugelet_model::report::{MaxAge, Request, Triggers};
+use gaugelet_model::snapshot::Demand;
 use gaugelet_sandbox::{Failure, FailureKind};
 use gaugelet_util::backoff::Backoff;
 
+use super::delivery::Delivery;
 use super::inbox::{Inbox, Read};
-use super::messages::{Collection, Id, Order, PluginEvent, Start, Warning};
-use super::policy::{MAX_BACKOFF, MAX_COLLECTION_AGE, Policy};
+use super::messages::{Collection, Id, Order, Warning};
+use super::policy::{MAX_BACKOFF, Policy};
 use super::results::Results;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +41,17 @@ pub struct ScheduledPlugin {
     pub(super) state: State,
     pub(super) inbox: Inbox,
     /// Collections that have been read, and wait for the call under way. A trigger is in one at most.
-    backlog: VecDeque<Collection>,
+    /// Each has the mark of the endings that had been read by then.
+    backlog: VecDeque<(Collection, u64)>,
+    delivery: Delivery,
+    /// An ending waits in the feed, or did when the last read began.
+    is_signalled: bool,
+    /// No collection for endings alone begins before this.
+    endings_wait_until: Instant,
+    /// The next read is to have its tables, even if it is not called.
+    wants_rows: bool,
+    /// The demand of the last collection that succeeded.
+    proven_demand: Arc<Demand>,
     /// When the read for the instance's last collection began, or else when the instance started.
     last_progress: Instant,
     /// Until when the instance's last collection serves requests. `None` before its first.
@@ -66,6 +80,11 @@ impl ScheduledPlugin {
             state: State::Restarting,
             inbox: Inbox::default(),
             backlog: VecDeque::new(),
+            delivery: Delivery::default(),
+            is_signalled: false,
+            endings_wait_until: now,
+            wants_rows: false,
+            proven_demand: Arc::default(),
             last_progress: now,
             fresh_until: None,
             is_late: false,
@@ -91,7 +110,7 @@ impl ScheduledPlugin {
 
     /// The triggers of the collections that have been asked for, and have not finished.
     fn under_way(&self) -> Triggers {
-        let backlog: Triggers = self.backlog.iter().map(|waiting| waiting.triggers).collect();
+        let backlog: Triggers = self.backlog.iter().map(|(waiting, _)| waiting.triggers).collect();
         let called = match self.state {
             State::Collecting { triggers, .. } => triggers,
             _ => Triggers::empty(),
@@ -103,20 +122,54 @@ impl ScheduledPlugin {
         !self.under_way().is_empty()
     }
 
+    /// A collection for endings alone does not count, since its live rows may be old.
+    pub(super) fn is_busy_with_readings(&self) -> bool {
+        !(self.under_way() - Triggers::ENDING).is_empty()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        !self.is_busy() && matches!(self.state, State::Idle | State::Stopped { .. })
+    }
+
+    /// A stopped plugin keeps its demand, so that what ends meanwhile is read for it. One that ran
+    /// out of memory may have asked for too much, and keeps only what it has been able to take.
+    pub(super) fn demand(&self) -> &Arc<Demand> {
+        let is_too_large =
+            !self.results.has_instance && self.results.last_failed_with(FailureKind::Memory);
+        if is_too_large { &self.proven_demand } else { &self.results.instance.demand }
+    }
+
     /// The triggers for which the plugin wants the next read. A replacement's demand is not known yet.
     pub(super) fn wants_read(&self) -> Triggers {
-        if self.state == State::Replacing { Triggers::empty() } else { self.inbox.queued }
+        match self.state {
+            State::Replacing => Triggers::empty(),
+            _ if self.wants_rows => self.inbox.queued | Triggers::TIMER,
+            _ => self.inbox.queued,
+        }
+    }
+
+    pub(super) fn join_read(&mut self) {
+        self.wants_rows = false;
+        self.is_signalled &= self.inbox.queued.is_empty();
+        self.inbox.join_read();
+    }
+
+    /// The triggers of a first collection. A plugin that runs only on endings has one as a request.
+    fn first_triggers(&self) -> Triggers {
+        let triggers = self.runs & (Triggers::REQUEST | Triggers::TIMER);
+        if triggers.is_empty() { Triggers::REQUEST } else { triggers }
     }
 
     /// Those of a request's triggers that apply to this plugin.
     pub(super) fn triggers_for(&self, request: &Request) -> Triggers {
         let triggers = request.triggers & self.runs;
         let is_scrape = request.triggers.contains(Triggers::REQUEST);
-        if triggers.is_empty() && is_scrape && !self.has_collected() {
+        let needs_new_set = !self.has_collected() || request.max_age == MaxAge::Zero;
+        if triggers.is_empty() && is_scrape && needs_new_set {
             // A new timer plugin has no set for the scrape, so its first tick comes early.
-            return self.runs & Triggers::TIMER;
+            return self.first_triggers();
         }
-        triggers
+        if triggers.is_empty() { triggers } else { triggers | (request.triggers & Triggers::STOP) }
     }
 
     /// Queues a collection, unless the last one or one under way serves the request.
@@ -125,7 +178,7 @@ impl ScheduledPlugin {
             MaxAge::Zero => false,
             MaxAge::Fresh => {
                 let is_fresh = self.fresh_until.is_some_and(|until| now <= until);
-                is_fresh || self.is_busy() || self.policy.is_replay
+                is_fresh || self.is_busy_with_readings() || self.policy.is_replay
             }
             MaxAge::Any => self.has_collected(),
         };
@@ -155,17 +208,25 @@ impl ScheduledPlugin {
         true
     }
 
-    pub(super) fn receive(&mut self, read: &Read) {
-        self.backlog.extend(self.inbox.receive(read));
+    pub(super) fn receive(&mut self, read: &Read) -> Option<Warning> {
+        let warning = read.ended.clone().and_then(|batch| self.delivery.push(batch));
+        self.results.dropped_endings = self.delivery.dropped;
+        let end = self.delivery.pending.end();
+        self.backlog.extend(self.inbox.receive(read).map(|collection| (collection, end)));
+        warning
     }
 
     /// Returns the order that is due for this plugin's thread, if one is.
     pub(super) fn next_order(&mut self, now: Instant) -> Option<Order> {
         if self.state == State::Idle
-            && let Some(collection) = self.backlog.pop_front()
+            && let Some((mut collection, end)) = self.backlog.pop_front()
         {
             let Collection { triggers, read_at, .. } = collection;
             self.state = State::Collecting { triggers, read_at };
+            self.delivery.begin_call(&mut collection, end);
+            if !collection.ended.is_empty() {
+                collection.triggers |= self.runs & Triggers::ENDING;
+            }
             return Some(Order::Collect(self.id, collection));
         }
         // A snapshot that was read for the old version may lack the new one's tables.
@@ -174,123 +235,28 @@ impl ScheduledPlugin {
             self.state = State::Replacing;
             self.runs = runs;
             // Requests now wait for the new version's first set, so they never find a gap.
-            self.inbox.queued = runs - Triggers::SAMPLE;
+            self.inbox.queued = self.first_triggers();
             return Some(Order::Replace(self.id));
         }
         if self.restart_at().is_some_and(|at| at <= now) {
             self.state = State::Restarting;
             return Some(Order::Restart(self.id));
         }
+        if self.next_ending_at().is_some_and(|at| at <= now) {
+            self.inbox.queued = Triggers::ENDING;
+        }
         None
     }
 
-    pub(super) fn restart_at(&self) -> Option<Instant> {
+    /// When an order will be due, if nothing happens until then.
+    pub(super) fn next_alarm(&self) -> Option<Instant> {
+        self.restart_at().or(self.next_ending_at())
+    }
+
+    fn restart_at(&self) -> Option<Instant> {
         match self.state {
             State::Stopped { restart_at } => restart_at,
             _ => None,
         }
-    }
-
-    pub(super) fn handle(&mut self, event: PluginEvent, now: Instant) -> Option<Warning> {
-        match event {
-            PluginEvent::Collected { instance, duration, outcome } => {
-                self.results.instance = instance;
-                self.results.duration = Some(duration);
-                self.finish_collection(now);
-                match outcome {
-                    Ok((set, dropped)) => self.publish(set, dropped),
-                    Err(failure) if failure.reason == FailureKind::Error => self.fail(failure),
-                    Err(failure) => Some(self.stop(failure, now)),
-                }
-            }
-            PluginEvent::Restarted(start) => {
-                self.results.restarts += 1;
-                self.started(start, now)
-            }
-            PluginEvent::ReplacementReady { runs } => {
-                self.replacement = Some(runs);
-                None
-            }
-            PluginEvent::Replaced(start) => {
-                self.state = State::Idle;
-                self.backoff = Backoff::up_to(MAX_BACKOFF);
-                self.started(start, now)
-            }
-            PluginEvent::RouteAnswered(instance) => {
-                self.results.instance = instance;
-                None
-            }
-            // The route takes the back-off, so that the plugin's metrics go on without a gap.
-            PluginEvent::RouteFailed(failure) => {
-                self.results.count(failure);
-                None
-            }
-            PluginEvent::Evicted(failure) => Some(self.stop(failure, now)),
-        }
-    }
-
-    pub(super) fn started(&mut self, start: Start, now: Instant) -> Option<Warning> {
-        match start {
-            Ok(instance) => self.results.instance = instance,
-            Err(failure) => return Some(self.stop(failure, now)),
-        }
-        self.results.has_instance = true;
-        self.last_progress = now;
-        self.fresh_until = None;
-        // After a failed route the state stays, since the new instance takes the old one's orders.
-        if self.state == State::Restarting {
-            self.state = State::Idle;
-        }
-        None
-    }
-
-    fn finish_collection(&mut self, now: Instant) {
-        let State::Collecting { read_at, .. } = self.state else { return };
-        self.state = State::Idle;
-        self.is_late = false;
-        self.last_progress = read_at;
-        // A slow collection is too old when it ends. It stays fresh a while longer, or one eager
-        // client would keep the plugin busy without a pause.
-        let pause = now.saturating_duration_since(read_at).min(MAX_COLLECTION_AGE);
-        self.fresh_until = Some((read_at + MAX_COLLECTION_AGE).max(now + pause));
-    }
-
-    fn publish(&mut self, set: MetricSet, dropped: Dropped) -> Option<Warning> {
-        let mut warning = None;
-        if self.results.dropped.examples.is_empty()
-            && let Some((family, cause)) = dropped.examples.first_key_value()
-        {
-            warning = Some(Warning::DroppedSeries {
-                invalid: dropped.invalid,
-                duplicate: dropped.duplicate,
-                family: family.clone(),
-                cause: cause.clone(),
-            });
-        }
-        self.results.set = Some(Arc::new(set));
-        self.results.dropped.add(dropped);
-        warning
-    }
-
-    /// The plugin has returned an error, and its instance goes on.
-    fn fail(&mut self, failure: Failure) -> Option<Warning> {
-        let is_repeat =
-            self.results.set.is_none() && self.results.last_failure.as_ref() == Some(&failure);
-        self.results.withdraw(failure.clone());
-        if is_repeat { None } else { Some(Warning::CollectionFailed(failure)) }
-    }
-
-    fn stop(&mut self, failure: Failure, now: Instant) -> Warning {
-        let restart_in = if self.policy.is_replay { None } else { Some(self.backoff.fail(now)) };
-        self.results.has_instance = false;
-        self.results.withdraw(failure.clone());
-        // The failure of an old version does not hold up a replacement that is taking over.
-        if self.state != State::Replacing {
-            self.state = State::Stopped { restart_at: restart_in.map(|wait| now + wait) };
-            self.inbox.cancel();
-            self.backlog.clear();
-            self.is_late = false;
-        }
-        Warning::Stopped { failure, restart_in }
     }
 }
