@@ -63,7 +63,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 128Mi}
+            requests: {cpu: 20m, memory: 128Mi, ephemeral-storage: 1Gi}
             limits: {memory: 512Mi}
           securityContext:
             # The kubelet's socket is root's.

@@ -70,7 +70,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 64Mi}
+            requests: {cpu: 20m, memory: 64Mi, ephemeral-storage: 1Gi}
             limits: {memory: 512Mi}
           securityContext:
             runAsNonRoot: true

@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod control;
 mod guest_build;
+mod history;
 mod input;
 mod loader;
 mod startup;

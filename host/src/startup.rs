@@ -14,7 +14,7 @@ use gaugelet_util::panics;
 use tokio::time::timeout;
 
 use crate::config::{Config, SourceConfig};
-use crate::input::Input;
+use crate::input::{Input, Replay};
 use crate::loader::{Loader, PluginCompiler, new_shared};
 
 /// GPUs are sampled as often as the timer ticks, but a scrape never gets a sample much older than this.
@@ -45,14 +45,14 @@ pub async fn start(
     input: Input,
     lines: LineSink,
 ) -> Result<(Collector, Loader)> {
-    let compiler = PluginCompiler::new(&config, input.player().is_some())?;
+    let compiler = PluginCompiler::new(&config, input.replay().is_some())?;
     let deadline = config.request_deadline;
     let settings = Settings {
         request_deadline: match input {
             Input::SteppedReplay(_) => None,
             _ => Some(deadline),
         },
-        replay: input.player().map(|player| player.label.clone()),
+        replay: input.replay().map(|replay| replay.player.label.clone()),
         lines,
         logs_failures: true,
     };
@@ -62,9 +62,9 @@ pub async fn start(
     loader.load_optional(config.found).await;
 
     let run_target = match input {
-        Input::ServedReplay(player) | Input::SteppedReplay(player) => {
-            player.warn_of_missing_tables(&registry.demand());
-            return Ok((Collector::start(registry, queue, Box::new(player), None)?, loader));
+        Input::ServedReplay(replay) | Input::SteppedReplay(replay) => {
+            warn_of_gaps(&replay, &registry);
+            return Ok((Collector::start(registry, queue, Box::new(replay.player), None)?, loader));
         }
         Input::Run(run_target) => Some(run_target),
         Input::Machine => None,
@@ -72,6 +72,15 @@ pub async fn start(
     let sources = open_sources(&config.sources, interval, &registry, run_target, deadline).await;
     let monitor = Arc::new(sources.monitor());
     Ok((Collector::start(registry, queue, Box::new(sources), Some(monitor))?, loader))
+}
+
+fn warn_of_gaps(replay: &Replay, registry: &Registry) {
+    for plugin in registry.plugins() {
+        let demand = registry.results(&plugin).unwrap_or_default().instance.demand;
+        for gap in replay.gaps(&demand, &plugin.prepared().config.grants.labels) {
+            tracing::warn!("plugin {}: {gap}", plugin.name());
+        }
+    }
 }
 
 /// A collector with no plugins, for a command that wants the snapshots themselves.

@@ -38,6 +38,8 @@ mod gpu_cards;
 mod gpu_faults;
 mod gpu_holders;
 mod gpu_use;
+mod history_kept;
+mod history_replay;
 mod hostile_tenant;
 mod http;
 mod image;

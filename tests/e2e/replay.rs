@@ -202,6 +202,32 @@ fn a_killed_recording_replays_up_to_the_cut_with_the_workloads_that_ended() {
 }
 
 #[test]
+fn a_recording_keeps_an_oom_kill_and_a_range_of_it_can_be_replayed_or_cut() {
+    let (machine, tree) = (Tree::v2(&[("job/memory.events", "oom_kill 0\n")]), Tree::empty());
+    let file = format!("{}/readings", tree.root());
+    let flags = ["--root", machine.root(), "--count", "9999", "--interval", "50ms"];
+    let mut recorder = Running(collecting(&["record", &file], &flags).spawn().unwrap());
+    eventually("the job is recorded", || unpacked(&file).contains("oom_kill 0").then_some(()));
+    let before = jiff::Timestamp::now().to_string();
+    fs::write(machine.path("sys/fs/cgroup/job/memory.events"), "oom_kill 1\n").unwrap();
+    eventually("the kill is recorded", || unpacked(&file).contains("oom.kills").then_some(()));
+    recorder.signal(Signal::TERM);
+    assert!(recorder.0.wait().unwrap().success());
+
+    let kills = |file: &str, range: &[&str]| {
+        let events = replay(file, &[&["--plugin", &PROBE, "--route", "/probe"], range].concat());
+        events.lines().filter(|line| line.ends_with("/job oom.kills=1")).count()
+    };
+    assert_eq!(kills(&file, &[]), 1);
+    assert_eq!([kills(&file, &["--from", &before]), kills(&file, &["--to", &before])], [1, 0]);
+    let cut = format!("{}/cut", tree.root());
+    stdout_of(&mut gaugelet(&["record", &cut, "--replay", &file, "--from", &before]));
+    assert_eq!(kills(&cut, &[]), 1);
+    ran(&mut gaugelet(&["record", &cut, "--replay", &cut])).expect(1, "cut into itself");
+    ran(&mut gaugelet(&["once", "--replay", &cut, "--to", "-1d"])).expect(1, "; it goes from 2");
+}
+
+#[test]
 fn no_cut_or_flipped_byte_makes_a_replay_crash_or_pass_in_silence() {
     let tree = Tree::empty();
     let whole = fs::read(record(&tree, &["--root", &fixture("v2")])).unwrap();
@@ -238,7 +264,7 @@ fn other_files_are_neither_replayed_nor_overwritten() {
             .arg(tree.write("later", "{\"format\":\"gaugelet-recording\",\"version\":9}\n")),
     );
     ran(gaugelet(&["once", "--replay"]).arg(tree.path("later.gz")))
-        .expect(1, "it has format version 9, and this Gaugelet reads version 1");
+        .expect(1, "it has format version 9, and this Gaugelet reads versions 1 to 2");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Snapshots for something that is not a plugin, such as a recording.
+//! Snapshots for something that is not a plugin, such as a recording or the history.
 
 use std::sync::Arc;
 
@@ -27,6 +27,11 @@ impl Subscription {
         let collection = self.queue.recv().await.expect("the driver keeps the sender until drop");
         self.driver.handle(Event::Received(self.id));
         collection
+    }
+
+    /// Changes what is read for this subscriber, from the next tick on.
+    pub fn set_demand(&self, demand: Demand) {
+        self.driver.handle(Event::DemandChanged(self.id, Arc::new(demand)));
     }
 
     /// Asks for rows that are read only on request. They arrive in a later snapshot.

@@ -2,8 +2,10 @@
 //! compress a thousand bytes into one, so the allowance grows with the file's size.
 
 use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use gaugelet_model::snapshot::{Cell, Table, Workload};
+use gaugelet_model::snapshot::{Cell, Ended, Table, Workload};
 
 const BASE_ALLOWANCE: usize = 32 << 20;
 /// Enough for thousands of idle cgroups, whose files are all alike and so compress best.
@@ -12,27 +14,38 @@ const MAX_ALLOWANCE: usize = 1 << 30;
 
 /// The memory of a string's allocation and of its entry in a list, beyond its text.
 const STRING_OVERHEAD: usize = 48;
+/// The memory of a table with no rows, with its name.
+const TABLE_OVERHEAD: usize = 512;
 /// A replay holds the previous collection, the current one and the next.
 const COPIES: usize = 3;
+
+/// The allowance of one file. Clones share it, since it grows while a pipe is read.
+#[derive(Clone)]
+pub struct Allowance {
+    file_bytes: Arc<AtomicUsize>,
+}
+
+impl Allowance {
+    pub fn for_file_of(bytes: usize) -> Allowance {
+        Allowance { file_bytes: Arc::new(AtomicUsize::new(bytes)) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let for_size = self.file_bytes.load(Ordering::Relaxed).saturating_mul(PER_FILE_BYTE);
+        for_size.saturating_add(BASE_ALLOWANCE).min(MAX_ALLOWANCE)
+    }
+}
 
 /// A recording's compressed bytes, counted as they are read, since a pipe has no size.
 pub struct Compressed {
     bytes: Box<dyn Read + Send>,
-    size: usize,
     read: usize,
+    pub allowance: Allowance,
 }
 
 impl Compressed {
     pub fn new(bytes: impl Read + Send + 'static, size: usize) -> Compressed {
-        Compressed { bytes: Box::new(bytes), size, read: 0 }
-    }
-
-    pub fn allowance(&self) -> usize {
-        self.size
-            .max(self.read)
-            .saturating_mul(PER_FILE_BYTE)
-            .saturating_add(BASE_ALLOWANCE)
-            .min(MAX_ALLOWANCE)
+        Compressed { bytes: Box::new(bytes), read: 0, allowance: Allowance::for_file_of(size) }
     }
 }
 
@@ -40,6 +53,7 @@ impl Read for Compressed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
         self.read += count;
+        self.allowance.file_bytes.fetch_max(self.read, Ordering::Relaxed);
         Ok(count)
     }
 }
@@ -79,6 +93,13 @@ pub fn of_workload(workload: &Workload) -> usize {
     let attributes = workload.attributes.iter();
     let attributes = attributes.map(|(name, value)| name.len() + value.len() + 2 * STRING_OVERHEAD);
     COPIES * STRING_OVERHEAD + attributes.sum::<usize>()
+}
+
+/// Its few rows are outweighed by each table's own size, so that counts too.
+pub fn of_ended(ended: &Ended) -> usize {
+    let workloads = ended.workloads.iter().map(|workload| of_workload(workload));
+    let tables = ended.tables.values().map(|table| TABLE_OVERHEAD + of_table(table));
+    size_of::<Ended>() + workloads.chain(tables).sum::<usize>()
 }
 
 /// The memory of a table's rows and cells, without the text in them.

@@ -4,7 +4,7 @@ use std::io::{Cursor, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gaugelet_model::snapshot::Catalogue;
+use gaugelet_model::snapshot::{Catalogue, Frames};
 
 use crate::allowance::Compressed;
 use crate::format::{NAME, VERSION};
@@ -12,8 +12,11 @@ use crate::reader::Reader;
 
 pub fn frames(data: &[u8]) {
     let mut reader = reader_of(data);
-    while let Ok(Some(snapshot)) = reader.next_snapshot() {
-        assert!(snapshot.workloads.is_sorted_by_key(|workload| workload.id));
+    while let Ok(Some(frame)) = reader.next_frame() {
+        let ended = frame.ended.iter().map(|ended| &ended.workloads);
+        for workloads in ended.chain([&frame.snapshot.workloads]) {
+            assert!(workloads.is_sorted_by_key(|workload| workload.id));
+        }
     }
 }
 

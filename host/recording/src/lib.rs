@@ -1,21 +1,29 @@
-//! Readings saved in a file, and played back in place of the machine.
+//! Readings saved in a file, and any stored readings played back in place of the machine.
 
 mod allowance;
 mod cell;
+mod checks;
 mod format;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
+mod missing;
+mod parsing;
 mod player;
 #[cfg(test)]
 mod properties;
 mod reader;
+mod redactor;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod writer;
 
+pub use self::missing::end_missing;
 pub use self::player::Player;
 pub use self::reader::Reader;
-pub use self::tables::{check_tables, everything, requested_tables};
+pub use self::redactor::Redactor;
+pub use self::tables::{check_tables, every_key, everything, parse_table, requested_tables};
 pub use self::writer::Writer;
 
 /// The only column that is kept of a cgroup file. Any key can be parsed from this text later.
-const WHOLE_TEXT: &str = "#text";
+pub const WHOLE_TEXT: &str = "#text";

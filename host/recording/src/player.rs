@@ -1,55 +1,79 @@
-//! A recording as the plugins see it: one frame at a time, until it is moved on.
+//! Stored collections as the plugins see them: one frame at a time, until the player is moved on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gaugelet_cgroupfs::parse::Parser;
 use gaugelet_model::snapshot::{
-    Cell, Demand, Ended, Feed, Snapshot, Table, TableName, Tables, Workload, WorkloadId,
+    Demand, Ended, Feed, Frame, Frames, Snapshot, Table, TableName, Tables, WorkloadId,
 };
 use parking_lot::Mutex;
 
-use super::{Reader, WHOLE_TEXT, allowance};
+use super::allowance::{self, Allowance};
+use super::parsing::with_columns;
+use super::reader::Reader;
 
 /// Clones share one position, so a command can move on the player that the collector reads.
 #[derive(Clone)]
 pub struct Player {
-    /// The recording's label, or else its file's name.
+    /// What is being replayed, in words for the user.
     pub label: String,
     position: Arc<Mutex<Position>>,
 }
 
 struct Position {
-    reader: Reader,
-    current: Snapshot,
+    frames: Box<dyn Frames>,
+    allowance: Allowance,
+    current: Arc<Snapshot>,
     /// Read ahead, to know the time until it.
-    next: Option<Snapshot>,
-    /// The workloads of the last read, to find those that have ended since.
-    shown_workloads: Vec<Arc<Workload>>,
-    /// The last read of each table, which has an ended workload's last readings.
-    shown_tables: Tables,
+    next: Option<Frame>,
+    /// The endings that no read has taken, oldest first. A read may come at any frame, or twice.
+    unread: VecDeque<Arc<Ended>>,
+    unread_bytes: usize,
 }
 
 impl Player {
-    /// Starts at the first frame.
-    pub fn new(mut reader: Reader) -> Result<Player> {
+    /// Starts at the first frame. These frames are trusted to be of a sane size.
+    pub fn new(label: String, frames: Box<dyn Frames>) -> Result<Player> {
+        Player::start(label, frames, Allowance::for_file_of(usize::MAX))
+    }
+
+    /// The label is the recording's own, or else its file's name.
+    pub fn of_recording(reader: Reader) -> Result<Player> {
         let label = if reader.label.is_empty() { &reader.name } else { &reader.label }.clone();
-        let position = Position {
-            current: reader.next_snapshot()?.context("the recording is empty")?,
-            next: reader.next_snapshot()?,
-            reader,
-            shown_workloads: Vec::new(),
-            shown_tables: Tables::new(),
+        let allowance = reader.allowance().clone();
+        Player::start(label, Box::new(reader), allowance)
+    }
+
+    fn start(label: String, mut frames: Box<dyn Frames>, allowance: Allowance) -> Result<Player> {
+        let first = frames.next_frame()?.with_context(|| format!("{label}: nothing to replay"))?;
+        let mut position = Position {
+            next: frames.next_frame()?,
+            frames,
+            allowance,
+            current: first.snapshot.clone(),
+            unread: VecDeque::new(),
+            unread_bytes: 0,
         };
+        position.move_to(first);
         Ok(Player { label, position: Arc::new(Mutex::new(position)) })
     }
 
-    /// How long after this frame the next was recorded. `None` at the last.
+    /// When this frame was collected.
+    pub fn unix_nanos(&self) -> u64 {
+        self.position.lock().current.unix_nanos
+    }
+
+    /// This frame as it is stored, with each cgroup file as text.
+    pub fn stored(&self) -> Arc<Snapshot> {
+        self.position.lock().current.clone()
+    }
+
+    /// How long after this frame the next was collected. `None` at the last.
     pub fn time_to_next_frame(&self) -> Option<Duration> {
         let Position { current, next, .. } = &*self.position.lock();
-        let nanos = next.as_ref()?.monotonic_nanos.saturating_sub(current.monotonic_nanos);
+        let nanos = next.as_ref()?.snapshot.monotonic_nanos.saturating_sub(current.monotonic_nanos);
         Some(Duration::from_nanos(nanos))
     }
 
@@ -57,97 +81,89 @@ impl Player {
     pub fn advance(&self) -> Result<bool> {
         let position = &mut *self.position.lock();
         let Some(next) = position.next.take() else { return Ok(false) };
-        position.next = position.reader.next_snapshot()?;
-        position.current = next;
+        position.move_to(next);
+        position.next = position.frames.next_frame()?;
         Ok(true)
-    }
-
-    /// Names the wanted tables that were not recorded, which would look like a machine that lacks them.
-    pub fn warn_of_missing_tables(&self, demand: &Demand) {
-        let recorded = &self.position.lock().current.tables;
-        // Only cgroup files can be added. Another table is left out on purpose, or is newer than the recording.
-        let missing: Vec<_> = demand
-            .tables
-            .keys()
-            .filter(|name| matches!(name, TableName::Cgroup { .. }) && !recorded.contains_key(name))
-            .map(TableName::to_string)
-            .collect();
-        if !missing.is_empty() {
-            let missing = missing.join(", ");
-            tracing::warn!("the recording has no {missing}; `record --table` adds one");
-        }
     }
 }
 
 impl Feed for Player {
     fn read(&mut self, demand: Demand) -> (Snapshot, Option<Ended>) {
         let position = &mut *self.position.lock();
-        let ended = position.take_ended();
-        let tables = position.tables_for(demand);
-        position.shown_tables.extend(tables.clone());
+        let ended = position.take_unread();
         let current = &position.current;
-        (Snapshot { workloads: current.workloads.clone(), tables, ..*current }, ended)
+        let mut bytes_left = position.allowance.bytes() / 2;
+        let mut tables = Tables::new();
+        let mut last_rows = Tables::new();
+        for (name, columns) in &demand.tables {
+            let Some(live) = current.tables.get(name) else { continue };
+            let live = with_columns(name, live, columns, &mut bytes_left);
+            let last = last_rows_of(&ended, name, columns, &mut bytes_left);
+            let Some((live, last)) = live.zip(last) else {
+                tracing::warn!("{}: table {name} is too large, and is left out", self.label);
+                continue;
+            };
+            tables.insert(name.clone(), Arc::new(live));
+            if last.row_count() > 0 {
+                last_rows.insert(name.clone(), Arc::new(last));
+            }
+        }
+        let snapshot = Snapshot { workloads: current.workloads.clone(), tables, ..**current };
+        (snapshot, merge(&ended, last_rows))
     }
 
-    /// A recording has only the rows that were requested when it was made.
+    /// Only the rows that were requested at the time have been stored.
     fn request(&mut self, _: &TableName, _: WorkloadId) {}
 }
 
 impl Position {
-    fn take_ended(&mut self) -> Option<Ended> {
-        let live = &self.current.workloads;
-        let mut gone = std::mem::replace(&mut self.shown_workloads, live.clone());
-        gone.retain(|old| live.binary_search_by_key(&old.id, |workload| workload.id).is_err());
-        if gone.is_empty() {
-            return None;
+    fn move_to(&mut self, Frame { snapshot, ended }: Frame) {
+        self.current = snapshot;
+        for ended in ended {
+            self.unread_bytes += allowance::of_ended(&ended);
+            self.unread.push_back(ended);
         }
-        Some(Ended::new(gone, &self.shown_tables, self.current.unix_nanos))
+        while self.unread_bytes > self.allowance.bytes()
+            && self.unread.len() > 1
+            && let Some(oldest) = self.unread.pop_front()
+        {
+            self.unread_bytes -= allowance::of_ended(&oldest);
+        }
     }
 
-    fn tables_for(&self, demand: Demand) -> Tables {
-        // A few bytes of a cgroup file's text can become a whole row of cells, so parsing is bounded.
-        let mut bytes_left = self.reader.allowance() / 2;
-        let mut tables = Tables::new();
-        for (name, columns) in demand.tables {
-            let Some(recorded) = self.current.tables.get(&name) else { continue };
-            let TableName::Cgroup { file, .. } = &name else {
-                tables.insert(name, recorded.clone());
-                continue;
-            };
-            let Some(table) = parse(file, recorded, &columns, bytes_left) else {
-                let recording = &self.reader.name;
-                tracing::warn!("recording {recording}: table {name} is too large, and is left out");
-                continue;
-            };
-            bytes_left -= allowance::of_cells(&table);
-            tables.insert(name, Arc::new(table));
-        }
-        tables
+    /// Gives each workload's last ending, unless it is live again, as one that a filter hid can be.
+    fn take_unread(&mut self) -> Vec<Ended> {
+        self.unread_bytes = 0;
+        let mut taken: HashSet<_> = self.current.workloads.iter().map(|live| live.id).collect();
+        let newest_first = self.unread.drain(..).rev().map(|ended| {
+            let mut workloads = ended.workloads.clone();
+            workloads.retain(|workload| taken.insert(workload.id));
+            let is_kept = |id| workloads.binary_search_by_key(&id, |kept| kept.id).is_ok();
+            let tables = ended.tables.iter();
+            let tables = tables.map(|(name, table)| (name.clone(), table.rows_of(is_kept).into()));
+            Ended { unix_nanos: ended.unix_nanos, tables: tables.collect(), workloads }
+        });
+        newest_first.filter(|ended| !ended.workloads.is_empty()).collect()
     }
 }
 
-/// Parses a cgroup file's recorded `texts`. `None` if the cells would take more than `max_bytes`.
-fn parse(file: &str, texts: &Table, columns: &BTreeSet<String>, max_bytes: usize) -> Option<Table> {
-    let parser = Parser::new(file, columns);
-    let mut table = Table::new(columns);
-    table.read_at_nanos = texts.read_at_nanos;
-    for (row, workload) in texts.workloads().iter().copied().enumerate() {
-        let marks = texts.marks(row);
-        match texts.column(WHOLE_TEXT).map(|column| texts.cell(row, column)) {
-            // The parser holds a whole list at once.
-            Some(Cell::Text(text)) if text.len() * size_of::<Cell>() > max_bytes => return None,
-            Some(Cell::Text(text)) => {
-                _ = parser.parse(text, |key, column, cell| {
-                    if allowance::of_cells(&table) <= max_bytes {
-                        table.set(workload, key, marks, column, cell);
-                    }
-                });
-            }
-            _ => table.push_row(workload, "", marks).fill(Cell::Failed),
-        }
-        if allowance::of_cells(&table) > max_bytes {
-            return None;
-        }
-    }
-    Some(table)
+/// One table of the rows of all `batches`. `None` if its cells would take more than `bytes_left`.
+fn last_rows_of(
+    batches: &[Ended],
+    name: &TableName,
+    columns: &BTreeSet<String>,
+    bytes_left: &mut usize,
+) -> Option<Table> {
+    let stored = batches.iter().filter_map(|ended| ended.tables.get(name));
+    let parts = stored.map(|stored| with_columns(name, stored, columns, bytes_left));
+    let parts: Vec<Table> = parts.collect::<Option<_>>()?;
+    Some(Table::new(columns).merged_with(&Vec::from_iter(&parts)))
+}
+
+/// A read gives one batch. Each workload's own time stays in its attribute `ended_at`.
+fn merge(batches: &[Ended], tables: Tables) -> Option<Ended> {
+    let unix_nanos = batches.iter().map(|ended| ended.unix_nanos).max()?;
+    let workloads = batches.iter().flat_map(|ended| &ended.workloads);
+    let by_id: BTreeMap<_, _> = workloads.map(|workload| (workload.id, workload.clone())).collect();
+    Some(Ended { unix_nanos, workloads: by_id.into_values().collect(), tables })
 }

@@ -1,11 +1,11 @@
 //! A generated table is replayed as it was recorded.
 
-use gaugelet_model::snapshot::{Cell, MACHINE, Marks, Table};
+use gaugelet_model::snapshot::{Cell, Frames, MACHINE, Marks, Table};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::format::{Frame, Rows};
+use crate::format::{RecordedEnding, RecordedFrame, Rows};
 use crate::fuzz;
 
 fn cell() -> impl Strategy<Value = Cell> {
@@ -26,13 +26,18 @@ fn line_of(cells: &[Cell]) -> Vec<u8> {
     for (row, cell) in cells.iter().enumerate() {
         table.push_row(MACHINE, &row.to_string(), Marks::default())[0] = cell.clone();
     }
-    let frame = Frame {
+    let frame = RecordedFrame {
         unix_nanos: 1,
         monotonic_nanos: 2,
         workloads: [(1, vec![("path".to_owned(), "/".to_owned())])].into(),
         ended: Vec::new(),
         read_at_nanos: [].into(),
-        tables: [("cgroup2:cpu.max".to_owned(), Rows::of(&table))].into(),
+        tables: [("cgroup2:cpu.max".to_owned(), Rows::of(&table, &[]))].into(),
+        endings: vec![RecordedEnding {
+            unix_nanos: 1,
+            workloads: [(2, vec![("path".to_owned(), "/job".to_owned())])].into(),
+            tables: [].into(),
+        }],
     };
     (serde_json::to_string(&frame).unwrap() + "\n").into_bytes()
 }
@@ -40,7 +45,7 @@ fn line_of(cells: &[Cell]) -> Vec<u8> {
 proptest! {
     #[test]
     fn every_cell_is_replayed_as_it_was_recorded(cells in vec(cell(), 1..10)) {
-        let snapshot = fuzz::reader_of(&line_of(&cells)).next_snapshot().unwrap().unwrap();
+        let snapshot = fuzz::reader_of(&line_of(&cells)).next_frame().unwrap().unwrap().snapshot;
         let table = snapshot.tables.values().next().unwrap();
         let replayed: Vec<Cell> = (0..table.row_count()).map(|row| table.cell(row, 0).clone()).collect();
         prop_assert_eq!(replayed, cells);

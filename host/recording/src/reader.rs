@@ -6,30 +6,26 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 use gaugelet_manifest::units::format_size;
-use gaugelet_model::snapshot::{Catalogue, MACHINE, Snapshot, Tables, Workload, WorkloadId};
-use gaugelet_util::text::excerpt;
+use gaugelet_model::snapshot::{
+    Catalogue, Ended, Frame, Frames, MACHINE, Snapshot, Tables, Workload, WorkloadId,
+};
+use gaugelet_util::time::TimeRange;
 
-use super::allowance::{self, Compressed, LineCost};
-use super::format::{END, Frame, Header, NAME, VERSION};
+use super::allowance::{self, Allowance, Compressed, LineCost};
+use super::checks::{MAX_TABLES, TooLarge, check_owners, describe, tables_of, workloads_of};
+use super::format::{END, Header, NAME, RecordedEnding, RecordedFrame, VERSION};
+use super::missing::end_missing;
 
 /// Made by `tests/rigs/record_demo.py`.
 const DEMO: &[u8] = include_bytes!("../../../plugins/demo/demo.recording");
 const MAX_WORKLOADS: usize = 200_000;
-const MAX_TABLES: usize = 1024;
-/// No plugin can subscribe to a longer name.
-const MAX_TABLE_NAME_BYTES: usize = 256;
 /// The most that is decompressed after the last line, to reach gzip's checksum.
 const MAX_TRAILING_BYTES: u64 = 1 << 20;
 /// A line may always take this much, so that the header and the last line can be read whatever else is held.
 const MIN_LINE_ALLOWANCE: usize = 1 << 20;
-
-/// The recording exceeds one of the bounds. It may be undamaged.
-#[derive(Debug, thiserror::Error)]
-#[error("it is too large ({0})")]
-struct TooLarge(String);
 
 pub struct Reader {
     /// The file, as messages name it.
@@ -37,7 +33,10 @@ pub struct Reader {
     pub label: String,
     catalogue: Catalogue,
     lines: BufReader<GzDecoder<Compressed>>,
-    /// The memory that the workloads and tables take.
+    range: TimeRange,
+    /// Whether a frame within the range has been given.
+    has_begun: bool,
+    /// The memory that the workloads and tables take, with the last frame's endings.
     held_bytes: usize,
     frames: u64,
     workloads: BTreeMap<WorkloadId, Arc<Workload>>,
@@ -69,6 +68,8 @@ impl Reader {
             label: String::new(),
             catalogue,
             lines,
+            range: TimeRange::default(),
+            has_begun: false,
             held_bytes: 0,
             frames: 0,
             workloads: BTreeMap::new(),
@@ -80,18 +81,23 @@ impl Reader {
             .filter(|header| header.format == NAME)
             .context("not a Gaugelet recording, or cut short before its first collection")?;
         ensure!(
-            header.version == VERSION,
-            "it has format version {}, and this Gaugelet reads version {VERSION}",
+            (1..=VERSION).contains(&header.version),
+            "it has format version {}, and this Gaugelet reads versions 1 to {VERSION}",
             header.version
         );
         Ok(Reader { label: header.label, ..reader })
     }
 
-    /// The next collection, with each cgroup file as text. `None` at the end. Damage after the
-    /// first collection also ends the replay, with a warning.
-    pub fn next_snapshot(&mut self) -> Result<Option<Snapshot>> {
+    /// Gives only the collections within `range`.
+    pub fn within(self, range: TimeRange) -> Reader {
+        Reader { range, ..self }
+    }
+
+    /// The file's next collection, or `None` at the end. Damage after the first collection also
+    /// ends the replay, with a warning.
+    fn next_in_file(&mut self) -> Result<Option<Frame>> {
         let cause = match self.read_frame() {
-            Ok(Some(snapshot)) => return Ok(Some(snapshot)),
+            Ok(Some(frame)) => return Ok(Some(frame)),
             Ok(None) if self.frames > 0 => return Ok(None),
             Ok(None) => "it ends".to_owned(),
             Err(error) => describe(&error),
@@ -106,11 +112,11 @@ impl Reader {
     }
 
     /// The memory that replaying this file may take.
-    pub(super) fn allowance(&self) -> usize {
-        self.lines.get_ref().get_ref().allowance()
+    pub(super) fn allowance(&self) -> &Allowance {
+        &self.lines.get_ref().get_ref().allowance
     }
 
-    fn read_frame(&mut self) -> Result<Option<Snapshot>> {
+    fn read_frame(&mut self) -> Result<Option<Frame>> {
         let line = self.read_line()?;
         if line.trim_ascii_end() == END.as_bytes() {
             // Reading on to the end is what checks gzip's checksum.
@@ -139,48 +145,48 @@ impl Reader {
     }
 
     fn check_room(&self, more: usize) -> Result<(), TooLarge> {
-        if self.held_bytes + more <= self.allowance() {
+        if self.held_bytes + more <= self.allowance().bytes() {
             return Ok(());
         }
-        let allowance = format_size(self.allowance() as u64);
+        let allowance = format_size(self.allowance().bytes() as u64);
         Err(TooLarge(format!("a file of its size may take {allowance} of memory")))
     }
 
-    fn apply(&mut self, frame: Frame) -> Result<Snapshot> {
-        ensure!(!frame.workloads.contains_key(&MACHINE), "a workload has the machine's number");
-        ensure!(frame.tables.len() <= MAX_TABLES, TooLarge(format!("over {MAX_TABLES} tables")));
-        for id in &frame.ended {
-            self.workloads.remove(id);
-        }
-        for (id, attributes) in frame.workloads {
-            self.workloads.insert(id, Arc::new(Workload { id, attributes }));
-        }
-        for (name, rows) in frame.tables {
-            // A table that only a later Gaugelet knows is skipped, since no plugin here can ask for it.
-            if name.len() <= MAX_TABLE_NAME_BYTES
-                && let Ok(name) = self.catalogue.parse(&name)
-            {
-                let table = rows.into_table().with_context(|| format!("table {name}"))?;
-                self.tables.insert(name, Arc::new(table));
-            }
-        }
+    fn apply(&mut self, frame: RecordedFrame) -> Result<Frame> {
+        let gone = frame.ended.iter().filter_map(|id| self.workloads.remove_entry(id));
+        let gone: Vec<_> = BTreeMap::from_iter(gone).into_values().collect();
+        let last_rows = self.tables.clone();
+        self.workloads.extend(workloads_of(frame.workloads)?);
+        self.tables.extend(tables_of(frame.tables, &self.catalogue)?);
         self.check_size()?;
+        check_owners(&self.tables, |id| id == MACHINE || self.workloads.contains_key(&id))?;
         for (name, table) in &mut self.tables {
-            let is_known = |id: &WorkloadId| *id == MACHINE || self.workloads.contains_key(id);
-            ensure!(
-                table.workloads().iter().all(is_known),
-                "table {name} has a row of no workload"
-            );
             let read_at_nanos = frame.read_at_nanos.get(&name.to_string()).copied();
             Arc::make_mut(table).read_at_nanos = read_at_nanos.unwrap_or(frame.monotonic_nanos);
         }
+        let endings = frame.endings.into_iter();
+        let ended = endings.map(|ending| self.ended_of(ending)).collect::<Result<_>>()?;
         self.frames += 1;
-        Ok(Snapshot {
+        let snapshot = Snapshot {
             unix_nanos: frame.unix_nanos,
             monotonic_nanos: frame.monotonic_nanos,
             workloads: self.workloads.values().cloned().collect(),
             tables: self.tables.clone(),
-        })
+        };
+        let mut frame = Frame { snapshot: Arc::new(snapshot), ended };
+        end_missing(&mut frame, &gone, &last_rows);
+        Ok(frame)
+    }
+
+    fn ended_of(&mut self, ending: RecordedEnding) -> Result<Arc<Ended>> {
+        let workloads = workloads_of(ending.workloads)?;
+        let tables = tables_of(ending.tables, &self.catalogue)?;
+        check_owners(&tables, |id| workloads.contains_key(&id))?;
+        let workloads = workloads.into_values().collect();
+        let ended = Ended { unix_nanos: ending.unix_nanos, workloads, tables };
+        self.held_bytes += allowance::of_ended(&ended);
+        self.check_room(0)?;
+        Ok(Arc::new(ended))
     }
 
     /// Measures the workloads and tables, and checks them against the bounds.
@@ -195,13 +201,24 @@ impl Reader {
     }
 }
 
-/// Says why the recording cannot be read any further.
-fn describe(error: &anyhow::Error) -> String {
-    if error.is::<TooLarge>() {
-        error.to_string()
-    } else if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::UnexpectedEof) {
-        "it is cut short".to_owned()
-    } else {
-        format!("it is damaged ({})", excerpt(&format!("{error:#}")))
+/// Each cgroup file comes as text. A range that holds no collection is an error.
+impl Frames for Reader {
+    fn next_frame(&mut self) -> Result<Option<Frame>> {
+        let mut skipped = TimeRange::default();
+        while let Some(frame) = self.next_in_file()? {
+            let time = frame.snapshot.unix_nanos;
+            if self.range.contains(time) {
+                self.has_begun = true;
+                return Ok(Some(frame));
+            }
+            if self.has_begun && self.range.to.is_some_and(|to| time > to) {
+                break;
+            }
+            skipped = TimeRange { from: skipped.from.or(Some(time)), to: Some(time) };
+        }
+        if !self.has_begun {
+            bail!("recording {} has nothing {}; it goes {skipped}", self.name, self.range);
+        }
+        Ok(None)
     }
 }

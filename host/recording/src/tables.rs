@@ -38,51 +38,59 @@ const OTHER_KERNEL_FILES: [&str; 24] = [
 ];
 
 /// Every table of the catalogue, and the cgroup files in `more`, as far as `grants` allow.
-pub fn everything(catalogue: &Catalogue, grants: &Grants, more: &[String]) -> Result<Demand> {
-    let attributes = grants.narrow("*").into_iter().collect();
-    let mut demand = Demand { attributes, ..Demand::default() };
-    let mut names: Vec<&str> = catalogue.names().collect();
-    names.extend(more.iter().map(String::as_str));
-    for name in names {
-        let table = parse(catalogue, name)?;
-        let mut keys = match table {
-            TableName::Cgroup { .. } => BTreeSet::from([WHOLE_TEXT]),
-            TableName::Named(name) => catalogue.keys(name).unwrap_or_default(),
-        };
-        keys.retain(|key| catalogue.allows(&table, key, grants));
-        if !keys.is_empty() {
-            demand.tables.insert(table, keys.into_iter().map(str::to_owned).collect());
-        }
+pub fn everything(catalogue: &Catalogue, grants: &Grants, more: &[TableName]) -> Demand {
+    let known = catalogue.names().filter_map(|name| catalogue.parse(name).ok());
+    let tables = known.chain(more.iter().cloned()).map(|table| {
+        let keys = every_key(catalogue, &table, grants);
+        (table, keys)
+    });
+    Demand {
+        tables: tables.filter(|(_, keys)| !keys.is_empty()).collect(),
+        attributes: grants.narrow("*").into_iter().collect(),
+        ..Demand::default()
     }
-    Ok(demand)
 }
 
-/// The tables of `demand` to request for every container. `flags` are those that `record` was given.
-pub fn requested_tables(catalogue: &Catalogue, demand: &Demand, flags: &[&str]) -> Vec<TableName> {
+/// The columns that keep the whole of a table, as far as `grants` allow.
+pub fn every_key(catalogue: &Catalogue, table: &TableName, grants: &Grants) -> BTreeSet<String> {
+    let keys = match table {
+        TableName::Cgroup { .. } => BTreeSet::from([WHOLE_TEXT]),
+        TableName::Named(name) => catalogue.keys(name).unwrap_or_default(),
+    };
+    keys.into_iter().filter(|key| catalogue.allows(table, key, grants)).map(str::to_owned).collect()
+}
+
+/// The tables of `demand` to request for every container. A costly one needs its flag of `record`.
+pub fn requested_tables(
+    catalogue: &Catalogue,
+    demand: &Demand,
+    has_flag: impl Fn(&str) -> bool,
+) -> Vec<TableName> {
     let is_requested = |table: &&TableName| match catalogue.fill(table) {
         Fill::Always => false,
         Fill::OnRequest => true,
-        Fill::OnCostlyRequest { record_flag } => flags.contains(&record_flag),
+        Fill::OnCostlyRequest { record_flag } => has_flag(record_flag),
     };
     demand.tables.keys().filter(is_requested).cloned().collect()
 }
 
 /// Refuses a table that is no known file, and that no cgroup had in the `first` collection.
-pub fn check_tables(catalogue: &Catalogue, names: &[String], first: &Snapshot) -> Result<()> {
-    for name in names {
-        let table = first.tables.get(&parse(catalogue, name)?);
-        let has_rows = table.is_some_and(|table| table.row_count() > 0);
+pub fn check_tables(catalogue: &Catalogue, tables: &[TableName], first: &Snapshot) -> Result<()> {
+    for table in tables {
+        let name = table.to_string();
+        let has_rows = first.tables.get(table).is_some_and(|table| table.row_count() > 0);
         if !has_rows && !known_tables(catalogue).any(|known| known == name) {
-            bail!("--table: no cgroup here has the file of `{name}`; {}", hint(catalogue, name));
+            bail!("no cgroup here has the file of `{name}`; {}", hint(catalogue, &name));
         }
     }
     Ok(())
 }
 
-fn parse(catalogue: &Catalogue, name: &str) -> Result<TableName> {
+/// Parses a table's name as an operator has written it.
+pub fn parse_table(catalogue: &Catalogue, name: &str) -> Result<TableName> {
     catalogue.parse(name).map_err(|error| match table_of_file(catalogue, name) {
-        Some(whole) => anyhow!("--table: `{name}` lacks its source; did you mean `{whole}`?"),
-        None => anyhow!("--table: {error}"),
+        Some(whole) => anyhow!("`{name}` lacks its source; did you mean `{whole}`?"),
+        None => error.into(),
     })
 }
 

@@ -16,6 +16,7 @@ use gaugelet_recording::Player;
 use gaugelet_sandbox::{Denials, Failure, Instance, PreparedPlugin};
 use gaugelet_util::text::{nearest, suggest};
 
+use crate::input::Replay;
 use crate::startup::discard_lines;
 
 #[derive(Default)]
@@ -46,8 +47,9 @@ type SeenKeys = BTreeMap<TableName, BTreeSet<String>>;
 pub async fn check(
     prepared: &Arc<PreparedPlugin>,
     bundle: &[Arc<PreparedPlugin>],
-    player: &Player,
+    replay: &Replay,
 ) -> Result<Findings> {
+    let player = &replay.player;
     let settings = Settings {
         request_deadline: None,
         replay: Some(player.label.clone()),
@@ -70,6 +72,7 @@ pub async fn check(
 
     let plugin = registry.find(&prepared.name).context("the plugin has gone")?;
     let last = findings.run_frames(&registry, queue, &plugin, player).await?;
+    findings.remarks.extend(replay.gaps(&last.instance.demand, &prepared.config.grants.labels));
     if last.set.is_some() {
         findings.try_routes(&plugin).await?;
     }

@@ -15,7 +15,7 @@ use super::console::print;
 use super::once::{self, Format};
 use super::serve;
 use crate::config::CollectFlags;
-use crate::input::open_demo;
+use crate::input::Replay;
 use crate::startup::discard_lines;
 
 /// What to point out. The text names plugins' metrics, so it is kept with the bundle.
@@ -43,15 +43,15 @@ struct Section {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let player = open_demo()?;
+    let replay = Replay::demo()?;
     let mut collect = CollectFlags::default();
     if flags.listen.is_some() {
         collect.sources.interval = Some(Duration::from_secs(1));
         let flags = serve::Flags { listen: flags.listen, collect, ..Default::default() };
-        return serve::serve(flags, Some(player)).await;
+        return serve::serve(flags, Some(replay)).await;
     }
-    let label = player.label.clone();
-    let collector = once::replay(collect.resolve()?, player, None, discard_lines()).await?;
+    let label = replay.player.label.clone();
+    let collector = once::replay(collect.resolve()?, replay, None, discard_lines()).await?;
     let report = collector.report(Scope::default());
     match flags.format {
         Some(format) => {

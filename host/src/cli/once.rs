@@ -14,13 +14,12 @@ use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::prometheus::Dialect;
 use gaugelet_outputs::textfile::Textfile;
 use gaugelet_outputs::{json, prometheus, text};
-use gaugelet_recording::Player;
 use gaugelet_util::text::suggest;
 use tokio::time::MissedTickBehavior;
 
 use super::console::print;
 use crate::config::{CollectFlags, Config};
-use crate::input::{Input, open_recording};
+use crate::input::{Input, Replay, ReplayFlags};
 use crate::startup;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,12 +35,11 @@ pub struct Flags {
     /// Write the metrics to this file instead, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE.prom", conflicts_with_all = ["format", "route"])]
     textfile: Option<PathBuf>,
-    /// Collections to run, printing the last [default: 1, or 2 if a plugin needs the timer; all of a recording]
+    /// Collections to run, printing the last [default: 1, or 2 if a plugin needs the timer; all of a replay]
     #[arg(long, value_name = "N")]
     count: Option<NonZeroU32>,
-    /// Read a recording in place of this machine
-    #[arg(long, value_name = "FILE|demo")]
-    replay: Option<PathBuf>,
+    #[command(flatten)]
+    replay: ReplayFlags,
     #[command(flatten)]
     collect: CollectFlags,
 }
@@ -54,15 +52,15 @@ pub enum Format {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let config = flags.collect.resolve()?;
+    let config = flags.collect.clone().resolve()?;
     let route = flags.route.as_deref().map(|route| route.split_once('?').unwrap_or((route, "")));
     if let Some((path, _)) = route {
         check_route(&config, path)?;
     }
     let textfile = flags.textfile.as_deref().map(Textfile::new).transpose()?;
     let lines = Arc::new(log_notices);
-    let collector = match &flags.replay {
-        Some(file) => replay(config, open_recording(file)?, flags.count, lines).await?,
+    let collector = match flags.replay.open(&flags.collect)? {
+        Some(stored) => replay(config, stored, flags.count, lines).await?,
         None => read_machine(config, flags.count, lines).await?,
     };
     if let Some((path, query)) = route {
@@ -97,11 +95,12 @@ async fn read_machine(
 /// Runs the plugins on the first `count` frames, or on all, with no pause between them.
 pub async fn replay(
     config: Config,
-    player: Player,
+    stored: Replay,
     count: Option<NonZeroU32>,
     lines: LineSink,
 ) -> Result<Collector> {
-    let input = Input::SteppedReplay(player.clone());
+    let player = stored.player.clone();
+    let input = Input::SteppedReplay(stored);
     let (collector, _) = startup::start(config, DEFAULT_INTERVAL, input, lines).await?;
     collector.collect(Request::FULL).await;
     for _ in 1..count.map_or(u32::MAX, NonZeroU32::get) {

@@ -16,7 +16,6 @@ use gaugelet_outputs::http::{self, Access, AccessFiles, Address, AllowedSites, S
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::push::{Pusher, Sender};
 use gaugelet_outputs::usage::Usage;
-use gaugelet_recording::Player;
 use gaugelet_util::{heap, panics, stderr};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,7 +25,8 @@ use tokio::time::{MissedTickBehavior, sleep};
 use super::reload::Reloader;
 use super::stop::stop_signal;
 use crate::config::{CollectFlags, Config, PushFlags};
-use crate::input::{Input, open_recording};
+use crate::history::Recorder;
+use crate::input::{Input, Replay, ReplayFlags};
 use crate::startup;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -34,6 +34,8 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 /// The time between samples for the page and for `top`, while somebody looks at either.
 const USAGE_INTERVAL: Duration = Duration::from_secs(2);
+/// A replay of the history does not sit out the hours in which no daemon ran.
+const MAX_HISTORY_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Args, Default)]
 pub struct Flags {
@@ -52,9 +54,11 @@ pub struct Flags {
     /// Let scripts of this web site load the routes, as in https://ui.example.com; repeatable
     #[arg(long, value_name = "ORIGIN")]
     pub allow_origin: Vec<String>,
-    /// Serve a recording in place of this machine: at its own pace or --interval's, and then its last collection
-    #[arg(long, value_name = "FILE|demo")]
-    pub replay: Option<PathBuf>,
+    /// Keep no history in the state directory
+    #[arg(long)]
+    pub no_history: bool,
+    #[command(flatten)]
+    pub replay: ReplayFlags,
     #[command(flatten)]
     pub collect: CollectFlags,
     #[command(flatten)]
@@ -62,22 +66,26 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let player = flags.replay.as_deref().map(open_recording).transpose()?;
-    serve(flags, player).await
+    let replay = flags.replay.open(&flags.collect)?;
+    serve(flags, replay).await
 }
 
-pub async fn serve(mut flags: Flags, player: Option<Player>) -> Result<()> {
+pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     panics::exit_on_panic();
     let stop = stop_signal()?.shared();
     let hangups = signal(SignalKind::hangup())?;
     let mut config = flags.collect.clone().resolve_for_daemon()?;
+    // A replay leaves the state directory to the daemon that writes it.
+    config.state_dir.take_if(|_| replay.is_some());
+    config.history.take_if(|_| flags.no_history);
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
     let push_settings = std::mem::take(&mut flags.push).resolve(&config.push)?;
     let pusher = push_settings.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
     let (listener, access) = listen(&flags, &config).await?;
 
-    let input = match &player {
-        Some(player) => Input::ServedReplay(player.clone()),
+    let mut history = Recorder::open(&config);
+    let input = match &replay {
+        Some(replay) => Input::ServedReplay(replay.clone()),
         None => {
             // The reloader loads the directory's plugins while the others are served, since
             // compiling one can take long.
@@ -94,7 +102,12 @@ pub async fn serve(mut flags: Flags, player: Option<Player>) -> Result<()> {
     announce(&collector, &listener, &access)?;
     let usage = Usage::new(collector.clone(), loader.summary_starter(), USAGE_INTERVAL);
     let server = Server::new(collector.clone(), usage, pusher.clone());
-    add_own_metrics(&collector, &server, &access, player.is_some());
+    add_own_metrics(&collector, &server, &access, replay.is_some());
+    if let Some(history) = &mut history {
+        history.start(loader.registry.clone());
+        let writer = history.writer();
+        collector.add_own_metrics(move || writer.metrics());
+    }
 
     collector.trigger(Request::FULL);
     let reloading = async {
@@ -103,8 +116,8 @@ pub async fn serve(mut flags: Flags, player: Option<Player>) -> Result<()> {
         Reloader { loader, reloading, hangups }.run(&collector, || server.set_ready()).await
     };
     let collecting = async {
-        match &player {
-            Some(player) => play(&collector, player, flags.collect.sources.interval).await,
+        match &replay {
+            Some(replay) => play(&collector, replay, flags.collect.sources.interval).await,
             None => Ok(run_timer(&collector, interval).await),
         }
     };
@@ -122,7 +135,10 @@ pub async fn serve(mut flags: Flags, player: Option<Player>) -> Result<()> {
         Ok(())
     };
     tokio::try_join!(serving, push(pusher, collector.clone(), stop.clone()))?;
-    collector.store_states();
+    collector.finish().await;
+    if let Some(history) = history {
+        history.finish().await;
+    }
     tracing::info!("stopped");
     Ok(())
 }
@@ -194,12 +210,14 @@ async fn run_timer(collector: &Collector, interval: Duration) -> Infallible {
 /// Shows each frame for `pace`, or else for as long as it was recorded.
 async fn play(
     collector: &Collector,
-    player: &Player,
+    Replay { player, history }: &Replay,
     pace: Option<Duration>,
 ) -> Result<Infallible> {
     tracing::info!("this is a replay, and not this machine: {}", player.label);
+    let longest = if history.is_some() { MAX_HISTORY_PAUSE } else { Duration::MAX };
     while let Some(recorded) = player.time_to_next_frame() {
-        tokio::join!(collector.collect(Request::UNDER_WAY), sleep(pace.unwrap_or(recorded)));
+        let pause = pace.unwrap_or(recorded.min(longest));
+        tokio::join!(collector.collect(Request::UNDER_WAY), sleep(pause));
         block_in_place(|| player.advance())?;
         collector.trigger(Request::FULL);
     }

@@ -12,6 +12,7 @@ use gaugelet_sandbox::Limits;
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 
+use super::history::HistorySection;
 use super::paths::expand_home;
 use super::push::PushSection;
 
@@ -44,6 +45,7 @@ pub struct ConfigFile {
     pub hpc_job_mapping_dir: Option<PathBuf>,
     pub cache_dir: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
+    pub history: HistorySection,
     pub plugin_dir: Option<PathBuf>,
     pub plugins: IndexMap<String, PluginEntry>,
 }

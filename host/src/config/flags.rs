@@ -63,7 +63,7 @@ pub struct CollectFlags {
     /// Where compiled plugins are kept [default: ~/.cache/gaugelet/compiled]
     #[arg(long, value_name = "DIR|none")]
     pub cache_dir: Option<PathBuf>,
-    /// Where plugins' saved state is kept [default: none; for `serve`, ~/.local/state/gaugelet]
+    /// Where the history and plugins' saved state are kept [default: ~/.local/state/gaugelet; `once` saves no state without it]
     #[arg(long, value_name = "DIR|none")]
     pub state_dir: Option<PathBuf>,
 }

@@ -6,6 +6,7 @@
 mod candidate;
 mod file;
 mod flags;
+mod history;
 mod paths;
 mod push;
 mod reloading;
@@ -23,6 +24,7 @@ use gaugelet_outputs::http::{AccessFiles, AllowedSites};
 pub use self::candidate::{Candidate, ResolveError};
 use self::file::ConfigFile;
 pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
+pub use self::history::{HistoryConfig, find_history};
 pub use self::paths::{cache_directory, with_expanded_paths};
 use self::paths::{state_directory, unless_none};
 pub use self::push::PushFlags;
@@ -43,6 +45,8 @@ pub struct Config {
     pub sources: SourceConfig,
     pub cache_dir: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
+    /// `None` if history is switched off.
+    pub history: Option<HistoryConfig>,
     /// The plugins that must load.
     pub plugins: Vec<PluginSpec>,
     /// The plugin directory's plugins, any of which may fail without stopping the others.
@@ -142,6 +146,7 @@ impl CollectFlags {
             sources,
             cache_dir: unless_none(self.cache_dir.or(file.cache_dir).or_else(default_cache_dir)),
             state_dir: unless_none(self.state_dir.or(file.state_dir)),
+            history: file.history.0,
             plugins: Vec::new(),
             found: Vec::new(),
             reloading,

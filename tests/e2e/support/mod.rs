@@ -9,6 +9,7 @@ pub mod cpu_trace;
 pub mod docker;
 pub mod engine_double;
 pub mod guests;
+pub mod history;
 pub mod jobs;
 pub mod machine;
 pub mod needs;

@@ -12,16 +12,19 @@ use gaugelet_util::panics;
 use super::output::print_lines;
 use crate::authoring::check::{Findings, RouteTiming, check};
 use crate::config::{CollectFlags, PluginSpec};
-use crate::input::{open_demo, open_recording};
+use crate::input::{Replay, ReplayFlags};
 use crate::loader::PluginCompiler;
 
 #[derive(Args)]
+#[command(mut_arg("replay", |flag| flag.help("Run it on the daemon's history or on a recording [default: demo]")))]
 pub struct Flags {
     #[arg(value_name = "NAME|FILE.wasm")]
     plugin: String,
-    /// Run it on this recording [default: the demo's]
-    #[arg(long, value_name = "FILE")]
-    replay: Option<PathBuf>,
+    #[command(flatten)]
+    replay: ReplayFlags,
+    /// The daemon's state directory, for its history [default: the user's or the service's]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     /// Give it a setting; repeatable
     #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE")]
     assignments: Vec<String>,
@@ -33,11 +36,11 @@ pub struct Flags {
 pub async fn run(flags: Flags) -> Result<()> {
     // A check has no deadline, so it would wait for ever for a thread that has panicked.
     panics::exit_on_panic();
-    let player = flags.replay.as_deref().map_or_else(open_demo, open_recording)?;
-    let mut collect = CollectFlags::default();
+    let mut collect = CollectFlags { state_dir: flags.state_dir, ..CollectFlags::default() };
     collect.plugins.config = flags.config;
     collect.plugins.assignments = flags.assignments;
     collect.plugins.plugins = vec![flags.plugin.clone()];
+    let replay = flags.replay.open(&collect)?.map_or_else(Replay::demo, Ok)?;
     let mut config = collect.resolve()?;
     let mut spec = config.plugins.pop().context("no plugin is chosen")?;
     grant_all(&mut spec);
@@ -52,8 +55,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let compiling_bundle = try_join_all(bundle.into_iter().map(|spec| compiler.prepare(spec)));
     let (bundle, plugin) = tokio::try_join!(compiling_bundle, compiler.prepare(spec))?;
 
-    let findings = check(&plugin, &bundle, &player).await?;
-    print_lines(report(&plugin, &player.label, &findings))?;
+    let findings = check(&plugin, &bundle, &replay).await?;
+    print_lines(report(&plugin, &replay.player.label, &findings))?;
     match findings.problems.len() {
         0 => Ok(()),
         1 => bail!("plugin {} has 1 problem", plugin.name),
