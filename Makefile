@@ -1,6 +1,6 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build dist image check test test-guest fuzz soak bench bench-start fmt lint deny toolchain clients guest
+.PHONY: run build dist image check test test-guest fuzz soak bench bench-history bench-start fmt lint deny toolchain clients guest
 
 WITHOUT_WASMTIME = $(addprefix gaugelet-,util model database cgroupfs sources recording history outputs)
 HOST = gaugelet gaugelet-sandbox gaugelet-collector $(WITHOUT_WASMTIME)
@@ -59,6 +59,9 @@ CADVISOR = target/clients/cadvisor/usr/bin/cadvisor
 bench: build
 	cargo build --release --locked --package yardstick
 	python3 tests/bench/cost.py target/release/gaugelet target/release/yardstick $(CADVISOR) $(ARGS)
+
+bench-history: build
+	python3 tests/bench/history.py target/release/gaugelet $(ARGS)
 
 bench-start: build
 	python3 tests/bench/start_up.py target/release/gaugelet

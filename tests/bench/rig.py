@@ -33,6 +33,7 @@ def image():
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
         tar.add("/bin/busybox", "sleep")
+        tar.add("/bin/busybox", "busybox")
     output_of("docker", "import", "-", NAME, input=archive.getvalue())
     try:
         yield
@@ -41,8 +42,8 @@ def image():
 
 
 @contextlib.contextmanager
-def containers(count, *options):
-    """Runs idle containers on the default bridge, and yields their ids. Needs `image()`."""
+def containers(count, *options, command=("/sleep", "86400")):
+    """Runs containers on the default bridge, idle by default, and yields their ids. Needs `image()`."""
     label = f"{NAME}={time.monotonic_ns()}"
     run = [
         "docker",
@@ -54,8 +55,7 @@ def containers(count, *options):
         label,
         *options,
         NAME,
-        "/sleep",
-        "86400",
+        *command,
     ]
     with ThreadPoolExecutor(4) as pool:
         try:
@@ -156,10 +156,15 @@ def ask(process):
 
 @contextlib.contextmanager
 def daemon(gaugelet, *flags, **options):
-    """Runs a daemon, and yields its process, with a `port`, once it is ready."""
+    """Runs a daemon, and yields its process, with a `port`, once it is ready.
+
+    It keeps no history unless `flags` name a state directory.
+    """
     port = free_port()
     serve = ["serve", "--listen", f"127.0.0.1:{port}", "--log-level", "warn"]
-    with running(gaugelet, *serve, "--state-dir", "none", *flags, **options) as process:
+    if "--state-dir" not in flags:
+        serve += ["--state-dir", "none"]
+    with running(gaugelet, *serve, *flags, **options) as process:
         while process.poll() is None:
             with contextlib.suppress(ConnectionError):
                 get(port, "/readyz")

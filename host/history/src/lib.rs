@@ -4,7 +4,6 @@
 mod codec;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-mod missing;
 mod read;
 pub mod reports;
 mod schema;

@@ -22,6 +22,10 @@ impl Allowance {
         self.stored_bytes = self.stored_bytes.saturating_add(stored_bytes);
     }
 
+    pub fn spent(&self) -> usize {
+        self.spent
+    }
+
     pub fn spend(&mut self, bytes: usize) -> Result<()> {
         self.spent = self.spent.saturating_add(bytes);
         let earned = self.stored_bytes.saturating_mul(PER_STORED_BYTE).saturating_add(BASE);

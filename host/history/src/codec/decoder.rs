@@ -41,6 +41,8 @@ pub struct Decoder {
     workloads: Workloads,
     tables: Decoders,
     ended: Vec<(u64, Workloads, Decoders)>,
+    /// The most memory that this frame's endings take.
+    pub ending_bytes: usize,
 }
 
 impl Decoder {
@@ -56,6 +58,7 @@ impl Decoder {
             workloads: Workloads::new(),
             tables: Decoders::new(),
             ended: Vec::new(),
+            ending_bytes: 0,
         })
     }
 
@@ -113,6 +116,7 @@ impl Decoder {
         self.tables = self.read_tables(input, before)?;
 
         self.ended.clear();
+        let spent_before = self.shared.allowance.spent();
         for _ in 0..input.number()? {
             self.shared.allowance.spend(4 * OVERHEAD)?;
             let unix_nanos = input.difference(self.unix_nanos)?;
@@ -120,6 +124,7 @@ impl Decoder {
             let tables = self.read_tables(input, Decoders::new())?;
             self.ended.push((unix_nanos, workloads, tables));
         }
+        self.ending_bytes = self.shared.allowance.spent() - spent_before;
         ensure!(input.0.is_empty(), "it has bytes after its end");
         Ok(())
     }

@@ -8,17 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gaugelet_database::is_damage;
 use gaugelet_model::snapshot::{Catalogue, Ended, Frame, Frames, Snapshot, TableName, WorkloadId};
+use gaugelet_recording::end_missing;
 use gaugelet_util::text::excerpt;
 use rusqlite::Connection;
 
 use super::block::Block;
 use crate::codec::Selection;
-use crate::missing::end_missing;
 use crate::schema::{to_sql, unsigned};
 
-/// With this many endings waiting, the next frame is given before its step is due.
-const MAX_WAITING_ENDINGS: usize = 4096;
+/// With this much of endings waiting, the next frame is given before its step is due.
+const MAX_ENDING_BYTES: usize = 64 << 20;
 /// A tick may come this much early and still count as a step on.
 const MAX_JITTER: Duration = Duration::from_millis(500);
 /// No block lasts longer. Such steps go from one block's first frame to another's, which spares
@@ -57,6 +58,7 @@ pub struct StoredFrames {
     has_warned: bool,
     previous: Option<Arc<Snapshot>>,
     endings: Vec<Arc<Ended>>,
+    ending_bytes: usize,
 }
 
 /// A frame's row without its data.
@@ -91,6 +93,7 @@ impl StoredFrames {
             has_warned: false,
             previous: None,
             endings: Vec::new(),
+            ending_bytes: 0,
         }
     }
 
@@ -126,10 +129,9 @@ impl StoredFrames {
         let passed = header.monotonic_nanos.saturating_sub(previous.monotonic_nanos);
         let is_step_over =
             Duration::from_nanos(passed) + MAX_JITTER.min(self.step / 16) >= self.step;
-        let waiting: usize = self.endings.iter().map(|ended| ended.workloads.len()).sum();
         (is_step_over && (self.step < MAX_BLOCK_TIME || header.id == header.block))
             || header.id == *self.ids.end()
-            || waiting >= MAX_WAITING_ENDINGS
+            || self.ending_bytes >= MAX_ENDING_BYTES
     }
 
     /// Takes the endings of a frame, and returns its snapshot if `is_given`.
@@ -143,7 +145,9 @@ impl StoredFrames {
             return Ok(None);
         }
         let decoder = &self.block.insert(block).decoder;
-        self.endings.extend(decoder.endings()?);
+        let endings = decoder.endings()?;
+        self.ending_bytes += if endings.is_empty() { 0 } else { decoder.ending_bytes };
+        self.endings.extend(endings);
         is_given.then(|| decoder.snapshot()).transpose()
     }
 
@@ -154,6 +158,7 @@ impl StoredFrames {
 
     fn give(&mut self, snapshot: Snapshot) -> Frame {
         let mut frame = Frame { snapshot: Arc::new(snapshot), ended: mem::take(&mut self.endings) };
+        self.ending_bytes = 0;
         let has_gap = mem::take(&mut self.has_gap);
         if let Some(previous) = self.previous.replace(frame.snapshot.clone())
             && has_gap
@@ -185,6 +190,9 @@ impl Frames for StoredFrames {
             match self.decode(&header, is_given) {
                 Ok(Some(snapshot)) => return Ok(Some(self.give(snapshot))),
                 Ok(None) => {}
+                Err(error) if error.is::<rusqlite::Error>() && !is_damage(&error) => {
+                    return Err(error.context(format!("history {}", self.path.display())));
+                }
                 Err(error) => {
                     self.lose(&header);
                     if !mem::replace(&mut self.has_warned, true) {

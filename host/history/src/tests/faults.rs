@@ -72,13 +72,13 @@ fn endings_and_reports_wait_out_a_fault_and_frames_do_not_pile_up() {
     drop(first);
     assert!(writer.flush(PATIENCE));
     writer.close(PATIENCE);
+    assert_eq!(fs::metadata(directory.0.path().join("history.sqlite-wal")).unwrap().len(), 0);
 
     let frames = directory.read(Query::default());
     assert!(frames.len() < 40);
     let all: Vec<_> = (1..=100).map(|id| format!("j{id}")).collect();
     assert_eq!(frames.iter().flat_map(ended_uids).collect::<Vec<_>>(), all);
     assert_eq!(directory.count("reports"), 1);
-    assert_eq!(directory.file_names(), [FILE_NAME, "history.sqlite.lock"]);
 }
 
 #[test]

@@ -112,3 +112,15 @@ fn a_small_block_cannot_take_much_memory() {
     let error = Decoder::new(Arc::default()).unwrap().advance(0, 0, &data).unwrap_err();
     assert_eq!(error.to_string(), "it would take too much memory");
 }
+
+/// The seed was put together from `docs/history-format.md`, and not by the encoder.
+#[test]
+fn the_fuzzers_seed_is_a_frame() {
+    let mut decoder = Decoder::new(Arc::default()).unwrap();
+    decoder.apply(include_bytes!("../../../../tests/fuzz/seeds/history_blocks/frame")).unwrap();
+    assert_eq!(rows(&decoder.snapshot().unwrap().tables), [(1, "usage_usec 7\navg 0.06\n".into())]);
+    assert_eq!(
+        rows(&decoder.endings().unwrap()[0].tables),
+        [(1, "usage_usec 7\navg 0.00\n".into())]
+    );
+}

@@ -15,7 +15,7 @@ fn a_workload_keeps_its_number_and_one_that_went_meanwhile_ends() {
         workload(2, &[("uid", "web"), ("parent", "3")]),
         workload(3, &[("uid", "pod")]),
     ];
-    let kill = workload(4, &[("uid", "web"), ("kind", "oom")]);
+    let kill = workload(4, &[("uid", "kill"), ("kind", "oom")]);
     append_all(&mut directory.store(), [frame(90, &after, &[kill])]);
 
     let frames = directory.read(Query::default());

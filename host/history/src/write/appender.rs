@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use gaugelet_database::Damaged;
 use gaugelet_model::snapshot::{Catalogue, Frame, Snapshot, Workload};
+use gaugelet_recording::end_missing;
 use rusqlite::{Connection, OptionalExtension, Transaction};
 
 use super::numbering::Numbering;
 use super::retention::Retention;
 use crate::codec::{Encoder, changed_workloads};
-use crate::missing::end_missing;
 use crate::read::{MAX_BLOCK_TIME, last_snapshot, live_workloads};
 use crate::schema::{checksum, to_sql, unsigned};
 

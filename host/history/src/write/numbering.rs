@@ -24,12 +24,12 @@ pub struct Numbering {
 impl Numbering {
     /// Finds the file's `stored` live workloads in the daemon's `first` frame.
     pub fn new(last_number: WorkloadId, stored: &[Arc<Workload>], first: &Frame) -> Numbering {
-        let mut by_uid: HashMap<_, _> =
-            stored.iter().filter_map(|workload| Some((uid(workload)?, workload.id))).collect();
+        let uids = stored.iter().filter_map(|one| Some((one.attribute(UID)?, one.id)));
+        let mut by_uid: HashMap<_, _> = uids.collect();
         let ended = first.ended.iter().flat_map(|ended| &ended.workloads);
         let kept = ended
             .chain(&first.snapshot.workloads)
-            .filter_map(|workload| Some((workload.id, by_uid.remove(uid(workload)?)?)));
+            .filter_map(|one| Some((one.id, by_uid.remove(one.attribute(UID)?)?)));
         Numbering { kept: kept.collect(), offset: last_number, copies: HashMap::new() }
     }
 
@@ -106,11 +106,6 @@ impl Numbering {
         }
         copy
     }
-}
-
-/// An OOM event has its victim's attributes, and is not its victim.
-fn uid(workload: &Workload) -> Option<&str> {
-    workload.attribute(UID).filter(|_| workload.attribute("kind") != Some("oom"))
 }
 
 fn sorted(workloads: impl Iterator<Item = Arc<Workload>>) -> Vec<Arc<Workload>> {

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use gaugelet_database::Database;
 use gaugelet_model::snapshot::{Catalogue, Frame, monotonic_nanos};
 use rusqlite::Connection;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 use super::appender::Appender;
 use super::retention::{Retention, bytes_on_disk};
@@ -111,6 +112,16 @@ impl Store {
         })?;
         self.appender = Some((opening, appender));
         Some(())
+    }
+}
+
+/// Leaves the log empty but in place, since a reader would otherwise have to create it.
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.database.with(|connection| {
+            connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            Ok(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+        });
     }
 }
 
