@@ -10,6 +10,7 @@ mod guest_build;
 mod history;
 mod input;
 mod loader;
+mod report_sink;
 mod startup;
 mod wrapper;
 

@@ -68,6 +68,7 @@ mod readings;
 mod recording_bounds;
 mod reloading;
 mod replay;
+mod reports;
 mod run;
 mod run_gpu;
 mod run_memory;

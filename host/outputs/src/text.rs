@@ -1,6 +1,6 @@
 //! Plain text for people and line-oriented tools.
 
-use gaugelet_model::metrics::{Kind, MetricSet};
+use gaugelet_model::metrics::{Kind, Line, MetricSet};
 use gaugelet_model::report::Report;
 use gaugelet_util::text::printable;
 use indexmap::IndexMap;
@@ -10,11 +10,15 @@ use crate::series::{format_number, histogram_count, histogram_sum};
 /// Each plugin's data lines or, if it wrote none, its series.
 pub fn encode(report: &Report) -> String {
     let of_each = report.sets.iter().map(|(plugin, set)| {
-        let lines = set.lines.iter().filter(|line| line.is_data());
-        let text: String = lines.map(|line| format!("{}\n", printable(&line.text))).collect();
+        let text = data_lines(&set.lines);
         if text.is_empty() { listing(plugin, set) } else { text }
     });
     of_each.collect()
+}
+
+pub fn data_lines(lines: &[Line]) -> String {
+    let data = lines.iter().filter(|line| line.is_data());
+    data.map(|line| format!("{}\n", printable(&line.text))).collect()
 }
 
 /// Series grouped by their labels.

@@ -2,6 +2,7 @@
 
 mod console;
 mod crunchstat;
+mod daemon;
 mod demo;
 mod doctor;
 mod limit;
@@ -11,6 +12,7 @@ mod once;
 mod plugin;
 mod record;
 mod reload;
+mod report;
 mod run;
 mod serve;
 mod stop;
@@ -52,6 +54,8 @@ enum Command {
     Once(once::Flags),
     /// Show what each workload uses, live
     Top(top::Flags),
+    /// Show what ended containers, jobs, pods and units used, and how they ended
+    Report(report::Flags),
     /// Run a command in a cgroup of its own, and report what it uses
     Run(Box<run::Flags>),
     /// Change the CPU and memory limits of a running job, cgroup or container
@@ -103,6 +107,7 @@ pub fn main() -> ExitCode {
         }
         Command::Once(flags) => block_on(once::run(flags)),
         Command::Top(flags) => block_on(top::run(flags)),
+        Command::Report(flags) => block_on(report::run(flags)),
         Command::Completions { shell } => manual::print_completions(&Cli::command(), shell),
         Command::ManPages { directory } => manual::write_man_pages(&Cli::command(), &directory),
         Command::Run(flags) => return run::run(*flags),

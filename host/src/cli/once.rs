@@ -9,11 +9,12 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use gaugelet_collector::{Collector, LineSink};
 use gaugelet_manifest::Occasion;
+use gaugelet_model::metrics::Line;
 use gaugelet_model::report::{Report, Reporter, Request, Scope};
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::prometheus::Dialect;
 use gaugelet_outputs::textfile::Textfile;
-use gaugelet_outputs::{json, prometheus, text};
+use gaugelet_outputs::{json, prometheus, reports, text};
 use gaugelet_util::text::suggest;
 use tokio::time::MissedTickBehavior;
 
@@ -35,6 +36,9 @@ pub struct Flags {
     /// Write the metrics to this file instead, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE.prom", conflicts_with_all = ["format", "route"])]
     textfile: Option<PathBuf>,
+    /// Print plugins' data lines instead, those of every collection [default: if `report` is the only plugin]
+    #[arg(long, conflicts_with_all = ["format", "route", "textfile"])]
+    lines: bool,
     /// Collections to run, printing the last [default: 1, or 2 if a plugin needs the timer; all of a replay]
     #[arg(long, value_name = "N")]
     count: Option<NonZeroU32>,
@@ -58,7 +62,9 @@ pub async fn run(flags: Flags) -> Result<()> {
         check_route(&config, path)?;
     }
     let textfile = flags.textfile.as_deref().map(Textfile::new).transpose()?;
-    let lines = Arc::new(log_notices);
+    let is_only_report = flags.collect.plugins.plugins == [reports::PLUGIN];
+    let prints_lines = flags.lines || (is_only_report && textfile.is_none());
+    let lines: LineSink = if prints_lines { Arc::new(print_lines) } else { Arc::new(log_notices) };
     let collector = match flags.replay.open(&flags.collect)? {
         Some(stored) => replay(config, stored, flags.count, lines).await?,
         None => read_machine(config, flags.count, lines).await?,
@@ -68,8 +74,16 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
     let report = collector.report(Scope::default());
     match textfile {
+        None if prints_lines => check_finished(&report),
         Some(file) => write_metrics(&report, Format::Prometheus, |text| file.write(text)),
         None => write_metrics(&report, flags.format, print),
+    }
+}
+
+fn print_lines(plugin: &str, lines: &[Line]) {
+    log_notices(plugin, lines);
+    if let Err(error) = print(text::data_lines(lines).as_bytes()) {
+        tracing::warn!("{error:#}");
     }
 }
 
@@ -147,6 +161,10 @@ pub fn write_metrics(
         Format::Text => text::encode(report),
     };
     write(output.as_bytes())?;
+    check_finished(report)
+}
+
+fn check_finished(report: &Report) -> Result<()> {
     ensure!(!report.sets.is_empty(), "no plugin finished its collection");
     Ok(())
 }

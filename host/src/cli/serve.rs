@@ -12,7 +12,9 @@ use gaugelet_collector::Collector;
 use gaugelet_model::metrics::{Kind, Samples};
 use gaugelet_model::report::{Reporter, Request, own_family};
 pub use gaugelet_outputs::http::DEFAULT_PORT;
-use gaugelet_outputs::http::{self, Access, AccessFiles, Address, AllowedSites, Server, Sites};
+use gaugelet_outputs::http::{
+    self, Access, AccessFiles, Address, AllowedSites, Reports, Server, Sites,
+};
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::push::{Pusher, Sender};
 use gaugelet_outputs::usage::Usage;
@@ -27,6 +29,7 @@ use super::stop::stop_signal;
 use crate::config::{CollectFlags, Config, PushFlags};
 use crate::history::Recorder;
 use crate::input::{Input, Replay, ReplayFlags};
+use crate::report_sink::ReportSink;
 use crate::startup;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -74,6 +77,7 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     panics::exit_on_panic();
     let stop = stop_signal()?.shared();
     let hangups = signal(SignalKind::hangup())?;
+    flags.collect.plugins.is_for_daemon = replay.is_none();
     let mut config = flags.collect.clone().resolve_for_daemon()?;
     // A replay leaves the state directory to the daemon that writes it.
     config.state_dir.take_if(|_| replay.is_some());
@@ -84,6 +88,7 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     let (listener, access) = listen(&flags, &config).await?;
 
     let mut history = Recorder::open(&config);
+    let report_sink = history.as_ref().map(|history| ReportSink::new(history.writer()));
     let input = match &replay {
         Some(replay) => Input::ServedReplay(replay.clone()),
         None => {
@@ -95,13 +100,17 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     };
     let reloading = config.reloading.clone();
     let (collector, loader) = tokio::select! {
-        started = startup::start(config, interval, input, Arc::new(log_notices)) => started?,
+        started = startup::start(config, interval, input, ReportSink::before(&report_sink, Arc::new(log_notices))) => started?,
         () = stop.clone() => return Ok(()),
     };
     let collector = Arc::new(collector);
     announce(&collector, &listener, &access)?;
     let usage = Usage::new(collector.clone(), loader.summary_starter(), USAGE_INTERVAL);
-    let server = Server::new(collector.clone(), usage, pusher.clone());
+    let reports = stored_reports(history.as_ref(), replay.is_some());
+    let server = Server::new(collector.clone(), usage, pusher.clone(), reports);
+    if let Some(report_sink) = report_sink {
+        report_sink.announce(&collector);
+    }
     add_own_metrics(&collector, &server, &access, replay.is_some());
     if let Some(history) = &mut history {
         history.start(loader.registry.clone());
@@ -159,6 +168,18 @@ async fn listen(flags: &Flags, config: &Config) -> Result<(TcpListener, Arc<Acce
     };
     let sites = Sites::new(&allowed, &address.host, listener.local_addr()?.ip())?;
     Ok((listener, Access::start(files, sites)?))
+}
+
+fn stored_reports(history: Option<&Recorder>, is_replay: bool) -> Reports {
+    Reports::new(match history {
+        Some(history) => {
+            Ok(gaugelet_history::History::at(history.state_dir(), gaugelet_sources::catalogue()))
+        }
+        None if is_replay => Err(
+            "this daemon serves a replay, and keeps no reports; `gaugelet report` reads a history's",
+        ),
+        None => Err("history is off, so no reports are kept"),
+    })
 }
 
 fn flags_or(flags: &[String], configured: &[String]) -> Vec<String> {

@@ -20,7 +20,7 @@ use crate::bundle;
 
 /// These are embedded in the binary, but load only when asked for.
 const OFF_BY_DEFAULT: [&str; 1] = ["summary"];
-/// The plugin whose absence tells `report` to leave the GPUs alone, and the setting with which it is told.
+/// If this plugin is disabled, this setting of `report` is off by default.
 const GPU_PLUGIN: &str = "gpu";
 const GPUS_SETTING: &str = "gpus";
 /// The setting of [`LABEL_EXPORTER`] that lists the labels to publish.
@@ -240,11 +240,9 @@ impl PluginSelection {
         })
     }
 
-    /// An operator who leaves `gpu` out of a daemon means it to let go of the driver.
+    /// An operator who disables `gpu` means the daemon to let go of the driver.
     fn leaves_gpus_alone(&self) -> bool {
-        let has_gpu_plugin = self.named.contains_key(GPU_PLUGIN)
-            || (self.named.is_empty() && self.is_enabled(GPU_PLUGIN));
-        self.is_for_daemon && !has_gpu_plugin
+        self.named.is_empty() && !self.is_enabled(GPU_PLUGIN)
     }
 
     fn read(&self, name: &str, location: Location) -> Result<PluginSpec, ResolveError> {

@@ -8,6 +8,7 @@ pub(crate) mod negotiate;
 mod outgoing;
 mod page;
 mod refuse;
+mod reports;
 mod routes;
 mod scrape;
 mod server;
@@ -21,6 +22,7 @@ use tokio::net::TcpListener;
 pub use self::access::{Access, AccessFiles, AllowedSites, Sites};
 pub use self::address::{Address, DEFAULT_PORT};
 use self::listener::Listener;
+pub use self::reports::Reports;
 pub use self::server::Server;
 
 /// Serves until `stop`, and returns once the requests under way have ended.

@@ -35,6 +35,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/api/v1/metrics", get(metrics))
         .route("/api/v1/metrics/{plugin}", get(metrics))
         .route("/api/v1/plugins", get(plugins))
+        .route("/api/v1/reports", get(reports))
         .route("/api/v1/sources", get(sources))
         .route("/api/v1/workloads", get(workloads))
         .route("/api/v1/usage", get(usage))
@@ -92,6 +93,10 @@ async fn metrics(
 
 async fn plugins(State(server): ServerState) -> Response {
     as_json(&json::plugins(&server.reporter.status()))
+}
+
+async fn reports(State(server): ServerState, uri: Uri) -> Response {
+    server.reports.answer(uri.query().unwrap_or_default(), &*server.reporter).await
 }
 
 async fn sources(State(server): ServerState) -> Response {

@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use super::connections::Connections;
+use super::reports::Reports;
 use super::scrape::RecentBodies;
 use crate::push::Pusher;
 use crate::usage::Usage;
@@ -18,6 +19,7 @@ pub struct Server {
     pub(super) reporter: Arc<dyn Reporter>,
     pub usage: Usage,
     pub pusher: Option<Arc<Pusher>>,
+    pub(super) reports: Reports,
     pub(super) connections: Arc<Connections>,
     /// Text and JSON have a cache each, so that no scrape waits while JSON is encoded.
     pub(super) recent_text: RecentBodies,
@@ -31,11 +33,13 @@ impl Server {
         reporter: Arc<dyn Reporter>,
         usage: Usage,
         pusher: Option<Arc<Pusher>>,
+        reports: Reports,
     ) -> Arc<Server> {
         Arc::new(Server {
             reporter,
             usage,
             pusher,
+            reports,
             connections: Arc::default(),
             recent_text: RecentBodies::default(),
             recent_json: RecentBodies::default(),
