@@ -65,6 +65,10 @@ pub fn has_log(path: &Path) -> bool {
     fs::metadata(with_suffix(path, "-wal")).is_ok_and(|metadata| metadata.len() > 0)
 }
 
+pub fn has_had_writer(path: &Path) -> bool {
+    with_suffix(path, ".lock").exists()
+}
+
 pub fn inode(path: &Path) -> io::Result<u64> {
     Ok(fs::metadata(path)?.ino())
 }

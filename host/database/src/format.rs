@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::config::DbConfig::{SQLITE_DBCONFIG_ENABLE_VIEW, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
 use rusqlite::{Connection, MAIN_DB, OpenFlags};
 
 use crate::fault::{Damaged, is_damage};
@@ -25,6 +25,9 @@ const WRITER: &str = "
     PRAGMA synchronous = NORMAL;
     PRAGMA journal_size_limit = 4194304;";
 
+/// Reads without a lock. <https://sqlite.org/uri.html#uriimmutable>
+const IMMUTABLE: &str = "?immutable=1";
+
 pub struct Format {
     /// What messages call the file, as in `history`.
     pub name: &'static str,
@@ -41,11 +44,15 @@ impl Format {
     pub fn open_read_only(&self, path: &Path) -> Result<Connection> {
         let open = || {
             fs::metadata(path)?;
+            // A copy that no process writes is read without leaving a log and an index beside it.
+            if !files::has_log(path) && !files::has_had_writer(path) {
+                return self.open_reader(path, IMMUTABLE);
+            }
             match self.open_reader(path, "") {
                 // A reader needs the log's index, which cannot be created on a full or read-only
                 // disk. With no log, nobody is writing, and the file is complete by itself.
                 Err(error) if !is_damage(&error) && !files::has_log(path) => {
-                    self.open_reader(path, "?immutable=1")
+                    self.open_reader(path, IMMUTABLE)
                 }
                 other => other,
             }
@@ -55,6 +62,8 @@ impl Format {
 
     fn open_reader(&self, path: &Path, options: &str) -> Result<Connection> {
         let connection = connect(path, options, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        // In somebody else's file, what passes for a table could be a view that never ends.
+        connection.set_db_config(SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
         ensure!(self.is_created(&connection)?, "it is empty");
         Ok(connection)
     }

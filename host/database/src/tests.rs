@@ -57,6 +57,16 @@ fn a_second_writer_takes_over_only_when_the_first_has_gone() {
 }
 
 #[test]
+fn reading_a_copy_creates_nothing() {
+    let [root, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [path, copy] = [&root, &elsewhere].map(|directory| directory.path().join("notes.sqlite"));
+    add(&mut database(&path), 1).unwrap();
+    fs::copy(&path, &copy).unwrap();
+    assert_eq!(count(&copy), 1);
+    assert_eq!(fs::read_dir(&elsewhere).unwrap().count(), 1);
+}
+
+#[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let root = tempfile::tempdir().unwrap();
     let path = root.path().join("notes.sqlite");
