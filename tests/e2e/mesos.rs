@@ -1,11 +1,13 @@
 //! The `mesos-stats` plugin's routes and identities.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::binary::{Daemon, let_collection_age, once};
+use crate::support::cgroups::Cgroup;
 use crate::support::engine_double::EngineDouble;
-use crate::support::eventually;
 use crate::support::tree::Tree;
+use crate::support::{eventually, needs};
 
 const UUID: &str = "0f6c6fd2-5a3e-4c0b-9d52-7b1c3a4e5f60";
 
@@ -229,4 +231,42 @@ fn history_stays_within_its_budget_and_outlives_its_container() {
     assert_eq!(points.len(), 7);
     assert!(points.is_sorted_by_key(|point| point["timestamp"].as_f64()));
     assert_eq!(daemon.json("/monitor/statistics"), json!([]));
+}
+
+#[test]
+fn history_goes_on_after_a_stop_and_after_a_kill() {
+    if !needs::root() {
+        return;
+    }
+    let state = Tree::empty();
+    let root = Cgroup::new();
+    let container = root.child("c1");
+    let process = container.occupy();
+    let cgroups_root = format!("mesos-stats.cgroups_root={}", root.path);
+    let start = || {
+        let plugin = ["--plugin", "mesos-stats", "--set", &cgroups_root];
+        Daemon::start(
+            &[&["--state-dir", state.root(), "--interval", "100ms"], &plugin[..]].concat(),
+        )
+    };
+    let record = |daemon: &Daemon| {
+        let mut records = daemon.json("/monitor/history?container_id=c1");
+        assert_eq!(records.as_array().unwrap().len(), 1, "{records}");
+        records[0].take()
+    };
+    let points = |daemon: &Daemon| record(daemon)["statistics"].as_array().unwrap().clone();
+
+    let daemon = start();
+    let before = eventually("it has points", || Some(points(&daemon)).filter(|all| all.len() > 5));
+    daemon.stop(Signal::TERM);
+    start().stop(Signal::KILL);
+    let daemon = start();
+    assert!(points(&daemon).starts_with(&before));
+    assert_eq!(record(&daemon)["finished"], false);
+
+    daemon.stop(Signal::TERM);
+    drop((process, container));
+    let daemon = start();
+    assert!(points(&daemon).starts_with(&before));
+    assert_eq!(record(&daemon)["finished"], true);
 }

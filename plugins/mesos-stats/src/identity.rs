@@ -1,11 +1,12 @@
 //! Working out from outside what a Mesos agent knows of its containers.
 
 use gaugelet_sdk::{Labels, Workload};
+use serde::{Deserialize, Serialize};
 
 const SANDBOX: &str = "/mnt/mesos/sandbox";
 const DUEDIL_SANDBOX: &str = "/mesos-sandbox";
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
     /// Mesos's id for one of its own, and otherwise the runtime's.
     pub container_id: String,

@@ -4,7 +4,9 @@ mod blkio;
 mod fields;
 mod history;
 mod identity;
+mod packing;
 mod routes;
+mod saving;
 mod series;
 mod statistics;
 #[cfg(test)]
@@ -18,8 +20,9 @@ use gaugelet_sdk::{
 use serde::Deserialize;
 
 use crate::blkio::{Blkio, DeviceCounters};
-use crate::history::History;
+use crate::history::{History, Reading};
 use crate::identity::Identity;
+use crate::saving::Saver;
 use crate::statistics::{Point, Statistics};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -36,6 +39,7 @@ struct Settings {
     shares_per_cpu: f64,
     cgroups_root: String,
     history_memory: u64,
+    history_checkpoint: u64,
 }
 
 struct MesosStats {
@@ -46,6 +50,7 @@ struct MesosStats {
     known: PerWorkload<Option<(Rc<Identity>, Labels)>>,
     latest: Vec<Sample>,
     history: History,
+    saver: Saver,
 }
 
 /// One container in the last collection.
@@ -74,27 +79,30 @@ impl Plugin for MesosStats {
             .for_each(|pattern| setup.attributes(pattern));
         let statistics = Statistics::new(setup, settings.dialect, settings.shares_per_cpu)?;
         cpu::skip_redundant(setup);
+        let size = |bytes| usize::try_from(bytes).unwrap_or(usize::MAX);
+        let mut history = History::new(size(settings.history_memory), statistics.width());
+        saving::load(&mut history);
         Ok(MesosStats {
             blkio: (settings.dialect == Dialect::Current).then(|| Blkio::new(setup)).transpose()?,
             known: PerWorkload::default(),
             latest: Vec::new(),
-            history: History::new(
-                usize::try_from(settings.history_memory).unwrap_or(usize::MAX),
-                statistics.width(),
-            ),
+            history,
+            saver: Saver::new(size(settings.history_checkpoint)),
             statistics,
             settings,
         })
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
-        snapshot.ended().for_each(|workload| self.history.finish(workload.id()));
         if snapshot.workloads().next().is_none() {
             // An empty list would say that nothing runs.
             return Err("no cgroup can be read".into());
         }
+        let all = snapshot.workloads().chain(snapshot.ended());
+        self.history.resume(all.filter_map(|workload| Some((workload.uid()?, workload.id()))));
+        snapshot.ended().for_each(|workload| self.finish(snapshot, workload));
         self.latest.clear();
-        let mut ids = Vec::new();
+        let mut listed = Vec::new();
         for workload in snapshot.workloads() {
             let Some((identity, labels)) = self.identify(workload) else { continue };
             let Some(point) = self.statistics.read(snapshot, workload, identity.has_mesos_cgroup)
@@ -108,14 +116,17 @@ impl Plugin for MesosStats {
                 .map(|blkio| blkio.report(workload, &labels, output))
                 .unwrap_or_default();
             self.latest.push(Sample { identity, point, devices });
-            ids.push(workload.id());
+            listed.push(workload);
         }
         if snapshot.is_for_timer() {
-            let samples = ids
-                .into_iter()
-                .zip(&self.latest)
-                .map(|(id, sample)| (id, &sample.identity, &sample.point[..]));
-            self.history.record(samples.collect());
+            let readings = listed.iter().zip(&self.latest).map(|(workload, sample)| Reading {
+                workload: workload.id(),
+                uid: workload.uid(),
+                identity: Rc::clone(&sample.identity),
+                point: &sample.point,
+            });
+            self.history.record(&readings.collect::<Vec<_>>(), snapshot.unix_time().as_secs_f64());
+            self.saver.save_if_due(&mut self.history, snapshot);
         }
         Ok(())
     }
@@ -125,12 +136,39 @@ impl Plugin for MesosStats {
     }
 }
 
+impl Settings {
+    /// `None` for a workload that is not listed.
+    fn identify(&self, workload: Workload<'_>) -> Option<Identity> {
+        Identity::of(workload, &self.cgroups_root)
+            .filter(|identity| identity.is_mesos || !self.mesos_only)
+    }
+}
+
 impl MesosStats {
+    /// Readings that are not final only repeat an earlier poll, so they add no point.
+    fn finish(&mut self, snapshot: &Snapshot, workload: Workload<'_>) {
+        // An ended container has no process left whose environment could name it.
+        let known = self.history.identity_of(workload.id());
+        if workload.is_final()
+            && let Some(ended_at) = workload.ended_at()
+            && let Some(identity) = known.or_else(|| self.settings.identify(workload).map(Rc::new))
+            && let Some(mut point) =
+                self.statistics.read(snapshot, workload, identity.has_mesos_cgroup)
+        {
+            point[0] = ended_at.as_secs_f64();
+            let uid = workload.uid();
+            self.history.record_final(&Reading {
+                workload: workload.id(),
+                uid,
+                identity,
+                point: &point,
+            });
+        }
+        self.history.finish(workload.id());
+    }
+
     fn identify(&mut self, workload: Workload<'_>) -> Option<(Rc<Identity>, Labels)> {
-        let find = || {
-            Identity::of(workload, &self.settings.cgroups_root)
-                .filter(|identity| identity.is_mesos || !self.settings.mesos_only)
-        };
+        let find = || self.settings.identify(workload);
         let with_labels = |identity: Identity| {
             let labels = identity.labels();
             (Rc::new(identity), labels)

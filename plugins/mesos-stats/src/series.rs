@@ -15,11 +15,28 @@ pub struct Series {
 
 impl Series {
     pub fn new(width: usize) -> Series {
-        Series { numbers: Vec::new(), width, cursor: 1 }
+        Series::from_numbers(Vec::new(), width)
+    }
+
+    pub fn from_numbers(numbers: Vec<f64>, width: usize) -> Series {
+        Series { numbers, width, cursor: 1 }
     }
 
     pub fn points(&self) -> impl ExactSizeIterator<Item = &[f64]> + DoubleEndedIterator {
         self.numbers.chunks_exact(self.width)
+    }
+
+    /// At most `count` points, which is 2 or more. The newer half are the latest points, and the
+    /// others are spread evenly from the first point on.
+    pub fn thinned(&self, count: usize) -> Vec<&[f64]> {
+        let all: Vec<_> = self.points().collect();
+        if all.len() <= count {
+            return all;
+        }
+        let (older, latest) = all.split_at(all.len() - count / 2);
+        let places = count - latest.len();
+        let spread = (0..places).map(|place| older[place * older.len() / places]);
+        spread.chain(latest.iter().copied()).collect()
     }
 
     /// Adds a point, keeping at most `capacity`, which is 3 or more.
@@ -45,7 +62,7 @@ impl Series {
     }
 
     /// Drops the points that are out of the window at `now`, but never the last one.
-    fn expire(&mut self, now: f64) {
+    pub fn expire(&mut self, now: f64) {
         let expired = self.points().take_while(|point| point[0] < now - WINDOW).count();
         let expired = expired.min(self.points().len().saturating_sub(1));
         self.numbers.drain(..expired * self.width);

@@ -1,5 +1,7 @@
 //! The plugin on a made-up machine, through the SDK's harness.
 
+use std::time::Duration;
+
 use gaugelet_sdk::Result;
 use gaugelet_sdk::testing::{Given, Harness};
 use serde_json::{Value as Json, json};
@@ -21,6 +23,11 @@ fn statistics(harness: &mut Harness<MesosStats>) -> Result<Json> {
     let fields = statistics.as_object_mut().ok_or("no container is listed")?;
     fields.remove("timestamp").ok_or("there is no timestamp")?;
     Ok(statistics)
+}
+
+fn memory_points(record: &Json) -> Vec<u64> {
+    let points = record["statistics"].as_array().into_iter().flatten();
+    points.filter_map(|point| point["mem_rss_bytes"].as_u64()).collect()
 }
 
 #[test]
@@ -130,15 +137,13 @@ fn an_ended_container_leaves_the_list_and_keeps_its_history() -> Result<()> {
         harness.cgroup("/mesos/task").memory(bytes);
         harness.collect()?;
     }
-    harness.cgroup("/mesos/task").end();
+    harness.cgroup("/mesos/task").memory(50.0).end();
     harness.collect()?;
     assert_eq!(get(&mut harness, "/monitor/statistics")?, json!([]));
 
     let history = get(&mut harness, "/monitor/history?container_id=task")?;
     assert_eq!(history[0]["finished"], true);
-    assert_eq!(history[0]["points"], 2);
-    assert_eq!(history[0]["statistics"][0]["mem_rss_bytes"], 1000);
-    assert_eq!(history[0]["statistics"][1]["mem_rss_bytes"], 2000);
+    assert_eq!(memory_points(&history[0]), [1000, 2000, 50]);
     Ok(())
 }
 
@@ -153,7 +158,76 @@ fn a_restarted_container_has_a_history_of_its_own() -> Result<()> {
 
     let history = get(&mut harness, "/monitor/history")?;
     let lives = [0, 1].map(|life| json!([history[life]["finished"], history[life]["points"]]));
-    assert_eq!(lives, [json!([true, 1]), json!([false, 1])]);
+    assert_eq!(lives, [json!([true, 2]), json!([false, 1])]);
+    Ok(())
+}
+
+#[test]
+fn only_final_readings_add_a_last_point_even_for_a_container_that_no_tick_saw() -> Result<()> {
+    let mut harness = Harness::<MesosStats>::new("")?;
+    harness.cgroup("/mesos/lost").memory(1000.0);
+    harness.collect()?;
+    harness.cgroup("/mesos/lost").vanish();
+    harness.cgroup("/mesos/brief").memory(7.0).end();
+    harness.collect()?;
+    for (id, expected) in [("lost", [1000]), ("brief", [7])] {
+        let history = get(&mut harness, &format!("/monitor/history?container_id={id}"))?;
+        assert_eq!(memory_points(&history[0]), expected);
+        assert_eq!(history[0]["finished"], true);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_crash_loses_under_a_minute_and_a_clean_stop_loses_nothing() -> Result<()> {
+    let mut harness = Harness::<MesosStats>::new("")?;
+    for tick in 1..=20 {
+        harness.cgroup("/mesos/task").memory(tick.into());
+        harness.collect_after(Duration::from_secs(10))?;
+    }
+    harness.restart()?;
+    harness.cgroup("/mesos/task").memory(100.0);
+    harness.collect()?;
+    harness.cgroup("/mesos/task").memory(101.0);
+    harness.collect_last()?;
+    let before = get(&mut harness, "/monitor/history?container_id=task")?;
+    assert_eq!(memory_points(&before[0]), (1..=16).chain(100..=101).collect::<Vec<_>>());
+
+    harness.restart()?;
+    assert_eq!(get(&mut harness, "/monitor/history?container_id=task")?, before);
+    Ok(())
+}
+
+#[test]
+fn after_a_reboot_the_same_container_begins_a_new_series() -> Result<()> {
+    let mut harness = Harness::<MesosStats>::new("")?;
+    harness.cgroup("/mesos/task").memory(1000.0);
+    harness.collect()?;
+    harness.restart()?;
+    harness.cgroup("/mesos/task").attribute("uid", "another-boot").memory(5.0);
+    harness.collect()?;
+    let history = get(&mut harness, "/monitor/history?container_id=task")?;
+    assert_eq!([&history[0]["finished"], &history[1]["finished"]], [true, false]);
+    assert_eq!([memory_points(&history[0]), memory_points(&history[1])], [[1000], [5]]);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_is_too_small_keeps_the_first_point_and_the_latest() -> Result<()> {
+    let mut harness = Harness::<MesosStats>::new("history_checkpoint = '2KiB'")?;
+    for tick in 1..=300 {
+        for path in ["/mesos/one", "/mesos/two"] {
+            harness.cgroup(path).memory(tick.into());
+        }
+        harness.collect_after(Duration::from_secs(60))?;
+    }
+    harness.restart()?;
+    for id in ["one", "two"] {
+        let points =
+            memory_points(&get(&mut harness, &format!("/monitor/history?container_id={id}"))?[0]);
+        assert!((50..150).contains(&points.len()), "{}", points.len());
+        assert!(points.is_sorted() && points[0] == 1 && points.ends_with(&[298, 299, 300]));
+    }
     Ok(())
 }
 
