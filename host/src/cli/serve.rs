@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
-use gaugelet_collector::Collector;
+use gaugelet_collector::{Collector, LineSink};
 use gaugelet_model::metrics::{Kind, Samples};
 use gaugelet_model::report::{Reporter, Request, own_family};
 pub use gaugelet_outputs::http::DEFAULT_PORT;
@@ -16,7 +16,7 @@ use gaugelet_outputs::http::{
     self, Access, AccessFiles, Address, AllowedSites, Reports, Server, Sites,
 };
 use gaugelet_outputs::lines::log_notices;
-use gaugelet_outputs::push::{Pusher, Sender};
+use gaugelet_outputs::push::{Pusher, Sender, keep_queues};
 use gaugelet_outputs::usage::Usage;
 use gaugelet_util::{heap, panics, stderr};
 use tokio::net::TcpListener;
@@ -83,9 +83,15 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     config.state_dir.take_if(|_| replay.is_some());
     config.history.take_if(|_| flags.no_history);
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
+    if replay.is_some() {
+        config.push = config.push.without_lines();
+    }
     let push_settings = std::mem::take(&mut flags.push).resolve(&config.push)?;
     let pusher = push_settings.map(|settings| Pusher::new(settings, Sender::Daemon)).transpose()?;
     let (listener, access) = listen(&flags, &config).await?;
+    if let Some(state_dir) = &config.state_dir {
+        keep_queues(state_dir, pusher.as_deref())?;
+    }
 
     let mut history = Recorder::open(&config);
     let report_sink = history.as_ref().map(|history| ReportSink::new(history.writer()));
@@ -100,7 +106,7 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     };
     let reloading = config.reloading.clone();
     let (collector, loader) = tokio::select! {
-        started = startup::start(config, interval, input, ReportSink::before(&report_sink, Arc::new(log_notices))) => started?,
+        started = startup::start(config, interval, input, ReportSink::before(&report_sink, also_pushed(&pusher, Arc::new(log_notices)))) => started?,
         () = stop.clone() => return Ok(()),
     };
     let collector = Arc::new(collector);
@@ -122,7 +128,11 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     let reloading = async {
         collector.collect(Request::UNDER_WAY).await;
         tokio::spawn(heap::keep_trimming());
-        Reloader { loader, reloading, hangups }.run(&collector, || server.set_ready()).await
+        let when_loaded = || {
+            pusher.iter().for_each(|pusher| pusher.warn_of_missing_plugins(&*collector));
+            server.set_ready();
+        };
+        Reloader { loader, reloading, hangups }.run(&collector, when_loaded).await
     };
     let collecting = async {
         match &replay {
@@ -143,13 +153,26 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
         }
         Ok(())
     };
-    tokio::try_join!(serving, push(pusher, collector.clone(), stop.clone()))?;
+    tokio::try_join!(serving, push(pusher.clone(), collector.clone(), stop.clone()))?;
     collector.finish().await;
     if let Some(history) = history {
         history.finish().await;
     }
+    // The flush comes last, because the last collection can still give lines.
+    if let Some(pusher) = pusher {
+        block_in_place(|| pusher.flush());
+    }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Queues plugins' lines for their destinations, and then passes them to `next`.
+fn also_pushed(pusher: &Option<Arc<Pusher>>, next: LineSink) -> LineSink {
+    let Some(pusher) = pusher.clone() else { return next };
+    Arc::new(move |plugin, lines| {
+        pusher.send_lines(plugin, lines);
+        next(plugin, lines);
+    })
 }
 
 /// Binds the address and sets up who may connect. Flags win over the config.

@@ -54,7 +54,11 @@ struct TimedValue {
 
 impl ReceiverDouble {
     pub fn new() -> ReceiverDouble {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        ReceiverDouble::at("127.0.0.1:0")
+    }
+
+    pub fn at(address: &str) -> ReceiverDouble {
+        let listener = TcpListener::bind(address).unwrap();
         let (sender, requests) = channel();
         let url = format!("http://{}", listener.local_addr().unwrap());
         thread::spawn(move || {

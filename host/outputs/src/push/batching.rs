@@ -15,7 +15,8 @@ const REQUEST_OVERHEAD: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct BatchLimits {
-    pub series: usize,
+    /// Series or lines.
+    pub items: usize,
     /// Before compression.
     pub bytes: usize,
 }
@@ -49,7 +50,7 @@ fn count_that_fits(points: &[Point], limits: BatchLimits, extra_bytes: usize) ->
         let labels_bytes = text.len() + label_count * LABEL_OVERHEAD + extra_bytes;
         let series_bytes = family.name.len() + labels_bytes + SERIES_OVERHEAD;
         bytes += family.kind.series_per_sample() * series_bytes;
-        if index == limits.series || bytes > limits.bytes {
+        if index == limits.items || bytes > limits.bytes {
             return index.max(1);
         }
     }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use gaugelet_util::backoff::Backoff;
 
+use super::batch::Batch;
 use super::endpoint::Outcome;
-use super::queue::{Batch, Queue, Queued};
+use super::queue::{Queue, Queued};
 use super::sink::Sink;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -52,6 +53,7 @@ impl Worker {
     }
 
     pub async fn run(mut self) {
+        self.queue.wait_until_restored().await;
         loop {
             let oldest = self.queue.take_oldest().await;
             self.deliver(oldest).await;
@@ -105,7 +107,7 @@ impl Worker {
             Outcome::Failed { cause, retry_after: None } => {
                 self.expects_bad_batch = true;
                 let cause = format!("{cause}, to one batch and not to others");
-                Some(Outcome::Rejected { samples: batch.samples, cause })
+                Some(Outcome::Rejected { items: batch.items, cause })
             }
             other => Some(other),
         }
@@ -116,13 +118,13 @@ impl Worker {
         self.sink.send(batch).await
     }
 
-    /// Returns whether the receiver accepted any of the batch's samples.
+    /// Returns whether the receiver accepted any of the batch's items.
     async fn deliver_later_batch(&mut self) -> bool {
         let Some(later) = self.queue.take_nth(self.lookahead) else { return false };
         let outcome = self.sink.send(&later.batch).await;
         let is_accepted = match outcome {
             Outcome::Accepted { .. } => true,
-            Outcome::Rejected { samples, .. } => samples < later.batch.samples,
+            Outcome::Rejected { items, .. } => items < later.batch.items,
             Outcome::Failed { .. } => {
                 self.queue.put_back(later);
                 self.lookahead = (self.lookahead + 1) % MAX_LOOKAHEAD;
@@ -136,13 +138,13 @@ impl Worker {
     fn finish(&mut self, queued: Queued, outcome: &Outcome) {
         self.backoff = Backoff::up_to(MAX_BACKOFF);
         self.record(outcome);
-        let rejected = if let Outcome::Rejected { samples, .. } = outcome { *samples } else { 0 };
+        let rejected = if let Outcome::Rejected { items, .. } = outcome { *items } else { 0 };
         self.queue.finish(queued, rejected);
     }
 
     /// Updates the destination's health, and logs only a change of state.
     fn record(&mut self, outcome: &Outcome) {
-        let name = self.queue.name();
+        let name = &self.queue.name;
         if let Outcome::Accepted { warning: Some(warning) } = outcome
             && self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL)
         {

@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 
-use super::batching::BatchLimits;
+use super::batch::Batch;
 use super::protocol::Protocol;
-use super::queue::Batch;
 use crate::client::{Client, Credentials, Reply, origin, parse_url};
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
@@ -18,8 +17,6 @@ pub struct Endpoint {
     pub protocol: &'static dyn Protocol,
     pub url: Uri,
     pub credentials: Credentials,
-    pub limits: BatchLimits,
-    pub queue_bytes: usize,
     pub timeout: Duration,
 }
 
@@ -28,9 +25,9 @@ pub enum Outcome {
     Accepted {
         warning: Option<String>,
     },
-    /// These samples are refused for good, and the rest of the batch was accepted.
+    /// This many items are refused for good, and the rest of the batch was accepted.
     Rejected {
-        samples: u64,
+        items: u64,
         cause: String,
     },
     /// The batch is to be sent again.
@@ -51,8 +48,20 @@ impl Endpoint {
         Ok(format!("{}{}", origin(&url), protocol.default_path()).parse()?)
     }
 
+    /// All that decides who gets a batch. A user name or a header can choose a tenant.
+    pub(super) fn receiver(&self) -> Vec<String> {
+        let Credentials { username, headers, .. } = &self.credentials;
+        let protocol = self.protocol.name().to_owned();
+        let mut parts = vec![protocol, self.url.to_string(), username.clone().unwrap_or_default()];
+        parts.extend(headers.iter().map(|(name, value)| format!("{name}: {value}")));
+        parts
+    }
+
     pub(super) async fn send(&self, client: &Client, batch: &Batch) -> Outcome {
-        let mut headers = HeaderMap::new();
+        let mut headers = self.protocol.default_headers(batch);
+        for name in self.credentials.headers.keys() {
+            headers.remove(name.as_str());
+        }
         for (name, value) in self.protocol.headers() {
             headers.insert(*name, HeaderValue::from_static(value));
         }
@@ -79,7 +88,7 @@ impl Endpoint {
         let samples = partial.rejected_samples;
         if samples > 0 {
             let cause = format!("{} turned down {samples} samples: {message}", self.describe());
-            Outcome::Rejected { samples, cause }
+            Outcome::Rejected { items: samples, cause }
         } else if message.is_empty() {
             Outcome::Accepted { warning: None }
         } else {
@@ -100,7 +109,7 @@ impl Endpoint {
             cause = format!("{cause}: {message}");
         }
         if !self.protocol.is_retried(reply.status) {
-            return Outcome::Rejected { samples: batch.samples, cause };
+            return Outcome::Rejected { items: batch.items, cause };
         }
         let mut retry_after = retry_after(&reply.headers);
         if reply.status == StatusCode::TOO_MANY_REQUESTS {

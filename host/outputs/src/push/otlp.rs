@@ -21,9 +21,9 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
+use super::batch::Batch;
 use super::labels::ExtraLabels;
-use super::protocol::{PartialSuccess, Protocol};
-use super::queue::Batch;
+use super::protocol::{MetricProtocol, PartialSuccess, Protocol};
 use super::round::Point;
 
 /// The labels that describe the resource, each with the attribute that Prometheus turns back into it.
@@ -39,15 +39,7 @@ struct RpcStatus {
     message: String,
 }
 
-impl Protocol for Otlp {
-    fn default_path(&self) -> &'static str {
-        "/v1/metrics"
-    }
-
-    fn headers(&self) -> &'static [(&'static str, &'static str)] {
-        &[("content-type", "application/x-protobuf"), ("content-encoding", "gzip")]
-    }
-
+impl MetricProtocol for Otlp {
     fn encode(&self, points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Result<Batch> {
         let mut points: Vec<_> = points.iter().collect();
         points.sort_by_key(|point| &point.family.name);
@@ -72,6 +64,20 @@ impl Protocol for Otlp {
         let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(&request.encode_to_vec())?;
         Ok(Batch::new(encoder.finish()?, points.len()))
+    }
+}
+
+impl Protocol for Otlp {
+    fn name(&self) -> &'static str {
+        "otlp"
+    }
+
+    fn default_path(&self) -> &'static str {
+        "/v1/metrics"
+    }
+
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("content-type", "application/x-protobuf"), ("content-encoding", "gzip")]
     }
 
     fn is_retried(&self, status: StatusCode) -> bool {

@@ -1,21 +1,26 @@
 //! What differs between the protocols that push over HTTP.
 
 use anyhow::Result;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 
+use super::batch::Batch;
 use super::labels::ExtraLabels;
-use super::queue::Batch;
 use super::round::Point;
 
 pub trait Protocol: Sync {
+    /// Its key in the config. Stored batches are known by it, so it never changes.
+    fn name(&self) -> &'static str;
+
     /// The path that a URL gets if it has none.
     fn default_path(&self) -> &'static str;
 
     /// The headers of each request, with their names in lower case.
     fn headers(&self) -> &'static [(&'static str, &'static str)];
 
-    /// Makes the compressed body of one request.
-    fn encode(&self, points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Result<Batch>;
+    /// More headers of a batch's request, which the config may replace.
+    fn default_headers(&self, _batch: &Batch) -> HeaderMap {
+        HeaderMap::new()
+    }
 
     /// Whether a request that was refused with this status is sent again.
     fn is_retried(&self, status: StatusCode) -> bool;
@@ -29,6 +34,12 @@ pub trait Protocol: Sync {
     fn refusal_message(&self, _body: &[u8]) -> Option<String> {
         None
     }
+}
+
+/// A protocol that carries samples.
+pub trait MetricProtocol: Protocol {
+    /// Makes the compressed body of one request.
+    fn encode(&self, points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Result<Batch>;
 }
 
 #[derive(Default)]

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::future::pending;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{io, process, thread};
 
 use anyhow::{Context, Result};
-use gaugelet_model::metrics::{Family, Kind, LabelSet, MetricSet, Samples};
+use gaugelet_model::metrics::{Family, Kind, LabelSet, Line, MetricSet, Samples};
 use gaugelet_model::report::{Report, Reporter, Request};
 use gaugelet_model::snapshot::{Workload, unix_nanos};
 use gaugelet_util::panics;
@@ -18,11 +19,13 @@ use tokio::runtime::{self, Handle};
 use tokio::task::block_in_place;
 use tokio::time::{Interval, MissedTickBehavior, timeout};
 
+use super::batch::{Batch, Content};
 use super::destination::{Destination, Target};
+use super::keeper;
 use super::labels::ExtraLabels;
 use super::own_metrics;
-use super::queue::{Batch, Tally};
 use super::round::RoundTracker;
+use super::tally::Tally;
 use crate::prometheus::{self, Dialect};
 
 const UP: &str = "up";
@@ -80,15 +83,31 @@ impl Pusher {
 
     /// Each destination's name and counts.
     pub fn tallies(&self) -> Vec<(&str, Tally)> {
-        self.destinations.iter().map(|to| (to.queue.name(), to.queue.tally())).collect()
+        self.destinations.iter().map(|to| (to.queue.name.as_str(), to.queue.tally())).collect()
     }
 
     pub fn own_metrics(&self) -> Vec<Samples> {
-        own_metrics::of_destinations(&self.tallies())
+        own_metrics::of_queues(self.destinations.iter().map(|to| &*to.queue))
     }
 
-    /// Pushes at each tick. After `stop` it pushes once more, and flushes.
+    /// Queues a plugin's lines for the destinations that want them. It waits for no disk or network.
+    pub fn send_lines(&self, plugin: &str, lines: &[Line]) {
+        self.destinations.iter().for_each(|destination| destination.add_lines(plugin, lines));
+    }
+
+    /// Warns of each plugin whose lines are wanted, and that is not loaded.
+    pub fn warn_of_missing_plugins(&self, reporter: &dyn Reporter) {
+        let plugins = reporter.status().plugins;
+        let loaded: Vec<_> = plugins.iter().map(|plugin| plugin.name.as_str()).collect();
+        self.destinations.iter().for_each(|destination| destination.warn_of_missing(&loaded));
+    }
+
+    /// Pushes at each tick, and once more after `stop`. [`Pusher::flush`] must follow.
     pub async fn push_until(&self, reporter: &dyn Reporter, stop: impl Future<Output = ()>) {
+        self.delivery();
+        if self.destinations.iter().all(|to| to.queue.content == Content::Lines) {
+            return;
+        }
         let mut ticks = self.ticks();
         let mut stop = pin!(stop);
         loop {
@@ -99,7 +118,6 @@ impl Pusher {
             }
         }
         self.collect_and_push(reporter).await;
-        block_in_place(|| self.flush());
     }
 
     /// The first tick is immediate.
@@ -143,13 +161,13 @@ impl Pusher {
         for destination in &self.destinations {
             if destination.is_textfile() {
                 destination.queue.add(self.encode_textfile(report));
-                continue;
+            } else if destination.queue.content == Content::Samples {
+                let round = round.get_or_insert_with(|| {
+                    let up = self.up(report);
+                    tracker.next(report.families().chain(&up), workloads, unix_nanos)
+                });
+                destination.add_round(round, &self.endpoint_labels);
             }
-            let round = round.get_or_insert_with(|| {
-                let up = self.up(report);
-                tracker.next(report.families().chain(&up), workloads, unix_nanos)
-            });
-            destination.add(round, &self.endpoint_labels);
         }
     }
 
@@ -175,32 +193,29 @@ impl Pusher {
 
     /// Blocks until the queues are empty, or until the deadline. A daemon marks its series stale, as a
     /// scraper would. A job's series stay, so that its last figures can be queried.
-    fn flush(&self) {
+    pub fn flush(&self) {
         for destination in &self.destinations {
             destination.queue.begin_flushing();
         }
         if self.sender == Sender::Daemon {
             let stale_markers = self.tracker.lock().next([], &[], unix_nanos());
             for destination in &self.destinations {
-                destination.add(&stale_markers, &self.endpoint_labels);
+                destination.add_round(&stale_markers, &self.endpoint_labels);
             }
         }
         let all_delivered = async {
             for destination in &self.destinations {
+                destination.queue.wait_until_restored().await;
                 destination.queue.wait_until_empty().await;
             }
         };
-        if let Some(runtime) = self.delivery() {
-            _ = runtime.block_on(async { timeout(self.flush_deadline, all_delivered).await });
-        }
-        for (name, Tally { queued_samples, .. }) in self.tallies() {
-            if queued_samples > 0 {
-                tracing::warn!(
-                    "push to {name}: {queued_samples} samples were not delivered within {:?}, and are lost",
-                    self.flush_deadline
-                );
+        let Some(runtime) = self.delivery() else { return };
+        runtime.block_on(async {
+            _ = timeout(self.flush_deadline, all_delivered).await;
+            for destination in &self.destinations {
+                destination.leave(self.flush_deadline).await;
             }
-        }
+        });
     }
 
     fn delivery(&self) -> Option<&Handle> {
@@ -224,6 +239,13 @@ impl Pusher {
         thread::Builder::new().name("push".into()).spawn(|| runtime.block_on(pending::<()>()))?;
         Ok(handle)
     }
+}
+
+/// Makes a daemon's queues survive a restart. Call it before anything is pushed.
+pub fn keep_queues(state_dir: &Path, pusher: Option<&Pusher>) -> Result<()> {
+    let destinations = pusher.iter().flat_map(|pusher| &pusher.destinations);
+    let queues = destinations.filter_map(|to| Some((to.receiver_id()?, to.queue.clone())));
+    keeper::start(state_dir, queues.collect())
 }
 
 /// The labels that a scraper would add.

@@ -1,164 +1,149 @@
 //! The batches that wait for one destination, oldest first, and the counts of what became of them.
+//!
+//! Delivery works from memory and never waits for a disk. The `keeper` writes the batches that
+//! linger to the queue file, and restores them at the next start.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{sleep_until, timeout};
+
+use super::backlog::{Backlog, Position, RowId};
+use super::batch::{Batch, Content};
+use super::keeper_status::{HUNG_AFTER, KeeperStatus};
+use super::tally::Tally;
 
 /// The wait between retries at exit, when there is no time to back off.
 const FLUSHING_BACKOFF: Duration = Duration::from_millis(250);
+/// A working destination gets this long to take a batch, so that it costs the disk no write.
+const STORING_DELAY: Duration = Duration::from_secs(2);
 
-/// The body of one request.
-pub struct Batch {
-    pub body: Bytes,
-    pub samples: u64,
-}
-
-impl Batch {
-    /// Frees the spare capacity of `body`, so that the queue's bound is real memory.
-    pub fn new(body: Vec<u8>, samples: usize) -> Batch {
-        Batch { body: body.into_boxed_slice().into(), samples: samples as u64 }
-    }
-}
-
-/// A batch counts as queued until it is passed to `finish` or `drop_as_overflow`, even while it is being sent.
+/// A batch that is being sent. It stays in the queue until `finish` or `drop_as_overflow`.
 pub struct Queued {
-    number: u64,
+    position: Position,
     pub batch: Batch,
 }
 
-#[derive(Clone, Default)]
-pub struct Tally {
-    /// `None` before the first attempt.
-    pub is_up: Option<bool>,
-    pub last_error: Option<String>,
-    pub sent: u64,
-    pub overflowed: u64,
-    pub rejected: u64,
-    pub retries: u64,
-    pub queued_samples: u64,
-    pub queued_bytes: usize,
-}
-
 pub struct Queue {
-    name: String,
-    max_bytes: usize,
+    pub name: String,
+    pub content: Content,
+    pub max_bytes: usize,
     state: Mutex<QueueState>,
     changed: Notify,
+    keeper: OnceLock<Arc<KeeperStatus>>,
 }
 
 #[derive(Default)]
 struct QueueState {
-    waiting: VecDeque<Queued>,
-    last_number: u64,
+    backlog: Backlog,
     tally: Tally,
+    /// The keeper has yet to read the queue file, whose batches must go first.
+    awaits_restoring: bool,
+    /// The last attempt has failed, so new batches will linger.
+    is_stalled: bool,
     is_flushing: bool,
     /// Cleared when the queue runs empty.
     has_logged_overflow: bool,
 }
 
 impl Queue {
-    pub fn new(name: String, max_bytes: usize) -> Queue {
-        Queue { name, max_bytes, state: Mutex::default(), changed: Notify::new() }
+    pub fn new(name: String, content: Content, max_bytes: usize) -> Queue {
+        let (state, changed, keeper) = Default::default();
+        Queue { name, content, max_bytes, state, changed, keeper }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
+    /// While the queue file works, a batch counts as queued only once the file has it. So no crash
+    /// loses what was shown as queued.
     pub fn tally(&self) -> Tally {
-        self.state.lock().tally.clone()
+        let is_kept = self.keeper.get().map(|keeper| keeper.is_working());
+        let QueueState { backlog, tally, .. } = &*self.state.lock();
+        let queued = if is_kept == Some(true) { backlog.stored() } else { backlog.total() };
+        Tally { queued, is_kept, ..tally.clone() }
     }
 
     pub fn update_tally(&self, change: impl FnOnce(&mut Tally)) {
         change(&mut self.state.lock().tally);
-        self.changed.notify_waiters();
     }
 
     /// A full queue drops its oldest batches, because the newest say most about the machine. During
     /// the flush it drops none, so that the stale markers push out no sample.
     pub fn add(&self, batch: Batch) {
-        let state = &mut *self.state.lock();
-        state.tally.queued_bytes += batch.body.len();
-        state.tally.queued_samples += batch.samples;
-        while state.tally.queued_bytes > self.max_bytes
-            && !state.is_flushing
-            && let Some(oldest) = state.waiting.pop_front()
-        {
-            state.tally.dequeue(&oldest.batch);
-            state.tally.overflowed += oldest.batch.samples;
-            if !state.has_logged_overflow {
-                state.has_logged_overflow = true;
-                let name = &self.name;
-                tracing::warn!("push to {name}: the queue is full, so the oldest samples go");
+        self.change(|state| {
+            while state.backlog.size_with(&batch) > self.max_bytes && !state.is_flushing {
+                let Some(oldest) = state.backlog.waiting().next() else { break };
+                state.tally.overflowed += state.backlog.remove(oldest);
+                if !std::mem::replace(&mut state.has_logged_overflow, true) {
+                    let (name, items) = (&self.name, self.content.noun());
+                    tracing::warn!("push to {name}: the queue is full, so the oldest {items} go");
+                }
             }
-        }
-        state.last_number += 1;
-        state.waiting.push_back(Queued { number: state.last_number, batch });
-        self.changed.notify_waiters();
+            state.backlog.push(batch);
+        });
     }
 
     /// Waits for a batch if there is none.
     pub async fn take_oldest(&self) -> Queued {
         loop {
             let changed = self.changed.notified();
-            {
-                let mut state = self.state.lock();
-                if let Some(oldest) = state.waiting.pop_front() {
-                    return oldest;
-                }
-                state.has_logged_overflow = false;
+            if let Some(oldest) = self.take_nth(0) {
+                return oldest;
             }
+            self.state.lock().has_logged_overflow = false;
             changed.await;
         }
     }
 
     /// `index` counts from the oldest batch, and wraps around at the end of the queue.
     pub fn take_nth(&self, index: usize) -> Option<Queued> {
-        let waiting = &mut self.state.lock().waiting;
-        waiting.remove(index.checked_rem(waiting.len())?)
+        let backlog = &mut self.state.lock().backlog;
+        let position = backlog.waiting().cycle().nth(index)?;
+        Some(Queued { position, batch: backlog.take(position)? })
     }
 
     pub fn put_back(&self, queued: Queued) {
-        let waiting = &mut self.state.lock().waiting;
-        let index = waiting.partition_point(|other| other.number < queued.number);
-        waiting.insert(index, queued);
+        self.state.lock().backlog.put_back(queued.position);
     }
 
-    /// Counts `rejected` of the batch's samples as rejected, and the rest as sent.
+    /// Counts `rejected` of the batch's items as rejected, and the rest as sent.
     pub fn finish(&self, queued: Queued, rejected: u64) {
-        let rejected = rejected.min(queued.batch.samples);
-        self.update_tally(|tally| {
-            tally.dequeue(&queued.batch);
-            tally.rejected += rejected;
-            tally.sent += queued.batch.samples - rejected;
+        let rejected = rejected.min(queued.batch.items);
+        self.change(|state| {
+            state.is_stalled = false;
+            state.tally.rejected += rejected;
+            state.tally.sent += state.backlog.remove(queued.position) - rejected;
         });
     }
 
     pub fn drop_as_overflow(&self, queued: Queued) {
-        self.update_tally(|tally| {
-            tally.dequeue(&queued.batch);
-            tally.overflowed += queued.batch.samples;
-        });
+        self.change(|state| state.tally.overflowed += state.backlog.remove(queued.position));
     }
 
     /// Waits before a retry. A flush shortens `backoff`, but never the receiver's `retry_after`.
     pub async fn pause(&self, backoff: Duration, retry_after: Duration) {
-        let start = Instant::now();
+        let start = tokio::time::Instant::now();
+        self.change(|state| state.is_stalled = true);
         _ = timeout(backoff, self.wait_until(|state| state.is_flushing)).await;
         sleep_until(start + retry_after.max(FLUSHING_BACKOFF)).await;
     }
 
     pub fn begin_flushing(&self) {
-        self.state.lock().is_flushing = true;
-        self.changed.notify_waiters();
+        self.change(|state| state.is_flushing = true);
     }
 
     pub async fn wait_until_empty(&self) {
-        self.wait_until(|state| state.tally.queued_bytes == 0).await;
+        self.wait_until(|state| state.backlog.is_empty()).await;
+    }
+
+    /// Runs `change` on the state, and then wakes whoever waits for one.
+    fn change(&self, change: impl FnOnce(&mut QueueState)) {
+        change(&mut self.state.lock());
+        self.changed.notify_waiters();
+        if let Some(keeper) = self.keeper.get() {
+            keeper.wake();
+        }
     }
 
     async fn wait_until(&self, condition: impl Fn(&QueueState) -> bool) {
@@ -172,9 +157,45 @@ impl Queue {
     }
 }
 
-impl Tally {
-    fn dequeue(&mut self, batch: &Batch) {
-        self.queued_bytes -= batch.body.len();
-        self.queued_samples -= batch.samples;
+/// The queue's dealings with the keeper.
+impl Queue {
+    pub fn entrust_to(&self, keeper: Arc<KeeperStatus>) {
+        self.state.lock().awaits_restoring = self.keeper.set(keeper).is_ok();
+    }
+
+    pub fn restore(&self, rows: BTreeMap<RowId, Batch>) {
+        let items: u64 = rows.values().map(|batch| batch.items).sum();
+        if items > 0 {
+            let (name, noun) = (&self.name, self.content.noun());
+            tracing::info!("push to {name}: {items} {noun} still wait from before this start");
+        }
+        self.with_backlog(|backlog| backlog.restore(rows));
+        self.state.lock().awaits_restoring = false;
+        self.changed.notify_waiters();
+    }
+
+    /// Gives up if the disk hangs.
+    pub async fn wait_until_restored(&self) {
+        _ = timeout(HUNG_AFTER, self.wait_until(|state| !state.awaits_restoring)).await;
+    }
+
+    /// Gives up if the keeper fails.
+    pub async fn wait_until_stored(&self) {
+        let Some(keeper) = self.keeper.get() else { return };
+        while keeper.is_working() && !self.state.lock().backlog.is_stored() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// When the batches that are only in memory are to be stored, if there are any.
+    pub fn storing_time(&self) -> Option<Instant> {
+        let state = self.state.lock();
+        let is_urgent = state.is_stalled || state.is_flushing;
+        let delay = if is_urgent { Duration::ZERO } else { STORING_DELAY };
+        Some(state.backlog.unstored_since()? + delay)
+    }
+
+    pub fn with_backlog<T>(&self, work: impl FnOnce(&mut Backlog) -> T) -> T {
+        work(&mut self.state.lock().backlog)
     }
 }

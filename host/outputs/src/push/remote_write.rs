@@ -6,9 +6,9 @@ use axum::http::StatusCode;
 use gaugelet_model::metrics::Kind;
 use prost::Message;
 
+use super::batch::Batch;
 use super::labels::ExtraLabels;
-use super::protocol::Protocol;
-use super::queue::Batch;
+use super::protocol::{MetricProtocol, Protocol};
 use super::round::Point;
 use crate::series::histogram_series;
 
@@ -48,19 +48,7 @@ struct Sample {
 
 pub struct RemoteWrite;
 
-impl Protocol for RemoteWrite {
-    fn default_path(&self) -> &'static str {
-        "/api/v1/write"
-    }
-
-    fn headers(&self) -> &'static [(&'static str, &'static str)] {
-        &[
-            ("content-type", "application/x-protobuf"),
-            ("content-encoding", "snappy"),
-            ("x-prometheus-remote-write-version", "0.1.0"),
-        ]
-    }
-
+impl MetricProtocol for RemoteWrite {
     fn encode(&self, points: &[Point], unix_nanos: u64, extra: &ExtraLabels) -> Result<Batch> {
         let unix_millis = (unix_nanos / 1_000_000) as i64;
         let mut timeseries = Vec::with_capacity(points.len());
@@ -91,6 +79,24 @@ impl Protocol for RemoteWrite {
         let samples = timeseries.len();
         let message = WriteRequest { timeseries }.encode_to_vec();
         Ok(Batch::new(snap::raw::Encoder::new().compress_vec(&message)?, samples))
+    }
+}
+
+impl Protocol for RemoteWrite {
+    fn name(&self) -> &'static str {
+        "remote_write"
+    }
+
+    fn default_path(&self) -> &'static str {
+        "/api/v1/write"
+    }
+
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[
+            ("content-type", "application/x-protobuf"),
+            ("content-encoding", "snappy"),
+            ("x-prometheus-remote-write-version", "0.1.0"),
+        ]
     }
 
     fn is_retried(&self, status: StatusCode) -> bool {

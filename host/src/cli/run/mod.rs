@@ -30,7 +30,7 @@ pub fn run(flags: Flags) -> ExitCode {
 fn try_run(mut flags: Flags) -> Result<ExitCode> {
     let cidfile_directory = follow_container(&mut flags)?;
     let config = flags.collect.clone().resolve_for_one(DEFAULT_PLUGIN, Some(summary::PLUGIN))?;
-    let pushing = flags.push.clone().resolve(&config.push.without_textfiles())?;
+    let pushing = flags.push.clone().resolve(&config.push.for_job())?;
     let pusher = pushing.map(|settings| Pusher::new(settings, Sender::Job)).transpose()?;
     let reporter = Reporter::open(&flags)?;
     if let Some(directory) = &flags.temp_dir {

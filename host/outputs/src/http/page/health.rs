@@ -121,7 +121,7 @@ fn destination_row(name: &str, tally: &Tally) -> HealthRow {
         is_up: tally.is_up,
         cells: html! {
             td.number { (tally.sent) }
-            td.number { (tally.queued_samples) }
+            td.number { (tally.queued.items) }
             td.number { (tally.overflowed + tally.rejected) }
         },
         last_error: tally.last_error.clone(),
