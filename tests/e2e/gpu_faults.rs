@@ -182,7 +182,7 @@ fn a_driver_may_arrive_late_be_upgraded_and_crash() {
         (absent.get("gpu_driver_up"), absent.get(r#"gaugelet_source_up{source="nvml"}"#)),
         (None, None)
     );
-    assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
+    assert_eq!(daemon.warnings(), [""; 0]);
 
     for (version, fault, reason) in [
         ("550.1", json!({"error": 18}), "version_mismatch"),

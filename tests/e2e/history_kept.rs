@@ -154,6 +154,10 @@ fn it_can_be_switched_off_and_a_wrong_setting_is_named() {
         stop(kept.serve(config, &[&["--root", machine.root(), "--plugin", "gpu"], flags].concat()));
         assert!(!Path::new(&kept.state_dir).join("history.sqlite").exists(), "{config}");
     }
+    let kept = Kept::new();
+    stop(kept.serve("history.processes = false", &["--root", machine.root(), "--plugin", "gpu"]));
+    let tables = first_tables(&kept.cut(&[]));
+    assert!(tables.contains("cgroup2:memory.stat 0") && !tables.contains("process:list 0"));
     for (config, said) in [
         ("history = 'off'", "expected false, or a table"),
         ("history.max_agee = '1d'", "did you mean `max_age`?"),

@@ -125,7 +125,8 @@ fn with_nobody_scraping_it_still_lets_go_of_a_cgroup_that_has_ended() {
     }
     let parent = Cgroup::new();
     let child = parent.child("child");
-    let (daemon, path) = (Daemon::start(&ONLY), child.path.clone());
+    let (daemon, path) =
+        (Daemon::start(&[&ONLY[..], &["--no-history"]].concat()), child.path.clone());
     let holds = || {
         let targets = fs::read_dir(format!("/proc/{}/fd", daemon.pid()))
             .unwrap()

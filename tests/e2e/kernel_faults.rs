@@ -158,6 +158,8 @@ fn the_files_that_only_a_removed_plugin_read_are_closed() {
     let tree = Tree::empty();
     let others = ["mesos-stats", "pai", "crunchstat"];
     let entries = others.map(|name| format!("plugins.{name}.enabled = false\n")).concat();
+    // The history and the reports would go on reading the files.
+    let entries = entries + "history = false\nplugins.report.enabled = false\n";
     let daemon = Daemon::start(&["--config", &tree.write("config.toml", &entries)]);
     let open_files = || {
         let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap();

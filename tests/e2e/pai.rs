@@ -272,8 +272,9 @@ fn processes_are_read_only_once_there_is_a_job_or_a_service() {
         add_process(&machine, 6, 'D', 0, "");
         add_process(&machine, 7, 'Z', 500 * MIB, "small");
         add_process(&machine, 100, 'S', 501 * MIB, "/usr/bin/python train.py");
-        let daemon =
-            Daemon::start(&machine.arguments(&[&CURRENT[..], &["--interval", "50ms"]].concat()));
+        let daemon = Daemon::start(
+            &machine.arguments(&[&CURRENT[..], &["--interval", "50ms", "--no-history"]].concat()),
+        );
         let scrape = daemon.scrape_until("it has ticked", |scrape| {
             scrape.value(r#"collector_iteration_count_total{name="process_collector"}"#) > 5.0
         });

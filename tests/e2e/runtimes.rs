@@ -46,7 +46,7 @@ fn podmans_containers_have_their_names_and_conmon_is_no_container() {
     until(&daemon, &format!(r#"container_threads{{id="{late}",name="late"}}"#), 1.0);
     stdout_of(podman.command().args(["rename", "late", "renamed"]));
     until(&daemon, r#"container_threads{name="renamed"}"#, 1.0);
-    assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
+    assert_eq!(daemon.warnings(), [""; 0]);
 }
 
 #[test]

@@ -27,7 +27,9 @@ fn flags(plugin: &str, act: &str, state: &str) -> [String; 8] {
 }
 
 fn serve(plugin: &str, act: &str, state: &str) -> Daemon {
-    Daemon::start(&flags(plugin, act, state).each_ref().map(String::as_str))
+    let flags = flags(plugin, act, state);
+    // The history would name each fault of the directory a second time.
+    Daemon::start(&[&flags.each_ref().map(String::as_str)[..], &["--no-history"]].concat())
 }
 
 /// The count, and the log.

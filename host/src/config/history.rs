@@ -35,6 +35,8 @@ pub struct HistoryConfig {
     /// Beside those that the plugins and the views read.
     #[serde(deserialize_with = "tables")]
     pub tables: Vec<TableName>,
+    /// Whether to list the processes for the views, which takes two files for each.
+    pub processes: bool,
     labels: Vec<String>,
     env: Vec<String>,
     mounts: Vec<String>,
@@ -55,6 +57,7 @@ impl Default for HistoryConfig {
             max_age,
             max_size: max_bytes,
             tables: Vec::new(),
+            processes: true,
             labels: Vec::new(),
             env: Vec::new(),
             mounts: Vec::new(),

@@ -29,8 +29,11 @@ impl Wanted {
         configured
             .tables
             .retain(|table, _| config.tables.contains(table) || !open.tables.contains_key(table));
-        let views = Arc::new(views::demand(&catalogue));
-        Wanted { catalogue, grants, configured: Arc::new(configured), views }
+        let mut views = views::demand(&catalogue);
+        if !config.processes {
+            views.tables.remove(&TableName::Named("process:list"));
+        }
+        Wanted { catalogue, grants, configured: Arc::new(configured), views: Arc::new(views) }
     }
 
     /// All that is kept while the loaded plugins read `plugins`.

@@ -6,8 +6,14 @@ use std::collections::BTreeSet;
 use gaugelet_model::snapshot::{Catalogue, Demand};
 
 const TABLES: &[&str] = &[
+    "cgroup1.blkio:blkio.bfq.io_service_bytes_recursive",
+    "cgroup1.blkio:blkio.bfq.io_serviced_recursive",
+    "cgroup1.blkio:blkio.io_service_bytes_recursive",
+    "cgroup1.blkio:blkio.io_serviced_recursive",
     "cgroup1.blkio:blkio.throttle.io_service_bytes",
     "cgroup1.blkio:blkio.throttle.io_service_bytes_recursive",
+    "cgroup1.blkio:blkio.throttle.io_serviced",
+    "cgroup1.blkio:blkio.throttle.io_serviced_recursive",
     "cgroup1.cpu:cpu.cfs_period_us",
     "cgroup1.cpu:cpu.cfs_quota_us",
     "cgroup1.cpu:cpu.stat",
@@ -37,10 +43,14 @@ const TABLES: &[&str] = &[
 ];
 
 /// Each table, with those that are preferred to it.
-const FALLBACKS: [(&str, &[&str]); 2] = [
+const FALLBACKS: [(&str, &[&str]); 3] = [
     (
         "cgroup1.blkio:blkio.throttle.io_service_bytes",
         &["cgroup1.blkio:blkio.throttle.io_service_bytes_recursive"],
+    ),
+    (
+        "cgroup1.blkio:blkio.throttle.io_serviced",
+        &["cgroup1.blkio:blkio.throttle.io_serviced_recursive"],
     ),
     ("cgroup2:cpu.stat", &["cgroup1.cpuacct:cpuacct.usage", "cgroup1.cpu:cpu.stat"]),
 ];

@@ -150,6 +150,12 @@ impl Daemon {
         String::from_utf8(log).unwrap()
     }
 
+    /// The warnings so far, except those about the tests' state directory, which cannot be created.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_wanted = |line: &&str| line.contains("WARN") && !line.contains("/dev/null/state");
+        self.log().lines().filter(is_wanted).map(str::to_owned).collect()
+    }
+
     pub fn request(&self, path: &str, headers: &[(&str, &str)]) -> Reply {
         request(&format!("http://{}{path}", self.address), headers).unwrap()
     }
