@@ -131,7 +131,12 @@ async fn open_sources(
         _ = timeout(gpu_timeout, kubelet.first_answer()).await;
     }
     let selection = Selection::new(config.filter.clone(), config.max_workloads);
-    Sources::new(&config.root, runtimes, gpus, selection, run_target)
+    let watches_endings = run_target.is_none() && !config.is_read_once;
+    let mut sources = Sources::new(&config.root, runtimes, gpus, selection, run_target);
+    if watches_endings {
+        sources.watch_endings(registry.demand());
+    }
+    sources
 }
 
 /// `None` if NVML is switched off.

@@ -32,6 +32,7 @@ mod docker_jobs;
 mod docker_live;
 mod docker_replies;
 mod doctor;
+mod endings;
 mod faults;
 mod frozen;
 mod gpu;

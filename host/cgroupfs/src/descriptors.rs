@@ -42,8 +42,16 @@ impl FdBudget {
     }
 
     pub fn reserve(&self) -> Option<Permit> {
-        let has_room = Arc::strong_count(&self.count) <= self.max_open.load(Ordering::Relaxed);
-        has_room.then(|| Permit(self.count.clone()))
+        self.reserve_within(self.max_open.load(Ordering::Relaxed))
+    }
+
+    /// For a file that must be open to be of any use. These have a quarter more, which cached files cannot take.
+    pub fn reserve_for_watch(&self) -> Option<Permit> {
+        self.reserve_within(self.max_open.load(Ordering::Relaxed) / 4 * 5)
+    }
+
+    fn reserve_within(&self, max_open: usize) -> Option<Permit> {
+        (Arc::strong_count(&self.count) <= max_open).then(|| Permit(self.count.clone()))
     }
 
     /// Halves the budget's share if the process is out of descriptors, and says whether it was.

@@ -19,6 +19,11 @@ impl Directory {
         Directory { location: location.to_owned(), inode: metadata.ino() }
     }
 
+    /// False too if another cgroup has taken its place.
+    pub fn exists(&self) -> bool {
+        fs::metadata(&self.location).is_ok_and(|metadata| metadata.ino() == self.inode)
+    }
+
     /// `None` if nothing is there.
     pub fn at(location: &Path) -> Option<Directory> {
         Some(Directory::new(location, &fs::metadata(location).ok()?))

@@ -1,10 +1,10 @@
-//! An inotify instance, for following cgroup trees and OOM kills.
+//! An inotify instance, for following cgroup trees.
 //! <https://man7.org/linux/man-pages/man7/inotify.7.html>
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::inotify::{self, CreateFlags, Event, WatchFlags};
@@ -28,7 +28,7 @@ impl Inotify {
         _ = inotify::remove_watch(&self.0, watch);
     }
 
-    /// Calls `on_event` for each queued event. A blocking instance then waits for more.
+    /// Calls `on_event` for each queued event.
     /// If `on_event` breaks, some of the events that follow may be lost.
     pub fn read_events(
         &self,
@@ -48,6 +48,12 @@ impl Inotify {
                 Err(error) => return Err(error.into()),
             }
         }
+    }
+}
+
+impl AsFd for Inotify {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod blocking;
 mod buffer;
+pub mod changes;
 pub mod descriptors;
 pub mod directory;
 mod fetch;
@@ -11,7 +12,7 @@ pub mod fuzz;
 mod hierarchy;
 pub mod inotify;
 pub mod layout;
-mod limit_files;
+pub mod limit_files;
 mod membership;
 pub mod mounts;
 mod namespace;

@@ -7,13 +7,13 @@ use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Table, WorkloadId};
 use parking_lot::Mutex;
 
+use crate::changes::DirtyCgroups;
 use crate::descriptors::FdBudget;
 use crate::fetch::{CachePolicy, CachedRead};
 use crate::hierarchy::Hierarchy;
 use crate::limit_files::{has_limit_files, is_limit_file};
 pub use crate::table_read::{CgroupRef, FileStatus};
 use crate::table_read::{Slot, TableRead};
-use crate::trees::DirtyCgroups;
 
 /// One file name in one hierarchy, for many workloads.
 pub struct Request<'a> {

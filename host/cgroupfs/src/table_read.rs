@@ -173,7 +173,13 @@ impl TableRead<'_> {
                     self.health.unreadable(&path(), &error);
                 }
                 for column in 0..self.columns.len() {
-                    table.set(workload, "", Marks { shared, ..Marks::default() }, column, Cell::Failed);
+                    table.set(
+                        workload,
+                        "",
+                        Marks { shared, ..Marks::default() },
+                        column,
+                        Cell::Failed,
+                    );
                 }
             }
         }

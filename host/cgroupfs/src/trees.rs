@@ -16,6 +16,7 @@ use gaugelet_util::heap::MAX_CAPACITY_FACTOR;
 use rustix::fs::inotify::{CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
+use crate::changes::{Change, DirtyCgroups};
 use crate::directory::Directory;
 use crate::files::read_text;
 use crate::hierarchy::Hierarchy;
@@ -25,8 +26,10 @@ use crate::walk::{self, Listing, child_path, is_within_bounds, listed_bytes, wal
 
 /// One hierarchy is checked by a walk this often, in case some kernel leaves an event out.
 const CHECK_INTERVAL: Duration = Duration::from_secs(120);
-/// Past this many changes between two collections, the trees are built again from nothing.
+/// Past this many changes at once, the trees are built again from nothing.
 const MAX_CHANGED: usize = 16_384;
+/// A write to one of these moves a process or a thread into the cgroup.
+const MEMBER_FILES: [&str; 3] = ["cgroup.procs", "cgroup.threads", "tasks"];
 
 #[derive(Default)]
 pub struct Trees {
@@ -42,8 +45,11 @@ pub struct Trees {
     /// The hierarchies that inotify cannot follow.
     walked: HashSet<usize>,
     watches: HashMap<WatchId, CgroupKey>,
-    /// The cgroups that were made, removed or renamed since the last refresh, with their directories.
-    changed: BTreeMap<CgroupKey, PathBuf>,
+    wanted: BTreeSet<usize>,
+    /// The cgroups that were made, removed or renamed, and that the trees do not show yet.
+    changed: BTreeMap<CgroupKey, ChangedCgroup>,
+    has_changed: bool,
+    changes: Option<Vec<Change>>,
     dirty: DirtyCgroups,
     has_warned: bool,
 }
@@ -65,21 +71,14 @@ struct WatchedCgroup {
     watch: WatchId,
 }
 
-/// The cgroups whose limits, or set of files, may have changed.
-#[derive(Clone, Default)]
-pub struct DirtyCgroups {
-    all: bool,
-    /// By hierarchy and inode.
-    some: HashSet<(usize, u64)>,
+struct ChangedCgroup {
+    location: PathBuf,
+    was_made: bool,
 }
 
-impl DirtyCgroups {
-    pub fn is_empty(&self) -> bool {
-        !self.all && self.some.is_empty()
-    }
-
-    pub fn contains(&self, hierarchy: usize, inode: u64) -> bool {
-        self.all || self.some.contains(&(hierarchy, inode))
+impl ChangedCgroup {
+    fn at(location: &Path) -> ChangedCgroup {
+        ChangedCgroup { location: location.to_owned(), was_made: false }
     }
 }
 
@@ -96,27 +95,58 @@ impl Trees {
         std::mem::take(&mut self.dirty)
     }
 
-    /// Brings the `wanted` hierarchies up to date. Returns whether any listing may have changed.
+    /// Makes every later update keep its changes, for [`take_changes`](Trees::take_changes).
+    pub fn keep_changes(&mut self) {
+        self.changes.get_or_insert_default();
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.changes.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Readable while events wait for [`follow`](Trees::follow).
+    pub fn inotify(&self) -> Option<&Inotify> {
+        self.inotify.as_ref()
+    }
+
+    /// Brings the `wanted` hierarchies up to date. Returns whether any listing may have changed since the last call.
     pub fn refresh(&mut self, hierarchies: &[Hierarchy], wanted: &BTreeSet<usize>) -> bool {
+        self.wanted.clone_from(wanted);
         self.take_events();
-        match self.checked_at {
-            Some(at) if at.elapsed() <= CHECK_INTERVAL => {}
-            Some(_) if self.inotify.is_some() => self.check_next(hierarchies),
-            _ => self.reset(hierarchies),
+        if self.checked_at.is_some_and(|at| at.elapsed() > CHECK_INTERVAL) {
+            match self.inotify {
+                Some(_) => self.check_next(hierarchies),
+                None => self.checked_at = None,
+            }
         }
-        for &index in wanted {
+        self.apply_changed(hierarchies);
+        std::mem::take(&mut self.has_changed) || self.trees.is_empty() || !self.walked.is_empty()
+    }
+
+    /// Applies the events that wait, between two refreshes.
+    pub fn follow(&mut self, hierarchies: &[Hierarchy]) {
+        self.take_events();
+        self.apply_changed(hierarchies);
+    }
+
+    fn apply_changed(&mut self, hierarchies: &[Hierarchy]) {
+        if self.checked_at.is_none() {
+            self.reset(hierarchies);
+        }
+        for index in self.wanted.clone() {
             if !self.has_inotify(index) && !self.walked.contains(&index) {
                 self.start_following(index, &hierarchies[index]);
             }
         }
         let changed = std::mem::take(&mut self.changed);
+        self.has_changed |= !changed.is_empty();
         // All removals come first, since a renamed cgroup would get the watch of its old name.
         for key in changed.keys() {
             self.remove(key.hierarchy, &key.path);
         }
-        for (key, location) in &changed {
+        for (key, cgroup) in &changed {
             let hierarchy = &hierarchies[key.hierarchy];
-            if let Err(error) = self.add(key, hierarchy, location) {
+            if let Err(error) = self.add(key, hierarchy, cgroup) {
                 self.warn_once(&error);
                 self.remove(key.hierarchy, &hierarchy.top);
                 self.trees.remove(&key.hierarchy);
@@ -124,7 +154,6 @@ impl Trees {
             }
         }
         self.watches.shrink_to(MAX_CAPACITY_FACTOR * self.watches.len());
-        !changed.is_empty() || self.trees.is_empty() || !self.walked.is_empty()
     }
 
     pub fn listing(&self, index: usize, hierarchy: &Hierarchy, health: &Health) -> Listing {
@@ -135,20 +164,11 @@ impl Trees {
         Listing { cgroups: cgroups.collect(), ..Listing::default() }
     }
 
-    /// The paths that were made or removed since the last refresh, or `None` if events were lost.
-    pub fn changed_paths(&mut self) -> Option<BTreeSet<&str>> {
-        self.take_events();
-        if self.checked_at.is_none() && self.inotify.is_some() {
-            return None;
-        }
-        Some(self.changed.keys().map(|key| key.path.as_str()).collect())
-    }
-
     fn start_following(&mut self, index: usize, hierarchy: &Hierarchy) {
         if hierarchy.live && self.inotify.is_some() {
             self.trees.insert(index, Tree::default());
             let top = CgroupKey { hierarchy: index, path: hierarchy.top.clone() };
-            self.changed.insert(top, hierarchy.directory.clone());
+            self.changed.insert(top, ChangedCgroup::at(&hierarchy.directory));
         } else {
             self.walked.insert(index);
         }
@@ -167,18 +187,18 @@ impl Trees {
         let key = |path: &str| CgroupKey { hierarchy: index, path: path.to_owned() };
         let mut unseen: BTreeMap<_, _> =
             tree.cgroups.iter().map(|(path, own)| (path.as_str(), &own.directory)).collect();
-        self.dirty.some.extend(unseen.values().map(|directory| (index, directory.inode)));
+        unseen.values().for_each(|directory| self.dirty.add(index, directory.inode));
         let compare = |path: &str, location: &Path| {
             let metadata = fs::metadata(location)?;
             if unseen.remove(path) != Some(&Directory::new(location, &metadata)) {
-                self.changed.insert(key(path), location.to_owned());
+                self.changed.entry(key(path)).or_insert(ChangedCgroup::at(location));
             }
             Ok(metadata)
         };
         let Hierarchy { top, directory, .. } = &hierarchies[index];
         walk(top, directory, self.max_bytes, compare, |_, _, _| {});
         for (path, directory) in unseen {
-            self.changed.insert(key(path), directory.location.clone());
+            self.changed.entry(key(path)).or_insert(ChangedCgroup::at(&directory.location));
         }
     }
 
@@ -188,7 +208,9 @@ impl Trees {
             checked_at: Some(Instant::now()),
             // Other programs need watches too.
             max_watches: limit.trim().parse().unwrap_or(8192) / 3,
-            dirty: DirtyCgroups { all: true, ..DirtyCgroups::default() },
+            dirty: DirtyCgroups::all(),
+            wanted: std::mem::take(&mut self.wanted),
+            changes: self.changes.as_ref().map(|_| vec![Change::Reset]),
             has_warned: self.has_warned,
             ..Trees::new(self.max_bytes)
         };
@@ -203,9 +225,8 @@ impl Trees {
     fn take_events(&mut self) {
         let Some(inotify) = &self.inotify else { return };
         let outcome = inotify.read_events(|event| {
-            // With nobody collecting, the changes would grow for ever.
             if event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT)
-                || self.changed.len() > MAX_CHANGED
+                || self.changed.len() + self.changes.as_ref().map_or(0, Vec::len) > MAX_CHANGED
             {
                 self.changed.clear();
                 self.checked_at = None;
@@ -221,12 +242,19 @@ impl Trees {
                 if event.events().contains(ReadFlags::ISDIR) {
                     if is_within_bounds(&parent.path) {
                         let child = CgroupKey { path: child_path(&parent.path, name), ..*parent };
-                        self.changed.insert(child, directory.location.join(name));
+                        let cgroup = ChangedCgroup::at(&directory.location.join(name));
+                        self.changed.entry(child).or_insert(cgroup).was_made |=
+                            event.events().contains(ReadFlags::CREATE);
                     }
                 } else if limit_files::affects_other_cgroups(name) {
-                    self.dirty.all = true;
+                    self.dirty = DirtyCgroups::all();
                 } else if !limit_files::is_changed_by_kernel(name) {
-                    self.dirty.some.insert((parent.hierarchy, directory.inode));
+                    self.dirty.add(parent.hierarchy, directory.inode);
+                    if let Some(changes) = &mut self.changes
+                        && MEMBER_FILES.iter().any(|file| name == *file)
+                    {
+                        changes.push(Change::Joined { path: parent.path.clone() });
+                    }
                 }
             }
             ControlFlow::Continue(())
@@ -248,13 +276,21 @@ impl Trees {
         for (path, WatchedCgroup { directory, watch }) in removed {
             tree.bytes -= listed_bytes(&path);
             self.watches.remove(&watch);
-            self.dirty.some.insert((hierarchy, directory.inode));
+            self.dirty.add(hierarchy, directory.inode);
             inotify.remove(watch);
+            if let Some(changes) = &mut self.changes {
+                changes.push(Change::Unlisted { hierarchy, path });
+            }
         }
     }
 
-    /// Adds the cgroup that is at `location` now, if any is, and all beneath it.
-    fn add(&mut self, key: &CgroupKey, hierarchy: &Hierarchy, location: &Path) -> io::Result<()> {
+    /// Adds the cgroup that is at its location now, if any is, and all beneath it.
+    fn add(
+        &mut self,
+        key: &CgroupKey,
+        hierarchy: &Hierarchy,
+        cgroup: &ChangedCgroup,
+    ) -> io::Result<()> {
         let Some(inotify) = &self.inotify else { return Ok(()) };
         let Some(tree) = self.trees.get_mut(&key.hierarchy) else { return Ok(()) };
         if tree.cgroups.contains_key(&key.path) {
@@ -273,7 +309,15 @@ impl Trees {
             let watch = inotify.add(location, flags)?;
             let metadata = fs::metadata(location).inspect_err(|_| inotify.remove(watch))?;
             let directory = Directory::new(location, &metadata);
-            self.dirty.some.insert((key.hierarchy, directory.inode));
+            self.dirty.add(key.hierarchy, directory.inode);
+            if let Some(changes) = &mut self.changes {
+                changes.push(Change::Listed {
+                    hierarchy: key.hierarchy,
+                    path: path.to_owned(),
+                    directory: directory.clone(),
+                    is_new: cgroup.was_made,
+                });
+            }
             self.watches.insert(watch, CgroupKey { path: path.to_owned(), ..*key });
             if tree.cgroups.insert(path.to_owned(), WatchedCgroup { directory, watch }).is_none() {
                 tree.bytes += listed_bytes(path);
@@ -281,8 +325,15 @@ impl Trees {
             Ok(metadata)
         };
         let mut failure = None;
-        let unvisited =
-            walk(&key.path, location, bytes_left, add_one, |_, _, error| failure = Some(error));
+        let unvisited = walk(&key.path, &cgroup.location, bytes_left, add_one, |_, _, error| {
+            failure = Some(error)
+        });
+        if let Some(changes) = &mut self.changes
+            && cgroup.was_made
+            && !tree.cgroups.contains_key(&key.path)
+        {
+            changes.push(Change::Missed { path: key.path.clone() });
+        }
         match failure {
             Some(error) => Err(error),
             None if unvisited > 0 => Err(io::ErrorKind::QuotaExceeded.into()),
@@ -333,6 +384,8 @@ mod tests {
             listed.iter().map(|(path, _)| path).collect::<Vec<_>>(),
             ["/", "/new", "/new/inner"]
         );
-        assert_eq!((trees.watches.len(), trees.take_dirty().some.len()), (3, 3));
+        let dirty = trees.take_dirty();
+        assert!(listed.iter().all(|(_, directory)| dirty.contains(0, directory.inode)));
+        assert_eq!(trees.watches.len(), 3);
     }
 }

@@ -74,6 +74,7 @@ impl Collector {
     }
 
     async fn deliver_last_endings(&self) {
+        self.registry.driver.tell_reader(ReaderJob::StopHoldingEndings);
         // A collection under way would stand in for the last one, and it was read too early.
         self.wait_until_idle().await;
         self.trigger(Request::LAST);

@@ -28,6 +28,8 @@ pub enum ReaderJob {
     },
     /// Start on rows that were asked for, so that they are ready by the next collection.
     Fetch(Vec<(TableName, WorkloadId)>),
+    /// The next read is the last, so it must give every ending.
+    StopHoldingEndings,
     /// Hand the feed back, and end the thread.
     Stop(oneshot::Sender<Box<dyn Feed>>),
 }

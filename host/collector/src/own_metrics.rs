@@ -160,6 +160,7 @@ pub fn of_sources(feed: &dyn FeedStatus) -> Vec<Samples> {
 /// A replay has no `feed`, and no timings.
 pub fn of_reads(progress: &Mutex<Progress>, feed: Option<&dyn FeedStatus>) -> Vec<Samples> {
     let left_out = feed.map(FeedStatus::left_out).unwrap_or_default();
+    let endings = feed.map(FeedStatus::endings).unwrap_or_default();
     let stage_times = if feed.is_some() { stages::totals().collect() } else { Vec::new() };
     let progress = progress.lock();
     vec![
@@ -169,6 +170,12 @@ pub fn of_reads(progress: &Mutex<Progress>, feed: Option<&dyn FeedStatus>) -> Ve
             Gauge,
             "Cgroups that the filter or the cap kept out of the last collection.",
             left_out.into_iter().map(|(reason, count)| (vec![("reason", reason)], count as f64)),
+        ),
+        own_family(
+            "endings_total",
+            Counter,
+            "Workloads that ended, by whether their readings were final or a bound lost them.",
+            endings.into_iter().map(|(outcome, count)| (vec![("outcome", outcome)], count as f64)),
         ),
         own_family(
             "collections_total",

@@ -47,6 +47,7 @@ impl Reader {
                         self.feed.request(&table, workload);
                     }
                 }
+                Ok(ReaderJob::StopHoldingEndings) => self.feed.stop_holding_endings(),
                 Ok(ReaderJob::Stop(hand_back)) => return drop(hand_back.send(self.feed)),
                 Err(RecvTimeoutError::Timeout) => {
                     self.feed.keep_only(&self.driver.inspect(Scheduler::demands));

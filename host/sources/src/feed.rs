@@ -9,12 +9,16 @@ use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_cgroupfs::files::OUT_OF_DESCRIPTORS;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{
-    self, Demand, Ended, Feed, Snapshot, TableName, Tables, Workload, WorkloadId,
+    self, Demand, Ended, EndingSignal, Feed, MACHINE, Snapshot, Table, TableName, Tables,
+    WorkloadId,
 };
 use gaugelet_util::stages::Stage;
+use parking_lot::Mutex;
 
+use crate::endings::{self, Vanishing};
 use crate::gpu::Gpus;
-use crate::inventory::{Inventory, Selection, Tracked, Tracker};
+use crate::inventory::watcher::{WantedFiles, WatcherSetup};
+use crate::inventory::{Ending, Inventory, Selection, Tracked, Tracker};
 use crate::monitor::Monitor;
 use crate::run::TargetHandle;
 use crate::runner::{Runner, Worker};
@@ -34,6 +38,12 @@ pub struct Sources {
     descriptors: Arc<FdBudget>,
     discovery_health: Health,
     monitor: Monitor,
+    loaded: Vec<Arc<Demand>>,
+    /// What ended workloads get rows for, and the same as the watcher reads it.
+    wanted: Demand,
+    wanted_files: Arc<Mutex<Arc<WantedFiles>>>,
+    signal: Arc<Mutex<Option<EndingSignal>>>,
+    vanishing: Vanishing,
 }
 
 impl Sources {
@@ -63,7 +73,26 @@ impl Sources {
             descriptors: Arc::new(FdBudget::claim()),
             discovery_health,
             monitor,
+            loaded: Vec::new(),
+            wanted: Demand::default(),
+            wanted_files: Arc::default(),
+            signal: Arc::default(),
+            vanishing: Vanishing::default(),
         }
+    }
+
+    /// Starts to watch the machine's cgroups, so that a workload's ending is exact whenever collections come.
+    pub fn watch_endings(&mut self, demand: Demand) {
+        let setup = WatcherSetup {
+            runtimes: self.runtimes.clone(),
+            descriptors: self.descriptors.clone(),
+            wanted: self.wanted_files.clone(),
+            signal: self.signal.clone(),
+            outcomes: self.monitor.outcomes(),
+            health: self.discovery_health.clone(),
+        };
+        self.tracker.watch(setup, &demand);
+        self.want(&[Arc::new(demand)]);
     }
 
     pub fn monitor(&self) -> Monitor {
@@ -96,19 +125,57 @@ impl Sources {
             source.prepare(demand);
         }
         let ended = Stage::Discovery.time(|| self.tracker.update(demand, &self.runtimes));
-        if ended.is_empty() { None } else { Some(self.retire(ended)) }
+        if ended.is_empty() { None } else { Some(self.retire(&ended)) }
     }
 
-    fn retire(&mut self, workloads: Vec<Arc<Workload>>) -> Ended {
+    fn retire(&mut self, endings: &[Ending]) -> Ended {
+        let workloads: Vec<_> = endings.iter().map(|ending| ending.workload.clone()).collect();
         let ids: Vec<_> = workloads.iter().map(|workload| workload.id).collect();
-        let mut latest = Tables::new();
+        let mut tables = Tables::new();
         for runner in &mut self.runners {
-            latest.extend(runner.latest.clone());
+            let spec = runner.spec;
+            for (name, columns) in
+                self.wanted.tables.iter().filter(|(name, _)| spec.has_table(name))
+            {
+                let of_source =
+                    runner.source().and_then(|source| source.last_rows(name, columns, &workloads));
+                let latest = runner.latest.get(name).map(Arc::as_ref);
+                let table =
+                    of_source.unwrap_or_else(|| endings::rows(name, columns, endings, latest));
+                if table.row_count() > 0 {
+                    tables.insert(name.clone(), Arc::new(table));
+                }
+            }
             if let Some(source) = runner.source() {
                 source.forget(&ids);
             }
         }
-        Ended::new(workloads, &latest, snapshot::unix_nanos())
+        Ended { unix_nanos: snapshot::unix_nanos(), workloads, tables }
+    }
+
+    /// Sets what ended workloads get rows for: the `loaded` tables, and those that were wanted a short while ago.
+    fn want(&mut self, loaded: &[Arc<Demand>]) {
+        self.wanted = Demand::of(loaded, loaded);
+        for (name, table) in self.runners.iter().flat_map(|runner| &runner.latest) {
+            self.wanted
+                .tables
+                .entry(name.clone())
+                .or_insert_with(|| table.columns().iter().cloned().collect());
+        }
+        self.loaded = loaded.to_vec();
+        let files =
+            endings::wanted_files(&self.wanted, self.tracker.inventory(), &mut self.runners);
+        *self.wanted_files.lock() = Arc::new(files);
+    }
+
+    fn snapshot(&self, tables: Tables) -> Snapshot {
+        let workloads = self.inventory().workloads().iter();
+        Snapshot {
+            unix_nanos: snapshot::unix_nanos(),
+            monotonic_nanos: snapshot::monotonic_nanos(),
+            workloads: workloads.map(|tracked| tracked.workload().clone()).collect(),
+            tables,
+        }
     }
 }
 
@@ -116,6 +183,7 @@ impl Feed for Sources {
     fn read(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
         let started = Instant::now();
         let ended = self.discover(&mut demand);
+        self.tracker.take_writes();
         let discovery_time = started.elapsed();
 
         let collection = Collection {
@@ -125,19 +193,46 @@ impl Feed for Sources {
             descriptors: self.descriptors.clone(),
         };
         let mut tables = Tables::with_capacity(collection.demand.tables.len());
+        // The cgroup source comes first, and its tables show which workloads are vanishing.
         for runner in &mut self.runners {
             let spent =
                 if runner.spec.name == CGROUP_SOURCE { discovery_time } else { Duration::ZERO };
-            tables.extend(runner.read(&collection, &mut self.worker, spent));
+            let before = runner.latest.clone();
+            let mut read = runner.read(&collection, &mut self.worker, spent);
+            if runner.spec.name == CGROUP_SOURCE {
+                self.vanishing.update(&before, &read, &collection.inventory);
+            }
+            for (name, table) in self.vanishing.with_last_rows(&before, &read) {
+                runner.latest.insert(name.clone(), table.clone());
+                read.insert(name, table);
+            }
+            tables.extend(read);
         }
-        let workloads = collection.inventory.workloads().iter();
-        let snapshot = Snapshot {
-            unix_nanos: snapshot::unix_nanos(),
-            monotonic_nanos: snapshot::monotonic_nanos(),
-            workloads: workloads.map(|tracked| tracked.workload().clone()).collect(),
-            tables,
-        };
-        (snapshot, ended)
+        (self.snapshot(tables), ended)
+    }
+
+    fn read_endings(&mut self, mut demand: Demand) -> (Snapshot, Option<Ended>) {
+        let ended = self.discover(&mut demand);
+        let mut live = vec![MACHINE];
+        live.extend(self.inventory().workloads().iter().map(Tracked::id));
+        let mut tables = Tables::with_capacity(demand.tables.len());
+        for (name, columns) in demand.tables {
+            let mut table = Table::new(&columns);
+            if let Some(last) = self.runners.iter().find_map(|runner| runner.latest.get(&name)) {
+                table.read_at_nanos = last.read_at_nanos;
+                table = table.merged_with(&[&last.last_rows_of(&live)]);
+            }
+            tables.insert(name, Arc::new(table));
+        }
+        (self.snapshot(tables), ended)
+    }
+
+    fn signal_endings(&mut self, signal: EndingSignal) {
+        *self.signal.lock() = Some(signal);
+    }
+
+    fn stop_holding_endings(&mut self) {
+        self.tracker.stop_holding_endings();
     }
 
     fn request(&mut self, table: &TableName, workload: WorkloadId) {
@@ -153,6 +248,8 @@ impl Feed for Sources {
     fn keep_only(&mut self, loaded: &[Arc<Demand>]) {
         let is_wanted =
             |name: &TableName| loaded.iter().any(|demand| demand.tables.contains_key(name));
+        let mut has_changed =
+            !self.loaded.iter().map(Arc::as_ptr).eq(loaded.iter().map(Arc::as_ptr));
         for runner in &mut self.runners {
             let unwanted: Vec<_> =
                 runner.latest.keys().filter(|name| !is_wanted(name)).cloned().collect();
@@ -162,8 +259,12 @@ impl Feed for Sources {
                 }
                 if runner.latest[&name].age() >= UNWANTED_TABLE_LIFETIME {
                     runner.latest.remove(&name);
+                    has_changed = true;
                 }
             }
+        }
+        if has_changed {
+            self.want(loaded);
         }
     }
 

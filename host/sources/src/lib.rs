@@ -1,10 +1,11 @@
 //! Reading the machine. Nothing here knows of the sandbox or of any output.
 //!
 //! `feed` makes each snapshot: it updates the `inventory` of workloads, and then has a `runner` read
-//! each source in `tables`. `source` says what a source is.
+//! each source in `tables`. `source` says what a source is, and `endings` gives ended workloads their rows.
 
 mod background_reads;
 pub mod diagnosis;
+mod endings;
 mod feed;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;

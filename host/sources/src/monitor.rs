@@ -6,7 +6,7 @@ use gaugelet_model::health::{Health, SourceReport};
 use gaugelet_model::snapshot::{FeedStatus, TableName};
 use parking_lot::Mutex;
 
-use crate::inventory::Selection;
+use crate::inventory::{Outcomes, Selection};
 
 type ClientReports = Box<dyn Fn() -> Vec<SourceReport> + Send>;
 
@@ -19,6 +19,7 @@ struct Shared {
     /// The tables that are being read, oldest first.
     reading: Mutex<Vec<TableName>>,
     selection: Selection,
+    outcomes: Outcomes,
 }
 
 /// Its table counts as being read until this is dropped.
@@ -34,6 +35,7 @@ impl Monitor {
             clients: Mutex::default(),
             reading: Mutex::default(),
             selection,
+            outcomes: Outcomes::default(),
         }))
     }
 
@@ -46,6 +48,10 @@ impl Monitor {
         let health = Health::new(name);
         healths.push(health.clone());
         health
+    }
+
+    pub(crate) fn outcomes(&self) -> Outcomes {
+        self.0.outcomes.clone()
     }
 
     /// Adds the reports of clients that run in the background and keep their own health.
@@ -84,6 +90,10 @@ impl FeedStatus for Monitor {
 
     fn left_out(&self) -> Vec<(&'static str, usize)> {
         self.0.selection.left_out().to_vec()
+    }
+
+    fn endings(&self) -> Vec<(&'static str, u64)> {
+        self.0.outcomes.counts()
     }
 }
 

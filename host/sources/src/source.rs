@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Demand, Table, TableName, TableSpec, WorkloadId};
+use gaugelet_model::snapshot::{Demand, Table, TableName, TableSpec, Workload, WorkloadId};
 
 use crate::gpu::Gpus;
+use crate::inventory::watcher::CounterReader;
 use crate::inventory::{Inventory, Tracked};
 use crate::monitor::Monitor;
 use crate::run::TargetHandle;
@@ -93,6 +94,22 @@ pub trait Source: Send {
 
     /// A plugin has asked for a workload's row in a table that is filled on request.
     fn request(&mut self, _workload: &Tracked, _inventory: &Inventory) {}
+
+    /// For a table whose counters go with their cgroup: how to read them at the moment that it empties.
+    fn counter_reader(&self, _name: &TableName) -> Option<CounterReader> {
+        None
+    }
+
+    /// Rows for these sorted workloads, which have ended, in place of those of the table's last read.
+    /// This may wait up to a second for a last fetch.
+    fn last_rows(
+        &mut self,
+        _name: &TableName,
+        _columns: &BTreeSet<String>,
+        _workloads: &[Arc<Workload>],
+    ) -> Option<Table> {
+        None
+    }
 
     /// Closes the files of these sorted workloads, which may have ended. Also called with every
     /// workload when the process is out of descriptors.

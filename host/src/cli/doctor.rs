@@ -34,6 +34,7 @@ pub async fn run(flags: CollectFlags) -> Result<()> {
     let mut config = flags.resolve()?;
     // This collection must not add to a daemon's totals.
     config.state_dir = None;
+    config.sources.is_read_once = true;
     let mut findings = examine_machine(&config).await?;
     match examine_plugins(config).await {
         Ok(of_plugins) => findings.extend(of_plugins),

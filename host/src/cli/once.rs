@@ -88,11 +88,14 @@ fn print_lines(plugin: &str, lines: &[Line]) {
 }
 
 async fn read_machine(
-    config: Config,
+    mut config: Config,
     count: Option<NonZeroU32>,
     lines: LineSink,
 ) -> Result<Collector> {
     let interval = config.sources.interval.unwrap_or(DEFAULT_INTERVAL);
+    let has_timer =
+        config.plugins.iter().any(|spec| spec.package.manifest.runs.contains(&Occasion::Timer));
+    config.sources.is_read_once = count.map_or(!has_timer, |count| count == NonZeroU32::MIN);
     let (collector, _) = startup::start(config, interval, Input::Machine, lines).await?;
     let plugins = collector.status().plugins;
     let needs_timer = plugins.iter().any(|plugin| plugin.runs.contains(&Occasion::Timer));

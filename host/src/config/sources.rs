@@ -34,6 +34,8 @@ pub struct SourceConfig {
     pub nvml_deadline: Duration,
     pub hpc_job_mapping_dir: Option<PathBuf>,
     pub interval: Option<Duration>,
+    /// Set by a command that makes one collection, and so has no use for endings.
+    pub is_read_once: bool,
 }
 
 impl SourceFlags {
@@ -67,6 +69,7 @@ impl SourceFlags {
                 self.hpc_job_mapping_dir.or(file.hpc_job_mapping_dir.clone()),
             ),
             interval: self.interval.or(file.interval),
+            is_read_once: false,
         })
     }
 }

@@ -12,3 +12,10 @@ pub const EXIT_CODE: &str = "exit.code";
 pub const EXIT_SIGNAL: &str = "exit.signal";
 /// `completed`, `error`, `signal` or `oom`.
 pub const EXIT_REASON: &str = "exit.reason";
+/// On an OOM event, the `uid` of the workload that was killed.
+pub const OOM_VICTIM: &str = "oom.victim";
+
+/// The form of `started_at` and `ended_at`.
+pub fn format_time(unix_nanos: u64) -> String {
+    format!("{}.{:06}", unix_nanos / 1_000_000_000, unix_nanos % 1_000_000_000 / 1000)
+}

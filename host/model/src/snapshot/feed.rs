@@ -19,7 +19,7 @@ pub struct Snapshot {
     pub tables: Tables,
 }
 
-/// The workloads that one collection found gone, with their rows from each table's last read.
+/// The workloads that one collection found gone, with their final rows, or else the last that were read.
 pub struct Ended {
     pub unix_nanos: u64,
     /// Sorted by id.
@@ -69,6 +69,9 @@ pub trait Feed: Any + Send {
     /// Called once, before the first read.
     fn signal_endings(&mut self, _signal: EndingSignal) {}
 
+    /// The host is stopping, so the next read must give the endings that still wait for a runtime's word.
+    fn stop_holding_endings(&mut self) {}
+
     /// Starts on rows that are read only for the workloads that a plugin names.
     fn request(&mut self, table: &TableName, workload: WorkloadId);
 
@@ -88,4 +91,7 @@ pub trait FeedStatus: Send + Sync {
 
     /// How many cgroups were kept out of the last collection, by reason.
     fn left_out(&self) -> Vec<(&'static str, usize)>;
+
+    /// How many workloads have ended, by outcome. Empty if their cgroups are not watched.
+    fn endings(&self) -> Vec<(&'static str, u64)>;
 }

@@ -1,6 +1,7 @@
 //! Readings in rows and columns.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -187,20 +188,34 @@ impl Table {
         self.cells[start + column] = cell;
     }
 
-    /// The rows of the sorted `workloads`, marked stale.
+    /// The rows of the sorted `workloads`, marked stale unless they are final.
     pub fn last_rows_of(&self, workloads: &[WorkloadId]) -> Table {
         let mut kept = self.rows_of(|workload| workloads.binary_search(&workload).is_ok());
         for marks in &mut kept.marks {
-            marks.stale = true;
+            marks.stale = !marks.is_final;
         }
         kept
+    }
+
+    /// Marks the rows final, except those that other workloads go on adding to.
+    pub fn into_final(mut self) -> Table {
+        for marks in &mut self.marks {
+            marks.is_final = !marks.shared && !marks.stale;
+        }
+        self
+    }
+
+    /// The positions of one workload's rows.
+    pub fn range_of(&self, workload: WorkloadId) -> Range<usize> {
+        let start = self.workloads.partition_point(|id| *id < workload);
+        start..self.workloads.partition_point(|id| *id <= workload)
     }
 
     pub fn rows_of(&self, is_kept: impl Fn(WorkloadId) -> bool) -> Table {
         let mut kept = self.with_same_columns();
         for (row, workload) in self.workloads.iter().enumerate() {
             if is_kept(*workload) {
-                kept.copy_row(self, row);
+                kept.copy_row(self, row, self.marks[row]);
             }
         }
         kept
@@ -214,14 +229,15 @@ impl Table {
         rows.sort_by_key(|(table, row)| table.workloads[*row]);
         let mut merged = self.with_same_columns();
         for (table, row) in rows {
-            merged.copy_row(table, row);
+            merged.copy_row(table, row, table.marks[row]);
         }
         merged
     }
 
-    fn copy_row(&mut self, from: &Table, row: usize) {
+    /// Adds a row of another table, with the cells that this table has a column for.
+    pub fn copy_row(&mut self, from: &Table, row: usize, marks: Marks) {
         let start = self.cells.len();
-        self.push_row(from.workloads[row], from.key(row), from.marks[row]);
+        self.push_row(from.workloads[row], from.key(row), marks);
         for (column, name) in self.columns.iter().enumerate() {
             // The two tables almost always have the same columns, which saves the search.
             let is_aligned = from.columns.get(column) == Some(name);

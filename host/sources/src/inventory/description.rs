@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use gaugelet_model::snapshot::WorkloadId;
+use gaugelet_model::snapshot::attribute::{
+    ENDED_AT, EXIT_REASON, FINAL, STARTED_AT, UID, format_time,
+};
 
 use super::environment::Environment;
 use super::layouts::{Kind, Recognised};
+use super::uid::Uid;
 use crate::run::Origin;
 use crate::runtimes::{Attribute, ContainerInfo, is_inherited};
 
@@ -15,6 +19,10 @@ pub struct Description {
     pub path: String,
     pub parent: Option<WorkloadId>,
     pub created_unix_seconds: Option<i64>,
+    pub uid: Uid,
+    /// In Unix nanoseconds.
+    pub started_at: Option<u64>,
+    pub end: Option<EndDetails>,
     pub recognised: Recognised,
     pub container_id: Option<String>,
     /// What the runtime last said. It outlives the runtime's own record.
@@ -27,6 +35,15 @@ pub struct Description {
     pub network: NetworkRole,
     /// Set only for the target of `run`.
     pub run: Option<RunDetails>,
+}
+
+#[derive(Clone, Copy)]
+pub struct EndDetails {
+    /// In Unix nanoseconds.
+    pub at: u64,
+    pub is_final: bool,
+    /// The kernel's counts leave no doubt of it.
+    pub was_oom_killed: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -51,6 +68,9 @@ impl Description {
             path,
             parent: None,
             created_unix_seconds: None,
+            uid: Uid::default(),
+            started_at: None,
+            end: None,
             container_id: None,
             container: None,
             sandbox: None,
@@ -116,6 +136,9 @@ impl Description {
                 attributes.push((name.to_owned(), value.clone()));
             }
         };
+        if self.end.is_some_and(|end| end.was_oom_killed) {
+            add_if_new(EXIT_REASON, &"oom".to_owned());
+        }
         for (name, value) in self.inherited() {
             add_if_new(name, value);
         }
@@ -137,6 +160,10 @@ impl Description {
         add("kind", Some(self.kind_name().to_owned()));
         add("parent", self.parent.map(|id| id.to_string()));
         add("created", self.created_unix_seconds.map(|seconds| seconds.to_string()));
+        add(UID, Some(self.uid.text.clone()));
+        add(STARTED_AT, self.started_at.map(format_time));
+        add(ENDED_AT, self.end.map(|end| format_time(end.at)));
+        add(FINAL, self.end.map(|end| end.is_final.to_string()));
         add("container.id", self.container_id.clone());
         add("job.user", self.user.clone());
         add("network.owner", self.network.owner.map(|id| id.to_string()));

@@ -11,13 +11,20 @@ use gaugelet_cgroupfs::mounts::cgroups_in;
 use super::layouts::{Group, Kind, Recognised, container_id, ends_in_id, hash_in};
 use super::state::Inventory;
 use super::tracked::Tracked;
+use super::watcher::Life;
 use crate::runtimes::{ContainerInfo, Runtimes};
 
 /// The cgroups that a listing found at one path.
+#[derive(Default)]
 pub struct Found {
     /// By hierarchy.
     pub directories: Vec<Option<Directory>>,
     pub container_id: Option<String>,
+    pub lives: Vec<Arc<Life>>,
+    /// The workloads that came and went at this path since the last update, oldest first, each with its lives.
+    pub unseen: Vec<Vec<Arc<Life>>>,
+    /// Only those were at this path, and `directories` are the first one's.
+    pub is_gone: bool,
 }
 
 /// What the runtimes and `/proc` say of each container that some cgroup is named after.
@@ -70,8 +77,12 @@ impl Evidence {
         let container_paths: HashSet<&str> = containers.map(Tracked::path).collect();
         let names: HashSet<&str> = self.by_id.values().filter_map(KnownContainer::name).collect();
         let mut candidates: Vec<_> = found
-            .keys()
-            .filter_map(|path| self.candidate(path, container_paths.contains(path.as_str())))
+            .iter()
+            .filter_map(|(path, own)| {
+                let was_container = container_paths.contains(path.as_str())
+                    || (own.is_gone && self.is_runtimes_path(path));
+                self.candidate(path, was_container)
+            })
             // LXC's ids are names, which a tenant could borrow from a neighbour.
             .filter(|candidate| {
                 (candidate.nesting == 0 && !candidate.is_in_unit)
@@ -123,6 +134,12 @@ impl Evidence {
             };
             self.by_id.insert(id.to_owned(), known_container);
         }
+    }
+
+    /// Once a container has gone, its runtime's word on its path is the only evidence left.
+    fn is_runtimes_path(&self, path: &str) -> bool {
+        let known = hash_in(path).and_then(|id| self.by_id.get(id));
+        known.is_some_and(|known| known.container.is_at(path) == Some(true))
     }
 
     /// `was_container` says that the path was a container's at the last update.
@@ -199,6 +216,11 @@ fn merge(found: &mut BTreeMap<String, Found>, path: &str, owner: &str) {
         && let Some(other) = found.remove(path)
         && let Some(owner) = found.get_mut(owner)
     {
+        owner.lives.extend(other.lives);
+        for (own, other) in owner.unseen.iter_mut().zip(other.unseen) {
+            own.extend(other);
+        }
+        owner.is_gone &= other.is_gone;
         for (own, other) in owner.directories.iter_mut().zip(other.directories) {
             *own = own.take().or(other);
         }

@@ -54,6 +54,9 @@ impl Inspector {
         let mut inspected = Vec::new();
         for index in 0..inventory.workloads.len() {
             let tracked = &inventory.workloads[index];
+            if tracked.is_gone() {
+                continue;
+            }
             if tracked.members.is_outdated()
                 || (now >= tracked.members.next_refresh && now.elapsed() < MAX_ROUTINE_TIME)
             {

@@ -35,7 +35,7 @@ fn find_sandboxes(
 }
 
 fn update_container(tracked: &mut Tracked, runtimes: &Runtimes) {
-    let Some(id) = tracked.container_id() else { return };
+    let Some(id) = tracked.container_id().filter(|_| !tracked.is_gone()) else { return };
     let latest = runtimes.container(id);
     // A new cgroup that no runtime lists as running means that a runtime's list is out of date.
     if tracked.members.is_outdated()

@@ -20,10 +20,13 @@ pub fn assign(workloads: &mut [Tracked]) {
         |owner: &Tracked| NetworkRole { owner: Some(owner.id()), is_hosts: owner.is_root() };
     let roles: HashMap<u64, NetworkRole> =
         owners.into_iter().map(|(namespace, owner)| (namespace, role_of(owner))).collect();
-    for tracked in workloads {
+    for tracked in workloads.iter_mut().filter(|tracked| !tracked.is_gone()) {
         let role = tracked.namespace().map(|namespace| roles[&namespace.id]).unwrap_or_default();
         if tracked.network() != role {
             tracked.edit().network = role;
+            if role.owner.is_some() {
+                tracked.last_network = role;
+            }
         }
     }
 }
@@ -58,7 +61,7 @@ fn lend_to_pods(workloads: &mut [Tracked]) {
     }
     let mut lenders = HashMap::<&str, &Namespace>::new();
     let mut borrowers = HashMap::<&str, usize>::new();
-    for (index, tracked) in workloads.iter().enumerate() {
+    for (index, tracked) in workloads.iter().enumerate().filter(|(_, one)| !one.is_gone()) {
         let Some(pod) = tracked.path_attribute("pod.uid") else { continue };
         if is_sandbox(tracked) {
             borrowers.insert(pod, index);

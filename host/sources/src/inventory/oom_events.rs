@@ -4,54 +4,57 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{HierarchyName, Workload, WorkloadId};
+use gaugelet_model::snapshot::{HierarchyName, Workload};
 use gaugelet_util::heap::MAX_CAPACITY_FACTOR;
 
 use super::layouts::Kind;
 use super::state::Inventory;
 use super::tracked::Tracked;
-use crate::ooms::{OomLedger, OomListener, ReportedBy, v1_kills};
+use crate::ooms::{OomLedger, ReportedBy, v1_kills};
 use crate::runtimes::Runtimes;
 
 /// How long an ended workload's attributes are kept. A runtime reports a kill a moment after the cgroup has gone.
 const ENDED_RETENTION: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
 pub struct OomEvents {
     ledger: OomLedger,
-    listener: OomListener,
-    /// By [`ledger_key`].
-    recently_ended: HashMap<String, EndedWorkload>,
+    /// By [`ledger_key`], oldest first.
+    recently_ended: HashMap<String, Vec<Run>>,
 }
 
-struct EndedWorkload {
+/// One of the workloads that a key has stood for.
+#[derive(Clone)]
+struct Run {
     workload: Arc<Workload>,
-    at: Instant,
+    first_seen: u64,
+    noted_at: Instant,
 }
 
 impl OomEvents {
-    pub fn new(health: Health) -> OomEvents {
-        let ledger = OomLedger::default();
-        let listener = OomListener::new(ledger.clone(), health);
-        OomEvents { ledger, listener, recently_ended: HashMap::new() }
-    }
-
-    /// Returns the new events. `last_known_id` is the highest id before this update, or 0 in the first.
+    /// Returns the new events.
     pub fn update(
         &mut self,
         inventory: &mut Inventory,
         gone: &[Tracked],
-        last_known_id: WorkloadId,
+        is_first: bool,
         runtimes: &Runtimes,
     ) -> Vec<Arc<Workload>> {
         for kill in runtimes.take_oom_kills() {
-            self.ledger.add(&kill.container_id, ReportedBy::Runtime, kill.count, kill.attributes());
+            self.ledger.add(
+                &kill.container_id,
+                ReportedBy::Runtime,
+                kill.count,
+                kill.unix_nanos,
+                kill.attributes(),
+            );
         }
-        if last_known_id == 0 {
+        if is_first {
             self.take_v1_baseline(inventory);
         }
-        self.remove_watches(inventory, gone);
-        self.add_watches(inventory, last_known_id);
+        for tracked in gone.iter().chain(&inventory.workloads) {
+            self.take_kernels_kills(tracked);
+        }
         self.take_events(inventory, gone)
     }
 
@@ -67,46 +70,32 @@ impl OomEvents {
         }
     }
 
-    /// Removes the watches of the workloads that have gone, or whose key has changed.
-    fn remove_watches(&self, inventory: &mut Inventory, gone: &[Tracked]) {
-        for watch in gone.iter().filter_map(|tracked| tracked.oom_watch.id) {
-            self.listener.remove(watch);
-        }
-        for tracked in inventory.workloads.iter_mut().chain(&mut inventory.hidden) {
-            if !tracked.oom_watch.is_current
-                && let Some(watch) = tracked.oom_watch.id.take()
-            {
-                self.listener.remove(watch);
-            }
-        }
-    }
-
-    fn add_watches(&mut self, inventory: &mut Inventory, last_known_id: WorkloadId) {
-        let Some((v2, _)) = inventory.hierarchy(&HierarchyName::V2) else { return };
-        for tracked in inventory.workloads.iter_mut().filter(|one| !one.oom_watch.is_current) {
-            tracked.oom_watch.is_current = true;
-            if matches!(tracked.kind(), Kind::Container | Kind::Job | Kind::Unit)
-                && let Some(directory) = tracked.own_directory(v2)
-            {
-                let is_new = last_known_id != 0 && tracked.id() > last_known_id;
-                tracked.oom_watch.id = self.listener.add(ledger_key(tracked), directory, is_new);
+    fn take_kernels_kills(&self, tracked: &Tracked) {
+        for kills in tracked.lives.iter().map(|life| life.take_kills()) {
+            self.ledger.set_baseline(ledger_key(tracked), kills.earlier);
+            if kills.new > 0 && tracked.kind() != Kind::Cgroup {
+                self.ledger.add(ledger_key(tracked), ReportedBy::Kernel, kills.new, kills.at, &[]);
             }
         }
     }
 
     fn take_events(&mut self, inventory: &mut Inventory, gone: &[Tracked]) -> Vec<Arc<Workload>> {
         for tracked in gone.iter().filter(|tracked| tracked.kind() != Kind::Cgroup) {
-            let ended = EndedWorkload { workload: tracked.workload().clone(), at: Instant::now() };
-            self.recently_ended.insert(ledger_key(tracked).to_owned(), ended);
+            let runs = self.recently_ended.entry(ledger_key(tracked).to_owned()).or_default();
+            runs.push(Run::of(tracked));
         }
-        let new_kills = self.ledger.take_events(|key| {
-            let mut live = inventory.workloads.iter().chain(&inventory.hidden);
-            match live.find(|tracked| ledger_key(tracked) == key) {
-                Some(tracked) => Some(tracked.workload().clone()),
-                None => Some(self.recently_ended.get(key)?.workload.clone()),
-            }
+        let new_kills = self.ledger.take_events(|key, killed_at| {
+            let mut runs = self.recently_ended.get(key).cloned().unwrap_or_default();
+            let live = inventory.workloads.iter().chain(&inventory.hidden);
+            runs.extend(live.filter(|tracked| ledger_key(tracked) == key).map(Run::of));
+            // A container that has restarted since the kill is not its victim.
+            let victim = runs.iter().rfind(|run| run.first_seen <= killed_at).or(runs.first())?;
+            Some(victim.workload.clone())
         });
-        self.recently_ended.retain(|_, ended| ended.at.elapsed() < ENDED_RETENTION);
+        self.recently_ended.retain(|_, runs| {
+            runs.retain(|run| run.noted_at.elapsed() < ENDED_RETENTION);
+            !runs.is_empty()
+        });
         self.recently_ended.shrink_to(MAX_CAPACITY_FACTOR * self.recently_ended.len());
         let mut events = Vec::new();
         for attributes in new_kills {
@@ -116,6 +105,16 @@ impl OomEvents {
             }
         }
         events
+    }
+}
+
+impl Run {
+    fn of(tracked: &Tracked) -> Run {
+        Run {
+            workload: tracked.workload().clone(),
+            first_seen: tracked.first_seen,
+            noted_at: Instant::now(),
+        }
     }
 }
 

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use gaugelet_cgroupfs::directory::Directory;
+use gaugelet_model::snapshot::unix_nanos;
 
-use super::description::{Description, NetworkRole, RunDetails};
+use super::description::{Description, EndDetails, NetworkRole, RunDetails};
+use super::endings::Ending;
 use super::layouts::container_id;
 use super::net_namespace::Namespace;
 use super::state::Inventory;
@@ -19,7 +21,25 @@ pub fn add(inventory: &mut Inventory, target: &RunTarget) {
         .hierarchies
         .iter()
         .map(|hierarchy| Directory::at(target.own_directory(&hierarchy.names[0])?));
-    inventory.workloads.push(Tracked::new(description, directories.collect()));
+    let directories: Vec<_> = directories.collect();
+    description.uid = inventory.uids.of(&target.path, &directories, &inventory.hierarchies);
+    let is_live = inventory.hierarchies.iter().any(|hierarchy| hierarchy.live);
+    description.started_at = (is_live && target.origin != Origin::Existing).then(unix_nanos);
+    inventory.workloads.push(Tracked::new(description, directories));
+}
+
+/// Whether the command has ended and left its cgroup empty. Nobody else puts a process there.
+pub fn is_over(tracked: &Tracked, target: &RunTarget) -> bool {
+    target.origin == Origin::Started
+        && tracked.directories.iter().any(Option::is_some)
+        && target.exists()
+        && target.pids().is_empty()
+}
+
+/// The target as it ends. Its last read `is_final` or not.
+pub fn end(mut tracked: Tracked, is_final: bool) -> Ending {
+    tracked.edit().end = Some(EndDetails { at: unix_nanos(), is_final, was_oom_killed: false });
+    Ending::unread(tracked.workload().clone())
 }
 
 /// Sets what is known of the target itself. `last_namespace` is the network namespace that it was last seen in.

@@ -88,7 +88,7 @@ impl Selection {
             }
         }
         let wanted_count = claims.len();
-        let admitted = self.admit(claims);
+        let admitted = self.admit(claims, 0);
         let excess = wanted_count - admitted.len();
         self.left_out.filter.store(all.len() - wanted_count, Ordering::Relaxed);
         if self.left_out.cap.swap(excess, Ordering::Relaxed) == 0 && excess > 0 {
@@ -104,14 +104,41 @@ impl Selection {
         is_admitted
     }
 
+    /// For each workload that has `ended` without being shown, whether it is reported. It must pass the filter,
+    /// and earn a place beside the `live` ones, though it takes none from them. Also returns how many found no place.
+    pub(super) fn choose_ended(
+        &mut self,
+        live: &[Tracked],
+        ended: &[Tracked],
+    ) -> (Vec<bool>, usize) {
+        let mut claims = Vec::new();
+        for (index, tracked) in ended.iter().chain(live).enumerate() {
+            if index >= ended.len() || self.filter.admits(tracked.workload()) {
+                claims.push(Claim { tracked, index, cost: tracked.weight() });
+            }
+        }
+        let wanted_count = claims.len() - live.len();
+        // A storm of short cgroups leaves half of the tokens to live ones.
+        let spared_tokens = (self.weight_budget() as f64 * NEW_WORKLOADS_BURST / 2.0) as usize;
+        let mut is_admitted = vec![false; ended.len()];
+        let mut excess = wanted_count;
+        for claim in
+            self.admit(claims, spared_tokens).iter().filter(|claim| claim.index < ended.len())
+        {
+            is_admitted[claim.index] = true;
+            excess -= 1;
+        }
+        (is_admitted, excess)
+    }
+
     /// Applies each tenant's limit, the rate of new workloads, and then the cap.
-    fn admit<'a>(&mut self, claims: Vec<Claim<'a>>) -> Vec<Claim<'a>> {
+    fn admit<'a>(&mut self, claims: Vec<Claim<'a>>, spared_tokens: usize) -> Vec<Claim<'a>> {
         let needs_token = |claim: &Claim<'_>| {
             claim.tracked.visibility != Visibility::Shown && !is_verified(claim.tracked)
         };
         let mut claims = limit_tenants(claims, self.weight_budget());
         let mut new: Vec<_> = claims.extract_if(.., |claim| needs_token(claim)).collect();
-        let tokens = self.refill_tokens();
+        let tokens = self.refill_tokens().saturating_sub(spared_tokens);
         if new.len() > tokens {
             new = fair_order(new);
             new.truncate(tokens);

@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gaugelet_cgroupfs::changes::DirtyCgroups;
 use gaugelet_cgroupfs::mounts::Hierarchy;
-use gaugelet_cgroupfs::trees::DirtyCgroups;
 use gaugelet_model::snapshot::{HierarchyName, WorkloadId};
 
 use super::selection::Selection;
 use super::tracked::Tracked;
+use super::uid::Uids;
 use crate::run::RunTarget;
 
 #[derive(Clone)]
@@ -30,6 +31,9 @@ pub struct Inventory {
     pub(super) selection: Selection,
     pub(super) run_target: Option<Arc<RunTarget>>,
     pub(super) last_id: WorkloadId,
+    pub(super) uids: Uids,
+    /// Under `run`, the job has ended and its cgroup is empty.
+    pub(super) is_run_over: bool,
     knows_pids: bool,
 }
 
@@ -48,6 +52,8 @@ impl Inventory {
             selection,
             run_target: None,
             last_id: 0,
+            uids: Uids::new(root),
+            is_run_over: false,
             knows_pids: fs::read_link(root.join("proc/self")).map_or(true, |pid| pid == own_pid),
         }
     }
@@ -85,7 +91,12 @@ impl Inventory {
         self.run_target.as_deref()
     }
 
-    /// The cgroups that were written to between the last two updates.
+    /// Under `run`, whether the job's counters can rise no further.
+    pub fn is_run_over(&self) -> bool {
+        self.is_run_over
+    }
+
+    /// The cgroups that were written to between the last two reads.
     pub fn dirty_cgroups(&self) -> &DirtyCgroups {
         &self.dirty
     }

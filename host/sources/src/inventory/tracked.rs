@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use gaugelet_cgroupfs::directory::{Directory, pids_in};
-use gaugelet_cgroupfs::inotify::WatchId;
-use gaugelet_model::snapshot::{Workload, WorkloadId};
+use gaugelet_model::snapshot::{Workload, WorkloadId, unix_nanos};
 
 use super::description::{Description, NetworkRole};
 use super::layouts::Kind;
 use super::members::Members;
 use super::net_namespace::Namespace;
 use super::subtree::{Subtree, SubtreeBudget};
+use super::watcher::{End, Life};
 use super::weight::weight_of;
 use crate::runtimes::ContainerInfo;
 
@@ -28,7 +28,16 @@ pub struct Tracked {
     pub(super) directories: Vec<Option<Directory>>,
     pub(super) members: Members,
     pub(super) visibility: Visibility,
-    pub(super) oom_watch: OomWatch,
+    /// What the watcher knows of its cgroups. A container has several if their paths differ by hierarchy.
+    pub(super) lives: Vec<Arc<Life>>,
+    /// In Unix nanoseconds.
+    pub(super) first_seen: u64,
+    /// When its cgroups were found gone. It stays in the inventory while its ending is held.
+    pub(super) gone_at: Option<u64>,
+    /// Set when its ending is complete.
+    pub(super) last_end: End,
+    /// Its role in the last network namespace that it was seen in.
+    pub(super) last_network: NetworkRole,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,14 +49,6 @@ pub enum Visibility {
     Hidden,
     /// The workload was shown and is now left out, so plugins were told that it ended.
     Withdrawn,
-}
-
-/// The inotify watch on the workload's OOM counts.
-#[derive(Clone, Copy, Default)]
-pub struct OomWatch {
-    pub id: Option<WatchId>,
-    /// Whether a watch has been tried under the workload's present container id.
-    pub is_current: bool,
 }
 
 /// The cgroup that a workload is read from in one hierarchy.
@@ -62,7 +63,8 @@ impl Tracked {
         mut description: Description,
         directories: Vec<Option<Directory>>,
     ) -> Tracked {
-        description.created_unix_seconds = oldest_change(&directories);
+        let started = description.started_at.map(|nanos| (nanos / 1_000_000_000) as i64);
+        description.created_unix_seconds = oldest_change(&directories).or(started);
         Tracked {
             description,
             workload: OnceLock::new(),
@@ -70,7 +72,11 @@ impl Tracked {
             directories,
             members: Members::default(),
             visibility: Visibility::New,
-            oom_watch: OomWatch::default(),
+            lives: Vec::new(),
+            first_seen: unix_nanos(),
+            gone_at: None,
+            last_end: End::default(),
+            last_network: NetworkRole::default(),
         }
     }
 
@@ -91,6 +97,11 @@ impl Tracked {
 
     pub fn is_root(&self) -> bool {
         self.description.is_root()
+    }
+
+    /// Whether its cgroups have gone, and its ending is held.
+    pub fn is_gone(&self) -> bool {
+        self.gone_at.is_some()
     }
 
     pub fn is_run_target(&self) -> bool {
@@ -194,13 +205,30 @@ impl Tracked {
         matches!(self.visibility, Visibility::Hidden | Visibility::Withdrawn)
     }
 
+    pub(super) fn set_lives(&mut self, lives: Vec<Arc<Life>>) {
+        for life in &lives {
+            self.first_seen = self.first_seen.min(life.first_seen);
+        }
+        if !lives.is_empty() {
+            self.lives = lives;
+        }
+    }
+
+    /// Nothing more is read of it, since another cgroup may take its path.
+    pub(super) fn mark_gone(&mut self) {
+        self.gone_at = Some(unix_nanos());
+        self.directories.fill(None);
+        self.members.pids.clear();
+        self.members.namespace = None;
+        self.members.borrows_namespace = false;
+    }
+
     /// For a workload that turns out to be a container, or not to be the container that it seemed.
     pub(super) fn set_container_id(&mut self, id: Option<String>) {
         let description = self.edit();
         description.container_id = id;
         description.container = None;
         description.sandbox = None;
-        self.oom_watch.is_current = false;
         self.request_refresh();
     }
 

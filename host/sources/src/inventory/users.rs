@@ -49,6 +49,21 @@ pub fn name_users(inventory: &mut Inventory) {
     }
 }
 
+/// Sets `job.user` on workloads that no collection saw. With their processes gone, only v1's path names the user.
+pub fn name_users_of_ended(ended: &mut [Tracked], root: &Path) {
+    let mut names = None;
+    for tracked in ended.iter_mut().filter(|tracked| tracked.description().user.is_none()) {
+        if let Some(uid) = tracked.path_attribute("job.id").and(tracked.path_attribute("job.uid")) {
+            let name = names
+                .get_or_insert_with(|| user_names(root))
+                .get(uid)
+                .map_or(uid, String::as_str)
+                .to_owned();
+            tracked.edit().user = Some(name);
+        }
+    }
+}
+
 /// The uid is in the job's path on v1, and comes from its processes on v2.
 fn uid_of(job: &Tracked, inventory: &Inventory, budget: &mut SubtreeBudget) -> Option<String> {
     match job.path_attribute("job.uid") {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gaugelet_model::snapshot::Workload;
+use gaugelet_model::snapshot::attribute::FINAL;
 
 use super::state::Inventory;
 use super::tracked::{Tracked, Visibility};
@@ -18,6 +19,13 @@ pub fn restore_hidden(inventory: &mut Inventory) {
 
 /// Moves the workloads that are left out to `hidden`. Those that were shown until now are returned as ended.
 pub fn apply_selection(inventory: &mut Inventory) -> Vec<Arc<Workload>> {
+    // These are judged when their endings are complete.
+    let is_held_unseen =
+        |tracked: &mut Tracked| tracked.is_gone() && tracked.visibility != Visibility::Shown;
+    let mut held: Vec<_> = inventory.workloads.extract_if(.., is_held_unseen).collect();
+    for tracked in held.iter_mut().filter(|tracked| tracked.visibility == Visibility::New) {
+        tracked.visibility = Visibility::Hidden;
+    }
     let admitted = inventory.selection.choose(&inventory.workloads);
     let mut ended = Vec::new();
     let mut returning = Vec::new();
@@ -41,12 +49,14 @@ pub fn apply_selection(inventory: &mut Inventory) -> Vec<Arc<Workload>> {
     }
     inventory.hidden = inventory.workloads.extract_if(.., |tracked| tracked.is_hidden()).collect();
     inventory.hidden.iter_mut().for_each(Tracked::drop_environment);
+    inventory.hidden.append(&mut held);
     ended
 }
 
 fn as_left_out(tracked: &Tracked) -> Arc<Workload> {
     let mut attributes = tracked.workload().attributes.clone();
     attributes.push(("left_out".to_owned(), "true".to_owned()));
+    attributes.push((FINAL.to_owned(), "false".to_owned()));
     Arc::new(Workload { id: tracked.id(), attributes })
 }
 

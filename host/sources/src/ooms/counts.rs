@@ -22,12 +22,11 @@ pub struct Counts {
 
 impl Counts {
     /// From v2's `memory.events`.
-    pub fn of(cgroup: &Path) -> Option<Counts> {
-        let text = read_text(cgroup.join("memory.events")).ok()?;
+    pub fn parse(text: &str) -> Option<Counts> {
         Some(Counts {
-            alarms: number_in(&text, "oom").unwrap_or(0),
-            kills: number_in(&text, "oom_kill")?,
-            groups: number_in(&text, "oom_group_kill"),
+            alarms: number_in(text, "oom").unwrap_or(0),
+            kills: number_in(text, "oom_kill")?,
+            groups: number_in(text, "oom_group_kill"),
         })
     }
 
@@ -57,6 +56,11 @@ pub fn kills_as_a_group(cgroup: &Path) -> Option<bool> {
 pub fn v1_kills(cgroup: &Path) -> u64 {
     let text = read_text(cgroup.join("memory.oom_control")).unwrap_or_default();
     number_in(&text, "oom_kill").unwrap_or(0)
+}
+
+/// How many times the cgroup was killed as a whole. The kills of groups beneath it do not count.
+pub fn own_group_kills(cgroup: &Path) -> Option<u64> {
+    number_in(&read_text(cgroup.join("memory.events.local")).ok()?, "oom_group_kill")
 }
 
 fn number_in(text: &str, key: &str) -> Option<u64> {

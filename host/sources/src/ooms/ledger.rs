@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gaugelet_model::snapshot::Workload;
+use gaugelet_model::snapshot::attribute::{
+    ENDED_AT, FINAL, OOM_VICTIM, STARTED_AT, UID, format_time,
+};
+use gaugelet_model::snapshot::{Workload, unix_nanos};
 use parking_lot::Mutex;
 
 /// How long a total outlives its workload, in case that restarts and is killed again.
@@ -18,8 +21,8 @@ pub enum ReportedBy {
 }
 
 /// Kills by container id, or else by cgroup path.
-#[derive(Clone, Default)]
-pub struct OomLedger(Arc<Mutex<HashMap<String, Entry>>>);
+#[derive(Default)]
+pub struct OomLedger(Mutex<HashMap<String, Entry>>);
 
 struct Entry {
     /// The runtime and the kernel may both see one kill, so the total is the larger count.
@@ -28,23 +31,36 @@ struct Entry {
     last_used: Instant,
     /// The total has grown since the last event.
     needs_event: bool,
+    /// When the last kill was, in Unix nanoseconds.
+    killed_at: u64,
     attributes: Vec<(String, String)>,
 }
 
 impl OomLedger {
     /// `attributes` describe the victim if the inventory never sees it.
-    pub fn add(&self, key: &str, by: ReportedBy, kills: u64, attributes: &[(String, String)]) {
+    pub fn add(
+        &self,
+        key: &str,
+        by: ReportedBy,
+        kills: u64,
+        at: Option<u64>,
+        attributes: &[(String, String)],
+    ) {
         let entries = &mut *self.0.lock();
         if entries.len() >= MAX_ENTRIES && !entries.contains_key(key) {
             return;
         }
         let entry = entries.entry(key.to_owned()).or_insert_with(|| Entry::new(attributes));
+        let before = entry.total();
         match by {
             ReportedBy::Runtime => entry.by_runtime += kills,
             ReportedBy::Kernel => entry.by_kernel += kills,
         }
         entry.last_used = Instant::now();
-        entry.needs_event = true;
+        if entry.total() > before {
+            entry.needs_event = true;
+            entry.killed_at = at.unwrap_or_else(unix_nanos);
+        }
     }
 
     /// Counts kills from before Gaugelet began, which raise no event.
@@ -57,26 +73,26 @@ impl OomLedger {
         }
     }
 
-    /// The attributes of an event for each total that has grown. `workload_of` finds a key's workload.
+    /// The attributes of an event for each total that has grown. `workload_of` finds the workload that had a key at a time.
     pub fn take_events(
         &self,
-        workload_of: impl Fn(&str) -> Option<Arc<Workload>>,
+        workload_of: impl Fn(&str, u64) -> Option<Arc<Workload>>,
     ) -> Vec<Vec<(String, String)>> {
         let entries = &mut *self.0.lock();
         let mut events = Vec::new();
         for (key, entry) in entries.iter_mut() {
             if entry.last_used.elapsed() > RETENTION
-                && (entry.needs_event || workload_of(key).is_some())
+                && (entry.needs_event || workload_of(key, entry.killed_at).is_some())
             {
                 entry.last_used = Instant::now();
             }
             if entry.needs_event {
                 entry.needs_event = false;
                 // A workload's attributes are better than a runtime's, since they have the path.
-                if let Some(workload) = workload_of(key) {
+                if let Some(workload) = workload_of(key, entry.killed_at) {
                     entry.attributes.clone_from(&workload.attributes);
                 }
-                events.push(entry.event_attributes());
+                events.push(entry.event_attributes(key));
             }
         }
         entries.retain(|_, entry| entry.last_used.elapsed() <= RETENTION);
@@ -91,11 +107,16 @@ impl Entry {
             by_kernel: 0,
             last_used: Instant::now(),
             needs_event: false,
+            killed_at: 0,
             attributes: attributes.to_vec(),
         }
     }
 
-    fn event_attributes(&self) -> Vec<(String, String)> {
+    fn total(&self) -> u64 {
+        self.by_runtime.max(self.by_kernel)
+    }
+
+    fn event_attributes(&self, key: &str) -> Vec<(String, String)> {
         let mut victim_kind = "container";
         let mut attributes = Vec::new();
         for (name, value) in &self.attributes {
@@ -103,12 +124,18 @@ impl Entry {
                 "kind" => victim_kind = value,
                 // Without these, no plugin takes the event for a container or a part of one.
                 "parent" | "container.id" | "network.owner" => {}
+                UID => attributes.push((OOM_VICTIM.to_owned(), value.clone())),
+                STARTED_AT | ENDED_AT | FINAL => {}
+                _ if name.starts_with("exit.") => {}
                 _ => attributes.push((name.clone(), value.clone())),
             }
         }
         attributes.push(("kind".to_owned(), "oom".to_owned()));
         attributes.push(("oom.of".to_owned(), victim_kind.to_owned()));
-        attributes.push(("oom.kills".to_owned(), self.by_runtime.max(self.by_kernel).to_string()));
+        attributes.push(("oom.kills".to_owned(), self.total().to_string()));
+        let uid = format!("oom-{:08x}-{}", crc32fast::hash(key.as_bytes()), self.killed_at);
+        attributes.push((UID.to_owned(), uid));
+        attributes.push((ENDED_AT.to_owned(), format_time(self.killed_at)));
         attributes
     }
 }
@@ -118,7 +145,7 @@ mod tests {
     use super::*;
 
     fn totals(ledger: &OomLedger) -> Vec<String> {
-        let attributes = ledger.take_events(|_| None).concat().into_iter();
+        let attributes = ledger.take_events(|_, _| None).concat().into_iter();
         attributes.filter(|(name, _)| name == "oom.kills").map(|(_, kills)| kills).collect()
     }
 
@@ -127,9 +154,9 @@ mod tests {
         let ledger = OomLedger::default();
         ledger.set_baseline("web", 3);
         assert!(totals(&ledger).is_empty());
-        ledger.add("web", ReportedBy::Runtime, 1, &[]);
-        ledger.add("web", ReportedBy::Kernel, 1, &[]);
+        ledger.add("web", ReportedBy::Runtime, 1, None, &[]);
         assert_eq!(totals(&ledger), ["4"]);
+        ledger.add("web", ReportedBy::Kernel, 1, None, &[]);
         assert!(totals(&ledger).is_empty());
     }
 }

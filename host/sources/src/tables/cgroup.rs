@@ -128,8 +128,11 @@ impl CgroupSource {
         };
         let table = FileTable { hierarchy, file, columns };
         let found = match inventory.run_target() {
-            _ if !is_readable(table, inventory) => None,
-            Some(target) => self.read_run_target(table, target, collection),
+            _ if !is_readable(hierarchy, file, inventory) => None,
+            Some(target) => {
+                let rows = self.read_run_target(table, target, collection);
+                rows.map(|rows| if inventory.is_run_over() { rows.into_final() } else { rows })
+            }
             None => self.read_workloads(table, &collection.demand.preferred_to(name), collection),
         };
         found.unwrap_or_else(|| Table::new(columns))
@@ -229,7 +232,7 @@ impl CgroupSource {
 }
 
 /// False for a file that cannot exist on this machine, or that would give a false reading.
-fn is_readable(FileTable { hierarchy, file, .. }: FileTable<'_>, inventory: &Inventory) -> bool {
+pub fn is_readable(hierarchy: &HierarchyName, file: &str, inventory: &Inventory) -> bool {
     if *hierarchy != HierarchyName::V2 {
         // v1 leaves out the members of other pid namespaces, so every list would be too short.
         // A command that `run` starts is in our own namespace, whatever `proc/` shows.

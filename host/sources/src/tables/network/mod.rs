@@ -25,9 +25,11 @@ pub const SOURCE: SourceSpec = SourceSpec {
     open: |_setup, health| Box::new(Network { namespaces: HashMap::new(), health }),
 };
 
+pub const INTERFACES: &str = "network:interfaces";
+
 #[rustfmt::skip]
 const TABLES: &[TableSpec] = &[
-    TableSpec::new("network:interfaces", Access::Everyone, &[
+    TableSpec::new(INTERFACES, Access::Everyone, &[
         "rx_bytes", "rx_packets", "rx_errors", "rx_dropped", "rx_fifo", "rx_compressed", "tx_bytes",
         "tx_packets", "tx_errors", "tx_dropped", "tx_fifo", "tx_compressed", "rx_frame",
         "rx_multicast", "tx_collisions", "tx_carrier", "operstate",
@@ -103,6 +105,13 @@ impl Source for Network {
 
     fn close_files(&mut self, workloads: &[WorkloadId]) {
         self.namespaces.retain(|workload, _| workloads.binary_search(workload).is_err());
+    }
+}
+
+/// Adds the rows of the `net/dev` of a namespace other than the host's, as it was when its workload emptied.
+pub fn push_last_rows(table: &mut Table, workload: WorkloadId, text: &str) {
+    for (interface, numbers) in net_dev::lines(text).take(MAX_INTERFACES).filter_map(net_dev::parse_line) {
+        table.push_named(workload, interface, COUNTERS.into_iter().zip(numbers.map(Cell::Unsigned)));
     }
 }
 

@@ -6,12 +6,13 @@
 mod bpf;
 mod program;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gaugelet_cgroupfs::files::is_absence;
@@ -19,15 +20,18 @@ use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{
     Access, Cell, Fill, HierarchyName, Table, TableName, TableSpec, WorkloadId,
 };
+use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use self::bpf::{Direction, Storage};
+use crate::inventory::watcher::CounterReader;
 use crate::inventory::{Inventory, Tracked};
 use crate::source::{Collection, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec {
     name: "traffic",
     tables: TABLES,
-    open: |_setup, health| Box::new(Traffic { programs: None, workloads: BTreeMap::new(), health }),
+    open: |_setup, health| Box::new(Traffic { counters: Arc::default(), workloads: BTreeMap::new(), health }),
 };
 
 #[rustfmt::skip]
@@ -42,8 +46,7 @@ const TABLES: &[TableSpec] = &[
 const MAX_COUNTED: usize = 2048;
 
 struct Traffic {
-    /// Loaded at the first request.
-    programs: Option<[Program; 2]>,
+    counters: Arc<Counters>,
     /// A workload that could not be attached to has `None`, so that it is tried only once.
     workloads: BTreeMap<WorkloadId, Option<Attachment>>,
     health: Health,
@@ -58,30 +61,48 @@ struct Program {
 
 struct Attachment {
     cgroup_id: u64,
-    since: Instant,
     _links: Vec<OwnedFd>,
+}
+
+/// Reads the counts, from any thread.
+#[derive(Default)]
+struct Counters {
+    /// Loaded at the first request.
+    programs: OnceLock<[Program; 2]>,
+    /// When each count began, by cgroup id.
+    since: Mutex<HashMap<u64, Instant>>,
+}
+
+impl Counters {
+    /// An absence means that the cgroup has gone, and its counters with it.
+    fn read(&self, cgroup_id: u64) -> io::Result<Vec<(&'static str, Cell)>> {
+        let since = self.since.lock().get(&cgroup_id).copied().ok_or(Errno::NOENT)?;
+        let mut cells = vec![("counted_seconds", Cell::Float(since.elapsed().as_secs_f64()))];
+        for program in self.programs.get().into_iter().flatten() {
+            let counters = program.storage.read(cgroup_id, program.direction)?;
+            cells.extend(program.keys().into_iter().zip(counters.map(Cell::Unsigned)));
+        }
+        Ok(cells)
+    }
 }
 
 impl Source for Traffic {
     fn read(&mut self, _: &TableName, columns: &BTreeSet<String>, _: &Collection) -> Table {
         let mut table = Table::new(columns);
         for (workload, attachment) in &self.workloads {
-            let Some(Attachment { cgroup_id, since, .. }) = attachment else { continue };
-            let mut cells = vec![("counted_seconds", Cell::Float(since.elapsed().as_secs_f64()))];
-            for program in self.programs.iter().flatten() {
-                match program.storage.read(*cgroup_id, program.direction) {
-                    Ok(counters) => {
-                        cells.extend(program.keys().into_iter().zip(counters.map(Cell::Unsigned)))
-                    }
-                    Err(error) if is_absence(&error) => {}
-                    Err(error) => {
-                        self.health.error(format_args!("cannot read a traffic counter: {error}"))
-                    }
-                }
+            let Some(Attachment { cgroup_id, .. }) = attachment else { continue };
+            match self.counters.read(*cgroup_id) {
+                Ok(cells) => table.push_named(*workload, "", cells),
+                Err(error) if is_absence(&error) => {}
+                Err(error) => self.health.error(format_args!("cannot read a traffic counter: {error}")),
             }
-            table.push_named(*workload, "", cells);
         }
         table
+    }
+
+    fn counter_reader(&self, _: &TableName) -> Option<CounterReader> {
+        let counters = self.counters.clone();
+        Some(Arc::new(move |cgroup_id| counters.read(cgroup_id).ok()))
     }
 
     /// Until the first request it is not known whether eBPF works here, so nothing is reported.
@@ -100,7 +121,7 @@ impl Source for Traffic {
         match &attached {
             Ok(_) => self.health.set_up(true),
             // The workload has just ended.
-            Err(error) if is_absence(error) && self.programs.is_some() => {}
+            Err(error) if is_absence(error) && self.counters.programs.get().is_some() => {}
             Err(error) => {
                 self.health.set_up(false);
                 let remedy = remedy_for(error);
@@ -112,7 +133,9 @@ impl Source for Traffic {
     }
 
     fn forget(&mut self, workloads: &[WorkloadId]) {
-        self.workloads.retain(|workload, _| workloads.binary_search(workload).is_err());
+        for attachment in workloads.iter().filter_map(|id| self.workloads.remove(id)?) {
+            self.counters.since.lock().remove(&attachment.cgroup_id);
+        }
     }
 }
 
@@ -124,16 +147,18 @@ impl Traffic {
         let cgroup = cgroup.ok_or_else(|| {
             io::Error::other("it needs the workload to be in a mounted cgroup v2 hierarchy")
         })?;
-        if self.programs.is_none() {
-            self.programs =
-                Some([Program::load(Direction::Ingress)?, Program::load(Direction::Egress)?]);
+        let programs = &self.counters.programs;
+        if programs.get().is_none() {
+            _ = programs.set([Program::load(Direction::Ingress)?, Program::load(Direction::Egress)?]);
         }
         let cgroup = File::open(cgroup)?;
         let mut links = Vec::new();
-        for program in self.programs.iter().flatten() {
+        for program in programs.get().into_iter().flatten() {
             links.push(bpf::link(program.descriptor.as_fd(), cgroup.as_fd(), program.direction)?);
         }
-        Ok(Attachment { cgroup_id: cgroup.metadata()?.ino(), since: Instant::now(), _links: links })
+        let cgroup_id = cgroup.metadata()?.ino();
+self.counters.since.lock().insert(cgroup_id, Instant::now());
+Ok(Attachment { cgroup_id, _links: links })
     }
 }
 
