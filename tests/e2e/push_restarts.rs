@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::push_faults::dropped;
 use crate::support::binary::{Daemon, collecting};
@@ -33,7 +33,8 @@ fn serve(tree: &Tree, entry: &str, life: &str) -> Command {
 fn queue_more(daemon: &Daemon) -> f64 {
     let mut queued = daemon.scrape().value(QUEUED);
     for _ in 0..3 {
-        queued = daemon.scrape_until("more is queued", |now| now.value(QUEUED) > queued).value(QUEUED);
+        queued =
+            daemon.scrape_until("more is queued", |now| now.value(QUEUED) > queued).value(QUEUED);
     }
     queued
 }
@@ -199,6 +200,17 @@ fn a_full_or_read_only_disk_is_said_once_and_what_waited_is_stored_when_it_mends
         assert!(fault.ends_with("a restart loses what is queued"), "{fault}");
         assert!(recovery.ends_with("it is written again"), "{recovery}");
     }
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_does_not_kill_the_daemon() {
+    let tree = Tree::v2(&[]);
+    let entry = format!("remote_write = 'http://{}'", own_address());
+    let daemon = Daemon::spawn(serve(&tree, &entry, "only"));
+    let limit = Rlimit { current: Some(64 << 10), maximum: Some(64 << 10) };
+    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Fsize, limit).unwrap();
+    daemon.wait_for_log("a restart loses what is queued", 1);
+    queue_more(&daemon);
 }
 
 #[test]

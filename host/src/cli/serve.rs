@@ -77,6 +77,8 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     panics::exit_on_panic();
     let stop = stop_signal()?.shared();
     let hangups = signal(SignalKind::hangup())?;
+    // With a handler, a file that reaches `ulimit -f` is a failed write and does not kill the daemon.
+    let _oversized_files = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     flags.collect.plugins.is_for_daemon = replay.is_none();
     let mut config = flags.collect.clone().resolve_for_daemon()?;
     // A replay leaves the state directory to the daemon that writes it.
