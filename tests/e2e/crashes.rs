@@ -82,7 +82,9 @@ fn fifty_kills_lose_no_report_that_was_shown_and_nothing_that_was_queued() {
         assert!(shown.iter().all(|(id, report)| kept.get(id) == Some(report)), "life {life}");
         rig.run_job(&format!("first-{life}"));
         if life % 5 == 0 {
-            eventually("a new report shows", || (reports(&daemon).len() > kept.len()).then_some(()));
+            eventually("a new report shows", || {
+                (reports(&daemon).len() > kept.len()).then_some(())
+            });
         }
         pause(150);
         rig.run_job(&format!("second-{life}"));
@@ -125,7 +127,11 @@ fn lives_of_samples(receiver: &ReceiverDouble) -> Vec<usize> {
         for mut sample in receiver.next().answer("204", b"").samples() {
             lives.push(sample.labels.remove("life").unwrap().parse().unwrap());
             let last_time = last_times.insert(sample.labels, sample.unix_millis);
-            assert!(last_time < Some(sample.unix_millis), "out of order in life {:?}", lives.last());
+            assert!(
+                last_time < Some(sample.unix_millis),
+                "out of order in life {:?}",
+                lives.last()
+            );
         }
     }
     lives
