@@ -38,6 +38,7 @@ spec:
             - --docker=none
             - --plugin=containers
             - --plugin=gpu
+            - --plugin=report
             - --set=containers.disk_space=false
             - --set=gpu.fields=ecc
             - --set=gpu.hostname=$(NODE_NAME)

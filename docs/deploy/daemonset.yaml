@@ -53,6 +53,7 @@ spec:
             - --docker=none
             - --nvml=none
             - --plugin=containers
+            - --plugin=report
             - --set=containers.disk_space=false
           env:
             - name: NODE_NAME

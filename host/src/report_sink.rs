@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gaugelet_collector::{Collector, LineSink};
+use gaugelet_collector::Collector;
 use gaugelet_history::Writer;
 use gaugelet_history::reports::Report;
 use gaugelet_model::metrics::{Kind, Line, Samples};
@@ -19,14 +19,6 @@ pub struct ReportSink {
 impl ReportSink {
     pub fn new(writer: Writer) -> Arc<ReportSink> {
         Arc::new(ReportSink { writer, refused: AtomicU64::new(0) })
-    }
-
-    pub fn before(sink: &Option<Arc<ReportSink>>, others: LineSink) -> LineSink {
-        let Some(sink) = sink.clone() else { return others };
-        Arc::new(move |plugin, lines| {
-            sink.take(plugin, lines);
-            others(plugin, lines);
-        })
     }
 
     /// Adds its metric to the host's own, and says so if no plugin will make reports.

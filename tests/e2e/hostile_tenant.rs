@@ -13,7 +13,7 @@ use crate::support::tree::Tree;
 use crate::support::{PrintOnFailure, eventually, in_namespaces, needs};
 
 const POD_UID: &str = "b3922967-14e1-4867-9388-461bac94b37e";
-const PLUGINS: [&str; 5] = ["containers", "crunchstat", "gpu", "mesos-stats", "pai"];
+const PLUGINS: [&str; 6] = ["containers", "crunchstat", "gpu", "mesos-stats", "pai", "report"];
 const KEYS: [&str; 8] = [
     "io.kubernetes.pod.name",
     "io.kubernetes.container.name",

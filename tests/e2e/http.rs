@@ -267,7 +267,7 @@ fn flags_win_over_the_config_file() {
             .scrape();
     let loaded: Vec<_> =
         scrape.select("gaugelet_plugin_up").iter().map(|series| &series.labels["plugin"]).collect();
-    assert_eq!(loaded, ["mesos-stats", "site"]);
+    assert_eq!(loaded, ["mesos-stats", "report", "site"]);
     assert_eq!(scrape.select("probe_text")[0].labels["text"], "from a flag");
     assert_eq!(scrape.value("mesos_cpus_soft_limit"), 1.0);
 

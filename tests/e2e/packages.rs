@@ -70,7 +70,7 @@ fn check_tarball(tarball: &str) {
     assert!(scrape.value(r#"container_cpu_usage_seconds_total{id="/"}"#) > 0.0);
     assert_eq!(
         scrape.select("gaugelet_plugin_up").iter().map(|series| series.value).sum::<f64>(),
-        5.0
+        6.0
     );
 
     assert!(stdout_of(&mut as_user(&["man", "gaugelet"])).contains("gaugelet-serve(1)"));

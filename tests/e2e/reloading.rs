@@ -70,7 +70,7 @@ fn a_file_is_added_replaced_and_removed_with_no_failed_scrape() {
                     tree.write("plugins/site.wasm", version(number));
                     daemon.wait_for_log(": replaced", earlier + 1);
                     assert_eq!(
-                        daemon.json("/api/v1/plugins")[5]["version"],
+                        daemon.json("/api/v1/plugins")[6]["version"],
                         format!("0.0.{number}")
                     );
                 }
@@ -125,7 +125,7 @@ fn a_replacement_that_fails_leaves_the_old_one_running_and_says_why() {
                     daemon.log()
                 );
                 assert!(
-                    daemon.json("/api/v1/plugins")[5]["load_error"]
+                    daemon.json("/api/v1/plugins")[6]["load_error"]
                         .as_str()
                         .unwrap()
                         .contains(cause)
@@ -329,7 +329,7 @@ fn one_added_during_a_scrape_is_not_said_to_be_down() {
         let blocked = scope.spawn(|| daemon.scrape());
         let_collection_age();
         tree.write("plugins/site.wasm", version("1"));
-        eventually("it is loaded", || daemon.json("/api/v1/plugins").get(6).map(drop));
+        eventually("it is loaded", || daemon.json("/api/v1/plugins").get(7).map(drop));
         blocked.join().unwrap()
     });
     let up = r#"gaugelet_plugin_up{plugin="site"}"#;

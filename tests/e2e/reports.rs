@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::support::binary::{Daemon, collecting, gaugelet};
 use crate::support::docker::{Image, docker, engine_url, is_v1};
+use crate::support::guests::PROBE;
+use crate::support::history::let_timer_tick;
 use crate::support::machine::Machine;
 use crate::support::nvml::{Driver, MIB, card, holder};
 use crate::support::tree::Tree;
@@ -88,7 +90,7 @@ fn real_containers_are_reported_with_their_exits_limits_and_the_kernels_counts()
         / if is_v1("cpuacct") { 1e9 } else { 1e6 };
     let peak = worker.kernel(("memory.max_usage_in_bytes", "memory.peak"), ("", ""));
     let sent_bytes = send_through_a_link(worker.pid());
-    wait_until_saved(&state, &worker.name);
+    let_timer_tick(&daemon);
     docker(&["kill", &worker.id]);
 
     let report = &wait_for(&daemon, &format!("name={}", &worker.id[..12]), 1)[0];
@@ -298,4 +300,19 @@ fn without_a_history_the_route_and_the_command_say_why() {
     let output = gaugelet(&["report", "--state-dir", tree.root()]).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && said.contains("no history"), "{said}");
+}
+
+#[test]
+fn only_the_report_plugins_lines_are_taken_and_those_that_are_no_reports_are_counted() {
+    for (name, is_refused) in [("probe", false), ("report", true)] {
+        let tree = Tree::v2(&[]);
+        let config = tree.write("config.toml", format!("plugins.{name}.file = '{}'", *PROBE));
+        let flags = ["--root", tree.root(), "--state-dir", tree.root(), "--config", &config];
+        let daemon = Daemon::start(&[&flags[..], &["--plugin", name]].concat());
+        let refused = daemon.scrape().value("gaugelet_reports_refused_total");
+        assert_eq!(refused > 0.0, is_refused, "{name}");
+        assert!(reports(&daemon, "").is_empty());
+        let (_, log) = daemon.stop(Signal::TERM);
+        assert_eq!(log.matches("is no report").count(), usize::from(is_refused), "{log}");
+    }
 }

@@ -31,7 +31,7 @@ systemd-run --quiet --unit neighbour --property MemoryMax=32M sleep 1000
 dpkg --no-triggers --install "$deb"
 [ "$(systemctl is-enabled gaugelet)" = enabled ]
 # Emulation is too slow for the usual time limits.
-printf '[plugins.%s]\nlimits.time = "2m"\n' containers mesos-stats gpu pai crunchstat >>/etc/gaugelet/config.toml
+printf '[plugins.%s]\nlimits.time = "2m"\n' containers mesos-stats gpu pai crunchstat report >>/etc/gaugelet/config.toml
 sed -i 's/^#request_deadline.*/request_deadline = "2m"/' /etc/gaugelet/config.toml
 mkdir /run/systemd/system/gaugelet.service.d
 printf '[Service]\nTimeoutStartSec=10min\nExecStartPre=gaugelet doctor --config /etc/gaugelet/config.toml\n' \
@@ -41,7 +41,7 @@ systemctl restart gaugelet
 scrape /readyz
 scrape /metrics >"$TMPDIR/metrics"
 grep -x 'container_spec_memory_limit_bytes{id="/system.slice/neighbour.service"} 33554432' "$TMPDIR/metrics"
-[ "$(grep -c '^gaugelet_plugin_up{.*} 1' "$TMPDIR/metrics")" = 5 ]
+[ "$(grep -c '^gaugelet_plugin_up{.*} 1' "$TMPDIR/metrics")" = 6 ]
 
 pid=$(systemctl show --value --property MainPID gaugelet)
 grep -E '^Seccomp:\s2' "/proc/$pid/status"

@@ -106,9 +106,10 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
             Input::Machine
         }
     };
+    let lines = line_sink(report_sink.clone(), pusher.clone());
     let reloading = config.reloading.clone();
     let (collector, loader) = tokio::select! {
-        started = startup::start(config, interval, input, ReportSink::before(&report_sink, also_pushed(&pusher, Arc::new(log_notices)))) => started?,
+        started = startup::start(config, interval, input, lines) => started?,
         () = stop.clone() => return Ok(()),
     };
     let collector = Arc::new(collector);
@@ -168,12 +169,16 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     Ok(())
 }
 
-/// Queues plugins' lines for their destinations, and then passes them to `next`.
-fn also_pushed(pusher: &Option<Arc<Pusher>>, next: LineSink) -> LineSink {
-    let Some(pusher) = pusher.clone() else { return next };
+/// Gives plugins' lines to everything in the daemon that takes them.
+fn line_sink(reports: Option<Arc<ReportSink>>, pusher: Option<Arc<Pusher>>) -> LineSink {
     Arc::new(move |plugin, lines| {
-        pusher.send_lines(plugin, lines);
-        next(plugin, lines);
+        if let Some(reports) = &reports {
+            reports.take(plugin, lines);
+        }
+        if let Some(pusher) = &pusher {
+            pusher.send_lines(plugin, lines);
+        }
+        log_notices(plugin, lines);
     })
 }
 

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use crate::identity::Identity;
 use crate::record::Record;
 
-/// The host stops a plugin whose state is over 8 MiB, by default.
-const MAX_BYTES: usize = 7 << 20;
+/// The host stops a plugin whose state is over this, by default.
+const MAX_BYTES: usize = 8 << 20;
 /// The host writes a state of this size at once, however often it is saved.
 const SMALL_BYTES: usize = 64 << 10;
 /// How fast a larger state may wear the disk.

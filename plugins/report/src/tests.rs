@@ -215,6 +215,6 @@ fn a_state_that_would_be_over_the_limit_gives_up_labels_and_no_workload() -> Res
     let found = reports(harness.collect()?);
     let with_labels = found.iter().filter(|report| report["labels"].is_object()).count();
     assert_eq!(found.len(), 150);
-    assert!((100..(8 << 20) / 60_000).contains(&with_labels), "{with_labels}");
+    assert!((130..=(8 << 20) / 60_000).contains(&with_labels), "{with_labels}");
     Ok(())
 }

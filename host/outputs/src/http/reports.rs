@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::{StatusCode, header};
@@ -20,6 +22,9 @@ use crate::reports::{NO_PLUGIN, PLUGIN};
 
 const DEFAULT_LIMIT: usize = 1000;
 const MAX_LIMIT: usize = 10_000;
+/// The history's own thread makes the file, so a new daemon can be asked before there is one.
+const START_TIME: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const PARAMETERS: [&str; 6] = ["name", "since", "until", "order", "limit", "cursor"];
 
 /// The reports that a daemon serves.
@@ -28,11 +33,12 @@ pub struct Reports {
     history: Result<History, &'static str>,
     /// One query runs at a time, so that a slow disk ties up only one thread.
     turn: Arc<Mutex<()>>,
+    started: Instant,
 }
 
 impl Reports {
     pub fn new(history: Result<History, &'static str>) -> Reports {
-        Reports { history, turn: Arc::default() }
+        Reports { history, turn: Arc::default(), started: Instant::now() }
     }
 
     pub(super) async fn answer(&self, query: &str, reporter: &dyn Reporter) -> Response {
@@ -46,9 +52,15 @@ impl Reports {
         };
         let has_plugin = reporter.status().plugins.iter().any(|plugin| plugin.name == PLUGIN);
         let turn = self.turn.clone().lock_owned().await;
+        let started = self.started;
         let reading = spawn_blocking(move || {
             let _turn = turn;
-            history.reports(&query).map(|page| body(&page, has_plugin))
+            loop {
+                match history.reports(&query) {
+                    Err(_) if started.elapsed() < START_TIME => thread::sleep(RETRY_INTERVAL),
+                    page => return page.map(|page| body(&page, has_plugin)),
+                }
+            }
         });
         match reading.await.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),

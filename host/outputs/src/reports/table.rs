@@ -21,13 +21,11 @@ const COLUMNS: [Column; 5] = [
     ("CPU", |report| report.figure("cpu_seconds").map(duration)),
     ("PEAK MEM", |report| report.size("memory_peak_bytes", "")),
 ];
-/// Each of these is shown if it fits, and if any report has it.
+/// Each of these is shown if it fits, and if any report has more than zero.
 const OPTIONAL_COLUMNS: [Column; 5] = [
     ("MEM LIMIT", |report| report.size("memory_limit_bytes", "")),
     ("GPU BUSY", |report| report.figure("gpu_busy_seconds").map(duration)),
-    ("OOM KILLS", |report| {
-        report.figure("oom_kills").filter(|kills| *kills > 0.0).map(|kills| kills.to_string())
-    }),
+    ("OOM KILLS", |report| report.figure("oom_kills").map(|kills| kills.to_string())),
     ("RECEIVED", |report| report.size("network_received_bytes", "")),
     ("SENT", |report| report.size("network_sent_bytes", "")),
 ];
@@ -41,8 +39,8 @@ pub fn table(reports: &[Report], width: Option<usize>) -> String {
         let cells: Vec<_> = reports.iter().map(cell).collect();
         let column_width = cells.iter().flatten().map(String::len).fold(title.len(), usize::max);
         let needed = lines[0].len() + column_width + GAP.len() + name_room;
-        let is_worth_it =
-            cells.iter().any(Option::is_some) && width.is_none_or(|all| needed <= all);
+        let has_any = cells.iter().flatten().any(|cell| cell != "0" && cell != "0 B");
+        let is_worth_it = has_any && width.is_none_or(|all| needed <= all);
         if index < COLUMNS.len() || is_worth_it {
             let cells = cells.iter().map(|cell| cell.as_deref().unwrap_or(UNKNOWN));
             for (line, cell) in lines.iter_mut().zip([*title].into_iter().chain(cells)) {
