@@ -1,6 +1,8 @@
 //! `gaugelet serve`
 
-use std::convert::Infallible;
+mod own_metrics;
+mod pace;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +11,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::FutureExt;
 use gaugelet_collector::{Collector, LineSink};
-use gaugelet_model::metrics::{Kind, Samples};
-use gaugelet_model::report::{Reporter, Request, own_family};
+use gaugelet_model::report::{Reporter, Request};
 pub use gaugelet_outputs::http::DEFAULT_PORT;
 use gaugelet_outputs::http::{
     self, Access, AccessFiles, Address, AllowedSites, Reports, Server, Sites,
@@ -18,12 +19,14 @@ use gaugelet_outputs::http::{
 use gaugelet_outputs::lines::log_notices;
 use gaugelet_outputs::push::{Pusher, Sender, keep_queues};
 use gaugelet_outputs::usage::Usage;
-use gaugelet_util::{heap, panics, stderr};
+use gaugelet_util::{heap, panics};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
-use tokio::time::{MissedTickBehavior, sleep};
+use tokio::time::sleep;
 
+use self::own_metrics::add_own_metrics;
+use self::pace::{play, run_timer};
 use super::reload::Reloader;
 use super::stop::stop_signal;
 use crate::config::{CollectFlags, Config, PushFlags};
@@ -37,8 +40,6 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 /// The time between samples for the page and for `top`, while somebody looks at either.
 const USAGE_INTERVAL: Duration = Duration::from_secs(2);
-/// A replay of the history does not sit out the hours in which no daemon ran.
-const MAX_HISTORY_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Args, Default)]
 pub struct Flags {
@@ -223,58 +224,6 @@ fn announce(collector: &Collector, listener: &TcpListener, access: &Access) -> R
     access.warn_if_exposed(address);
     tracing::info!("serving {} at {scheme}://{address}/metrics", names.join(", "));
     Ok(())
-}
-
-fn add_own_metrics(collector: &Collector, server: &Server, access: &Arc<Access>, is_replay: bool) {
-    let access = access.clone();
-    collector.add_own_metrics(move || access.own_metrics());
-    // A replay gives the same output whether it is served or printed.
-    if !is_replay {
-        collector.add_own_metrics(log_metrics);
-        collector.add_own_metrics(server.connection_metrics());
-    }
-    if let Some(pusher) = server.pusher.clone() {
-        collector.add_own_metrics(move || pusher.own_metrics());
-    }
-}
-
-fn log_metrics() -> Vec<Samples> {
-    vec![own_family(
-        "log_dropped_lines_total",
-        Kind::Counter,
-        "Lines of the log that were dropped because stderr was not read.",
-        [(vec![], stderr::dropped_lines() as f64)],
-    )]
-}
-
-async fn run_timer(collector: &Collector, interval: Duration) -> Infallible {
-    let mut ticks = tokio::time::interval(interval);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    // The first collection has begun already.
-    ticks.reset();
-    loop {
-        ticks.tick().await;
-        collector.trigger(Request::TICK);
-    }
-}
-
-/// Shows each frame for `pace`, or else for as long as it was recorded.
-async fn play(
-    collector: &Collector,
-    Replay { player, history }: &Replay,
-    pace: Option<Duration>,
-) -> Result<Infallible> {
-    tracing::info!("this is a replay, and not this machine: {}", player.label);
-    let longest = if history.is_some() { MAX_HISTORY_PAUSE } else { Duration::MAX };
-    while let Some(recorded) = player.time_to_next_frame() {
-        let pause = pace.unwrap_or(recorded.min(longest));
-        tokio::join!(collector.collect(Request::UNDER_WAY), sleep(pause));
-        block_in_place(|| player.advance())?;
-        collector.trigger(Request::FULL);
-    }
-    collector.collect(Request::UNDER_WAY).await;
-    tracing::info!("the recording has ended; its last collection stays");
-    std::future::pending().await
 }
 
 /// Pushes until `stop`, in a task of its own, because encoding blocks the task that does it.
