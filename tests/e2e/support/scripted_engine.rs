@@ -18,6 +18,8 @@ const HEAD: &str = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnect
 pub enum Fault {
     FailOnce,
     Hang,
+    /// The container has been removed.
+    NotFound,
     /// The reply is one line that never ends.
     Endless,
 }
@@ -83,9 +85,16 @@ impl ScriptedEngine {
     }
 
     pub fn send(&self, action: &str, id: &str) {
+        self.send_with(action, id, json!({}));
+    }
+
+    /// As in Docker, the container's labels replace any of `attributes` that have their names.
+    pub fn send_with(&self, action: &str, id: &str, mut attributes: Value) {
         let mut state = self.wait_for_event_stream();
         let reply = state.containers.iter().find(|reply| reply["Id"] == id).unwrap();
-        let mut attributes = reply["Config"]["Labels"].clone();
+        for (key, value) in reply["Config"]["Labels"].as_object().into_iter().flatten() {
+            attributes[key] = value.clone();
+        }
         attributes["name"] = reply["Name"].as_str().unwrap()[1..].into();
         attributes["image"] = reply["Config"]["Image"].clone();
         let event = json!({
@@ -123,6 +132,7 @@ fn serve(mut stream: UnixStream, state: &Mutex<State>) -> io::Result<()> {
     let fault = state.lock().unwrap().take_fault(target);
     match fault {
         Some(Fault::FailOnce) => stream.write_all(b"HTTP/1.1 500 Internal Server Error\r\n\r\n"),
+        Some(Fault::NotFound) => stream.write_all(b"HTTP/1.1 404 Not Found\r\n\r\n"),
         Some(Fault::Hang) => stream.read_to_end(&mut Vec::new()).map(drop),
         Some(Fault::Endless) => {
             write!(stream, "{HEAD}{{\"Action\":\"")?;
@@ -176,7 +186,9 @@ impl State {
         match target.split('?').next()?.split('/').collect::<Vec<_>>()[..] {
             ["", "version"] => Some(json!({"Version": "28.0.0", "ApiVersion": "1.48"}).to_string()),
             ["", "containers", "json"] => {
-                Some(self.containers.iter().map(entry).collect::<Value>().to_string())
+                let listed =
+                    self.containers.iter().filter(|reply| reply["State"]["Status"] != "exited");
+                Some(listed.map(entry).collect::<Value>().to_string())
             }
             ["", "containers", id, "json"] => {
                 self.containers.iter().find(|reply| reply["Id"] == id).map(Value::to_string)

@@ -1,10 +1,10 @@
-//! The descriptions of one runtime's containers, and the tasks that keep them up to date.
+//! The tasks that keep the descriptions of one runtime's containers up to date.
 //!
 //! Each container is inspected by a task of its own, so a call that fails or hangs delays no other container.
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,17 +14,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::timeout;
 
-use super::attributes::{attribute_bytes, trim_groups};
 use super::container::ContainerInfo;
-use super::recent::Recent;
+use super::descriptions::Descriptions;
 
 pub const MAX_CONTAINERS: usize = 50_000;
-/// A description of up to this size is always kept whole.
-const MAX_SMALL_BYTES: usize = 16 << 10;
-/// The limit on all larger descriptions together.
-const MAX_LARGE_TOTAL_BYTES: usize = 64 << 20;
-/// Past that limit, a large description keeps this much each of its labels, environment, command and mounts.
-const TRIMMED_GROUP_BYTES: usize = MAX_SMALL_BYTES / 4;
 const MAX_ID_BYTES: usize = 128;
 const MAX_CONCURRENT_CALLS: usize = 8;
 /// A call that takes longer releases its permit and goes on, so hung calls cannot use up the permits.
@@ -43,19 +36,14 @@ struct Shared {
     permits_for_new: Semaphore,
     permits_for_known: Semaphore,
     task_ended: Notify,
-    on_change: OnceLock<Arc<dyn Fn() + Send + Sync>>,
     health: Health,
 }
 
-/// Each map is keyed by container id.
 #[derive(Default)]
 struct State {
-    /// The descriptions are kept while the runtime is down.
-    containers: HashMap<String, Arc<ContainerInfo>>,
-    /// The last descriptions of containers that have gone, whose endings may not have been handed on yet.
-    departed: Recent<Arc<ContainerInfo>>,
-    /// The size of each description that is over [`MAX_SMALL_BYTES`].
-    large_sizes: HashMap<String, usize>,
+    /// They are kept while the runtime is down.
+    descriptions: Descriptions,
+    /// By container id.
     tasks: HashMap<String, InspectTask>,
 }
 
@@ -75,36 +63,24 @@ impl Catalog {
             permits_for_new: Semaphore::new(MAX_CONCURRENT_CALLS),
             permits_for_known: Semaphore::new(MAX_CONCURRENT_CALLS),
             task_ended: Notify::new(),
-            on_change: OnceLock::new(),
             health,
         }))
     }
 
     pub fn get(&self, id: &str) -> Option<Arc<ContainerInfo>> {
-        self.0.state.lock().containers.get(id).cloned()
+        self.0.state.lock().descriptions.get(id).cloned()
     }
 
     /// The best description there is, even of a container that has gone, and whether an inspection is under way.
     pub fn last_known(&self, id: &str) -> (Option<Arc<ContainerInfo>>, bool) {
         let state = self.0.state.lock();
         let task = state.tasks.get(id);
-        let known = state.containers.get(id).or(state.departed.get(id)).cloned();
+        let known = state.descriptions.last_known(id).cloned();
         (known.or_else(|| task?.brief.clone().map(Arc::new)), task.is_some())
     }
 
-    pub fn on_change(&self, wake: Arc<dyn Fn() + Send + Sync>) {
-        self.0.on_change.get_or_init(|| wake);
-    }
-
-    /// Tells the listener that the runtime has said something. The caller must not hold the catalog's lock.
-    pub fn announce_change(&self) {
-        if let Some(wake) = self.0.on_change.get() {
-            wake();
-        }
-    }
-
     pub fn count(&self) -> usize {
-        self.0.state.lock().containers.len()
+        self.0.state.lock().descriptions.count()
     }
 
     /// The containers that `is_wanted` accepts, each with its id.
@@ -113,28 +89,25 @@ impl Catalog {
         is_wanted: impl Fn(&ContainerInfo) -> bool,
     ) -> Vec<(String, Arc<ContainerInfo>)> {
         let state = self.0.state.lock();
-        let wanted = state.containers.iter().filter(|(_, info)| is_wanted(info));
+        let wanted = state.descriptions.iter().filter(|(_, info)| is_wanted(info));
         wanted.map(|(id, info)| (id.clone(), info.clone())).collect()
     }
 
     pub fn has_sandboxes(&self) -> bool {
-        self.0.state.lock().containers.values().any(|info| info.sandbox_of.is_some())
+        self.0.state.lock().descriptions.iter().any(|(_, info)| info.sandbox_of.is_some())
     }
 
     /// Whether a container that is listed in `listed_state` needs an inspection that has not begun yet.
     pub fn is_outdated(&self, id: &str, listed_state: Option<&str>) -> bool {
         let state = self.0.state.lock();
-        let known_state = state.containers.get(id).and_then(|known| known.state.as_deref());
+        let known_state = state.descriptions.get(id).and_then(|known| known.state.as_deref());
         (known_state.is_none() || known_state != listed_state) && !state.is_followed(id)
     }
 
     /// Forgets the containers that are no longer listed.
     pub fn retain(&self, is_listed: impl Fn(&str) -> bool) {
         let mut state = self.0.state.lock();
-        let unlisted: Vec<_> = state.containers.extract_if(|id, _| !is_listed(id)).collect();
-        for (id, info) in unlisted {
-            state.add_departed(&id, info);
-        }
+        state.descriptions.retain(&is_listed);
         for (id, task) in &mut state.tasks {
             task.is_followed &= is_listed(id);
         }
@@ -143,7 +116,7 @@ impl Catalog {
     /// Marks every container as stale, because the runtime is down.
     pub fn mark_stale(&self) {
         let mut state = self.0.state.lock();
-        state.containers.values_mut().for_each(mark_stale);
+        state.descriptions.mark_all_stale();
         for task in state.tasks.values_mut() {
             task.is_followed = false;
         }
@@ -175,12 +148,12 @@ impl Catalog {
             _ => brief().map(|brief| brief.bounded(&self.0.health)),
         };
         let state = &mut *self.0.state.lock();
-        let is_known = state.containers.contains_key(id);
+        let is_known = state.descriptions.get(id).is_some();
         if let Some(task) = state.tasks.get_mut(id) {
             task.is_followed = true;
             task.brief = brief.or(task.brief.take());
             task.changes.send_replace(());
-        } else if is_known || state.containers.len() + state.tasks.len() < MAX_CONTAINERS {
+        } else if is_known || state.descriptions.count() + state.tasks.len() < MAX_CONTAINERS {
             let (changes, receiver) = watch::channel(());
             state.tasks.insert(id.to_owned(), InspectTask { changes, brief, is_followed: true });
             tokio::spawn(self.clone().run_task(id.to_owned(), receiver, inspect));
@@ -215,7 +188,6 @@ impl Catalog {
                     self.record_failure(&id, &error, *failing_since.get_or_insert(started))
                 }
             };
-            self.announce_change();
             if is_done {
                 self.0.task_ended.notify_waiters();
                 return;
@@ -230,9 +202,9 @@ impl Catalog {
     fn use_brief(&self, id: &str) {
         let state = &mut *self.0.state.lock();
         if let Some(brief) = state.tasks.get_mut(id).and_then(|task| task.brief.take())
-            && state.containers.get(id).is_none_or(|known| known.is_brief)
+            && state.descriptions.get(id).is_none_or(|known| known.is_brief)
         {
-            state.insert(id, brief, &self.0.health);
+            state.descriptions.insert(id, brief, &self.0.health);
         }
     }
 
@@ -248,9 +220,10 @@ impl Catalog {
             if !state.is_followed(id) {
                 info.mark_stale();
             }
-            state.insert(id, info, &self.0.health);
+            state.descriptions.insert(id, info, &self.0.health);
         } else {
-            state.remove(id);
+            let brief = state.tasks.get_mut(id).and_then(|task| task.brief.take());
+            state.descriptions.remove(id, brief);
         }
         let is_done = !changes.has_changed().unwrap_or(false);
         if is_done {
@@ -266,10 +239,8 @@ impl Catalog {
             state.tasks.remove(id);
             return true;
         }
-        if failing_since.elapsed() >= GRACE_PERIOD
-            && let Some(info) = state.containers.get_mut(id)
-        {
-            mark_stale(info);
+        if failing_since.elapsed() >= GRACE_PERIOD {
+            state.descriptions.mark_stale(id);
         }
         drop(state);
         self.0.health.error(format_args!("cannot inspect container {id}: {}", error.root_cause()));
@@ -281,49 +252,12 @@ impl State {
     fn is_followed(&self, id: &str) -> bool {
         self.tasks.get(id).is_some_and(|task| task.is_followed)
     }
-
-    /// A container that was removed before it could be inspected leaves its brief description.
-    fn remove(&mut self, id: &str) {
-        let brief = self.tasks.get_mut(id).and_then(|task| task.brief.take()).map(Arc::new);
-        if let Some(info) = self.containers.remove(id).or(self.departed.remove(id)).or(brief) {
-            self.add_departed(id, info);
-        }
-    }
-
-    fn add_departed(&mut self, id: &str, info: Arc<ContainerInfo>) {
-        let bytes = info.attributes.iter().map(attribute_bytes).sum();
-        self.departed.insert(id, info, bytes);
-    }
-
-    fn insert(&mut self, id: &str, mut info: ContainerInfo, health: &Health) {
-        let bytes: usize = info.attributes.iter().map(attribute_bytes).sum();
-        self.large_sizes.remove(id);
-        if bytes > MAX_SMALL_BYTES {
-            self.large_sizes.retain(|other, _| self.containers.contains_key(other));
-            if self.large_sizes.values().sum::<usize>() + bytes <= MAX_LARGE_TOTAL_BYTES {
-                self.large_sizes.insert(id.to_owned(), bytes);
-            } else {
-                health.count_cut(trim_groups(&mut info.attributes, TRIMMED_GROUP_BYTES) as u64);
-            }
-        }
-        // The inventory detects a change by comparing pointers, so an equal description keeps the old `Arc`.
-        if self.containers.get(id).is_none_or(|known| **known != info) {
-            self.containers.insert(id.to_owned(), Arc::new(info));
-        }
-    }
 }
 
 /// Whether `id` is safe to use as a container's id, which goes into URLs and the log.
 pub fn is_valid_id(id: &str) -> bool {
     (1..=MAX_ID_BYTES).contains(&id.len())
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
-}
-
-/// Copies a shared description only if it is not stale yet.
-fn mark_stale(info: &mut Arc<ContainerInfo>) {
-    if info.state.is_some() {
-        Arc::make_mut(info).mark_stale();
-    }
 }
 
 async fn with_permit<T>(permits: &Semaphore, call: impl Future<Output = T>) -> T {
@@ -339,29 +273,4 @@ async fn on_slow<T>(call: impl Future<Output = T>, limit: Duration, action: impl
     }
     action();
     call.await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn large_descriptions_are_bounded_together_and_keep_their_short_labels() {
-        let labels = (0..15).map(|key| (format!("label.{key}"), "x".repeat(4000)));
-        let team = ("label.team".to_owned(), "shop".to_owned());
-        let attributes = labels.chain([team.clone()]).collect();
-        let container = ContainerInfo { attributes, ..ContainerInfo::default() };
-        let mut state = State::default();
-        let health = Health::new("docker");
-        for id in 0..2000 {
-            state.insert(&id.to_string(), container.clone(), &health);
-        }
-        let attributes = state.containers.values().flat_map(|kept| &kept.attributes);
-        assert!(attributes.map(attribute_bytes).sum::<usize>() < 70 << 20);
-        assert!(state.containers.values().all(|kept| kept.attributes.contains(&team)));
-
-        state.containers.remove("0");
-        state.insert("next", container.clone(), &health);
-        assert_eq!(*state.containers["next"], container);
-    }
 }

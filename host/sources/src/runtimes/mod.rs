@@ -9,6 +9,7 @@ mod catalog;
 mod cgroup_location;
 mod container;
 mod container_fields;
+mod descriptions;
 pub mod docker;
 mod ended;
 mod exit;
@@ -102,11 +103,6 @@ impl Runtimes {
     /// What the runtimes say so far of a container whose cgroup has ended. Ask again while the answer is awaited.
     pub fn describe_ended(&self, cgroup: EndedCgroup<'_>) -> EndedContainer {
         ended::describe(cgroup, self.docker.iter(), &self.cri)
-    }
-
-    /// Has `wake` called whenever [`describe_ended`](Runtimes::describe_ended) may have more to say. It must not block.
-    pub fn on_change(&self, wake: Arc<dyn Fn() + Send + Sync>) {
-        self.catalogs().for_each(|catalog| catalog.on_change(wake.clone()));
     }
 
     /// The containers that have no process now, and that their runtime or the kubelet may start again, with their ids.

@@ -83,7 +83,6 @@ impl Engine {
         status.timed_out = error.is::<TimedOut>();
         let was_down = status.error.replace(cause.clone()).is_some();
         drop(status);
-        self.catalog.announce_change();
         if !was_down {
             tracing::warn!(
                 "no Docker at {url} ({cause}); new containers have no names until it answers"

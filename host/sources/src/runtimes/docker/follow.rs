@@ -139,7 +139,6 @@ impl Session {
         {
             let time = event.time().unwrap_or_else(|| Duration::from_nanos(unix_nanos()));
             self.engine.run_log.lock().add(id, run_event, time, start.unbroken_since);
-            self.engine.catalog.announce_change();
         }
     }
 

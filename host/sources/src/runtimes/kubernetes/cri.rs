@@ -52,11 +52,7 @@ impl Cri {
     }
 
     async fn run(self: Arc<Self>) {
-        let poll = || async {
-            let outcome = self.reconcile().await.inspect_err(|_| self.catalog.mark_stale());
-            self.catalog.announce_change();
-            outcome
-        };
+        let poll = || async { self.reconcile().await.inspect_err(|_| self.catalog.mark_stale()) };
         self.poller.run(MIN_POLL_INTERVAL, "new containers have no names", poll).await;
     }
 
