@@ -51,7 +51,8 @@ impl EndedTotals {
         if ended.container_id().is_none() || is_sandbox(ended) {
             return;
         }
-        let reason = ended.attribute("exit.reason").filter(|reason| REASONS.contains(reason));
+        let reason =
+            ended.exit().map(|exit| exit.reason.as_str()).filter(|reason| REASONS.contains(reason));
         let total = self.totals.entry(reason.unwrap_or(UNKNOWN).to_owned()).or_default();
         total.count += 1;
         self.has_changed = true;
@@ -60,7 +61,7 @@ impl EndedTotals {
         if let Some(seconds) = ended.get(&self.cpu)
             && ancestors.all(|ancestor| ancestor.container_id().is_none())
         {
-            if ended.attribute("final") == Some("true") {
+            if ended.has_final(&self.cpu) {
                 total.final_cpu_seconds += seconds;
             } else {
                 total.other_cpu_seconds += seconds;

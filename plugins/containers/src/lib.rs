@@ -129,7 +129,7 @@ impl Containers {
         }
         self.restarts.note(snapshot, workload, identity);
         self.ended_totals.add(workload);
-        let is_kept = self.keep_cpu_time && workload.attribute("final") == Some("true");
+        let is_kept = self.keep_cpu_time && workload.is_final();
         let samples =
             if is_kept { self.figures.cpu_time(workload, &identity.labels) } else { Vec::new() };
         self.last_seen.freeze(snapshot, workload, identity, samples);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gaugelet_sdk::Result;
-use gaugelet_sdk::testing::{Collected, Given, Harness, MadeUp};
+use gaugelet_sdk::testing::{Collected, Given, Harness};
 
 use crate::Containers;
 
@@ -146,10 +146,6 @@ fn a_bad_setting_is_refused_by_name() {
 const RESTARTS: &str = "container_restarts_total";
 const WAITING: &str = "docker:restarting";
 
-fn end_finally(container: &mut MadeUp, reason: &str) {
-    container.attribute("final", "true").attribute("exit.reason", reason).end();
-}
-
 #[test]
 fn the_totals_begin_at_zero_count_what_no_scrape_saw_and_outlast_a_restart() -> Result<()> {
     let totals = |collected: &Collected, reason| {
@@ -162,9 +158,9 @@ fn the_totals_begin_at_zero_count_what_no_scrape_saw_and_outlast_a_restart() -> 
     let mut harness = Harness::<Containers>::new("")?;
     assert_eq!(totals(&harness.collect()?, "oom"), [Some(0.0); 3]);
 
-    end_finally(harness.container("a").cpu_seconds(1.5), "oom");
-    end_finally(harness.container("b").cpu_seconds(2.0), "oom");
-    harness.container("c").cpu_seconds(4.0).end();
+    harness.container("a").cpu_seconds(1.5).oom_kill();
+    harness.container("b").cpu_seconds(2.0).oom_kill();
+    harness.container("c").cpu_seconds(4.0).vanish();
     harness.container("hidden").cpu_seconds(8.0).attribute("left_out", "true").end();
     harness.container("pause").attribute("pod.name", "web").cpu_seconds(16.0).end();
     harness.cgroup("/plain").cpu_seconds(32.0).end();
@@ -228,8 +224,8 @@ fn only_final_cpu_time_is_kept_and_only_if_asked_for() -> Result<()> {
         harness.container("web").cpu_seconds(1.0).memory(MIB);
         harness.container("lost").cpu_seconds(1.0);
         harness.collect()?;
-        end_finally(harness.container("web").cpu_seconds(4.0), "completed");
-        harness.container("lost").end();
+        harness.container("web").cpu_seconds(4.0).exit(0);
+        harness.container("lost").vanish();
         for _scraper in 0..2 {
             let collected = harness.collect()?;
             assert_eq!(collected.get(usage, WEB), expected);
