@@ -84,6 +84,15 @@ fn count_runs_after_go() -> String {
     format!("until [ -e /go ]; do sleep 0.1; done; {COUNT_RUNS}")
 }
 
+/// Removes the containers' cgroups once the daemon has read the events so far. In a made-up tree, no ending waits for them.
+fn remove_cgroups(engine: &ScriptedEngine, daemon: &Daemon, ids: &[String]) {
+    let name = unique_name();
+    engine.send("start", &engine.add(&name));
+    let marker = format!("container_threads{{name=\"{name}\"}}");
+    daemon.scrape_until("the events are read", |scrape| scrape.get(&marker).is_some());
+    ids.iter().for_each(|id| engine.tree.remove_cgroup(&format!("docker/{id}")));
+}
+
 #[test]
 fn a_docker_container_that_is_removed_at_once_has_its_description_and_exit() {
     if !needs::docker() {
@@ -170,9 +179,9 @@ fn containerd_gives_each_attempt_its_exit_and_a_crash_loop_one_rising_count() {
     for (attempt, script, expected) in attempts {
         let id = containerd.run(&pod, "app", attempt, script);
         assert_eq!(exits(&daemon, ("container.id", &id), 1), [expected]);
-        let names = ["pod.name", "container.cpu_shares", "pod.cpu_shares", "pod.memory_bytes"];
+        let names = ["pod.name", "container.cpu_shares", "container.memory_bytes"];
         let ending = &endings(&daemon, ("container.id", &id), 1)[0];
-        assert_eq!(values(ending, &names), "web-2 512 1024 67108864");
+        assert_eq!(values(ending, &names), "web-2 512 33554432");
     }
     assert_restarts_rise(&prometheus, r#"container="app""#, 2);
 }
@@ -190,13 +199,11 @@ fn a_rush_of_containers_that_are_gone_before_any_inspect_has_names_and_exits() {
     };
     let ids: Vec<_> = (0..200).map(create).collect();
     daemon.scrape_until("they are seen", |scrape| scrape.select("container_threads").len() == 200);
-    // The cgroups go well before the engine tells of it.
-    ids.iter().for_each(|id| engine.tree.remove_cgroup(&format!("docker/{id}")));
-    daemon.fresh_scrape();
     for (number, id) in ids.iter().enumerate() {
         engine.send_with("die", id, json!({"exitCode": number.to_string()}));
         engine.send("destroy", id);
     }
+    remove_cgroups(&engine, &daemon, &ids);
     for ending in endings(&daemon, (&format!("label.{PROJECT}"), "rush"), 200) {
         assert_eq!(ending["container.name"], format!("short-{}", ending["exit.code"]));
         assert_eq!(ending["container.image"], "image:1");
@@ -214,24 +221,30 @@ fn an_exit_comes_from_an_inspect_if_its_event_is_lost_or_a_label_replaces_its_co
     let daemon = serve(&engine.arguments());
     let healthy = "container_health_state";
     daemon.scrape_until("they are described", |scrape| scrape.select(healthy).len() == 3);
-    let started = jiff::Timestamp::now().to_string();
+    let now = jiff::Timestamp::now().to_string();
     let exit = |id: &str, code: u32| {
-        engine.tree.remove_cgroup(&format!("docker/{id}"));
-        let finished = jiff::Timestamp::now().to_string();
-        let state = json!({"Status": "exited", "ExitCode": code, "StartedAt": started, "FinishedAt": finished});
+        let state =
+            json!({"Status": "exited", "ExitCode": code, "StartedAt": now, "FinishedAt": now});
         engine.change(id, |reply| reply["State"] = state);
     };
     exit(&labelled, 5);
     engine.send_with("die", &labelled, json!({"exitCode": "5"}));
-    assert_eq!(exits(&daemon, ("container.name", "labelled"), 1), ["5 error -"]);
     exit(&lost, 6);
-    engine.cut();
-    assert_eq!(exits(&daemon, ("container.name", "lost"), 1), ["6 error -"]);
-
     exit(&silent, 7);
     engine.spoil(&format!("/containers/{silent}/json"), Fault::NotFound);
-    engine.send("destroy", &silent);
-    assert_eq!(exits(&daemon, ("container.name", "silent"), 1), ["- - -"]);
+    engine.cut();
+    // The new replies have no health.
+    daemon.scrape_until("both are inspected again", |scrape| {
+        scrape.select(healthy).iter().filter(|series| series.value == 1.0).count() == 1
+    });
+    for (id, name, expected) in [
+        (labelled, "labelled", "5 error -"),
+        (lost, "lost", "6 error -"),
+        (silent, "silent", "- - -"),
+    ] {
+        engine.tree.remove_cgroup(&format!("docker/{id}"));
+        assert_eq!(exits(&daemon, ("container.name", name), 1), [expected]);
+    }
 }
 
 #[test]
@@ -261,18 +274,17 @@ fn an_ending_that_comes_again_after_a_failed_collection_counts_once() {
     let [before, during] = ["before", "during"].map(|name| engine.add(name));
     let file = engine.tree.write("config.toml", "plugins.containers.limits.series = 200");
     let daemon = Daemon::start(&[&engine.arguments()[..], &["--config", &file]].concat());
-    let end = |id: &str| {
-        engine.tree.remove_cgroup(&format!("docker/{id}"));
-        engine.send_with("die", id, json!({"exitCode": "1"}));
-    };
     let (errors, up) = (r#"container_ended_total{reason="error"}"#, "gaugelet_plugin_up");
     assert_eq!(daemon.scrape().value(errors), 0.0);
-    end(&before);
+    for id in [&before, &during] {
+        engine.send_with("die", id, json!({"exitCode": "1"}));
+    }
+    remove_cgroups(&engine, &daemon, &[before]);
     daemon.scrape_until("the first counts", |scrape| scrape.get(errors) == Some(1.0));
 
     let crowd: Vec<_> = (0..200).map(|number| format!("crowd-{number}")).collect();
-    crowd.iter().for_each(|path| engine.tree.add_cgroup(path, &[]));
-    end(&during);
+    crowd.iter().for_each(|path| engine.tree.add_cgroup(path, &[("pids.current", "1\n")]));
+    engine.tree.remove_cgroup(&format!("docker/{during}"));
     daemon.scrape_until("the plugin fails", |scrape| scrape.get(up) == Some(0.0));
     crowd.iter().for_each(|path| engine.tree.remove_cgroup(path));
     daemon.scrape_until("the second counts", |scrape| scrape.get(errors) >= Some(2.0));

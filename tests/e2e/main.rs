@@ -33,6 +33,7 @@ mod docker_live;
 mod docker_replies;
 mod doctor;
 mod endings;
+mod exits;
 mod faults;
 mod frozen;
 mod gpu;

@@ -180,17 +180,13 @@ impl Containerd {
         serde_json::from_str(&stdout_of(&mut self.command(method, &request))).unwrap()
     }
 
-    /// Starts a pod that asks for 64 MiB and one CPU. It is on the node's network, which needs no CNI.
+    /// Starts a pod on the node's network, which needs no CNI.
     pub fn run_pod(&self, namespace: &str, name: &str, uid: &str, labels: Value) -> Pod {
         let cgroup = format!("{}/kubepods/burstable/pod{uid}", self.cgroup.path);
         let config = json!({
             "metadata": {"name": name, "namespace": namespace, "uid": uid},
             "labels": labels,
-            "linux": {
-                "cgroupParent": cgroup,
-                "resources": {"memoryLimitInBytes": 64 << 20, "cpuShares": 1024},
-                "securityContext": {"namespaceOptions": {"network": "NODE"}},
-            },
+            "linux": {"cgroupParent": cgroup, "securityContext": {"namespaceOptions": {"network": "NODE"}}},
         });
         let reply = self.call("RunPodSandbox", json!({"config": config}));
         Pod { sandbox: reply["podSandboxId"].as_str().unwrap().to_owned(), cgroup, config }

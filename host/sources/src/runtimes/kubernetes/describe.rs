@@ -172,3 +172,26 @@ fn cgroup(info: &Value) -> Option<CgroupLocation> {
     let path = non_empty(info["runtimeSpec"]["linux"]["cgroupsPath"].as_str())?;
     Some(CgroupLocation::Path(path.to_owned()))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::runtimes::json_filter::JsonFilter;
+
+    #[test]
+    fn a_sandbox_has_what_its_pod_asks_for() {
+        let resources = json!({
+            "cpu_shares": 1024, "cpu_quota": 200_000, "cpu_period": 100_000, "memory_limit_in_bytes": 4096,
+        });
+        let mut filter = JsonFilter::of_objects(INFO_FIELDS);
+        filter
+            .feed(json!({"config": {"linux": {"resources": resources}}}).to_string().as_bytes())
+            .unwrap();
+        let described = sandbox(&Sandbox::default(), &filter.take_object().unwrap(), "containerd");
+        let names = ["pod.cpu_shares", "pod.cpu_quota_us", "pod.cpu_period_us", "pod.memory_bytes"];
+        let expected = ["1024", "200000", "100000", "4096"];
+        assert_eq!(names.map(|name| described.attribute(name)), expected.map(Some));
+    }
+}
