@@ -13,12 +13,13 @@ use crate::support::guests::PROBE;
 use crate::support::history::{Kept, let_timer_tick, stop};
 use crate::support::jobs::ran;
 use crate::support::machine::Machine;
+use crate::support::scripted_engine::ScriptedEngine;
 use crate::support::tree::{Tree, fixture};
 
 const EVERY_SECRET: [&str; 8] =
     ["--env", "*", "--mounts", "*", "--labels", "*", "--commands", "--logs"];
 
-/// Runs a daemon whose plugins are given every secret, through an OOM kill and an ending.
+/// Runs a daemon whose plugins are given every secret, through an ending.
 fn keep_secrets(config: &str) -> Kept {
     let reply = json!({
         "Name": "/web", "Path": "/bin/app", "Args": ["--key=in-command"], "Logs": "in-log\n",
@@ -30,8 +31,6 @@ fn keep_secrets(config: &str) -> Kept {
     });
     let (kept, machine) = (Kept::new(), Machine::with_containers(vec![reply]));
     let cgroup = format!("docker/{}", "0".repeat(64));
-    let events =
-        machine.tree.write(&format!("sys/fs/cgroup/{cgroup}/memory.events"), "oom_kill 0\n");
     machine.tree.write("proc/100/stat", format!("100 (app) S{}\n", " 1".repeat(49)));
     machine.tree.write("proc/100/cmdline", "app\0--key=in-process");
     let grants = "env = ['*'], mounts = ['*'], labels = ['*'], commands = true, logs = true";
@@ -46,14 +45,11 @@ fn keep_secrets(config: &str) -> Kept {
         eventually("the log is fetched", || machine.engine.logs_fetched().pop());
         let_timer_tick(&daemon);
     }
-    fs::write(events, "oom_kill 1\n").unwrap();
-    let wait_for = |event: &str, secret: &str| {
-        let has_it = |line: &str| line.starts_with(event) && line.contains(secret);
-        eventually(event, || daemon.get("/probe").lines().any(has_it).then_some(()));
-    };
-    wait_for("oom", "in-label");
     machine.tree.unlist_cgroup(&cgroup);
-    wait_for("ended", "in-process");
+    eventually("the plugin has the ending with its secrets", || {
+        let has_it = |line: &str| line.starts_with("ended") && line.contains("in-process");
+        daemon.get("/probe").lines().any(has_it).then_some(())
+    });
     stop(daemon);
     kept
 }
@@ -67,7 +63,7 @@ fn secrets_in(text: &str) -> Vec<&'static str> {
 fn no_secret_is_kept_by_default_and_a_plugin_that_reads_one_is_told_the_setting() {
     let kept = keep_secrets("");
     let decoded = kept.cut(&EVERY_SECRET);
-    assert!(["oom.kills", "ended_at", "shop"].iter().all(|word| decoded.contains(word)));
+    assert!(["endings", "ended_at", "shop"].iter().all(|word| decoded.contains(word)));
     assert_eq!(secrets_in(&decoded), [""; 0]);
     for entry in fs::read_dir(&kept.state_dir).unwrap() {
         let bytes = fs::read(entry.unwrap().path()).unwrap_or_default();
@@ -88,6 +84,24 @@ fn the_secrets_that_are_asked_for_are_kept_and_a_cut_has_only_those_of_its_flags
     assert_eq!(secrets_in(&kept.cut(&EVERY_SECRET)), ["command", "process", "log", "job"]);
     assert_eq!(secrets_in(&kept.cut(&["--env", "*"])), ["job"]);
     assert_eq!(secrets_in(&kept.cut(&[])), [""; 0]);
+}
+
+#[test]
+fn an_oom_event_is_kept_without_its_victims_secrets() {
+    let (kept, engine) = (Kept::new(), ScriptedEngine::new());
+    let id = engine.add("web");
+    let labels = json!({"team": "shop", "auth": "in-label"});
+    engine.change(&id, |reply| reply["Config"]["Labels"] = labels);
+    let daemon = kept.serve("", &engine.arguments());
+    engine.send("oom", &id);
+    let kills = r#"container_oom_events_total{name="web"}"#;
+    daemon.scrape_until("it is counted", |scrape| scrape.get(kills) == Some(1.0));
+    stop(daemon);
+
+    assert_eq!(secrets_in(&kept.cut(&EVERY_SECRET)), [""; 0]);
+    let events = ran(&mut kept.once(&["--plugin", &PROBE, "--route", "/probe"])).stdout;
+    let is_event = |line: &&str| line.starts_with("oom") && line.ends_with("label.team=shop");
+    assert_eq!(events.lines().filter(is_event).count(), 1, "{events}");
 }
 
 /// Each table of a recording's first collection, with the number of its rows.

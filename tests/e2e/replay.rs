@@ -14,6 +14,7 @@ use crate::support::guests::{PROBE, ROGUE};
 use crate::support::jobs::ran;
 use crate::support::machine::Machine;
 use crate::support::scrape::Scrape;
+use crate::support::scripted_engine::ScriptedEngine;
 use crate::support::tree::{Tree, fixture};
 use crate::support::{eventually, needs, stdout_of};
 
@@ -203,21 +204,23 @@ fn a_killed_recording_replays_up_to_the_cut_with_the_workloads_that_ended() {
 
 #[test]
 fn a_recording_keeps_an_oom_kill_and_a_range_of_it_can_be_replayed_or_cut() {
-    let (machine, tree) =
-        (Tree::v2(&[("job.service/memory.events", "oom_kill 0\n")]), Tree::empty());
+    let (engine, tree) = (ScriptedEngine::new(), Tree::empty());
+    let id = engine.add("web");
     let file = format!("{}/readings", tree.root());
-    let flags = ["--root", machine.root(), "--count", "9999", "--interval", "50ms"];
-    let mut recorder = Running(collecting(&["record", &file], &flags).spawn().unwrap());
-    eventually("the job is recorded", || unpacked(&file).contains("oom_kill 0").then_some(()));
+    let mut record =
+        collecting(&["record", &file], &["--root", engine.tree.root(), "--docker", &engine.url]);
+    let mut recorder =
+        Running(record.args(["--count", "9999", "--interval", "50ms"]).spawn().unwrap());
+    eventually("the container is recorded", || unpacked(&file).contains("\"web\"").then_some(()));
     let before = jiff::Timestamp::now().to_string();
-    fs::write(machine.path("sys/fs/cgroup/job.service/memory.events"), "oom_kill 1\n").unwrap();
+    engine.send("oom", &id);
     eventually("the kill is recorded", || unpacked(&file).contains("oom.kills").then_some(()));
     recorder.signal(Signal::TERM);
     assert!(recorder.0.wait().unwrap().success());
 
     let kills = |file: &str, range: &[&str]| {
         let events = replay(file, &[&["--plugin", &PROBE, "--route", "/probe"], range].concat());
-        events.lines().filter(|line| line.ends_with("/job.service oom.kills=1")).count()
+        events.lines().filter(|line| line.ends_with(" oom.kills=1")).count()
     };
     assert_eq!(kills(&file, &[]), 1);
     assert_eq!([kills(&file, &["--from", &before]), kills(&file, &["--to", &before])], [1, 0]);

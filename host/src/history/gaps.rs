@@ -88,7 +88,10 @@ impl Contents {
         let mut labels = labels.to_vec();
         labels.retain(|key| {
             let label = format!("label.{key}");
-            is_secret(&label) && is_lacking(&label)
+            // A wide pattern matches identity labels too, which are kept in any case.
+            let mut kept =
+                self.attributes.iter().map(String::as_str).filter(|name| is_secret(name));
+            is_secret(&label) && !kept.any(|name| matches(&label, name))
         });
         Grants {
             env: lacking("env."),
