@@ -69,6 +69,8 @@ impl Podman {
             "--cgroup-manager=cgroupfs",
             "--events-backend=file",
         ]);
+        // After an OOM kill, conmon leaves a file named `oom` in its working directory.
+        command.current_dir(self.tree.root());
         command.env("CONTAINERS_CONF", self.tree.path("containers.conf"));
         command
     }
