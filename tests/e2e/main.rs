@@ -90,6 +90,7 @@ mod traffic;
 mod traps;
 mod typing;
 mod upstream_trees;
+mod views_past;
 
 fn main() -> std::process::ExitCode {
     harness::run()

@@ -122,15 +122,15 @@ fn an_unhealthy_container_stands_out_and_its_name_opens_its_detail() {
     ]);
     let daemon = Daemon::start(&machine.arguments(&["--plugin", "containers"]));
     browser.call("url", json!({"url": format!("http://{}/?sort=name", daemon.address)}));
-    assert_eq!(browser.texts("#workloads tr:nth-child(4) .down"), ["unhealthy"]);
+    assert_eq!(browser.texts("#workloads tr:nth-child(2) .down"), ["unhealthy"]);
     assert_eq!(browser.texts("#workloads .down").len(), 1);
     assert_eq!(browser.texts("#tables > p.down"), ["1 in trouble: is-unhealthy (unhealthy)"]);
     assert!(contrast(&browser, "#workloads .down") >= 4.5);
+    assert_eq!(browser.texts(NAMES), ["is-unhealthy", "is-healthy", "is-starting"]);
 
-    let link = browser.evaluate("document.querySelector('#workloads tr:nth-child(4) a').href");
+    let link = browser.evaluate("document.querySelector('#workloads tr:nth-child(2) a').href");
     browser.call("url", json!({"url": link}));
-    assert_eq!(browser.texts("#detail b"), ["is-unhealthy"]);
-    assert_eq!(browser.texts(NAMES), ["is-healthy", "is-starting", "is-unhealthy"]);
+    assert_eq!(browser.texts("#detail h2"), ["is-unhealthy unhealthy"]);
 }
 
 #[test]

@@ -48,9 +48,10 @@ fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
     };
     let hostile = r"x\u{1b}]2;owned\u{7}.service";
     let screen = terminal.until_text("3 of 5 workloads, by cpu");
+    assert!(screen[1].starts_with("No history: "), "{screen:#?}");
     assert_eq!(
         screen[2].split_whitespace().collect::<Vec<_>>(),
-        ["Name", "CPU", "Throttled", "Memory", "Read/s", "Write/s", "Rx/s", "Tx/s", "GPU"]
+        ["Name", "CPU", "Throttled", "Memory", "Pressure", "Read/s", "Write/s", "Rx/s", "GPU"]
     );
     assert_eq!(
         screen[3].split_whitespace().take(5).collect::<Vec<_>>(),
@@ -72,9 +73,9 @@ fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
     terminal.press(&["Escape"]);
     terminal.until_text("5 of 5");
     terminal.press(&["Enter"]);
-    terminal.until_text("unit, Memory limit 1.0G");
-    terminal.until_text("peak 1.0M");
-    for (mebibytes, shown) in [(64, "Memory 64.0M"), (8, "Memory 8.0M")] {
+    terminal.until_text("unit · Memory limit 1.0G");
+    terminal.until_text("working set 1.0M");
+    for (mebibytes, shown) in [(64, "working set 64.0M"), (8, "working set 8.0M, max 64.0M")] {
         std::fs::write(
             tree.path("sys/fs/cgroup/web.service/memory.current"),
             format!("{}\n", mebibytes << 20),
@@ -82,9 +83,9 @@ fn alone_it_sorts_filters_shows_a_history_and_gives_the_terminal_back() {
         .unwrap();
         terminal.until_text(shown);
     }
-    assert!(terminal.until_text("peak 64.0M").concat().contains('█'));
+    terminal.until_text("╌╌╌");
     tree.remove_cgroup("web.service");
-    terminal.until_text("It has ended.");
+    terminal.until_text("unit · ended at ");
 
     stdout_of(&mut terminal.tmux(&["resize-window", "-x", "9", "-y", "3"]));
     terminal.press(&["Enter"]);
@@ -152,7 +153,7 @@ fn against_a_daemon_it_logs_in_scrolls_a_crowd_and_says_when_the_daemon_is_gone(
     terminal.press(&["End"]);
     terminal.until("the smallest is last", |screen| names(screen).get(19) == Some(&"u000.service"));
     terminal.press(&["PageUp", "Up", "Enter"]);
-    assert_eq!(terminal.until_text("peak 22.0M")[2], "u021.service");
+    assert!(terminal.until_text("working set 22.0M")[2].starts_with("u021.service "));
     terminal.press(&["Escape"]);
     terminal.until_text("Enter detail");
     daemon.signal(Signal::STOP);
@@ -312,7 +313,7 @@ fn a_slurm_jobs_row_has_the_gpu_use_and_the_processes_of_its_steps() {
     ]);
     let busy = json!({"processes": processes, "utilization": [75, 0]});
     let driver = Driver::with_cards(&[card("GPU-a", 0, busy)]);
-    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "containers"]);
+    let daemon = driver.serve(&["--root", tree.root(), "--plugin", "containers", "--no-history"]);
     let row = eventually("the job has its GPU use", || {
         let usage = daemon.json("/api/v1/usage");
         let row = usage["workloads"].as_array()?.iter().find(|row| row["kind"] == "job")?;
@@ -330,9 +331,15 @@ fn a_slurm_jobs_row_has_the_gpu_use_and_the_processes_of_its_steps() {
         {"pid": 5001, "name": "train", "rss_bytes": 900 * page_size},
         {"pid": 5002, "name": "a\x1b[2J<b>", "rss_bytes": 7 * page_size},
     ]);
-    assert_eq!(listed, json!({"count": 2, "largest": largest}));
+    let on_gpus = json!([
+        {"pid": 5001, "name": "train", "memory_bytes": 200 * MIB, "gpus": 0.5},
+        {"pid": 5002, "name": "a\x1b[2J<b>", "memory_bytes": 100 * MIB, "gpus": 0.25},
+    ]);
+    assert_eq!([&listed["largest"], &listed["on_gpus"]], [&largest, &on_gpus]);
     let page = daemon.get(&format!("/?workload={}", row["id"]));
-    for part in [">75.0%", ">300M", "2 processes", "<bdi>train</bdi>", r"a\u{1b}[2J&lt;b&gt;"] {
+    for part in
+        ["used 75.0%", "held 300M", "2 processes", "<bdi>train</bdi>", r"a\u{1b}[2J&lt;b&gt;"]
+    {
         assert!(page.contains(part), "no {part} in {page}");
     }
     assert!(!page.contains("hunter2"));
@@ -344,6 +351,8 @@ fn a_slurm_jobs_row_has_the_gpu_use_and_the_processes_of_its_steps() {
         screen.iter().any(|line| line.starts_with("job 123") && line.ends_with("75.0%    300M"))
     });
     terminal.press(&["Home", "Enter"]);
-    let screen = terminal.until_text("2 processes").concat();
-    assert!(screen.contains("5001") && screen.contains(r"a\u{1b}[2J<b>"), "{screen}");
+    terminal.until_text("[GPU]");
+    terminal.press(&["Down", "Down"]);
+    let screen = terminal.until_text("5001  50.0%     200M train").concat();
+    assert!(screen.contains("2 processes") && screen.contains(r"a\u{1b}[2J<b>"), "{screen}");
 }

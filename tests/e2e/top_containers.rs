@@ -57,7 +57,7 @@ fn one_that_was_oom_killed_before_anybody_looked_is_listed_and_one_in_a_loop_is_
         let rows = rows_named(&daemon, &looping.name);
         let is_third =
             |row: &Value| row["status"]["restarts"] == 2 && row["figures"]["oom_kills"] == 2.0;
-        (rows.len() == 1 && is_third(&rows[0])).then_some(())
+        (rows.len() == 1 && is_third(&rows[0]) && rows[0]["status"]["ended"] == false).then_some(())
     });
     let piped = stdout_of(&mut gaugelet(&["top", &daemon.address]));
     for (name, status) in
@@ -72,9 +72,9 @@ fn one_that_was_oom_killed_before_anybody_looked_is_listed_and_one_in_a_loop_is_
         return;
     };
     let screen = terminal.until_text("2 in trouble: ");
-    assert!(screen.iter().any(|line| line.starts_with(&format!("{gone} OOM:1 ended"))));
+    assert!(screen.iter().any(|line| line.starts_with(&gone) && line.contains("OOM:1 ended")));
     terminal.press(&["/", "e", "n", "d", "e", "d", "Enter", "Enter"]);
-    terminal.until_text("OOM kills 1, Last OOM kill ");
+    terminal.until_text("OOM kills 1");
 }
 
 #[test]

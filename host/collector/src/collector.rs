@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gaugelet_model::metrics::{MetricSet, Samples};
@@ -190,7 +190,7 @@ impl Reporter for Collector {
             sources,
             collections: progress.collections,
             workloads: progress.workloads.clone(),
-            recent_ooms: progress.recent_ooms.events(Instant::now()),
+            recent_endings: progress.recent_endings.to_vec(),
             exported_labels: self.registry.shared.exported_labels(),
             replay: self.registry.settings.replay.clone(),
         }

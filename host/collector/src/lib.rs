@@ -7,7 +7,7 @@ mod internal;
 mod own_metrics;
 mod plugin;
 mod reader;
-mod recent_ooms;
+mod recent_endings;
 mod registry;
 mod scheduler;
 mod subscription;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gaugelet_model::snapshot::{Demand, Feed, Workload};
 use parking_lot::Mutex;
 
 use crate::driver::{Driver, ReaderJob, ReaderQueue};
-use crate::recent_ooms::RecentOoms;
+use crate::recent_endings::RecentEndings;
 use crate::scheduler::{Event, Scheduler};
 
 /// After this long with no job, the feed releases what ended workloads and removed plugins hold.
@@ -19,7 +19,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Progress {
     pub collections: u64,
     pub workloads: Arc<[Arc<Workload>]>,
-    pub recent_ooms: RecentOoms,
+    pub recent_endings: RecentEndings,
 }
 
 pub struct Reader {
@@ -68,7 +68,7 @@ impl Reader {
             progress.collections += 1;
             progress.workloads = snapshot.workloads.as_slice().into();
             if let Some(ended) = &ended {
-                progress.recent_ooms.add(&ended.workloads, Instant::now());
+                progress.recent_endings.add(ended);
             }
         }
         let snapshot = Arc::new(snapshot);

@@ -32,6 +32,7 @@ use super::stop::stop_signal;
 use crate::config::{CollectFlags, Config, PushFlags};
 use crate::history::Recorder;
 use crate::input::{Input, Replay, ReplayFlags};
+use crate::loader::StoredSummary;
 use crate::report_sink::ReportSink;
 use crate::startup;
 
@@ -97,6 +98,11 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     }
 
     let mut history = Recorder::open(&config);
+    let why_no_history = match (&replay, &config.history) {
+        (Some(_), _) => "this is a replay",
+        (_, None) => "it is switched off, by --no-history or `history = false`",
+        _ => "the daemon has no state directory",
+    };
     let report_sink = history.as_ref().map(|history| ReportSink::new(history.writer()));
     let input = match &replay {
         Some(replay) => Input::ServedReplay(replay.clone()),
@@ -115,7 +121,9 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     };
     let collector = Arc::new(collector);
     announce(&collector, &listener, &access)?;
-    let usage = Usage::new(collector.clone(), loader.summary_starter(), USAGE_INTERVAL);
+    let past = history.as_ref().context(why_no_history);
+    let past = past.map(|history| StoredSummary::at(history.state_dir(), loader.compiler.clone()));
+    let usage = Usage::live(collector.clone(), loader.summary_starter(), USAGE_INTERVAL, past);
     let reports = stored_reports(history.as_ref(), replay.is_some());
     let server = Server::new(collector.clone(), usage, pusher.clone(), reports);
     if let Some(report_sink) = report_sink {

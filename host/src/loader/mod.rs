@@ -1,6 +1,7 @@
 //! Making the running plugins match those that the config chooses.
 
 mod compiler;
+mod past;
 pub mod trial;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -14,11 +15,12 @@ use gaugelet_outputs::usage::StartSummary;
 use gaugelet_sandbox::{Failure, PluginConfig, PreparedPlugin};
 
 pub use self::compiler::{PluginCompiler, new_shared};
+pub use self::past::{StoredSummary, summarise_recording};
 use crate::config::{Candidate, PluginSpec, ResolveError};
 
 pub struct Loader {
     pub registry: Arc<Registry>,
-    compiler: Arc<PluginCompiler>,
+    pub compiler: Arc<PluginCompiler>,
     /// By plugin name. Compiling the same file again could take minutes each time.
     failed_compiles: HashMap<String, FailedCompile>,
     /// The plugins that are in the directory with no config entry, and so give way to any other.

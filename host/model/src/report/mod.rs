@@ -8,4 +8,4 @@ mod status;
 pub use self::metrics::{Report, Scope, own_family};
 pub use self::reporter::{BoxFuture, InternalPlugin, Reporter, RouteReply};
 pub use self::request::{MaxAge, Request, Triggers, Wait};
-pub use self::status::{HostStatus, OomEvent, PluginStatus};
+pub use self::status::{Ending, HostStatus, PluginStatus};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gaugelet_manifest::{Grants, Occasion};
 
@@ -22,8 +22,8 @@ pub struct HostStatus {
     pub collections: u64,
     /// The live workloads at the last read.
     pub workloads: Arc<[Arc<Workload>]>,
-    /// The last event of each workload that had an OOM kill a short while ago, oldest first.
-    pub recent_ooms: Vec<OomEvent>,
+    /// The latest workloads that have ended, and the latest OOM events.
+    pub recent_endings: Vec<Ending>,
     /// Patterns for the label keys that the operator publishes.
     pub exported_labels: Arc<[String]>,
     /// The label of the recording that stands in for the machine.
@@ -72,8 +72,9 @@ impl HostStatus {
 }
 
 #[derive(Clone)]
-pub struct OomEvent {
-    /// A workload of the kind `oom`, which has its victim's attributes.
+pub struct Ending {
+    /// An OOM event is a workload of the kind `oom`, which has its victim's attributes.
     pub workload: Arc<Workload>,
-    pub at: Instant,
+    /// The time of the collection that found it gone.
+    pub unix_nanos: u64,
 }

@@ -19,6 +19,7 @@ use super::scrape::{self, Format};
 use super::server::Server;
 use super::{negotiate, page};
 use crate::json;
+use crate::usage::UNKNOWN_WORKLOAD;
 
 /// The header that the page's script sends.
 const POLL_HEADER: &str = "gaugelet-poll";
@@ -39,7 +40,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/api/v1/sources", get(sources))
         .route("/api/v1/workloads", get(workloads))
         .route("/api/v1/usage", get(usage))
-        .route("/api/v1/usage/{workload}", get(history))
+        .route("/api/v1/usage/{workload}", get(workload_usage))
         .fallback(plugin_route)
         .with_state(server)
 }
@@ -50,10 +51,10 @@ async fn front_page(State(server): ServerState, uri: Uri, headers: HeaderMap) ->
         server.reporter.collect(Request::SCRAPE).await;
     }
     let query = uri.query().unwrap_or_default();
-    let page = page::render(&*server.reporter, &server.usage, server.pusher.as_deref(), query);
-    let html = server.render_usage(page).await;
+    let page = || page::render(&*server.reporter, &server.usage, server.pusher.as_deref(), query);
+    let (status, html) = server.render_usage(page).await;
     let policy = (header::CONTENT_SECURITY_POLICY, page::POLICY.as_str());
-    ([policy, (header::CACHE_CONTROL, "no-store")], Html(html)).into_response()
+    (status, [policy, (header::CACHE_CONTROL, "no-store")], Html(html)).into_response()
 }
 
 async fn readiness(State(server): ServerState) -> Response {
@@ -108,16 +109,24 @@ async fn workloads(State(server): ServerState) -> Response {
     server.render(async { as_json(&json::workloads(&server.reporter.status())) }).await
 }
 
-async fn usage(State(server): ServerState) -> Response {
-    server.render_usage(async { as_json(&server.usage.view().await) }).await
+async fn usage(State(server): ServerState, uri: Uri) -> Response {
+    let query = page::Query::parse(uri.query().unwrap_or_default());
+    if let Some(error) = query.error {
+        return refuse(StatusCode::BAD_REQUEST, &error);
+    }
+    server.render_usage(|| as_json(&server.usage.view(query.at))).await
 }
 
-async fn history(State(server): ServerState, Path(workload): Path<String>) -> Response {
-    server.usage.wait_for_figures().await;
-    match workload.parse().ok().and_then(|id| server.usage.history(id)) {
-        Some(history) => as_json(&history),
-        None => refuse(StatusCode::NOT_FOUND, "no live workload has that number"),
+async fn workload_usage(State(server): ServerState, Path(id): Path<String>, uri: Uri) -> Response {
+    let query = page::Query::parse(uri.query().unwrap_or_default());
+    if let Some(error) = query.error {
+        return refuse(StatusCode::BAD_REQUEST, &error);
     }
+    let answer = || match server.usage.detail(&id, query.at, query.span) {
+        Some(detail) => as_json(&detail),
+        None => refuse(StatusCode::NOT_FOUND, UNKNOWN_WORKLOAD),
+    };
+    server.render_usage(answer).await
 }
 
 async fn plugin_route(

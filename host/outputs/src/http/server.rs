@@ -26,6 +26,7 @@ pub struct Server {
     pub(super) recent_json: RecentBodies,
     has_started: AtomicBool,
     rendering: Mutex<()>,
+    rendering_usage: Mutex<()>,
 }
 
 impl Server {
@@ -45,6 +46,7 @@ impl Server {
             recent_json: RecentBodies::default(),
             has_started: AtomicBool::new(false),
             rendering: Mutex::default(),
+            rendering_usage: Mutex::default(),
         })
     }
 
@@ -70,9 +72,11 @@ impl Server {
         block_in_place(|| Handle::current().block_on(work))
     }
 
-    /// Like `render`, for work that needs the figures of `usage`. With no figures the work only
-    /// waits, and it must not keep others from rendering meanwhile.
-    pub(super) async fn render_usage<T>(&self, work: impl Future<Output = T>) -> T {
-        if self.usage.wait_for_figures().await { self.render(work).await } else { work.await }
+    /// Like `render`, for work that needs the figures of `usage`. That can wait long for the
+    /// history, so it takes turns only with its own kind.
+    pub(super) async fn render_usage<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.usage.wait_for_figures().await;
+        let _turn = self.rendering_usage.lock().await;
+        block_in_place(work)
     }
 }

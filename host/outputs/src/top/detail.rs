@@ -1,94 +1,129 @@
-//! One workload, with a chart of each figure's recent history, and its processes.
+//! One workload's own view: why it was OOM-killed, and as many charts and lists as fit.
 
 use gaugelet_manifest::units::format_size;
+use gaugelet_util::text::printable;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Style, Stylize};
-use ratatui::widgets::{Block, Paragraph, Sparkline, Wrap};
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Paragraph;
 
-use super::text::plain;
-use crate::usage::{COLUMNS, Column, History, Processes, Row};
+use super::chart;
+use super::text::{plain, wrapped};
+use crate::usage::{Chart, Detail, Processes, clock};
 
-const CHARTS_ACROSS: usize = 2;
-/// A sparkline takes whole numbers, so each value is scaled to this many steps.
-const STEPS: f32 = 1000.0;
-/// A pid, a size and the 15 characters of a name, with spaces between and a border around.
-const PROCESSES_WIDTH: u16 = 36;
+/// The least size of a chart or a list.
+const PANEL_WIDTH: u16 = 66;
+const PANEL_HEIGHT: u16 = 9;
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, row: Option<&Row>, history: Option<&History>) {
-    let Some(row) = row else { return frame.render_widget(plain("It has ended."), area) };
-    let line = Constraint::Length(1);
-    let rest = Constraint::Fill(1);
-    let [name, path, facts, body] =
-        Layout::vertical([line, line, Constraint::Length(2), rest]).areas(area);
-    let mut title = plain(&row.name).bold();
-    title.extend(row.troubles().into_iter().map(|trouble| format!(" {trouble}").red()));
-    frame.render_widget(title, name);
-    frame.render_widget(plain(&row.path).dim(), path);
-    frame.render_widget(Paragraph::new(plain(&row.facts())).wrap(Wrap { trim: true }), facts);
+enum Panel<'a> {
+    Chart(Chart),
+    Processes(&'a Processes),
+    GpuProcesses(&'a Processes),
+    Events,
+}
 
-    let Some(history) = history else { return };
-    let list_width = if history.processes.is_some() { PROCESSES_WIDTH } else { 0 };
-    let [charts, list] = Layout::horizontal([rest, Constraint::Length(list_width)]).areas(body);
-    if let Some(processes) = &history.processes {
-        draw_processes(frame, list, processes);
-    }
-    let mut measured = Vec::new();
-    for column in &COLUMNS {
-        if let Some(values) = history.figures.get(column.figure)
-            && values.iter().any(Option::is_some)
-        {
-            measured.push((column, values));
+impl Panel<'_> {
+    fn name(&self) -> &'static str {
+        match self {
+            Panel::Chart(chart) => chart.title,
+            Panel::Processes(_) => "Processes",
+            Panel::GpuProcesses(_) => "On GPUs",
+            Panel::Events => "Events",
         }
-    }
-    let bands = vec![Constraint::Fill(1); measured.len().div_ceil(CHARTS_ACROSS)];
-    let cells = Layout::vertical(bands).split(charts);
-    let cells = cells.iter().flat_map(|band| {
-        Layout::horizontal([Constraint::Fill(1); 2]).areas::<CHARTS_ACROSS>(*band)
-    });
-    for ((column, values), cell) in measured.into_iter().zip(cells) {
-        draw_chart(frame, cell, column, values, &history.seconds_ago);
     }
 }
 
-fn draw_processes(frame: &mut Frame<'_>, area: Rect, processes: &Processes) {
+/// `first_panel` is the first that is shown. It is brought back to one that fills the screen.
+pub fn draw(frame: &mut Frame<'_>, area: Rect, detail: &Detail, first_panel: &mut usize) {
+    let heading = heading(detail, area.width.into());
+    let heights =
+        [Constraint::Length(heading.len() as u16), Constraint::Length(1), Constraint::Fill(1)];
+    let [top, index, body] = Layout::vertical(heights).areas(area);
+    frame.render_widget(Paragraph::new(heading), top);
+
+    let panels = panels(detail);
+    let across = usize::from(body.width / PANEL_WIDTH).clamp(1, 3);
+    let down = usize::from(body.height / PANEL_HEIGHT).min(panels.len().div_ceil(across)).max(1);
+    *first_panel = (*first_panel).min(panels.len().saturating_sub(across * down));
+    let shown = *first_panel..*first_panel + across * down;
+    let mut names: Vec<_> = panels.iter().map(|panel| Span::raw(panel.name()).dim()).collect();
+    for name in names.iter_mut().take(shown.end).skip(shown.start) {
+        *name = format!("[{}]", name.content).bold();
+    }
+    let names = names.into_iter().flat_map(|name| [name, Span::raw(" ")]);
+    let span = format!(" over {}", clock::duration(detail.to - detail.from)).dim();
+    frame.render_widget(Line::from_iter(names.chain([span])), index);
+    if panels.is_empty() {
+        frame.render_widget("There are no readings of it in this span.", body);
+    }
+
+    let bands = Layout::vertical(vec![Constraint::Fill(1); down]).split(body);
+    let columns = Layout::horizontal(vec![Constraint::Fill(1); across]).spacing(2);
+    let cells = bands.iter().flat_map(|band| columns.split(*band).to_vec());
+    for (panel, cell) in panels[shown.start..].iter().zip(cells) {
+        let lines = match panel {
+            Panel::Chart(one) => {
+                chart::draw(frame.buffer_mut(), cell, one, detail);
+                continue;
+            }
+            Panel::Processes(processes) => process_lines(processes, detail, cell.height.into()),
+            Panel::GpuProcesses(processes) => gpu_process_lines(processes),
+            Panel::Events => event_lines(detail),
+        };
+        frame.render_widget(Paragraph::new(lines), cell);
+    }
+}
+
+/// The processes come right after the memory, which they explain.
+fn panels(detail: &Detail) -> Vec<Panel<'_>> {
+    let mut panels: Vec<_> = detail.charts().into_iter().map(Panel::Chart).collect();
+    if let Some(processes) = &detail.processes {
+        panels.insert(panels.len().min(2), Panel::Processes(processes));
+        panels.extend((!processes.on_gpus.is_empty()).then_some(Panel::GpuProcesses(processes)));
+    }
+    panels.extend((!detail.events.is_empty()).then_some(Panel::Events));
+    panels
+}
+
+fn heading(detail: &Detail, width: usize) -> Vec<Line<'static>> {
+    let row = &detail.workload;
+    let mut title = Line::from(printable(&row.name).into_owned().bold());
+    for word in row.words() {
+        let word = format!(" {word}");
+        title.push_span(if row.is_in_trouble() { word.red().bold() } else { word.dim() });
+    }
+    title.push_span(format!("  {}", printable(&row.path)).dim());
+    let why = detail.oom.iter().flat_map(|oom| wrapped(&oom.text, width));
+    let facts = wrapped(&row.facts(&detail.moment), width);
+    [title].into_iter().chain(why.map(|line| line.red())).chain(facts).collect()
+}
+
+fn process_lines(processes: &Processes, detail: &Detail, height: usize) -> Vec<Line<'static>> {
     let line = |pid: &str, size: &str, name: &str| plain(&format!("{pid:>7} {size:>10} {name}"));
+    let time = clock::short(processes.time, detail.moment.time);
+    // The title and the header take two lines.
+    let title = format!("{} at {time}", processes.title(height.saturating_sub(2)));
     let lines = processes.largest.iter().map(|process| {
         line(&process.pid.to_string(), &format_size(process.rss_bytes), &process.name)
     });
-    let text: Vec<_> = [line("PID", "RSS", "Name").bold()].into_iter().chain(lines).collect();
-    // The border and the header take three lines.
-    let title = processes.title(area.height.saturating_sub(3).into());
-    let block = titled_block(&title);
-    frame.render_widget(Paragraph::new(text).block(block), area);
+    [plain(&title).bold(), line("PID", "RSS", "Name").dim()].into_iter().chain(lines).collect()
 }
 
-fn draw_chart(
-    frame: &mut Frame<'_>,
-    area: Rect,
-    column: &Column,
-    values: &[Option<f32>],
-    seconds_ago: &[f32],
-) {
-    let room = usize::from(area.width.saturating_sub(2));
-    let first = values.len().saturating_sub(room);
-    let values = &values[first..];
-    let format = |value: Option<f32>| column.format_or_dash(value.map(f64::from));
-    let newest = format(values.last().copied().flatten());
-    let peak = format(values.iter().flatten().copied().reduce(f32::max));
-    let span = seconds_ago.get(first).unwrap_or(&0.0);
-    let block = titled_block(&format!("{} {newest}", column.title))
-        .title_bottom(format!(" peak {peak} in {span:.0} s "));
-    let top = column.chart_top(values);
-    let bars = values.iter().map(|value| value.map(|value| (value / top * STEPS) as u64));
-    // The newest sample is always at the right edge.
-    let bars = std::iter::repeat_n(None, room - values.len()).chain(bars);
-    let chart = Sparkline::default().data(bars).max(STEPS as u64).style(Style::new().cyan());
-    frame.render_widget(chart, block.inner(area));
-    frame.render_widget(block, area);
+fn gpu_process_lines(processes: &Processes) -> Vec<Line<'static>> {
+    let line = |pid: &str, [gpus, memory]: [String; 2], name: &str| {
+        plain(&format!("{pid:>7} {gpus:>6} {memory:>8} {name}"))
+    };
+    let header = line("PID", ["GPU", "GPU mem"].map(str::to_owned), "Name").dim();
+    let lines = processes.on_gpus.iter();
+    let lines = lines.map(|one| line(&one.pid.to_string(), one.figures(), &one.name));
+    [plain("On GPUs").bold(), header].into_iter().chain(lines).collect()
 }
 
-fn titled_block(title: &str) -> Block<'static> {
-    let title = plain(&format!(" {title} ")).bold().not_dim();
-    Block::bordered().border_style(Style::new().dim()).title(title)
+fn event_lines(detail: &Detail) -> Vec<Line<'static>> {
+    let lines = detail.events.iter().rev().map(|event| {
+        let time = clock::short(event.time, detail.moment.time);
+        plain(&format!("{} {time} {}", chart::letter(event.kind), event.text))
+    });
+    [plain("Events, newest first").bold()].into_iter().chain(lines).collect()
 }

@@ -1,178 +1,189 @@
 //! The screen of `gaugelet top`: what the keys have chosen, and drawing it.
 
-use gaugelet_model::snapshot::WorkloadId;
 use ratatui::Frame;
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::text::plain;
-use super::{detail, table};
-use crate::usage::{History, Listing, Row, View, trouble_notice};
-
-const TABLE_KEYS: &str =
-    "q quit  ↑↓ move  Enter detail  ←→ sort  r reverse  / filter  a all cgroups";
-const DETAIL_KEYS: &str = "q quit  Esc back";
+use super::question::{Answer, Question};
+use super::text::{plain, wrapped};
+use super::{detail, help, table};
+use crate::usage::{Detail, Listing, Moment, Row, View, clock, trouble_notice};
 
 #[derive(Default)]
 pub struct Screen {
-    pub view: View,
-    pub history: Option<(WorkloadId, History)>,
+    pub question: Question,
     /// The last line of the log, which cannot be written while the screen is drawn.
     pub notice: Option<String>,
-    listing: Listing,
-    /// `None` selects whichever row is first.
-    selected: Option<WorkloadId>,
+    answered: Question,
+    pub(super) view: View,
+    pub(super) detail: Option<Detail>,
+    /// Of the last answer.
+    pub(super) moment: Moment,
+    /// Why there is no answer.
+    error: Option<String>,
+    /// What was wrong with the last thing typed.
+    pub(super) complaint: Option<String>,
+    pub(super) listing: Listing,
+    /// A `uid`. `None` selects whichever row is first.
+    pub(super) selected: Option<String>,
     first_shown: usize,
     /// How many rows fit on the screen.
-    page_rows: usize,
-    mode: Mode,
+    pub(super) page_rows: usize,
+    pub(super) first_panel: usize,
+    pub(super) prompt: Option<Prompt>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Mode {
-    #[default]
-    Table,
-    Typing,
-    Detail(WorkloadId),
+/// What takes the next key.
+pub(super) enum Prompt {
+    Filter,
+    Time(String),
+    Help,
 }
 
 impl Screen {
-    pub fn new(view: View, listing: Listing) -> Screen {
-        Screen { view, listing, ..Screen::default() }
+    pub fn new(question: Question, view: View, listing: Listing) -> Screen {
+        let moment = view.moment.clone();
+        Screen { answered: question.clone(), question, view, moment, listing, ..Screen::default() }
     }
 
-    /// The workload whose history is wanted.
-    pub fn detailed(&self) -> Option<WorkloadId> {
-        if let Mode::Detail(id) = self.mode { Some(id) } else { None }
-    }
-
-    /// Handles a key. Returns false if `top` should quit.
-    pub fn press(&mut self, key: KeyEvent) -> bool {
-        if key.modifiers.contains(KeyModifiers::CONTROL) {
-            return key.code != KeyCode::Char('c');
+    pub fn show(&mut self, question: Question, answer: Result<Answer, String>) {
+        if question.workload != self.question.workload {
+            return;
         }
-        match (self.mode, key.code) {
-            (Mode::Typing, KeyCode::Char(character)) => self.listing.filter.push(character),
-            (Mode::Typing, KeyCode::Backspace) => drop(self.listing.filter.pop()),
-            (Mode::Typing | Mode::Table, KeyCode::Esc) => {
-                self.listing.filter.clear();
-                self.mode = Mode::Table;
+        self.answered = question;
+        self.error = None;
+        match answer {
+            Ok(Answer::View(view)) => (self.moment, self.view) = (view.moment.clone(), *view),
+            Ok(Answer::Detail(one)) => {
+                (self.moment, self.detail) = (one.moment.clone(), Some(*one))
             }
-            (_, KeyCode::Char('q')) => return false,
-            (Mode::Typing | Mode::Detail(_), KeyCode::Enter | KeyCode::Esc) => {
-                self.mode = Mode::Table
+            // An error clears the figures, since old ones would pass for current ones.
+            Err(error) => {
+                self.view.workloads.clear();
+                (self.detail, self.error) = (None, Some(error));
             }
-            (Mode::Detail(_), _) => {}
-            (_, code) => self.press_in_table(code),
-        }
-        true
-    }
-
-    fn press_in_table(&mut self, code: KeyCode) {
-        let page = self.page_rows.max(1) as isize;
-        match code {
-            KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
-            KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
-            KeyCode::PageUp => self.move_by(-page),
-            KeyCode::PageDown => self.move_by(page),
-            KeyCode::Home | KeyCode::Char('g') => self.selected = None,
-            KeyCode::End | KeyCode::Char('G') => self.move_by(isize::MAX),
-            KeyCode::Left | KeyCode::Char('<' | 'h') => self.shift_sort(-1),
-            KeyCode::Right | KeyCode::Char('>' | 'l') => self.shift_sort(1),
-            KeyCode::Char('r') => {
-                self.listing.is_reversed = !self.listing.is_reversed;
-                self.selected = None;
-            }
-            KeyCode::Char('a') => self.listing.has_all_kinds = !self.listing.has_all_kinds,
-            KeyCode::Char('/') => self.mode = Mode::Typing,
-            KeyCode::Enter => {
-                self.move_by(0);
-                self.mode = self.selected.map_or(Mode::Table, Mode::Detail);
-            }
-            _ => {}
         }
     }
 
-    fn move_by(&mut self, steps: isize) {
-        let rows = self.listing.choose(&self.view);
-        let index = self.selected_index(&rows).saturating_add_signed(steps);
-        self.selected = rows.get(index).or(rows.last()).map(|row| row.id);
+    pub(super) fn is_answered(&self) -> bool {
+        self.answered == self.question
     }
 
-    fn selected_index(&self, rows: &[&Row]) -> usize {
-        rows.iter().position(|row| Some(row.id) == self.selected).unwrap_or(0)
-    }
-
-    fn shift_sort(&mut self, step: isize) {
-        let keys: Vec<_> = Listing::sort_keys().collect();
-        let current = keys.iter().position(|key| *key == self.listing.sort_key()).unwrap_or(0);
-        let next = (current as isize + step).rem_euclid(keys.len() as isize);
-        self.listing.sort_by(keys[next as usize]);
-        self.selected = None;
+    pub(super) fn selected_index(&self, rows: &[&Row]) -> usize {
+        rows.iter().position(|row| Some(&row.uid) == self.selected.as_ref()).unwrap_or(0)
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
+        let notices = self.notices(frame.area().width.into());
         let line = Constraint::Length(1);
-        let [title, notice, body, keys] =
-            Layout::vertical([line, line, Constraint::Fill(1), line]).areas(frame.area());
-        let rows = self.listing.choose(&self.view);
-        frame.render_widget(self.title_line(rows.len()), title);
-        frame.render_widget(self.notice_line(&rows), notice);
-        frame.render_widget(self.keys_line(), keys);
-
-        if let Mode::Detail(id) = self.mode {
-            let history = self.history.as_ref().filter(|(workload, _)| *workload == id);
-            let row = self.view.workloads.iter().find(|row| row.id == id);
-            return detail::draw(frame, body, row, history.map(|(_, history)| history));
+        let notice_lines = Constraint::Length(notices.len() as u16);
+        let [title, notice_area, body, keys] =
+            Layout::vertical([line, notice_lines, Constraint::Fill(1), line]).areas(frame.area());
+        frame.render_widget(self.title_line(title.width.into()), title);
+        for (notice, area) in notices.into_iter().zip(notice_area.rows()) {
+            frame.render_widget(notice, area);
         }
+        frame.render_widget(self.keys_line(), keys);
+        match (&self.prompt, &self.question.workload, &self.detail) {
+            (Some(Prompt::Help), ..) => help::draw(frame, body),
+            (_, None, _) => self.draw_table(frame, body),
+            (_, Some(_), Some(one)) => detail::draw(frame, body, one, &mut self.first_panel),
+            (_, Some(_), None) => {}
+        }
+    }
+
+    fn draw_table(&mut self, frame: &mut Frame<'_>, area: Rect) {
+        let rows = self.listing.choose_for_screen(&self.view);
         // The header takes one line.
-        let page_rows = usize::from(body.height.saturating_sub(1)).max(1);
+        let page_rows = usize::from(area.height.saturating_sub(1)).max(1);
         // The table scrolls only as far as it must to fill the page and show the selected row.
         let selected = self.selected_index(&rows);
         let first = self.first_shown.min(rows.len().saturating_sub(page_rows));
         let first = first.clamp((selected + 1).saturating_sub(page_rows), selected);
         let shown = &rows[first..rows.len().min(first + page_rows)];
-        let columns = table::fitting_columns(body.width, &rows, &self.listing);
-        table::draw(frame, body, &columns, shown, selected - first, &self.listing);
+        let layout = table::Layout::fitting(area.width, &rows, &self.listing);
+        layout.draw(frame, area, shown, selected - first, &self.view.moment);
         self.page_rows = page_rows;
         self.first_shown = first;
     }
 
-    fn title_line(&self, listed: usize) -> Line<'static> {
-        let filter = match self.listing.filter.as_str() {
-            "" => String::new(),
-            text => format!(" matching `{text}`"),
+    /// The moment comes first, and any but now stands out, also without colour.
+    fn title_line(&self, width: usize) -> Line<'static> {
+        // Just after a workload's view has closed, the table is still of its own moment.
+        let is_table = self.question.workload.is_none();
+        let moment = if is_table { &self.view.moment } else { &self.moment };
+        let mut title = match (&self.error, moment.is_now) {
+            (Some(_), _) => Line::default(),
+            (None, true) => Line::from(moment.describe().bold()),
+            (None, false) => Line::from(moment.describe().bold().yellow().reversed()),
         };
-        let title = format!(
-            "{}  {listed} of {} workloads{filter}, by {}  {}",
-            self.view.host,
-            self.view.workloads.len(),
-            self.listing.sort_key(),
-            self.view.totals()
-        );
-        plain(&title).bold()
+        let mut parts = Vec::new();
+        if !self.is_answered() {
+            parts.push("reading...".to_owned());
+        } else if !moment.is_latest() {
+            parts.push(if self.view.replay.is_some() { "n: the end" } else { "n: now" }.to_owned());
+        }
+        if is_table {
+            let filter = match self.listing.filter.as_str() {
+                "" => String::new(),
+                text => format!(" matching `{text}`"),
+            };
+            let [listed, all] = [self.listing.choose(&self.view).len(), self.view.workloads.len()];
+            parts.push(format!(
+                "{listed} of {all} workloads{filter}, by {}",
+                self.listing.sort_key()
+            ));
+        }
+        parts.extend(self.view.replay.is_none().then(|| self.view.host.clone()));
+        parts.extend(is_table.then(|| self.view.totals()));
+        // A figure that was cut short would pass for a whole one.
+        for part in parts.iter().map(|part| plain(&format!("  {part}"))) {
+            if title.width() + part.width() <= width {
+                title.extend(part);
+            }
+        }
+        title
     }
 
-    /// A replay's label goes before any trouble, so that a replay never passes for this machine.
-    fn notice_line(&self, rows: &[&Row]) -> Line<'static> {
-        if let Some(error) = &self.view.error {
-            plain(error).red().bold()
-        } else if let Some(label) = &self.view.replay {
-            plain(&format!("A replay: {label}")).italic()
-        } else if let Some(trouble) = trouble_notice(rows) {
-            plain(&trouble).red().bold()
-        } else {
-            self.notice.as_deref().map(|text| plain(text).italic()).unwrap_or_default()
+    /// The table always has at least one line, so that it does not jump when trouble comes and goes.
+    fn notices(&self, width: usize) -> Vec<Line<'static>> {
+        let is_table = self.question.workload.is_none();
+        let replay = self.view.replay.iter().map(|label| format!("A replay: {label}"));
+        let mut lines: Vec<_> = replay.map(|text| plain(&text).italic()).collect();
+        let view_error = self.view.error.as_ref().filter(|_| is_table);
+        let error = self.complaint.as_ref().or(self.error.as_ref()).or(view_error).cloned();
+        let trouble = is_table.then(|| trouble_notice(&self.listing.choose(&self.view))).flatten();
+        let history = self.moment.history_note.as_ref();
+        let is_looking_back = self.question.at.is_some() || !is_table;
+        let error = error.map(|text| wrapped(&text, width));
+        if let Some(alarm) = error.or(trouble.map(|text| vec![plain(&text)])) {
+            lines.extend(alarm.into_iter().map(|line| line.red().bold()));
+            lines.extend(history.filter(|_| is_looking_back).map(|note| plain(note).italic()));
+        } else if let Some(text) = history.or(self.notice.as_ref()) {
+            lines.push(plain(text).italic());
+        } else if is_table {
+            lines.push(Line::default());
         }
+        lines
     }
 
     fn keys_line(&self) -> Line<'static> {
-        let help = match self.mode {
-            Mode::Table => TABLE_KEYS,
-            Mode::Typing => &format!("Filter: {}▏ Enter keep  Esc clear", self.listing.filter),
-            Mode::Detail(_) => DETAIL_KEYS,
+        let help = match &self.prompt {
+            Some(Prompt::Filter) => {
+                &format!("Filter: {}▏ Enter keep  Esc clear", self.listing.filter)
+            }
+            Some(Prompt::Time(text)) => {
+                let since = self.moment.earliest.map(|time| clock::short(time, clock::now()));
+                let since = since.map(|time| format!("; readings begin at {time}"));
+                return plain(&format!(
+                    "Go to: {text}▏ 03:00, -2h or a date{}",
+                    since.unwrap_or_default()
+                ));
+            }
+            Some(Prompt::Help) => "Any key goes back",
+            None if self.question.workload.is_some() => help::DETAIL_KEYS,
+            None => help::TABLE_KEYS,
         };
         plain(help).dim()
     }

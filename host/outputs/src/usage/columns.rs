@@ -1,9 +1,9 @@
 //! The figures that `top` and the page show, and how each is written.
 
+use super::figures::OOM_KILLS;
+
 /// Stands for a missing figure, which is never shown as zero.
 pub const NOT_MEASURED: &str = "-";
-/// The figure that counts a workload's OOM kills.
-pub const OOM_KILLS: &str = "oom_kills";
 
 pub struct Column {
     /// The column's name in `--sort` and in the page's query.
@@ -35,7 +35,7 @@ const fn column(
     Column { key, title, meaning, figure, unit }
 }
 
-/// The table's columns. Only these figures have a history.
+/// The table's columns.
 pub static COLUMNS: [Column; 10] = [
     column("cpu", "CPU", "CPU, where 100% is one", "cpus", Percent),
     column("throttled", "Throttled", "Quota periods throttled", "throttled_ratio", Percent),
@@ -56,12 +56,11 @@ pub static LIMITS: [Column; 2] = [
 ];
 
 /// The figures that only a workload's detail shows.
-pub static DETAILS: [Column; 4] = [
-    column("", "OOM kills", "", OOM_KILLS, Count),
-    column("", "CPU pressure", "", "cpu_pressure_ratio", Percent),
-    column("", "Memory pressure", "", "memory_pressure_ratio", Percent),
-    column("", "I/O pressure", "", "io_pressure_ratio", Percent),
-];
+pub static DETAILS: [Column; 1] = [column("", "OOM kills", "", OOM_KILLS, Count)];
+
+/// For writing a figure that has no column.
+pub static PERCENT: Column = column("", "", "", "", Percent);
+pub static BYTES: Column = column("", "", "", "", Bytes);
 
 impl Column {
     pub fn limit(&self) -> Option<&'static Column> {
@@ -87,10 +86,15 @@ impl Column {
         value.map_or_else(|| NOT_MEASURED.to_owned(), |value| self.format(value))
     }
 
-    /// The value at the top of a chart. It has a floor, so that noise does not look like load.
-    pub fn chart_top(&self, values: &[Option<f32>]) -> f32 {
-        let floor = if matches!(self.unit, Bytes) { 16384.0 } else { 0.05 };
-        values.iter().flatten().copied().fold(floor, f32::max)
+    /// A round value for the top of a chart. It has a floor, so that noise does not look like load.
+    pub fn chart_top(&self, highest: f64) -> f64 {
+        let (floor, base) =
+            if matches!(self.unit, Bytes) { (16384.0, 1024f64) } else { (0.04, 10.0) };
+        let least = highest.max(floor);
+        let unit = base.powf(least.log(base).floor());
+        let decade = unit * 10f64.powf((least / unit).log10().floor());
+        let mut tops = [1.0, 1.2, 1.6, 2.0, 3.0, 4.0, 6.0, 8.0].into_iter().map(|top| top * decade);
+        tops.find(|top| *top >= least).unwrap_or(10.0 * decade)
     }
 }
 

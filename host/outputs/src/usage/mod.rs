@@ -1,173 +1,188 @@
-//! What each workload uses now and has used lately, for `top` and the page.
+//! What each workload uses, now or at any earlier time, for `top` and the page.
 //!
-//! The figures come from the `summary` plugin. It runs as an internal plugin, and only while
-//! somebody looks, so a daemon that nobody watches pays nothing.
+//! All figures come from the `summary` plugin, run on the machine by the `sampler` or on stored
+//! readings by a [`Past`]. Either way they fill a [`Timeline`]. A `lookup` joins the two, and from
+//! that come the table, a [`View`], and one workload's [`Detail`].
 
+mod cache;
+mod charts;
+pub mod clock;
 mod columns;
-mod ledger;
+mod detail;
+mod events;
+mod figures;
+mod gaps;
+mod identity;
+mod listing;
+mod lookup;
+mod moment;
 mod ooms;
+mod past;
 mod processes;
+mod row;
+mod runs;
+mod sampler;
+mod series;
 mod status;
+#[cfg(test)]
+mod tests;
+mod timeline;
 mod view;
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use gaugelet_model::report::{BoxFuture, InternalPlugin, Reporter};
-use gaugelet_model::snapshot::WorkloadId;
+use gaugelet_model::report::Reporter;
 use gaugelet_util::text::hostname;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
 
+use self::cache::CachedPast;
+pub use self::charts::{Chart, Line, Stroke};
 pub use self::columns::{COLUMNS, Column, LIMITS, NOT_MEASURED};
-use self::ledger::Ledger;
+pub use self::detail::{Detail, SPANS};
+pub use self::events::{Event, EventKind};
+pub use self::listing::{Listing, trouble_notice};
+use self::lookup::Lookup;
+pub use self::moment::Moment;
+pub use self::past::{Past, Query, Search, Stored, TimelineBuilder, Times};
 pub use self::processes::Processes;
+pub use self::row::Row;
+use self::sampler::Sampler;
+pub use self::sampler::{StartSummary, WITH_PROCESSES};
+pub use self::series::Series;
 pub use self::status::Status;
-pub use self::view::{History, Listing, Row, View, trouble_notice};
+pub use self::timeline::{Collected, Timeline};
+pub use self::view::View;
 
-/// How long sampling goes on after the last look.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// The time between the first two samples. A first look waits for both, so that it has rates.
-const FIRST_INTERVAL: Duration = Duration::from_millis(500);
-const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(20);
-/// Sampling rests at least this many times as long as it works, however many workloads there are.
-const MIN_REST_FACTOR: u32 = 4;
+/// The answer when [`Usage::detail`] has none.
+pub const UNKNOWN_WORKLOAD: &str =
+    "no workload has that uid, number or name; it may have ended before the history begins";
 
-/// Keys and values of the `summary` plugin's settings.
-type Settings = &'static [(&'static str, &'static str)];
-const WITHOUT_PROCESSES: Settings = &[("figures", "now"), ("processes", "false")];
-const WITH_PROCESSES: Settings = &[("figures", "now"), ("processes", "true")];
+/// The seconds that the small charts in the page's table span, at most.
+const TREND_SECONDS: f64 = 900.0;
+/// How many samples those charts may take from the history, and how many for each.
+const MAX_TREND_SAMPLES: usize = 6000;
+const MAX_TREND_POINTS: usize = 90;
 
-/// Compiles and starts the `summary` plugin.
-pub type StartSummary =
-    Box<dyn Fn(Settings) -> BoxFuture<'static, Result<Box<dyn InternalPlugin>>> + Send + Sync>;
-
+/// Its answers block on the history, so they are asked for off the runtime's threads.
 pub struct Usage {
-    reporter: Arc<dyn Reporter>,
-    start_summary: StartSummary,
-    interval: Duration,
-    last_look: Mutex<Instant>,
-    looked: Notify,
-    has_figures: watch::Sender<bool>,
-    /// Reading every process is costly, so it begins only when somebody opens a workload's detail.
-    wants_processes: AtomicBool,
-    ledger: Mutex<Ledger>,
+    source: Source,
+    /// The history, or why there is none. A recording needs neither.
+    past: Result<CachedPast, Option<String>>,
+}
+
+enum Source {
+    Live(Box<Sampler>),
+    /// All of a recording. For a replay of the history, the timeline is empty.
+    Replay {
+        label: String,
+        timeline: Timeline,
+    },
+}
+
+/// The small charts of some rows, in the order of those.
+pub struct Trends {
+    pub from: f64,
+    pub to: f64,
+    pub series: Vec<Series>,
 }
 
 impl Usage {
-    pub fn new(
+    pub fn live(
         reporter: Arc<dyn Reporter>,
         start_summary: StartSummary,
         interval: Duration,
+        past: Result<Box<dyn Past>>,
     ) -> Usage {
-        Usage {
-            reporter,
-            start_summary,
-            interval,
-            last_look: Instant::now().into(),
-            looked: Notify::new(),
-            has_figures: watch::Sender::new(false),
-            wants_processes: AtomicBool::new(false),
-            ledger: Mutex::default(),
-        }
+        let source = Source::Live(Sampler::new(reporter, start_summary, interval).into());
+        Usage { source, past: past.map(CachedPast::new).map_err(|why| Some(format!("{why:#}"))) }
+    }
+
+    pub fn of_recording(label: String, timeline: Timeline) -> Usage {
+        Usage { source: Source::Replay { label, timeline }, past: Err(None) }
+    }
+
+    pub fn of_history(label: String, past: Box<dyn Past>) -> Usage {
+        let source = Source::Replay { label, timeline: Timeline::default() };
+        Usage { source, past: Ok(CachedPast::new(past)) }
+    }
+
+    fn sampler(&self) -> Option<&Sampler> {
+        if let Source::Live(sampler) = &self.source { Some(sampler) } else { None }
     }
 
     /// Counts as a look, and so starts the sampling. Returns false if the first sample is overdue.
     pub async fn wait_for_figures(&self) -> bool {
-        *self.last_look.lock() = Instant::now();
-        self.looked.notify_one();
-        let mut has_figures = self.has_figures.subscribe();
-        timeout(FIRST_LOOK_TIMEOUT, has_figures.wait_for(|has| *has)).await.is_ok()
-    }
-
-    pub async fn view(&self) -> View {
-        let has_figures = self.wait_for_figures().await;
-        let status = self.reporter.status();
-        let ledger = self.ledger.lock();
-        let mut workloads = ledger.rows();
-        ooms::add(&mut workloads, &status.recent_ooms);
-        let mut error = ledger.error.clone();
-        if error.is_none() && !has_figures {
-            error = Some("there is no sample yet".to_owned());
-        }
-        View { host: hostname(), replay: status.replay, error, workloads }
-    }
-
-    /// For a workload's detail. The first call starts the listing of processes, for later calls.
-    pub fn history(&self, workload: WorkloadId) -> Option<History> {
-        let ledger = self.ledger.lock();
-        let history = ledger.history(workload)?;
-        self.wants_processes.store(true, Ordering::Relaxed);
-        Some(History { processes: ledger.processes(workload), ..history })
-    }
-
-    /// For a workload's small charts, which need no processes.
-    pub fn samples(&self, workload: WorkloadId) -> Option<History> {
-        self.ledger.lock().history(workload)
+        let Some(sampler) = self.sampler() else { return true };
+        sampler.wait_for_figures().await
     }
 
     /// Samples whenever somebody looks.
     pub async fn run(&self) -> Infallible {
+        let Some(sampler) = self.sampler() else { return std::future::pending().await };
         loop {
-            self.looked.notified().await;
-            if !self.has_viewers() {
-                continue;
+            sampler.serve_viewers().await;
+            if let Ok(past) = &self.past {
+                past.clear();
             }
-            if let Err(error) = self.sample_while_viewed().await {
-                self.ledger.lock().error = Some(format!("{error:#}"));
-                self.has_figures.send_replace(true);
-                sleep(IDLE_TIMEOUT).await;
-            }
-            self.has_figures.send_replace(false);
-            self.wants_processes.store(false, Ordering::Relaxed);
-            *self.ledger.lock() = Ledger::default();
         }
     }
 
-    fn has_viewers(&self) -> bool {
-        self.last_look.lock().elapsed() < IDLE_TIMEOUT
-    }
-
-    async fn sample_while_viewed(&self) -> Result<()> {
-        let mut lists_processes = false;
-        let mut plugin = (self.start_summary)(WITHOUT_PROCESSES).await?;
-        take_baseline(&*plugin).await;
-        while self.has_viewers() {
-            if !lists_processes && self.wants_processes.load(Ordering::Relaxed) {
-                lists_processes = true;
-                let successor = (self.start_summary)(WITH_PROCESSES).await?;
-                // The successor's rates begin anew, so this sample closes the interval before them.
-                self.sample(&*plugin).await;
-                plugin = successor;
-                take_baseline(&*plugin).await;
-            }
-            let began = Instant::now();
-            self.sample(&*plugin).await;
-            self.has_figures.send_replace(true);
-            let took = began.elapsed();
-            sleep(self.interval.saturating_sub(took).max(MIN_REST_FACTOR * took)).await;
+    /// The label of what is replayed.
+    pub fn replay(&self) -> Option<String> {
+        match &self.source {
+            Source::Live(sampler) => sampler.reporter.status().replay,
+            Source::Replay { label, .. } => Some(label.clone()),
         }
-        Ok(())
     }
 
-    async fn sample(&self, plugin: &dyn InternalPlugin) {
-        let summary = plugin.collect().await;
-        let workloads = self.reporter.status().workloads;
-        let mut ledger = self.ledger.lock();
-        ledger.add(&workloads, summary.set.as_deref());
-        ledger.error = match (summary.set, summary.last_error) {
-            (None, Some(cause)) => Some(format!("plugin {}: {cause}", summary.name)),
-            _ => None,
+    fn lookup(&self, at: Option<f64>) -> Lookup<'_> {
+        let seen = match &self.source {
+            Source::Live(sampler) => sampler.seen(),
+            Source::Replay { timeline, .. } => timeline.clone(),
         };
+        Lookup::new(seen, self.past.as_ref().map_err(Clone::clone), at, self.replay().is_none())
     }
-}
 
-/// Returns when the plugin's next sample will have rates.
-async fn take_baseline(plugin: &dyn InternalPlugin) {
-    plugin.collect().await;
-    sleep(FIRST_INTERVAL).await;
+    /// Every workload at the last reading by `at`, which is in Unix seconds.
+    pub fn view(&self, at: Option<f64>) -> View {
+        let view = View::new(self.lookup(at));
+        let sampler = self.sampler().filter(|_| view.moment.is_latest());
+        let error = sampler.and_then(Sampler::error).or(view.error);
+        View { host: hostname(), replay: self.replay(), error, ..view }
+    }
+
+    /// One workload over the `span` of seconds up to `at`. `id` is its `uid`, number or name.
+    pub fn detail(&self, id: &str, at: Option<f64>, span: Option<f64>) -> Option<Detail> {
+        let detail = Detail::new(self.lookup(at), id, span)?;
+        if let Some(sampler) = self.sampler().filter(|_| detail.moment.is_latest()) {
+            sampler.list_processes();
+        }
+        Some(detail)
+    }
+
+    pub fn trends(&self, view: &View, rows: &[&Row]) -> Trends {
+        let to = view.moment.time;
+        let mut lookup = self.lookup(Some(to));
+        let window = [to - TREND_SECONDS, to];
+        // The rows of a live table change at each refresh, so one answer about all serves better.
+        let uids: HashSet<_> = rows.iter().map(|row| row.uid.as_str()).collect();
+        let numbers = (!view.moment.is_now)
+            .then(|| lookup.numbers([to, to], |workload| uids.contains(&*identity::uid(workload))));
+        let live = view.workloads.iter().filter(|row| !row.status.ended);
+        let count = numbers.as_ref().map_or_else(|| live.count(), |numbers| numbers.len());
+        let points =
+            (MAX_TREND_SAMPLES / count.max(1).next_power_of_two()).clamp(2, MAX_TREND_POINTS);
+        let timeline = lookup.stretch(window, points, numbers);
+        let from = timeline.earliest().unwrap_or(to).clamp(window[0], to - 20.0);
+        let gaps: Vec<_> = timeline.gaps().collect();
+        let runs = rows.iter().map(|row| Vec::from_iter(timeline.runs.get(&row.uid)));
+        Trends {
+            from,
+            to,
+            series: runs.map(|runs| Series::new(&runs, &gaps, [from, to])).collect(),
+        }
+    }
 }

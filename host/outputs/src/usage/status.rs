@@ -1,55 +1,82 @@
-//! What is wrong with a workload, if anything.
+//! How a workload is doing, or how it ended.
 
-use std::time::Duration;
-
-use gaugelet_model::snapshot::{Workload, unix_nanos};
+use gaugelet_model::snapshot::{Workload, attribute};
 use serde::{Deserialize, Serialize};
 
-/// Once a container has run for this long, its restarts are no longer shown.
-const STABLE_AFTER: Duration = Duration::from_secs(600);
+use super::clock::HOUR;
+use super::identity;
 
+/// Once a container has run for this many seconds, its restarts no longer count as trouble.
+const STABLE_AFTER: f64 = HOUR;
+
+/// Times are in Unix seconds.
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Status {
-    /// The workload is gone, and is listed only because it had an OOM kill a short while ago.
     pub ended: bool,
     /// The runtime says that the container's health check fails.
     pub unhealthy: bool,
     /// How often the container has been restarted, if the last time was recent.
     pub restarts: Option<u64>,
-    /// Known only for a recent kill.
+    /// Counted back from the moment shown.
     pub seconds_since_oom_kill: Option<u64>,
+    /// The runtime's own word.
+    pub health: Option<String>,
+    pub total_restarts: Option<u64>,
+    pub started_at: Option<f64>,
+    pub ended_at: Option<f64>,
+    pub exit_code: Option<i64>,
+    pub exit_signal: Option<i64>,
+    pub exit_reason: Option<String>,
 }
 
 impl Status {
-    pub(super) fn of_live(workload: &Workload) -> Status {
-        let number = |name| workload.attribute(name)?.parse::<u64>().ok();
-        let now = Duration::from_nanos(unix_nanos());
-        let is_young = number("container.started")
-            .is_some_and(|started| now.saturating_sub(Duration::from_secs(started)) < STABLE_AFTER);
-        let restarts = number("container.restarts").unwrap_or(0);
+    pub(super) fn of_live(workload: &Workload, time: f64) -> Status {
+        let started_at = identity::started_at(workload);
+        let is_young = started_at.is_some_and(|started| time - started < STABLE_AFTER);
+        let total_restarts = total_restarts(workload);
+        let is_current = workload.attribute("container.stale").is_none();
+        let health = workload.attribute("container.health").filter(|_| is_current);
         Status {
-            unhealthy: workload.attribute("container.health") == Some("unhealthy")
-                && workload.attribute("container.stale").is_none(),
-            restarts: if is_young && restarts > 0 { Some(restarts) } else { None },
+            unhealthy: health == Some("unhealthy"),
+            restarts: total_restarts.filter(|count| is_young && *count > 0),
+            health: health.map(str::to_owned),
+            total_restarts,
+            started_at,
             ..Status::default()
         }
     }
 
-    /// A word for each trouble, the gravest first.
-    pub(super) fn words(&self, oom_kills: Option<f64>) -> Vec<String> {
-        let mut words = Vec::new();
-        if let Some(kills) = oom_kills.filter(|kills| *kills > 0.0) {
-            words.push(format!("OOM:{kills:.0}"));
+    /// `time` is the moment shown. Between the runs of a crash loop, a container still has its restarts.
+    pub(super) fn of_ended(workload: &Workload, ended_at: f64, time: f64) -> Status {
+        let number = |name| workload.attribute(name)?.parse().ok();
+        let exit_reason = workload.attribute(attribute::EXIT_REASON);
+        let is_crash = exit_reason.is_some_and(|reason| ["error", "oom"].contains(&reason));
+        let live = Status::of_live(workload, time);
+        Status {
+            ended: true,
+            restarts: live.restarts.filter(|_| is_crash),
+            total_restarts: live.total_restarts,
+            started_at: live.started_at,
+            ended_at: Some(ended_at),
+            exit_code: number(attribute::EXIT_CODE),
+            exit_signal: number(attribute::EXIT_SIGNAL),
+            exit_reason: exit_reason.map(str::to_owned),
+            ..Status::default()
         }
-        if self.ended {
-            words.push("ended".to_owned());
-        }
-        if self.unhealthy {
-            words.push("unhealthy".to_owned());
-        }
-        if let Some(count) = self.restarts {
-            words.push(format!("restarts:{count}"));
-        }
-        words
     }
+
+    /// How it ended, as in `exited with 1`.
+    pub fn exit(&self) -> String {
+        match (self.exit_reason.as_deref(), self.exit_signal, self.exit_code) {
+            (Some("oom"), ..) => "OOM-killed".to_owned(),
+            (_, Some(signal), _) => format!("killed by signal {signal}"),
+            (_, None, Some(code)) => format!("exited with {code}"),
+            (_, None, None) => "ended".to_owned(),
+        }
+    }
+}
+
+fn total_restarts(workload: &Workload) -> Option<u64> {
+    workload.attribute("container.restarts")?.parse().ok()
 }

@@ -2,17 +2,19 @@
 
 use std::sync::LazyLock;
 
+use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gaugelet_model::report::{HostStatus, Reporter};
-use gaugelet_util::text::printable;
+use gaugelet_util::text::{hostname, printable};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
 use super::health::{self, Section, route_link};
 use super::query::Query;
-use super::workloads;
+use super::time_bar::time_bar;
+use super::{detail, workloads};
 use crate::push::Pusher;
-use crate::usage::{Usage, View};
+use crate::usage::{Detail, UNKNOWN_WORKLOAD, Usage, View};
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
@@ -26,17 +28,25 @@ pub static POLICY: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-pub async fn render(
+/// Blocks on the history.
+pub fn render(
     reporter: &dyn Reporter,
     usage: &Usage,
     pusher: Option<&Pusher>,
     query: &str,
-) -> String {
+) -> (StatusCode, String) {
     let query = Query::parse(query);
-    let view = usage.view().await;
     let status = reporter.status();
-    let sections = health::sections(&status, pusher);
-    let title = format!("Gaugelet on {}", printable(&view.host));
+    let body = match &query.workload {
+        None => Some(table_body(&status, usage, pusher, &query)),
+        Some(id) => usage.detail(id, query.at, query.span).map(|one| detail_body(&one, &query)),
+    };
+    let code = match (&body, &query.error) {
+        (None, _) => StatusCode::NOT_FOUND,
+        (_, Some(_)) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    };
+    let title = format!("Gaugelet on {}", printable(&hostname()));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -60,23 +70,57 @@ pub async fn render(
                 p #lost .down role="alert" hidden {
                     "The daemon does not answer, so these figures are old."
                 }
-                div #overview data-live {
-                    p { (overview(&sections, &view)) }
-                    @for notice in notices(&status, &view) {
-                        p.down { (printable(&notice)) }
-                    }
+                @if let Some(label) = &status.replay {
+                    p.down { "This is a replay, and not this machine: " (printable(label)) }
                 }
-                h2 { "Workloads" }
-                (query.form())
-                div #tables data-live {
-                    (workloads::section(&view, &query, usage))
-                    @for section in &sections { (section.table()) }
+                @if let Some(body) = body {
+                    (body)
+                    @if code == StatusCode::OK { script { (PreEscaped(SCRIPT)) } }
+                } @else {
+                    (back_link(&query))
+                    p.down { "Not found: " (UNKNOWN_WORKLOAD) "." }
                 }
-                script { (PreEscaped(SCRIPT)) }
             }
         }
     };
-    page.into_string()
+    (code, page.into_string())
+}
+
+fn table_body(
+    status: &HostStatus,
+    usage: &Usage,
+    pusher: Option<&Pusher>,
+    query: &Query,
+) -> Markup {
+    let view = usage.view(query.at);
+    let sections = health::sections(status, pusher);
+    html! {
+        (time_bar(&view.moment, query))
+        div #overview data-live {
+            p { (overview(&sections, &view)) }
+            @for notice in notices(status, &view) { p.down { (printable(&notice)) } }
+        }
+        h2 { "Workloads" }
+        (query.form())
+        div #tables data-live {
+            (workloads::section(&view, query, usage))
+            @if !view.moment.is_latest() { p.faint { "The tables below are about now." } }
+            @for section in &sections { (section.table()) }
+        }
+    }
+}
+
+fn detail_body(workload: &Detail, query: &Query) -> Markup {
+    html! {
+        (time_bar(&workload.moment, query))
+        (query.form())
+        (back_link(query))
+        section #detail data-live { (detail::section(workload, query)) }
+    }
+}
+
+fn back_link(query: &Query) -> Markup {
+    html! { p { a href=(query.href_with(|next| next.workload = None)) { "← All workloads" } } }
 }
 
 fn overview(sections: &[Section], view: &View) -> Markup {
@@ -95,9 +139,6 @@ fn overview(sections: &[Section], view: &View) -> Markup {
 
 fn notices(status: &HostStatus, view: &View) -> Vec<String> {
     let mut notices = Vec::new();
-    if let Some(label) = &view.replay {
-        notices.push(format!("This is a replay, and not this machine: {label}"));
-    }
     for cause in status.refusals.values().chain(&status.reload_error) {
         notices.push(format!("Not loaded: {cause}"));
     }

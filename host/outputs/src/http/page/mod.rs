@@ -4,9 +4,13 @@
 //! makes control characters visible.
 
 mod chart;
+mod detail;
 mod document;
 mod health;
 mod query;
+mod sparkline;
+mod time_bar;
 mod workloads;
 
 pub use self::document::{POLICY, render};
+pub use self::query::Query;

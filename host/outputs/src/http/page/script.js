@@ -1,5 +1,6 @@
 // The server writes and escapes all the markup. This only swaps in a newer copy of it.
-const form = document.querySelector("form");
+const form = document.getElementById("controls");
+const isPast = document.querySelector(".past");
 let timer, newest = 0;
 
 async function refresh() {
@@ -17,7 +18,7 @@ async function refresh() {
       lost.hidden = false;
     }
   }
-  if (turn === newest) timer = setTimeout(refresh, 2000);
+  if (turn === newest && !isPast) timer = setTimeout(refresh, 2000);
 }
 
 // Keeps the keyboard focus, each table's scroll position, and which details are open.
@@ -32,7 +33,9 @@ function replace(old, fresh) {
 }
 
 form.addEventListener("input", () => {
-  history.replaceState(null, "", location.origin + location.pathname + "?" + new URLSearchParams(new FormData(form)));
+  const fields = new URLSearchParams(new FormData(form));
+  fields.delete("go");
+  history.replaceState(null, "", location.origin + location.pathname + "?" + fields);
   refresh();
 });
-timer = setTimeout(refresh, 2000);
+if (!isPast) timer = setTimeout(refresh, 2000);
