@@ -98,7 +98,9 @@ def answers(gaugelet: str, directory: Path, container: str, limit: int) -> Rows:
     stores.fill(directory, limit, PERIOD)
     workload = stores.attributes_of(directory, container)
     uid, name = workload["uid"], workload["container.name"]
-    own = flags(directory, f"history = {{ max_age = '9999d', max_size = {limit} }}")
+    own = flags(
+        directory, f"history = {{ max_age = '3000d', max_size = '{limit // MIB}MiB' }}"
+    )
     with rig.daemon(gaugelet, *own) as daemon:
 
         def report(*words: str) -> Callable[[int], str]:

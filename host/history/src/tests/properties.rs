@@ -123,4 +123,6 @@ fn the_fuzzers_seed_is_a_frame() {
         rows(&decoder.endings().unwrap()[0].tables),
         [(1, "usage_usec 7\navg 0.00\n".into())]
     );
+    let marks = decoder.endings().unwrap()[0].tables[&table_name("cpu.stat")].marks(0);
+    assert_eq!(marks, Marks { is_final: true, ..Marks::default() });
 }
