@@ -1,81 +1,107 @@
-//! The last lines of containers' logs, fetched on request for a later collection.
+//! Containers' logs: the last lines on request, and every line for the plugins that follow them.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod buffer;
+mod follower;
+mod following;
+mod position;
+mod tails;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Access, Cell, Fill, Table, TableName, TableSpec, WorkloadId};
-use parking_lot::Mutex;
+use gaugelet_model::snapshot::{
+    Access, Fill, Filter, Table, TableName, TableSpec, Workload, WorkloadId,
+};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
+use self::following::Following;
+use self::tails::Tails;
 use crate::inventory::{Inventory, Tracked};
-use crate::runtimes::docker::{Engines, TooLarge};
+use crate::runtimes::docker::Engines;
 use crate::source::{Collection, Setup, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec { name: "logs", tables: TABLES, open };
 
 const TABLES: &[TableSpec] = &[TableSpec {
     name: "docker:logs",
-    keys: &["tail", "age_seconds"],
+    keys: &["tail", "age_seconds", "lines", "missed_lines", "gaps", "log_id"],
     access: Access::Granted(|grants| grants.logs),
     fill: Fill::OnRequest,
 }];
 
-/// For one container, however many plugins ask and however often.
-const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
-const TAIL_LIFETIME: Duration = Duration::from_secs(120);
-const MAX_CONCURRENT_FETCHES: usize = 4;
-
 struct Logs {
+    tails: Tails,
+    /// `None` unless a plugin subscribes to `lines`.
+    following: Option<Following>,
     engines: Engines,
+    /// Which containers to follow before a collection has seen them. `None` under `run`.
+    filter: Option<Filter>,
     runtime: Handle,
-    shared: Arc<Shared>,
-}
-
-/// What the source shares with its fetching tasks.
-struct Shared {
-    containers: Mutex<BTreeMap<WorkloadId, ContainerLog>>,
-    fetches: Semaphore,
     health: Health,
 }
 
-#[derive(Default)]
-struct ContainerLog {
-    tail: Option<Tail>,
-    /// When the last fetch ended. `None` while one is under way.
-    tried_at: Option<Instant>,
-}
-
-struct Tail {
-    text: Arc<String>,
-    fetched_at: Instant,
-}
-
 fn open(setup: &Setup, health: Health) -> Box<dyn Source> {
-    let fetches = Semaphore::new(MAX_CONCURRENT_FETCHES);
+    let engines = setup.runtimes.docker.clone();
     Box::new(Logs {
-        engines: setup.runtimes.docker.clone(),
+        tails: Tails::new(engines.clone(), health.clone()),
+        following: None,
+        engines,
+        filter: setup.run_target.is_none().then(|| setup.monitor.filter().clone()),
         runtime: Handle::current(),
-        shared: Arc::new(Shared { containers: Mutex::default(), fetches, health }),
+        health,
     })
 }
 
-impl Source for Logs {
-    fn read(&mut self, _: &TableName, columns: &BTreeSet<String>, _: &Collection) -> Table {
+impl Logs {
+    fn table_of<'a>(
+        &self,
+        columns: &BTreeSet<String>,
+        workloads: impl Iterator<Item = &'a Arc<Workload>>,
+    ) -> Table {
         let mut table = Table::new(columns);
-        for (workload, log) in self.shared.containers.lock().iter_mut() {
-            log.tail.take_if(|tail| tail.fetched_at.elapsed() > TAIL_LIFETIME);
-            if let Some(tail) = &log.tail {
-                let cells = [
-                    ("tail", Cell::Text(tail.text.clone())),
-                    ("age_seconds", Cell::Float(tail.fetched_at.elapsed().as_secs_f64())),
-                ];
-                table.push_named(*workload, "", cells);
+        for workload in workloads {
+            let Some(container_id) = workload.attribute("container.id") else { continue };
+            let mut cells = self.tails.cells(workload.id);
+            if let Some(following) = &self.following {
+                cells.extend(following.cells(container_id));
+            }
+            if !cells.is_empty() {
+                table.push_named(workload.id, "", cells);
             }
         }
         table
+    }
+}
+
+impl Source for Logs {
+    fn read(
+        &mut self,
+        _: &TableName,
+        columns: &BTreeSet<String>,
+        collection: &Collection,
+    ) -> Table {
+        if !columns.contains("lines") {
+            self.following = None;
+        } else if self.following.is_none() {
+            let (engines, health) = (self.engines.clone(), self.health.clone());
+            let (filter, runtime) = (self.filter.clone(), self.runtime.clone());
+            self.following = Some(Following::start(engines, filter, runtime, health));
+        }
+        self.table_of(columns, collection.inventory.workloads().iter().map(Tracked::workload))
+    }
+
+    fn last_rows(
+        &mut self,
+        _: &TableName,
+        columns: &BTreeSet<String>,
+        ended: &[Arc<Workload>],
+    ) -> Option<Table> {
+        let following = self.following.as_ref()?;
+        following.read_to_end(ended);
+        let table = self.table_of(columns, ended.iter());
+        following.release(ended);
+        Some(table)
     }
 
     fn is_timed(&self) -> bool {
@@ -83,62 +109,14 @@ impl Source for Logs {
     }
 
     fn request(&mut self, workload: &Tracked, _: &Inventory) {
-        let Some(container_id) = workload.container_id().map(str::to_owned) else { return };
-        let Some(engine) = self.engines.engine_of(&container_id) else { return };
-        let workload = workload.id();
-        if !self.shared.claim_fetch(workload) {
-            return;
-        }
-        let shared = self.shared.clone();
-        self.runtime.spawn(async move {
-            let _permit = shared.fetches.acquire().await;
-            let started = Instant::now();
-            let fetched = engine.log_tail(&container_id).await;
-            shared.store(workload, &container_id, started, fetched);
-        });
+        self.tails.request(workload);
     }
 
     fn forget(&mut self, workloads: &[WorkloadId]) {
-        let mut containers = self.shared.containers.lock();
-        containers.retain(|workload, _| workloads.binary_search(workload).is_err());
-    }
-}
-
-impl Shared {
-    /// Marks a fetch as under way. Returns false if one is already, or if the last was too recent.
-    fn claim_fetch(&self, workload: WorkloadId) -> bool {
-        let mut containers = self.containers.lock();
-        let is_due =
-            |log: &ContainerLog| log.tried_at.is_some_and(|at| at.elapsed() >= MIN_FETCH_INTERVAL);
-        if !containers.get(&workload).is_none_or(is_due) {
-            return false;
-        }
-        containers.entry(workload).or_default().tried_at = None;
-        true
+        self.tails.forget(workloads);
     }
 
-    fn store(
-        &self,
-        workload: WorkloadId,
-        container_id: &str,
-        started: Instant,
-        fetched: anyhow::Result<String>,
-    ) {
-        let mut containers = self.containers.lock();
-        let count = containers.len();
-        // The container has ended meanwhile, so a failure is expected.
-        let Some(log) = containers.get_mut(&workload) else { return };
-        log.tried_at = Some(Instant::now());
-        // An oversized log is the container's doing, and no fault of the source.
-        let is_too_large = fetched.as_ref().is_err_and(|error| error.is::<TooLarge>());
-        self.health.count_cut(is_too_large.into());
-        self.health.set_up(fetched.is_ok() || is_too_large);
-        self.health.record_read(started.elapsed(), count);
-        match fetched {
-            Ok(text) => log.tail = Some(Tail { text: Arc::new(text), fetched_at: started }),
-            Err(error) => {
-                self.health.error(format_args!("container {container_id}: {}", error.root_cause()))
-            }
-        }
+    fn unsubscribe(&mut self, _: &TableName, _: &Inventory) {
+        self.following = None;
     }
 }

@@ -1,17 +1,14 @@
 //! Fetching the end of one container's log.
-//!
-//! The log of a container with a terminal is plain text. Any other log is a series of frames, each with a header
-//! of 8 bytes: the stream's number, three zeros and the frame's length.
 
 use anyhow::{Result, ensure};
 
 use super::client::{Client, TooLarge};
+use super::log_frames::Deframer;
 
 const LINES: u32 = 50;
 const MAX_TAIL_BYTES: usize = 64 << 10;
 /// Docker splits lines at 16 KiB, so a real reply is far smaller.
 const MAX_REPLY_BYTES: usize = 16 << 20;
-const HEADER_BYTES: usize = 8;
 
 pub async fn fetch(client: &Client, id: &str) -> Result<String> {
     let path = format!("/containers/{id}/logs?stdout=true&stderr=true&tail={LINES}");
@@ -29,42 +26,19 @@ pub async fn fetch(client: &Client, id: &str) -> Result<String> {
 #[derive(Default)]
 struct Tail {
     text: Vec<u8>,
-    header: Vec<u8>,
-    /// The bytes that are still to come in the current frame.
-    remaining: usize,
+    frames: Deframer,
 }
 
 impl Tail {
-    fn feed(&mut self, mut input: &[u8]) {
-        while !input.is_empty() {
-            let (text, rest) = input.split_at(self.remaining.min(input.len()));
-            self.text.extend_from_slice(text);
-            self.remaining -= text.len();
-            let (header, rest) = rest.split_at((HEADER_BYTES - self.header.len()).min(rest.len()));
-            self.header.extend_from_slice(header);
-            input = rest;
-            match self.header[..] {
-                [0..=3, 0, 0, 0, a, b, c, d] => {
-                    self.remaining = u32::from_be_bytes([a, b, c, d]) as usize;
-                    self.header.clear();
-                }
-                // These bytes are not a header, so the whole log is plain text.
-                [_, _, _, _, _, _, _, _] => {
-                    self.remaining = usize::MAX;
-                    self.text.append(&mut self.header);
-                }
-                _ => {}
-            }
-        }
+    fn feed(&mut self, input: &[u8]) {
+        self.frames.feed(input, |piece| self.text.extend_from_slice(piece.text));
         // Trim only at twice the limit, because each trim moves all the text that is kept.
         if self.text.len() > 2 * MAX_TAIL_BYTES {
             self.text.drain(..self.text.len() - MAX_TAIL_BYTES);
         }
     }
 
-    fn finish(mut self) -> String {
-        // A terminal's whole log may be shorter than a header.
-        self.text.append(&mut self.header);
+    fn finish(self) -> String {
         let start = self.text.len().saturating_sub(MAX_TAIL_BYTES);
         String::from_utf8_lossy(&self.text[start..]).into_owned()
     }
