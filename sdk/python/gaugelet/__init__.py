@@ -1,15 +1,19 @@
 """Write Gaugelet plugins in Python: subclass `Plugin`, and mark the class with `export`."""
 
 from . import log, quantities, state
+from .container_log import ContainerLog, Missed
 from .output import Family, Histogram, Labels, Output
 from .plugin import Plugin, Request, Response, Settings, Setup, export
-from .snapshot import Measure, Reading, Row, Snapshot, State, Workload
+from .snapshot import Exit, Measure, Reading, Row, Snapshot, State, Workload
 
 __all__ = [
+    "ContainerLog",
+    "Exit",
     "Family",
     "Histogram",
     "Labels",
     "Measure",
+    "Missed",
     "Output",
     "Plugin",
     "Reading",

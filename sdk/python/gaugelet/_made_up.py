@@ -4,6 +4,10 @@ from .snapshot import State
 
 Given = float | str | State
 
+LOGS = "docker:logs"
+# The keys that follow a log's cursor, as they are when nothing is new.
+EMPTY_LOG: dict[str, Given] = {"lines": "", "missed_lines": 0, "gaps": 0}
+
 
 class MadeUp:
     """A made-up workload. What is set stays until it is set again."""
@@ -18,7 +22,7 @@ class MadeUp:
     def set(self, table: str, key: str, value: Given, row: str = "") -> "MadeUp":
         """Sets any reading, to a value or to a `State` such as `UNLIMITED`.
 
-        A row of `docker:logs` or `network:traffic` reaches the plugin only after it has requested it.
+        A log's `tail` or a row of `network:traffic` reaches the plugin only after it has requested it.
         """
         self.tables.setdefault(table, {}).setdefault(row, {})[key] = value
         return self
@@ -44,9 +48,51 @@ class MadeUp:
     def memory_limit(self, size: Given) -> "MadeUp":
         return self.set("cgroup2:memory.max", "", size)
 
+    def log(self, line: str) -> "MadeUp":
+        """Adds a line to its log."""
+        return self.set(LOGS, "lines", f"{self._log()['lines']}{line}\n")
+
+    def miss_log(self, lines: int = 0, gaps: int = 0) -> "MadeUp":
+        """Makes the plugin miss some lines of its log, and unknown amounts at some gaps."""
+        log = self._log()
+        for key, more in [("missed_lines", lines), ("gaps", gaps)]:
+            log[key] = int(str(log[key])) + more
+        return self
+
+    def _log(self) -> dict[str, Given]:
+        log = self.tables.setdefault(LOGS, {}).setdefault("", {})
+        log.update(EMPTY_LOG | log)
+        return log
+
+    def _clear_log(self) -> None:
+        log = self.tables.get(LOGS, {}).get("", {})
+        log.update({key: EMPTY_LOG[key] for key in EMPTY_LOG if key in log})
+
     def end(self) -> None:
-        """The next collection shows it once more, with these readings."""
+        """It is shown once more, with its cgroup's readings as final, and again after each exception."""
         self.has_ended = True
+        self.attributes["final"] = "true"
+
+    def vanish(self) -> None:
+        """Ends it as a cgroup that was removed before the host could read it again."""
+        self.end()
+        self.attributes["final"] = "false"
+
+    def exit(self, code: int) -> None:
+        """Ends it with this exit status."""
+        reason = "error" if code else "completed"
+        self.attributes |= {"exit.code": str(code), "exit.reason": reason}
+        self.end()
+
+    def kill(self, signal: int) -> None:
+        """Ends it by the signal with this number."""
+        self.exit(128 + signal)
+        self.attributes |= {"exit.signal": str(signal), "exit.reason": "signal"}
+
+    def oom_kill(self) -> None:
+        """Ends it for want of memory."""
+        self.kill(9)
+        self.attributes["exit.reason"] = "oom"
 
 
 class Collected:

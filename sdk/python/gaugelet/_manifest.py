@@ -110,6 +110,9 @@ class Manifest:
             for key, value in (defaults | given).items()
         }
 
+    def runs_on(self, occasion: str) -> bool:
+        return occasion in self._keys.get("runs", ["request"])
+
     def check_table(self, table: str) -> None:
         if not matches(self._keys.get("tables", []), table):
             raise ValueError(f"`{table}` is not among the manifest's `tables`")

@@ -4,17 +4,20 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum
 from itertools import accumulate, pairwise
 from types import SimpleNamespace as Record
 from typing import Any
 
-from ._made_up import Collected, Given, MadeUp
+from ._made_up import EMPTY_LOG, LOGS, Collected, Given, MadeUp
 from ._manifest import Manifest
 from .snapshot import State
 
 _ON_REQUEST = ("docker:logs", "network:traffic")
+_STALE = 0x10
 _SHARED = 0x20
+_FINAL = 0x40
 _MAX_HELP_BYTES = 2048
 _MAX_BUCKETS = 256
 
@@ -74,6 +77,14 @@ def _cell(table: str, given: Given, parse: Callable[[str], Any]) -> tuple[Any, S
         return parse("0"), State.FAILED
 
 
+def _marks(workload: MadeUp, table: str) -> int:
+    shared = _SHARED if table in workload.shared_tables else 0
+    if not workload.has_ended:
+        return shared
+    is_final = workload.attributes.get("final") == "true" and table.startswith("cgroup")
+    return _FINAL if is_final and not shared else _STALE | shared
+
+
 class Host:
     """The host of one instance."""
 
@@ -102,6 +113,16 @@ class Host:
         self.collected = Collected()
         self.arrived |= self.requested
 
+    def end_collection(self, has_succeeded: bool) -> None:
+        # The instance has forgotten what ended, so it is told anew if that comes again.
+        for workload in self.workloads:
+            if workload.has_ended:
+                self.known.pop(workload.id, None)
+        if has_succeeded:
+            self.workloads[:] = [one for one in self.workloads if not one.has_ended]
+            for workload in self.workloads:
+                workload._clear_log()
+
     def subscribe(self, table: str, key: str) -> tuple[int, int]:
         self.manifest.check_table(table)
         column = _index_adding(self.columns, (table, key))
@@ -123,20 +144,30 @@ class Host:
     def workload_changes(self) -> Record:
         before = self.known
         self.known = {one.id: self.shown(one) for one in self.workloads[1:]}
+        ended = [one for one in self.workloads if one.has_ended]
         return Record(
             added=[number for number in self.known if number not in before],
             changed=[n for n, now in self.known.items() if before.get(n, now) != now],
-            ended=[one.id for one in self.workloads if one.has_ended],
+            ended=[one.id for one in ended],
+            ended_at_unix_nanos=[self.ended_at(one) for one in ended],
         )
+
+    def ended_at(self, workload: MadeUp) -> int:
+        seconds = workload.attributes.get("ended_at")
+        return self.nanos if seconds is None else int(Decimal(seconds) * 10**9)
 
     def attributes(self, workload: int) -> list[tuple[str, str]]:
         return list(self.known[workload].items())
 
+    def has_arrived(self, table: str, workload: MadeUp) -> bool:
+        return table not in _ON_REQUEST or (table, workload.id) in self.arrived
+
     def rows(self, table: str) -> list[tuple[MadeUp, str]]:
+        is_followed = table == LOGS and (LOGS, "lines") in self.columns
         return [
             (workload, row)
             for workload in self.workloads
-            if table not in _ON_REQUEST or (table, workload.id) in self.arrived
+            if is_followed or self.has_arrived(table, workload)
             for row in workload.tables.get(table, {})
         ]
 
@@ -154,12 +185,12 @@ class Host:
         statuses = bytearray()
         for workload, row in self.rows(table):
             given = workload.tables[table][row].get(key, State.ABSENT)
-            if not self.manifest.allows_column(table, key):
+            has_arrived = key in EMPTY_LOG or self.has_arrived(table, workload)
+            if not has_arrived or not self.manifest.allows_column(table, key):
                 given = State.ABSENT
             value, state = _cell(table, given, parse)
-            mark = _SHARED if table in workload.shared_tables else 0
             values.append(value)
-            statuses.append(state.value | mark)
+            statuses.append(state.value | _marks(workload, table))
         return values, bytes(statuses)
 
     def read_f64(self, column: int) -> tuple[list[float], bytes]:

@@ -95,7 +95,10 @@ class Plugin(ABC):
 
     @abstractmethod
     def collect(self, snapshot: Snapshot, output: Output) -> None:
-        """Reports a whole metric set. An exception withdraws the series until the next success."""
+        """Reports a whole metric set. An exception withdraws the series until the next success.
+
+        The same ended workloads and log lines then come again, so count them after all that can fail.
+        """
 
     def respond(self, request: Request) -> Response:
         """Answers on one of its routes."""

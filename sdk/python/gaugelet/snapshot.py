@@ -1,6 +1,7 @@
 """One collection: workloads, and their readings."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -26,6 +27,7 @@ _STATES = {state.value: state for state in State}
 # A shared file that cannot be read has failed like any other.
 _STATES[0x23] = State.FAILED
 _STATE_BITS = 0x2F
+_FINAL = 0x40
 _SCHEDULERS = [
     ("namespace", "pod.namespace"),
     ("pod", "pod.name"),
@@ -33,6 +35,17 @@ _SCHEDULERS = [
     ("hpc_job", "job.id"),
     ("hpc_user", "job.user"),
 ]
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a container's first process ended, as its runtime tells it."""
+
+    code: int | None
+    """After a signal it is 128 plus the signal's number, as in a shell."""
+    signal: int | None
+    reason: str
+    """`completed`, `error`, `signal` or `oom`. A later host may know more."""
 
 
 def _strings(texts: Any) -> list[str]:
@@ -100,6 +113,11 @@ class Reading(Measure[T]):
         status = 0 if index is None else self._statuses[index]
         return _STATES.get(status & _STATE_BITS, State.ABSENT)
 
+    def _is_final(self, workload: int, key: str) -> bool:
+        index = self._index(workload, key)
+        has_figure = self._state(workload, key) in (State.PRESENT, State.UNLIMITED)
+        return has_figure and index is not None and bool(self._statuses[index] & _FINAL)
+
 
 class Row:
     """A workload's readings for one sub-key, such as a device."""
@@ -115,6 +133,10 @@ class Row:
         """Why `get` gives None, if it does."""
         return reading._state(self._workload, self.key)
 
+    def has_final(self, reading: Reading[Any]) -> bool:
+        """Whether a reading was taken after the workload's last process had gone."""
+        return reading._is_final(self._workload, self.key)
+
 
 class Workload(Row):
     """A cgroup, with what the host knows of it. The same object stands for it for as long as it lives."""
@@ -127,6 +149,36 @@ class Workload(Row):
         """Such as `path`, `container.name` and `label.team`."""
         self.data: dict[str, Any] = {}
         """Yours, for earlier samples and the like. It goes when the workload does."""
+        self.ended_at: float | None = None
+        """When its last process went, or else when it was found gone, in Unix seconds."""
+
+    @property
+    def uid(self) -> str | None:
+        """Unlike `id`, it stays the same when the daemon restarts, so it is the key for saved state."""
+        return self.attributes.get("uid")
+
+    @property
+    def started_at(self) -> float | None:
+        """When it began, in Unix seconds. None if the host does not know."""
+        text = self.attributes.get("started_at")
+        return None if text is None else float(text)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it has ended, and its cgroup's files were all read after its last process had gone."""
+        return self.attributes.get("final") == "true"
+
+    @property
+    def exit(self) -> Exit | None:
+        """How it ended. None while it lives, and if no runtime has said."""
+        known = self.attributes
+        if self.ended_at is None or "exit.reason" not in known:
+            return None
+        code, signal = (
+            int(known[name]) if name in known else None
+            for name in ("exit.code", "exit.signal")
+        )
+        return Exit(code, signal, known["exit.reason"])
 
     @property
     def container_id(self) -> str | None:
@@ -153,7 +205,7 @@ class Workload(Row):
         return [Row(self.id, key) for key in keys if key]
 
     def request(self, reading: Reading[Any]) -> None:
-        """Asks for its row in `docker:logs` or `network:traffic`, for a later collection."""
+        """Asks for its log's `tail` or its row in `network:traffic`, for a later collection."""
         _host.readings.request(reading._table.number, [self.id])
 
 
@@ -166,13 +218,17 @@ class Snapshot:
         self.workloads: list[Workload] = []
         """The live ones."""
         self.ended: list[Workload] = []
-        """Those that ended since the last collection, with their last readings."""
+        """Those that have ended, with their last readings. Each comes until a collection succeeds."""
         self.oom_events: list[Workload] = []
-        """OOM kills since then. Each has its victim's labels, and the attribute `oom.kills`."""
+        """OOM kills, in the same way. Each has its victim's labels, and the attribute `oom.kills`."""
         self.unix_time = 0.0
         self.monotonic_time = 0.0
         """Seconds on a clock that never steps."""
         self.is_for_timer = False
+        self.is_for_ending = False
+        """If it is for nothing else, the live workloads may have their earlier readings."""
+        self.is_last = False
+        """Whether the daemon is about to stop."""
         self._known: dict[int, Workload] = {}
         self._tables: dict[int, _Table] = {}
         self._readings: dict[tuple[int, str], Reading[Any]] = {}
@@ -186,12 +242,19 @@ class Snapshot:
         self.unix_time = collection.unix_nanos / 1e9
         self.monotonic_time = collection.monotonic_nanos / 1e9
         self.is_for_timer = bool(collection.reasons & 2)
+        self.is_for_ending = bool(collection.reasons & 8)
+        self.is_last = bool(collection.reasons & 16)
         changes = _host.readings.workload_changes()
+        # One that comes again after a failed collection keeps its data.
+        just_ended = {one.id: one for one in self.ended + self.oom_events}
         for number in changes.added + changes.changed:
-            workload = self._known.setdefault(number, Workload(number, {}))
+            new = just_ended.get(number) or Workload(number, {})
+            workload = self._known.setdefault(number, new)
             workload.attributes = dict(_host.readings.attributes(number))
             vars(workload).pop("labels", None)
         gone = [self._known.pop(number) for number in changes.ended]
+        for workload, nanos in zip(gone, changes.ended_at_unix_nanos):
+            workload.ended_at = nanos / 1_000_000_000
         self.ended = [one for one in gone if "oom.kills" not in one.attributes]
         self.oom_events = [one for one in gone if "oom.kills" in one.attributes]
         self.workloads = list(self._known.values())

@@ -13,6 +13,9 @@ from .plugin import Plugin, Response, Running, Settings
 
 __all__ = ["Collected", "Given", "Harness", "MadeUp"]
 
+# The bits of `collection.reasons`.
+_REQUEST, _TIMER, _ENDING, _STOP = 1, 2, 8, 16
+
 
 class Harness:
     """A plugin, and the machine that it reads. It is granted all that its manifest asks for."""
@@ -52,6 +55,7 @@ class Harness:
             parent = self.cgroup(path.rpartition("/")[0] or "/")
             attributes |= {"kind": "cgroup", "parent": str(parent.id)}
         self._last_id += 1
+        attributes["uid"] = f"made-up-{self._last_id}"
         made = MadeUp(self._last_id, attributes)
         self._host.workloads.append(made)
         return made
@@ -71,15 +75,32 @@ class Harness:
 
     def collect(self, after_seconds: float = 10) -> Collected:
         """Collects, both for a request and for the timer. Raises for a series that the host would drop."""
+        return self._collect(_REQUEST | _TIMER, after_seconds)
+
+    def collect_ending(self, after_seconds: float = 1) -> Collected:
+        """Collects for nothing but an ending, as for a plugin that runs on `ending`."""
+        return self._collect(_ENDING, after_seconds)
+
+    def collect_last(self, after_seconds: float = 10) -> Collected:
+        """Collects as for the timer's last tick before the daemon stops."""
+        return self._collect(_TIMER | _STOP, after_seconds)
+
+    def _collect(self, reasons: int, after_seconds: float) -> Collected:
         self._nanos += round(after_seconds * 1e9)
         host = self._connect()
         host.begin_collection(self._nanos)
+        has_ending = any(one.has_ended for one in host.workloads)
+        if has_ending and self._manifest.runs_on("ending"):
+            reasons |= _ENDING
+        now = self._nanos
         try:
             self._running.collect(
-                Record(reasons=3, unix_nanos=self._nanos, monotonic_nanos=self._nanos)
+                Record(reasons=reasons, unix_nanos=now, monotonic_nanos=now)
             )
-        finally:
-            host.workloads[:] = [one for one in host.workloads if not one.has_ended]
+        except Exception:
+            host.end_collection(has_succeeded=False)
+            raise
+        host.end_collection(has_succeeded=True)
         return host.collected
 
     def respond(self, target: str) -> Response:

@@ -27,7 +27,26 @@ struct Workload {
     attributes: BTreeMap<String, String>,
     tables: BTreeMap<String, Rows>,
     shared: BTreeSet<String>,
-    has_ended: bool,
+    log: Option<Log>,
+    life: Life,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Life {
+    #[default]
+    Live,
+    Ending {
+        is_final: bool,
+    },
+    Gone,
+}
+
+/// A container's log, as a snapshot holds it.
+#[derive(Default)]
+struct Log {
+    lines: Vec<String>,
+    earlier_lines: u64,
+    gaps: u64,
 }
 
 /// A workload's number is its index, so the first stands for the machine.
@@ -67,7 +86,7 @@ impl Machine {
 
     fn recorded(case: &Case) -> Machine {
         let mut file = GzEncoder::new(Vec::new(), Compression::fast());
-        writeln!(file, "{}", json!({"format": "gaugelet-recording", "version": 1})).unwrap();
+        writeln!(file, "{}", json!({"format": "gaugelet-recording", "version": 2})).unwrap();
         let mut workloads = Workloads::new();
         for number in 0..case.collections.len().max(1) {
             workloads.change(case.collections.get(number).unwrap_or(&Collection::default()));
@@ -101,6 +120,9 @@ impl Workloads {
     }
 
     fn change(&mut self, collection: &Collection) {
+        for workload in self.0.iter_mut().filter(|workload| workload.life != Life::Live) {
+            workload.life = Life::Gone;
+        }
         for [name, attribute, value] in collection.attributes.clone() {
             self.named(&name).attributes.insert(attribute, value);
         }
@@ -111,54 +133,87 @@ impl Workloads {
         for [name, table] in collection.shared.clone() {
             self.named(&name).shared.insert(table);
         }
-        for name in &collection.ended {
-            self.named(name).has_ended = true;
+        for (name, lines, gaps) in &collection.missed {
+            let log = self.named(name).log.get_or_insert_default();
+            log.earlier_lines += std::mem::take(&mut log.lines).len() as u64 + lines;
+            log.gaps += gaps;
+        }
+        for [name, line] in &collection.log {
+            self.named(name).log.get_or_insert_default().lines.push(format!("{line}\n"));
+        }
+        for (names, is_final) in [(&collection.ended, true), (&collection.vanished, false)] {
+            for name in names {
+                let workload = self.named(name);
+                workload.life = Life::Ending { is_final };
+                workload.attributes.insert("final".to_owned(), is_final.to_string());
+            }
         }
     }
 
-    fn live(&self) -> impl Iterator<Item = (usize, &Workload)> {
-        self.0.iter().enumerate().filter(|(_, workload)| !workload.has_ended)
+    /// The rows of these workloads. A table that has lost its rows is still listed.
+    fn tables(&self, workloads: &[(usize, &Workload)]) -> BTreeMap<String, Value> {
+        let names = self.0.iter().flat_map(|workload| workload.tables.keys());
+        let mut tables: BTreeMap<_, _> =
+            names.map(|name| (name.clone(), table(name, workloads))).collect();
+        let logs = workloads.iter().filter_map(|(id, workload)| {
+            let log = workload.log.as_ref()?;
+            Some(json!([id, "", false, [log.gaps, log.lines.concat(), id, log.earlier_lines]]))
+        });
+        let rows: Vec<_> = logs.collect();
+        if !rows.is_empty() {
+            let columns = ["gaps", "lines", "log_id", "missed_lines"];
+            tables.insert("docker:logs".to_owned(), json!({"columns": columns, "rows": rows}));
+        }
+        tables
     }
 
     fn frame(&self, nanos: u64) -> Value {
-        let attributes: BTreeMap<_, _> = self
-            .live()
-            .skip(1)
-            .map(|(id, workload)| (id, Vec::from_iter(&workload.attributes)))
-            .collect();
-        let ended: Vec<_> = (0..self.0.len()).filter(|id| self.0[*id].has_ended).collect();
-        let names: BTreeSet<_> =
-            self.0.iter().flat_map(|workload| workload.tables.keys()).collect();
+        let all = || self.0.iter().enumerate();
+        let (live, over): (Vec<_>, Vec<_>) = all().partition(|(_, one)| one.life == Life::Live);
+        let ending: Vec<_> =
+            over.iter().filter(|(_, one)| one.life != Life::Gone).copied().collect();
+        let live_tables = self.tables(&live);
         json!({
             "unix_nanos": nanos,
             "monotonic_nanos": nanos,
-            "workloads": attributes,
-            "ended": ended,
-            "read_at_nanos": BTreeMap::from_iter(names.iter().map(|name| (name, nanos))),
-            "tables": BTreeMap::from_iter(names.iter().map(|name| (name, self.table(name)))),
+            "workloads": attributes(&live[1..]),
+            "ended": Vec::from_iter(over.iter().map(|(id, _)| id)),
+            "read_at_nanos": BTreeMap::from_iter(live_tables.keys().map(|name| (name, nanos))),
+            "tables": live_tables,
+            "endings": [{"unix_nanos": nanos, "workloads": attributes(&ending), "tables": self.tables(&ending)}],
         })
     }
+}
 
-    /// A recording holds a cgroup file as its text, and any other table as cells.
-    fn table(&self, name: &str) -> Value {
-        let mut columns = BTreeSet::new();
-        let mut recorded = Vec::new();
-        for (id, workload) in self.live() {
-            let Some(rows) = workload.tables.get(name) else { continue };
-            let is_shared = workload.shared.contains(name);
-            if name.starts_with("cgroup") {
-                columns.insert("#text");
-                recorded.push(json!([id, "", is_shared, [file_text(rows)]]));
-                continue;
+fn attributes(workloads: &[(usize, &Workload)]) -> Value {
+    let each = workloads.iter().map(|(id, workload)| (id, Vec::from_iter(&workload.attributes)));
+    json!(BTreeMap::from_iter(each))
+}
+
+/// A recording holds a cgroup file as its text, and any other table as cells.
+fn table(name: &str, workloads: &[(usize, &Workload)]) -> Value {
+    let mut columns = BTreeSet::new();
+    let (mut recorded, mut final_rows, mut stale_rows) = (Vec::new(), Vec::new(), Vec::new());
+    for (id, workload) in workloads {
+        let Some(rows) = workload.tables.get(name) else { continue };
+        let is_shared = workload.shared.contains(name);
+        if name.starts_with("cgroup") {
+            match workload.life {
+                Life::Live => {}
+                Life::Ending { is_final: true } if !is_shared => final_rows.push(recorded.len()),
+                _ => stale_rows.push(recorded.len()),
             }
-            for (row, cells) in rows {
-                columns.extend(cells.keys().map(String::as_str));
-                let cells = cells.values().map(|text| text.parse().unwrap_or_else(|_| json!(text)));
-                recorded.push(json!([id, row, is_shared, Vec::<Value>::from_iter(cells)]));
-            }
+            columns.insert("#text");
+            recorded.push(json!([id, "", is_shared, [file_text(rows)]]));
+            continue;
         }
-        json!({"columns": columns, "rows": recorded})
+        for (row, cells) in rows {
+            columns.extend(cells.keys().map(String::as_str));
+            let cells = cells.values().map(|text| text.parse().unwrap_or_else(|_| json!(text)));
+            recorded.push(json!([id, row, is_shared, Vec::<Value>::from_iter(cells)]));
+        }
     }
+    json!({"columns": columns, "rows": recorded, "final": final_rows, "stale": stale_rows})
 }
 
 /// A cgroup file, as the kernel lays it out.

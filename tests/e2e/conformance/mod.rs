@@ -100,6 +100,10 @@ fn check_case(plugin: &str, name: &str, case: &Case) {
     }
     for (number, collection) in case.collections.iter().enumerate() {
         let context = format!("{name}, collection {number}");
+        if collection.fails {
+            assert!(host.collect(number + 1).unwrap_err().contains("as the settings"), "{context}");
+            continue;
+        }
         let report = eventually(&context, || {
             let report = host.collect(number + 1).unwrap();
             // On a busy machine, a requested row can miss the next collection.

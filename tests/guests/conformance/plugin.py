@@ -1,7 +1,7 @@
 """The plugin of the conformance suite, as `src/lib.rs` has it in Rust."""
 
 import gaugelet
-from gaugelet import Histogram, State, quantities
+from gaugelet import ContainerLog, Histogram, State, quantities
 
 
 def describe(row, reading):
@@ -34,6 +34,8 @@ def name_of(workload):
 class Conformance(gaugelet.Plugin):
     def __init__(self, settings, setup):
         self.settings = settings
+        self.collections = 0
+        self.log = ContainerLog(setup) if settings["follow"] else None
         self.refused = []
         self.columns = {}
         self.families = {}
@@ -56,6 +58,11 @@ class Conformance(gaugelet.Plugin):
 
     def collect(self, snapshot, output):
         settings = self.settings
+        self.collections += 1
+        if self.collections - 1 == settings["fail_at"]:
+            raise RuntimeError("as the settings say")
+        if settings["show_endings"] and snapshot.is_for_ending:
+            output.line("for an ending")
         for spec in self.refused:
             output.line(f"refused {spec}")
         if settings["show_units"]:
@@ -71,6 +78,8 @@ class Conformance(gaugelet.Plugin):
                     workload.request(reading)
         for workload in snapshot.ended:
             self.write_down(f"ended {name_of(workload)}", workload, output)
+            if settings["show_endings"]:
+                self.write_ending(name_of(workload), workload, output)
         for spec in settings["series"]:
             self.set_series(spec, output)
 
@@ -88,6 +97,24 @@ class Conformance(gaugelet.Plugin):
         for quantity, measure in self.measures.items():
             if (value := workload.get(measure)) is not None:
                 output.line(f"{name} {quantity}: {value}")
+        if self.log:
+            if lines := self.log.lines(workload):
+                output.line(f"{name} wrote {'|'.join(lines)}")
+            if (missed := self.log.missed(workload)) and missed.lines + missed.gaps:
+                output.line(f"{name} missed {missed.lines} lines, {missed.gaps} gaps")
+
+    def write_ending(self, name, workload, output):
+        if workload.started_at is not None:
+            lifetime = workload.ended_at - workload.started_at
+            output.line(f"{name} is {workload.uid}, and lived {lifetime} s")
+        if workload.is_final:
+            output.line(f"{name} is final")
+        if how := workload.exit:
+            numbers = f"code {how.code or 0}, signal {how.signal or 0}"
+            output.line(f"{name} exit: {how.reason}, {numbers}")
+        for spec, reading in self.columns.items():
+            if workload.has_final(reading):
+                output.line(f"{name} has final {spec}")
 
     def set_series(self, spec, output):
         name, numbers, *pairs = spec.split(" ")

@@ -23,8 +23,14 @@ def change_machine(harness, collection):
         workload(harness, name).set(table, key, value, row)
     for name, table in collection.get("shared", []):
         workload(harness, name).share(table)
+    for name, lines, gaps in collection.get("missed", []):
+        workload(harness, name).miss_log(lines, gaps)
+    for name, line in collection.get("log", []):
+        workload(harness, name).log(line)
     for name in collection.get("ended", []):
         workload(harness, name).end()
+    for name in collection.get("vanished", []):
+        workload(harness, name).vanish()
 
 
 class HarnessTest(unittest.TestCase):
@@ -36,6 +42,9 @@ class HarnessTest(unittest.TestCase):
                 harness = Harness(Conformance, case.get("settings"))
                 for collection in case["collections"]:
                     change_machine(harness, collection)
+                    if collection.get("fails"):
+                        self.assertRaises(RuntimeError, harness.collect)
+                        continue
                     collected = harness.collect()
                     self.assertCountEqual(collected.lines, collection.get("lines", []))
                     for family, value in collection.get("series", {}).items():

@@ -1,4 +1,4 @@
-//! What each team's containers have cost. The totals survive a restart, and include ended containers.
+//! What each team's containers have cost. The totals survive a restart, and include all the CPU time of ended containers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,7 +33,7 @@ struct Prices {
 struct Ledger {
     /// By team, and then by resource.
     costs: BTreeMap<String, BTreeMap<String, f64>>,
-    /// The CPU seconds that each live container has been charged for. `None` before the very first collection.
+    /// The CPU seconds that each live container has been charged for, by its `uid`. `None` before the very first collection.
     charged: Option<BTreeMap<String, f64>>,
 }
 
@@ -85,11 +85,14 @@ impl Plugin for TeamCost {
         let mut before = self.ledger.charged.take().unwrap_or_default();
         let mut charged = BTreeMap::new();
 
-        // The ended come first, because a restarted container is both, under one id.
         for workload in snapshot.ended().chain(snapshot.workloads()).filter(is_outermost_container)
         {
-            let id = workload.container_id().unwrap_or_default();
-            let (earlier, used) = (before.remove(id), workload.get(&self.cpu));
+            // Each run of a container has its own `uid`. Without one, the id stands in, and it is
+            // the ended run that takes what was charged under it.
+            let container_id = workload.container_id().unwrap_or_default();
+            let id = workload.uid().unwrap_or(container_id);
+            let earlier = before.remove(id).or_else(|| before.remove(container_id));
+            let used = workload.get(&self.cpu);
             let growth = match (earlier, used) {
                 (Some(earlier), Some(used)) if used >= earlier => used - earlier,
                 (_, Some(used)) if !is_first => used,
@@ -120,6 +123,7 @@ impl Plugin for TeamCost {
                 );
             }
         }
+        // Nothing fails after an ending has been counted, or it would come again and count twice.
         state::save(&self.ledger)
     }
 

@@ -25,7 +25,11 @@ pub struct Collection {
     pub attributes: Vec<[String; 3]>,
     pub readings: Vec<[String; 5]>,
     pub shared: Vec<[String; 2]>,
+    pub missed: Vec<(String, u64, u64)>,
+    pub log: Vec<[String; 2]>,
     pub ended: Vec<String>,
+    pub vanished: Vec<String>,
+    pub fails: bool,
     pub lines: Vec<String>,
     pub series: BTreeMap<String, f64>,
 }

@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use gaugelet_sdk::{
-    Family, Histogram, Labels, Measure, Output, Plugin, Quantity, Reading, Result, Row, Setup,
-    Snapshot, Value, Workload, cpu, memory, tasks,
+    ContainerLog, Family, Histogram, Labels, Measure, Output, Plugin, Quantity, Reading, Result,
+    Row, Setup, Snapshot, Value, Workload, cpu, memory, tasks,
 };
 
 #[derive(serde::Deserialize)]
@@ -24,6 +24,9 @@ struct Settings {
     show: Vec<String>,
     families: Vec<String>,
     series: Vec<String>,
+    show_endings: bool,
+    follow: bool,
+    fail_at: i64,
     notice: Option<String>,
     show_units: bool,
     period: f64,
@@ -43,6 +46,8 @@ enum Declared {
 
 struct Conformance {
     settings: Settings,
+    collections: i64,
+    log: Option<ContainerLog>,
     /// The readings and families that the host refused, as the settings spell them.
     refused: Vec<String>,
     columns: Vec<(String, Column)>,
@@ -74,6 +79,14 @@ impl Column {
             Column::Unsigned(reading) => workload.request(reading),
             Column::Float(reading) => workload.request(reading),
             Column::Text(reading) => workload.request(reading),
+        }
+    }
+
+    fn is_final(&self, workload: Workload<'_>) -> bool {
+        match self {
+            Column::Unsigned(reading) => workload.has_final(reading),
+            Column::Float(reading) => workload.has_final(reading),
+            Column::Text(reading) => workload.has_final(reading),
         }
     }
 
@@ -151,6 +164,35 @@ impl Conformance {
                 output.line(&format!("{name} {quantity}: {value:?}"));
             }
         }
+        let Some(log) = &self.log else { return };
+        let lines: Vec<_> = log.lines(workload).collect();
+        if !lines.is_empty() {
+            output.line(&format!("{name} wrote {}", lines.join("|")));
+        }
+        if let Some(missed) = log.missed(workload).filter(|missed| missed.lines + missed.gaps > 0) {
+            output.line(&format!("{name} missed {} lines, {} gaps", missed.lines, missed.gaps));
+        }
+    }
+
+    fn write_ending(&self, name: &str, workload: Workload<'_>, output: &mut Output) {
+        if let Some(started_at) = workload.started_at() {
+            let lifetime = (workload.ended_at().unwrap() - started_at).as_secs_f64();
+            output
+                .line(&format!("{name} is {}, and lived {lifetime:?} s", workload.uid().unwrap()));
+        }
+        if workload.is_final() {
+            output.line(&format!("{name} is final"));
+        }
+        if let Some(exit) = workload.exit() {
+            let [code, signal] = [exit.code, exit.signal].map(Option::unwrap_or_default);
+            let reason = exit.reason.as_str();
+            output.line(&format!("{name} exit: {reason}, code {code}, signal {signal}"));
+        }
+        let columns = self.columns.iter().filter(|(_, column)| column.is_final(workload));
+        let measures = self.measures.iter().filter(|(_, measure)| workload.has_final(measure));
+        for spec in columns.map(|(spec, _)| spec).chain(measures.map(|(quantity, _)| quantity)) {
+            output.line(&format!("{name} has final {spec}"));
+        }
     }
 
     fn set_series(&self, spec: &str, output: &mut Output) {
@@ -197,11 +239,19 @@ impl Plugin for Conformance {
         for preferred in settings.fallback.iter().skip(1) {
             setup.mark_fallback(&settings.fallback[0], &[preferred]);
         }
-        Ok(Conformance { settings, refused, columns, measures, families })
+        let log = if settings.follow { Some(ContainerLog::new(setup)?) } else { None };
+        Ok(Conformance { settings, collections: 0, log, refused, columns, measures, families })
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
         let settings = &self.settings;
+        self.collections += 1;
+        if self.collections - 1 == settings.fail_at {
+            return Err("as the settings say".into());
+        }
+        if settings.show_endings && snapshot.is_for_ending() {
+            output.line("for an ending");
+        }
         for spec in &self.refused {
             output.line(&format!("refused {spec}"));
         }
@@ -222,6 +272,9 @@ impl Plugin for Conformance {
         for workload in snapshot.ended() {
             let name = workload.name().unwrap_or(workload.path());
             self.write_down(&format!("ended {name}"), workload, output);
+            if settings.show_endings {
+                self.write_ending(name, workload, output);
+            }
         }
         for spec in &settings.series {
             self.set_series(spec, output);

@@ -34,11 +34,24 @@ fn the_harness_gives_what_the_host_gives() -> Result<()> {
             for [name, table] in &collection.shared {
                 workload(&mut harness, name).share(table);
             }
+            for (name, lines, gaps) in &collection.missed {
+                workload(&mut harness, name).miss_log(*lines, *gaps);
+            }
+            for [name, line] in &collection.log {
+                workload(&mut harness, name).log(line);
+            }
             for name in &collection.ended {
                 workload(&mut harness, name).end();
             }
-            let collected = harness.collect()?;
+            for name in &collection.vanished {
+                workload(&mut harness, name).vanish();
+            }
             let context = format!("{name}, collection {number}");
+            if collection.fails {
+                assert!(harness.collect().is_err(), "{context}");
+                continue;
+            }
+            let collected = harness.collect()?;
             assert_eq!(sorted(&collected.lines), sorted(&collection.lines), "{context}");
             for (family, value) in &collection.series {
                 assert_eq!(collected.get(family, &[]), Some(*value), "{context}");

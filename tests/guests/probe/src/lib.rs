@@ -1,14 +1,15 @@
 //! A third party's plugin that writes down what it is told, as lines and on its route.
 
 use gaugelet_sdk::{
-    Family, Histogram, Labels, Output, Plugin, Readable, Reading, Request, Response, Result, Setup,
-    Snapshot, Workload,
+    ContainerLog, Family, Histogram, Labels, Output, Plugin, Readable, Reading, Request, Response,
+    Result, Setup, Snapshot, Workload, state,
 };
 
 #[derive(serde::Deserialize)]
 struct Settings {
     readings: Vec<String>,
     texts: Vec<String>,
+    follow: bool,
 }
 
 type Describe = Box<dyn Fn(Workload<'_>) -> Vec<String>>;
@@ -23,6 +24,7 @@ struct Probe {
     ticks: u32,
     /// Every workload that began or ended, with its readings then.
     events: Vec<String>,
+    log: Option<ContainerLog>,
 }
 
 fn describe<T: ?Sized + 'static>(reading: Reading<T>) -> Describe
@@ -45,6 +47,24 @@ impl Probe {
         });
         attributes.chain(readings).map(|line| format!("{} {line}", workload.path())).collect()
     }
+}
+
+/// Adds the new lines and losses to the saved state, each after its container's name.
+fn save_logs(log: &ContainerLog, snapshot: &Snapshot, is_new_instance: bool) -> Result<()> {
+    let mut saved: Vec<String> = state::load()?.unwrap_or_default();
+    for workload in snapshot.ended().chain(snapshot.workloads()) {
+        let (Some(name), Some(missed)) = (workload.name(), log.missed(workload)) else { continue };
+        saved.extend((0..missed.gaps).map(|_| format!("{name} GAP")));
+        saved.extend((missed.lines > 0).then(|| format!("{name} MISSED {}", missed.lines)));
+        for line in log.lines(workload) {
+            assert!(line != "trap" || is_new_instance);
+            // A long line is saved as its length.
+            let length = (line.len() > 100).then(|| format!("LONG {}", line.len()));
+            saved.push(format!("{name} {}", length.as_deref().unwrap_or(line)));
+        }
+        saved.extend(workload.ended_at().map(|_| format!("{name} END")));
+    }
+    state::save(&saved)
 }
 
 impl Plugin for Probe {
@@ -74,10 +94,14 @@ impl Plugin for Probe {
             requests: 0,
             ticks: 0,
             events: Vec::new(),
+            log: if settings.follow { Some(ContainerLog::new(setup)?) } else { None },
         })
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
+        if let Some(log) = &self.log {
+            save_logs(log, snapshot, self.requests + self.ticks == 0)?;
+        }
         for workload in snapshot.workloads() {
             self.lines(workload).iter().for_each(|line| output.line(line));
         }
@@ -104,6 +128,9 @@ impl Plugin for Probe {
     }
 
     fn respond(&mut self, _: &Request) -> Response {
+        if self.log.is_some() {
+            return Response::json(&state::load::<Vec<String>>().unwrap().unwrap_or_default());
+        }
         Response::text(200, &self.events.join("\n"))
     }
 }

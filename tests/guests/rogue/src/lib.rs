@@ -3,9 +3,10 @@
 #![cfg(target_family = "wasm")]
 #![allow(unsafe_code, reason = "generated bindings, the manifest's section, and misuse of handles")]
 
+use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use exports::gaugelet::plugin::guest::{Collection, Guest, Response};
 use gaugelet::plugin::logging::{Level, log};
@@ -44,6 +45,33 @@ fn count() {
     let count = state::load().map_or(0, |saved| u64::from_le_bytes(saved.try_into().unwrap())) + 1;
     state::save(&count.to_le_bytes());
     report("count", count as f64);
+}
+
+/// Counts each path's endings in its saved state. The cgroups that it sees say when to fail.
+fn count_endings() -> Result<(), String> {
+    static PATHS: Mutex<BTreeMap<u64, String>> = Mutex::new(BTreeMap::new());
+    let mut paths = PATHS.lock().unwrap();
+    let changes = readings::workload_changes();
+    for id in changes.added {
+        let path = readings::attributes(id).into_iter().find(|(name, _)| name == "path").unwrap().1;
+        assert!(paths.insert(id, path).is_none(), "a known workload was added");
+    }
+    let ended: Vec<_> = changes.ended.iter().map(|id| paths.remove(id).unwrap()).collect();
+    let is_live = |wanted: &str| paths.values().any(|path| path == wanted);
+    assert!(!is_live("/trap"));
+    if is_live("/error") || ended.iter().any(|path| path == "/poison") {
+        return Err(format!("it failed with {} endings", ended.len()));
+    }
+    let saved = state::load().unwrap_or(b"{}".to_vec());
+    let mut counts: BTreeMap<String, f64> = serde_json::from_slice(&saved).unwrap();
+    for path in ended {
+        emit_line("data", &"x".repeat(10_000));
+        emit_line("notice", &format!("{path} has ended"));
+        *counts.entry(path).or_default() += 1.0;
+    }
+    state::save(&serde_json::to_vec(&counts).unwrap());
+    counts.iter().for_each(|(path, count)| report(path, *count));
+    Ok(())
 }
 
 fn setting(key: &str) -> &'static str {
@@ -169,6 +197,7 @@ fn misbehave(now: &str) -> Result<(), String> {
         }
         "twice" => emit(0, &[0], &[2.0]),
         "count" => count(),
+        "count-endings" => count_endings()?,
         "count-and-trap" => {
             count();
             assert!(KEPT.fetch_add(1, Relaxed) < 2);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::unix_nanos;
+use hyper::StatusCode;
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, Semaphore};
@@ -16,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::buffer::{self, Buffer};
 use super::position::Position;
-use crate::runtimes::docker::{Engine, StatusError, Window, is_not_found};
+use crate::runtimes::docker::{Engine, StatusError, Window};
 
 /// How many entries a fetch asks for, until it reaches back to the one before.
 const WINDOW_SIZES: [usize; 3] = [64, 1024, 16_384];
@@ -118,7 +119,7 @@ impl Follower {
                 self.pool.health.set_up(true);
                 self.take(&window, &mut state.buffer);
             }
-            Err(error) if is_not_found(&error) => self.take_streamed(&mut state.buffer),
+            Err(error) if is_removed(&error) => self.take_streamed(&mut state.buffer),
             Err(error) => {
                 // An engine that answers is refusing this log, as for the log driver `none`.
                 let is_refused = error.is::<StatusError>();
@@ -230,4 +231,10 @@ impl Follower {
         };
         timeout(GATHER_TIME, gathering).await.unwrap_or(Ok(false))
     }
+}
+
+/// Docker answers with a conflict while it is removing the container.
+fn is_removed(error: &anyhow::Error) -> bool {
+    let status = error.downcast_ref::<StatusError>().map(|error| error.status);
+    matches!(status, Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT))
 }

@@ -30,7 +30,7 @@ const LINE_LIFETIME: Duration = Duration::from_secs(300);
 /// Longer than a follower reaches back, so that a container that starts again repeats no line.
 const STOPPED_LIFETIME: Duration = Duration::from_secs(1200);
 /// How long the endings of one read wait for their last lines. A fetch takes milliseconds.
-const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(1);
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Dropping it ends all its tasks.
 pub struct Following {

@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn the_first_new_entry_is_found_only_where_the_windows_overlap() {
-        let cases: [(&[i64], usize, &[i64], Option<usize>); 8] = [
+        type Times = &'static [i64];
+        let cases: [(Times, usize, Times, Option<usize>); 8] = [
             (&[], 9, &[1, 2], Some(0)),
             (&[], 2, &[1, 2, 3], None),
             (&[1, 2], 9, &[1, 2], Some(2)),
