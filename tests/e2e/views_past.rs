@@ -14,8 +14,12 @@ use crate::support::tree::Tree;
 use crate::support::{eventually, needs, stdout_of};
 
 const SMALL: [&str; 6] = ["--memory", "32m", "--memory-swap", "32m", "--network", "none"];
-/// `tail` holds a whole line, and this one has no end.
-const LEAK: &str = "while head -c 2000000 /dev/zero; do sleep 0.1; done | busybox tail -n 1";
+/// `tail` holds a whole line, and this one has no end. The last step is a leap, since a container
+/// that creeps up to its limit can thrash there for minutes.
+const LEAK: &str = "\
+    { for i in 1 2 3 4 5; do sleep 0.3; head -c 2000000 /dev/zero; done; sleep 0.3; : >/grown; sleep 600; } \
+    | busybox tail -n 1 & until [ -e /grown ]; do sleep 0.1; done; \
+    exec dd if=/dev/zero of=/dev/null bs=200M";
 
 fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()

@@ -44,12 +44,16 @@ pub(super) fn events(runs: &Runs<'_>, [from, to]: [f64; 2]) -> Vec<Event> {
     let mut events = Vec::new();
     let mut add = |time, kind, text: &str| events.push(Event { time, kind, text: text.to_owned() });
     for kill in &runs.kills {
-        add(kill.time, EventKind::OomKill, "OOM kill");
+        // A kill can be noticed after the end that it caused.
+        let ending = runs.victim(kill).and_then(|run| run.ending_by(kill.time));
+        add(ending.map_or(kill.time, |ending| ending.time), EventKind::OomKill, "OOM kill");
     }
     for (index, run) in runs.runs.iter().enumerate() {
+        // A run's ending may count the restart that follows it.
+        let next = if run.ending.is_some() { 1.0 } else { 0.0 };
         let restarts = identity::number(&run.workload, "container.restarts");
         match identity::started_at(&run.workload) {
-            Some(time) if index > 0 || restarts > Some(0.0) => {
+            Some(time) if index > 0 || restarts > Some(next) => {
                 add(time, EventKind::Restart, "restarted");
             }
             Some(time) => add(time, EventKind::Start, "started"),

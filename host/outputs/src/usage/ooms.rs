@@ -157,37 +157,40 @@ fn unknown_cause(kill: &Kill, victim: Option<&Run>, time: f64) -> String {
 fn growth(run: &Run, from: f64, time: f64) -> String {
     let before = run.samples.iter().filter(|sample| (from..time).contains(&sample.time));
     let points = before.filter_map(|sample| Some((sample.time, sample.figures.get(MEMORY)?)));
-    let points: Vec<_> = points.collect();
-    let lowest = points.iter().rev().min_by(|one, other| one.1.total_cmp(&other.1));
-    let readings = match (lowest, points.last(), identity::started_at(&run.workload)) {
-        (Some(&(since, low)), Some(&(last_time, last)), _) => {
-            let before = clock::duration(time - last_time);
-            if last > 1.1 * low {
-                let took = clock::duration(last_time - since);
-                format!(
-                    "Its memory grew from {} to {} in {took}, until {before} before the kill",
-                    size(low),
-                    size(last)
-                )
-            } else {
-                format!(
-                    "Its memory was {} at the last reading, {before} before the kill",
-                    size(last)
-                )
-            }
-        }
-        (_, _, Some(started)) => {
-            format!(
-                "It had run for {}, with no reading in that time",
-                clock::duration(time - started)
-            )
-        }
-        _ => "There is no reading from before the kill".to_owned(),
-    };
+    let readings =
+        describe_growth(&Vec::from_iter(points), time).unwrap_or_else(
+            || match identity::started_at(&run.workload)
+                .map(|started| clock::duration(time - started))
+            {
+                Some(life) => format!("It had run for {life}, with no reading in that time"),
+                None => "There is no reading from before the kill".to_owned(),
+            },
+        );
     match reading_after(run, time).and_then(|after| after.figures.get(MEMORY_PEAK)) {
         Some(peak) => format!("{readings}; the kernel's peak was {}.", size(peak)),
         None => format!("{readings}."),
     }
+}
+
+/// `points` are times and bytes. Memory often stays at its limit for a while before a kill.
+fn describe_growth(points: &[(f64, f64)], kill_time: f64) -> Option<String> {
+    let &(last_time, last) = points.last()?;
+    let &(low_time, low) = points.iter().rev().min_by(|one, other| one.1.total_cmp(&other.1))?;
+    let before = clock::duration(kill_time - last_time);
+    if last <= 1.1 * low {
+        return Some(format!(
+            "Its memory was {} at the last reading, {before} before the kill",
+            size(last)
+        ));
+    }
+    let level = points.iter().rev().take_while(|(_, bytes)| *bytes >= 0.99 * last);
+    let &(level_time, _) = level.last()?;
+    let took = clock::duration(level_time - low_time);
+    let stayed = if level_time < last_time { "and stayed there " } else { "" };
+    let [low, last] = [low, last].map(size);
+    Some(format!(
+        "Its memory grew from {low} to {last} in {took}, {stayed}until {before} before the kill"
+    ))
 }
 
 /// The kernel picks its victim by size, but no reading says which process it picked.
