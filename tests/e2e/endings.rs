@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::process::Signal;
 
 use crate::support::binary::{Daemon, collecting};
-use crate::support::cgroups::{Cgroup, by_version, file_of, is_pure_v2, read};
+use crate::support::cgroups::{Cgroup, by_version, cpu_seconds, file_of, is_pure_v2};
 use crate::support::docker::{Image, docker, engine_url};
 use crate::support::guests::PROBE;
 use crate::support::tree::Tree;
@@ -32,8 +32,7 @@ fn cpu_reading() -> &'static str {
 
 /// The kernel's count, in the unit of `cpu_reading`.
 fn cpu_of(cgroup: &Cgroup) -> f64 {
-    let text = read(&cgroup.path, by_version(("cpuacct.usage", "cpu.stat")));
-    text.lines().next().unwrap().trim_start_matches("usage_usec ").parse().unwrap()
+    cpu_seconds(&cgroup.path) * by_version((1e9, 1e6))
 }
 
 /// A daemon whose timer does not come again, so that only `told` makes it collect.

@@ -3,15 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use gaugelet_model::snapshot::unix_nanos;
+
 use super::description::is_running;
 use super::layouts::Kind;
 use super::tracked::Tracked;
 use crate::runtimes::{ContainerInfo, Runtimes};
 
+/// The longest that a new container stays hidden for want of its name.
+const MAX_NAMING_NANOS: u64 = 30_000_000_000;
+
 pub fn name_containers(workloads: &mut [Tracked], runtimes: &Runtimes) {
     let sandboxes = find_sandboxes(workloads, runtimes);
     for tracked in workloads {
         update_container(tracked, runtimes);
+        tracked.awaits_name = awaits_name(tracked, runtimes);
         update_sandbox(tracked, &sandboxes);
     }
 }
@@ -50,6 +56,15 @@ fn update_container(tracked: &mut Tracked, runtimes: &Runtimes) {
         tracked.edit().container = Some(latest);
         tracked.request_refresh();
     }
+}
+
+/// Docker answers no inspection while a container starts. A plugin that saw the container meanwhile
+/// would charge its first CPU time to nobody.
+fn awaits_name(tracked: &Tracked, runtimes: &Runtimes) -> bool {
+    let is_young = |at: u64| unix_nanos().abs_diff(at) < MAX_NAMING_NANOS;
+    tracked.container().is_none()
+        && tracked.description().started_at.is_some_and(is_young)
+        && tracked.container_id().is_some_and(|id| runtimes.is_inspecting(id))
 }
 
 fn update_sandbox(tracked: &mut Tracked, sandboxes: &HashMap<String, Arc<ContainerInfo>>) {

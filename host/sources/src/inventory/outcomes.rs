@@ -9,7 +9,7 @@ pub enum Outcome {
     NotFinal,
     /// No collection saw the workload, and a bound kept its ending from the plugins.
     Dropped,
-    /// The cgroup was made while too many were watched already.
+    /// The cgroup was made while too many were watched already, or inotify lost events.
     Unwatched,
 }
 

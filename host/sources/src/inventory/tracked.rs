@@ -34,6 +34,8 @@ pub struct Tracked {
     pub(super) first_seen: u64,
     /// When its cgroups were found gone. It stays in the inventory while its ending is held.
     pub(super) gone_at: Option<u64>,
+    /// It is a new container that a runtime is about to describe.
+    pub(super) awaits_name: bool,
     /// Set when its ending is complete.
     pub(super) last_end: End,
     /// Its role in the last network namespace that it was seen in.
@@ -75,6 +77,7 @@ impl Tracked {
             lives: Vec::new(),
             first_seen: unix_nanos(),
             gone_at: None,
+            awaits_name: false,
             last_end: End::default(),
             last_network: NetworkRole::default(),
         }

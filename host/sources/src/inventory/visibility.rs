@@ -19,9 +19,10 @@ pub fn restore_hidden(inventory: &mut Inventory) {
 
 /// Moves the workloads that are left out to `hidden`. Those that were shown until now are returned as ended.
 pub fn apply_selection(inventory: &mut Inventory) -> Vec<Arc<Workload>> {
-    // These are judged when their endings are complete.
-    let is_held_unseen =
-        |tracked: &mut Tracked| tracked.is_gone() && tracked.visibility != Visibility::Shown;
+    // These are judged when their endings are complete, or their names have come.
+    let is_held_unseen = |tracked: &mut Tracked| {
+        (tracked.is_gone() || tracked.awaits_name) && tracked.visibility != Visibility::Shown
+    };
     let mut held: Vec<_> = inventory.workloads.extract_if(.., is_held_unseen).collect();
     for tracked in held.iter_mut().filter(|tracked| tracked.visibility == Visibility::New) {
         tracked.visibility = Visibility::Hidden;

@@ -163,6 +163,8 @@ impl Lives {
     }
 
     fn doubt_all(&self, index: &mut Index) {
+        // The first listing has lost nothing.
+        self.outcomes.count(Outcome::Unwatched, u64::from(index.last_id > 0));
         for life in index.by_path.values().cloned().collect::<Vec<_>>() {
             life.may_have_filled();
             for hierarchy in 0..self.is_live.len() {
