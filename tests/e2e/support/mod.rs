@@ -19,6 +19,7 @@ pub mod receiver_double;
 pub mod runtimes;
 pub mod scrape;
 pub mod scripted_engine;
+pub mod systemd;
 pub mod terminal;
 pub mod tree;
 
