@@ -34,10 +34,14 @@ test: toolchain
 	@if [ -f target/guest/ready ] || [ "$$GAUGELET_TEST_SKIPS" = fail ]; then $(MAKE) --no-print-directory test-guest; \
 	else echo 'SKIPPED the tests under a cgroup v2 kernel: they need `make guest`'; fi
 
-# The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler for `rogue`.
-GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_memory:: run_placement:: run_systemd:: run_unprivileged:: run_wrapping:: --skip a_failing_plugin
+# The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler, so
+# the probe is built for it here, and the tests that need `rogue` are left out.
+GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_memory:: run_placement:: run_systemd:: run_unprivileged:: run_wrapping:: \
+	a_job_that_no_collection_saw a_lost_race an_oom_kill_names_its_victim systemds_scopes --skip a_failing_plugin
 IN_GUEST = cargo test --release --locked $(TEST_FLAGS) --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
 test-guest: toolchain
+	cargo test --release --locked $(TEST_FLAGS) --test e2e --no-run
+	CARGO_TARGET_DIR=target/guests target/release/gaugelet plugin build tests/guests/probe --output target/guests/probe.wasm
 	$(IN_GUEST) $(GUEST_TESTS)
 	$(IN_GUEST) --ignored --test-threads 1 a_clock_step with_swap_on
 

@@ -19,10 +19,10 @@ use crate::support::tree::Tree;
 /// A socket in front of the real engine that can be cut, so that the engine itself is left alone.
 /// It holds the connections while it is open, and `None` while it is cut.
 #[derive(Clone)]
-struct Relay(Arc<Mutex<Option<Vec<UnixStream>>>>);
+pub struct Relay(Arc<Mutex<Option<Vec<UnixStream>>>>);
 
 impl Relay {
-    fn listen(socket: PathBuf) -> Relay {
+    pub fn listen(socket: PathBuf) -> Relay {
         let relay = Relay(Arc::new(Mutex::new(Some(Vec::new()))));
         let (listener, shared, engine) =
             (UnixListener::bind(socket).unwrap(), relay.clone(), engine_url());
@@ -44,7 +44,7 @@ impl Relay {
         relay
     }
 
-    fn cut(&self) {
+    pub fn cut(&self) {
         self.0
             .lock()
             .unwrap()
@@ -54,7 +54,7 @@ impl Relay {
             .for_each(|stream| stream.shutdown(Shutdown::Both).unwrap());
     }
 
-    fn mend(&self) {
+    pub fn mend(&self) {
         *self.0.lock().unwrap() = Some(Vec::new());
     }
 }

@@ -83,15 +83,16 @@ fn run_in(cgroup: &Cgroup, script: &str) {
     stdout_of(&mut cgroup.command(&["sh", "-c", script]));
 }
 
-fn while_stopped(daemon: &Daemon, work: impl FnOnce()) {
+fn while_stopped<T>(daemon: &Daemon, work: impl FnOnce() -> T) -> T {
     daemon.signal(Signal::STOP);
     eventually("every thread has stopped", || {
         let mut threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap().flatten();
         let state = |thread: fs::DirEntry| state_of(thread.file_name().to_str()?.parse().ok()?);
         threads.all(|thread| state(thread) == Some('T')).then_some(())
     });
-    work();
+    let outcome = work();
     daemon.signal(Signal::CONT);
+    outcome
 }
 
 /// A job whose processes are in a child cgroup runs twice, with no collection in between.
@@ -166,6 +167,51 @@ fn a_lost_race_still_ends_the_workload_and_is_never_passed_off_as_final() {
     assert_near(number(&refilled, cpu_reading()), first_count, 0.01);
     assert_eq!(missed[cpu_reading()], "Absent");
     assert_eq!(told(&daemon, "ended", &top.path).len(), 2);
+}
+
+#[test]
+fn a_cgroup_that_was_missed_in_one_hierarchy_is_not_final() {
+    if !needs::root() || !needs::optional(!is_pure_v2(), "cgroup v1") {
+        return;
+    }
+    let daemon = Daemon::spawn(serve(&[]));
+    let top = Cgroup::new();
+    let job = while_stopped(&daemon, || {
+        let job = top.child("job");
+        run_in(&job, BURN);
+        fs::remove_dir(file_of(&job.path, "cpuacct.usage").parent().unwrap()).unwrap();
+        job
+    });
+    let path = job.path.clone();
+    eventually("it is seen", || told(&daemon, "began", &path).pop());
+    sleep(LINGER);
+    drop(job);
+    let ending = ending_at(&daemon, &path);
+    assert_eq!([&ending[cpu_reading()], &ending["final"]], ["Absent", "false"]);
+}
+
+#[test]
+fn a_unit_whose_directory_is_made_again_in_one_hierarchy_is_still_read_in_the_others() {
+    if !needs::root() || !needs::optional(!is_pure_v2(), "cgroup v1") {
+        return;
+    }
+    let daemon = Daemon::spawn(serve(&[]));
+    let (ending, used) = eventually("the race is won", || {
+        let top = Cgroup::new();
+        let unit = top.child("a.service");
+        let path = unit.path.clone();
+        eventually("it is seen", || told(&daemon, "began", &path).pop());
+        let in_pids = file_of(&path, "pids.max").parent().unwrap().to_owned();
+        fs::remove_dir(&in_pids).unwrap();
+        daemon.fresh_scrape();
+        fs::create_dir(&in_pids).unwrap();
+        run_in(&unit, BURN);
+        sleep(LINGER);
+        drop(unit);
+        let ending = ending_at(&daemon, &path);
+        (ending["final"] == "true").then(|| (ending, cpu_of(&top)))
+    });
+    assert_near(number(&ending, cpu_reading()), used, 0.01);
 }
 
 #[test]

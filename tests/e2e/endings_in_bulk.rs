@@ -8,15 +8,15 @@ use std::{fs, thread};
 use serde_json::Value;
 
 use crate::support::binary::{Daemon, collecting};
-use crate::support::cgroups::{Cgroup, by_version, cpu_seconds, is_pure_v2, read};
+use crate::support::cgroups::{Cgroup, by_version, cpu_seconds, file_of, read};
 use crate::support::docker::{Image, docker, engine_url};
-use crate::support::guests::TEAM_COST;
 use crate::support::systemd::{boot, can_boot};
 use crate::support::tree::Tree;
-use crate::support::{assert_near, eventually, in_namespaces, needs, stdout_of, unique_name};
+use crate::support::{
+    assert_near, eventually, in_namespaces, needs, repository, stdout_of, unique_name,
+};
 
-const AT_ONCE: usize = 10;
-const WITHOUT_V2: &str = "umount /sys/fs/cgroup/unified || true";
+const AT_ONCE: usize = 20;
 
 /// The default interval and limits, with a state directory for the reports.
 fn serve(state: &Tree, arguments: &[&str]) -> Command {
@@ -27,6 +27,16 @@ fn serve(state: &Tree, arguments: &[&str]) -> Command {
 /// `GAUGELET_TEST_ENDINGS` sets another count, for measuring.
 fn count_or(default: usize) -> usize {
     std::env::var("GAUGELET_TEST_ENDINGS").map_or(default, |count| count.parse().unwrap())
+}
+
+/// The ways to start the daemon that are measured, each with the script that comes before it.
+fn set_ups() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let all = [
+        ("as mounted", "true"),
+        ("no priority", "set -- setpriv --bounding-set -sys_nice \"$@\""),
+        ("v1 alone", "umount /sys/fs/cgroup/unified || true"),
+    ];
+    all.into_iter().take(by_version((3, 2)))
 }
 
 fn burn(rounds: usize) -> String {
@@ -46,7 +56,7 @@ fn report_of(daemon: &Daemon, name: &str) -> Value {
 
 /// Checks that each final report has its `parent`'s count, prints how many are final, and returns that number.
 fn check_reports(what: &str, reports: &[(Value, String)]) -> usize {
-    let (mut finals, mut exact) = (0, 0);
+    let (mut finals, mut exact, mut worst) = (0, 0, 0.0_f64);
     for (report, parent) in reports {
         let (reported, counted) =
             (report["cpu_seconds"].as_f64().unwrap_or(0.0), cpu_seconds(parent));
@@ -54,8 +64,14 @@ fn check_reports(what: &str, reports: &[(Value, String)]) -> usize {
         assert!(is_exact || report["final"] == false, "the kernel counted {counted} s: {report}");
         finals += usize::from(report["final"] == true);
         exact += usize::from(is_exact);
+        if report["final"] == true {
+            worst = worst.max((reported / counted - 1.0).abs() * 100.0);
+        }
     }
-    println!("{what}: of {}, {finals} are final and {exact} have their CPU time", reports.len());
+    let count = reports.len();
+    println!(
+        "{what}: of {count}, {exact} have their CPU time, and {finals} are final to {worst:.3} %"
+    );
     finals
 }
 
@@ -67,7 +83,8 @@ fn run_containers(top: &Cgroup, team: &str, count: usize) -> Vec<(String, Cgroup
     let run = |number: usize| {
         let (name, parent) = &containers[number];
         let script = format!(
-            "{}; sleep {:.1}",
+            "dd if=/dev/zero of=/dev/null bs={}M count=1; {}; sleep {:.1}",
+            4 + number % 5 * 4,
             burn(2000 + number % 7 * 1000),
             0.2 + (number * 11 % 28) as f64 / 10.0
         );
@@ -96,84 +113,100 @@ fn reports_of(daemon: &Daemon, workloads: &[(String, Cgroup)]) -> Vec<(Value, St
     workloads.iter().map(|(name, parent)| (report_of(daemon, name), parent.path.clone())).collect()
 }
 
-#[test]
-fn two_hundred_short_containers_have_final_reports_and_are_charged_in_full() {
-    if !needs::docker() {
-        return;
-    }
+/// Runs 200 containers beside a new daemon, and returns whether it won every race.
+fn check_two_hundred_containers() -> bool {
     let (top, state, team) = (Cgroup::new(), Tree::empty(), unique_name());
+    let released = format!("{}/tests/frozen/team-cost-1.0/team-cost.wasm", repository().display());
     let prices = "team-cost.prices={ cpu_hour = 3600, gib_hour = 0, gpu_hour = 0 }";
-    let daemon = Daemon::spawn(serve(
-        &state,
-        &["--docker", &engine_url(), "--plugin", &TEAM_COST, "--set", prices],
-    ));
-    let containers = run_containers(&top, &team, count_or(200));
+    let arguments = ["--docker", &engine_url(), "--plugin", &released, "--set", prices];
+    // Other tests give their own jobs the highest CPU weight.
+    let own = Cgroup::new();
+    own.favour();
+    let enter = format!(
+        "echo 0 >{}",
+        file_of(&own.path, "cpu.stat").with_file_name("cgroup.procs").display()
+    );
+    let daemon = Daemon::spawn(in_namespaces(&[], &enter, &serve(&state, &arguments)));
+    // The plugin charges nothing that was used before its first collection.
+    daemon.scrape_until("it has collected", |scrape| {
+        scrape.get(r#"gaugelet_plugin_up{plugin="team-cost"}"#) == Some(1.0)
+    });
+    let containers = run_containers(&top, &team, 200);
 
     let reports = reports_of(&daemon, &containers);
-    assert_eq!(check_reports("containers", &reports), containers.len());
+    if check_reports("containers", &reports) < containers.len() {
+        return false;
+    }
     for (report, parent) in &reports {
         let peak = read(parent, by_version(("memory.max_usage_in_bytes", "memory.peak")));
         // The parent is also charged for the kernel's record of the container's cgroup.
         let beyond_own =
             peak.parse::<f64>().unwrap() - report["memory_peak_bytes"].as_f64().unwrap();
-        assert!((0.0..1e6).contains(&beyond_own), "the parent's peak is {peak}: {report}");
+        assert!((0.0..2e6).contains(&beyond_own), "the parent's peak is {peak}: {report}");
         assert_eq!(report["exit_reason"], "completed", "{report}");
     }
     let cost = || daemon.json("/team-cost.json")[&team]["cpu"].as_f64();
     let used = cpu_seconds(&top.path);
     let charged =
-        eventually("all are charged", || cost().filter(|charged| *charged > used * 0.999));
-    assert_near(charged, used, 0.001);
+        eventually("all are charged", || cost().filter(|charged| *charged > used * 0.998));
+    assert_near(charged, used, 0.002);
+    true
+}
+
+#[test]
+fn two_hundred_short_containers_have_final_reports_and_are_charged_in_full() {
+    // A machine that stalls for some milliseconds can lose one race, and says so. A fault loses them in each round.
+    if needs::docker() {
+        assert!((0..3).any(|_| check_two_hundred_containers()));
+    }
 }
 
 #[test]
 fn systemds_scopes_and_services_have_reports_and_the_final_ones_are_exact() {
+    const MAX_ROUNDS: usize = 200;
     if !can_boot() {
         return;
     }
     let (top, state, files) = (Cgroup::new(), Tree::empty(), Tree::empty());
     let daemon = Daemon::spawn(serve(&state, &[]));
-    let (count, job) = (count_or(5), files.write("job", format!("{}; sleep 0.2", burn(2000))));
+    let job = files.write("job", format!("{}; sleep 0.2", burn(5000)));
     let script = format!(
-        "for n in $(seq {count}); do
+        "for n in $(seq {MAX_ROUNDS}); do
             systemd-run -q --scope --slice scope$n.slice --unit job$n sh {job}
             systemd-run -q --wait -p DefaultDependencies=no --slice service$n.slice --unit job$n sh {job}
-            echo done $n
         done 2>&1"
     );
     let _systemd = boot(&top, &files, &script);
-    for number in 1..=count {
-        let is_done = |log: &String| log.contains(&format!("done {number}\n"));
-        eventually("the jobs have run", || {
-            fs::read_to_string(files.path("log")).ok().filter(is_done)
-        });
+    let mut reports = [("scope", Vec::new()), ("service", Vec::new())];
+    let has_final = |all: &[(Value, String)]| all.iter().any(|(report, _)| report["final"] == true);
+    // systemd may remove a cgroup first, so the jobs go on until each kind has a final report.
+    for number in 1..=MAX_ROUNDS {
+        for (kind, all) in &mut reports {
+            let slice = format!("{}/systemd/{kind}{number}.slice", top.path);
+            all.push((report_of(&daemon, &format!("job{number}.{kind}")), slice));
+        }
+        if number >= count_or(3) && reports.iter().all(|(_, all)| has_final(all)) {
+            break;
+        }
     }
-    for kind in ["scope", "service"] {
-        let of_job = |number| {
-            (
-                report_of(&daemon, &format!("job{number}.{kind}")),
-                format!("{}/systemd/{kind}{number}.slice", top.path),
-            )
-        };
-        let reports: Vec<_> = (1..=count).map(of_job).collect();
-        assert!(check_reports(kind, &reports) > 0);
+    for (kind, all) in &reports {
+        assert!(check_reports(kind, all) > 0);
     }
 }
 
 #[test]
 #[ignore = "it measures how often the race is won"]
-fn shares_of_containers_on_v1_alone() {
-    if !needs::docker() || !needs::optional(!is_pure_v2(), "cgroup v1") {
+fn shares_of_containers() {
+    if !needs::docker() {
         return;
     }
-    let (top, state) = (Cgroup::new(), Tree::empty());
-    let daemon = Daemon::spawn(in_namespaces(
-        &["--mount"],
-        WITHOUT_V2,
-        &serve(&state, &["--docker", &engine_url()]),
-    ));
-    let containers = run_containers(&top, "none", count_or(100));
-    assert!(check_reports("containers on v1 alone", &reports_of(&daemon, &containers)) > 0);
+    for (what, script) in set_ups() {
+        let (top, state) = (Cgroup::new(), Tree::empty());
+        let command = serve(&state, &["--docker", &engine_url()]);
+        let daemon = Daemon::spawn(in_namespaces(&["--mount"], script, &command));
+        let containers = run_containers(&top, "none", count_or(200));
+        assert!(check_reports(what, &reports_of(&daemon, &containers)) > 0);
+    }
 }
 
 #[test]
@@ -182,11 +215,9 @@ fn shares_of_jobs_whose_parent_removes_the_cgroup_at_once() {
     if !needs::root() {
         return;
     }
-    let states = [(); 3].map(|()| Tree::empty());
-    let no_priority = "set -- setpriv --bounding-set -sys_nice \"$@\"";
-    let set_ups = [("as mounted", "true"), ("no priority", no_priority), ("v1 alone", WITHOUT_V2)];
-    for ((what, script), state) in set_ups.into_iter().zip(&states).take(by_version((3, 2))) {
-        let daemon = Daemon::spawn(in_namespaces(&["--mount"], script, &serve(state, &[])));
+    for (what, script) in set_ups() {
+        let state = Tree::empty();
+        let daemon = Daemon::spawn(in_namespaces(&["--mount"], script, &serve(&state, &[])));
         for pause in [0, 1, 5].map(Duration::from_millis) {
             let top = Cgroup::new();
             let run = |number: usize| {

@@ -17,6 +17,8 @@ use crate::support::{eventually, needs, stdout_of, unique_name};
 /// Every plugin may see this label.
 const PROJECT: &str = "com.docker.compose.project";
 const HOG: &str = "sleep 0.2; exec dd if=/dev/zero of=/dev/null bs=200M";
+/// Overflows the shell's stack, for a real segmentation fault.
+const OVERFLOW: &str = "sleep 0.2; ulimit -c 0; ulimit -s 256; again() { again; }; again";
 /// The first run exits with 1, the second with 2, and so on.
 const COUNT_RUNS: &str = "sleep 0.2; echo >>/runs; exit $(busybox wc -l </runs)";
 
@@ -104,7 +106,8 @@ fn a_docker_container_that_is_removed_at_once_has_its_description_and_exit() {
     let limits = ["--memory", "32m", "--memory-reservation", "16m", "--cpu-shares", "512"];
     for (script, code, expected) in [
         ("sleep 0.2", 0, "0 completed -"),
-        ("sleep 0.2; exit 137", 137, "137 error -"),
+        ("sleep 0.2; exit 3", 3, "3 error -"),
+        (OVERFLOW, 139, "139 signal 11"),
         (HOG, 137, "137 oom 9"),
     ] {
         let name = unique_name();
@@ -152,14 +155,14 @@ fn podman_gives_each_run_its_exit_and_a_crash_loop_one_rising_count() {
     let Some(prometheus) = Prometheus::scraping(&daemon) else { return };
     podman.run(&["--name", "loop", "--restart", "on-failure:2"], &count_runs_after_go());
     podman.run(&["--name", "hog", "--rm", "--memory", "32m", "--memory-swap", "32m"], HOG);
-    podman.run(&["--name", "killed"], "exec sleep 600");
-    stdout_of(podman.command().args(["kill", "killed"]));
+    podman.run(&["--name", "stopped"], "exec sleep 600");
+    stdout_of(podman.command().args(["stop", "--time", "0", "stopped"]));
     prometheus.query(r#"container_restarts_total{name="loop"}"#);
     stdout_of(podman.command().args(["exec", "--detach", "loop", "sh", "-c", ": >/go"]));
 
     let exits_of = |name, count| exits(&daemon, ("container.name", name), count);
     assert_eq!(exits_of("hog", 1), ["137 oom 9"]);
-    assert_eq!(exits_of("killed", 1), ["137 signal 9"]);
+    assert_eq!(exits_of("stopped", 1), ["137 signal 9"]);
     assert_eq!(exits_of("loop", 3), ["1 error -", "2 error -", "3 error -"]);
     assert_restarts_rise(&prometheus, r#"name="loop""#, 2);
 }
@@ -210,7 +213,8 @@ fn a_rush_of_containers_that_are_gone_before_any_inspect_has_names_and_exits() {
     }
     let scrape = daemon.fresh_scrape();
     let ended = |reason| scrape.value(&format!("container_ended_total{{reason=\"{reason}\"}}"));
-    assert_eq!(["completed", "error", "unknown"].map(ended), [1.0, 199.0, 0.0]);
+    // Of the 31 standard signals, 8 end no process.
+    assert_eq!(["completed", "signal", "error", "unknown"].map(ended), [1.0, 23.0, 176.0, 0.0]);
 }
 
 #[test]
@@ -259,6 +263,7 @@ fn a_container_that_waits_to_restart_has_a_count_unless_a_filter_hides_it() {
     for (config, expected) in [
         ("workloads.exclude = [{ name = 'other' }]", Some(9.0)),
         ("workloads.exclude = [{ name = 'loop*' }]", None),
+        ("plugins.containers.workloads.include = [{ kind = 'container' }]", Some(9.0)),
         ("plugins.containers.workloads.exclude = [{ name = 'loop*' }]", None),
     ] {
         let file = engine.tree.write("config.toml", config);

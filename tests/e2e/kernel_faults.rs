@@ -97,7 +97,7 @@ fn on_v2_the_kill_of_a_whole_cgroup_is_one_event_there_and_above() {
 
 #[test]
 fn from_a_private_cgroup_namespace_a_neighbours_process_is_joined_to_its_cgroup() {
-    if !needs::root() || !needs::optional(!needs::is_in_guest(), "a compiler for the probe") {
+    if !needs::root() {
         return;
     }
     let parent = Cgroup::new();

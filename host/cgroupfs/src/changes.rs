@@ -13,7 +13,7 @@ pub enum Change {
     /// The cgroup is no longer followed, which most often means that it was removed.
     Unlisted { hierarchy: usize, path: String },
     /// The cgroup was made, and removed before it could be listed.
-    Missed { path: String },
+    Missed { hierarchy: usize, path: String },
     /// A process was moved into the cgroup.
     Joined { path: String },
     /// Events were lost, or none was taken yet. Every cgroup is listed again, by a new inotify instance.

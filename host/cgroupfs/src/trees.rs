@@ -100,6 +100,10 @@ impl Trees {
         self.changes.get_or_insert_default();
     }
 
+    pub fn has_changes(&self) -> bool {
+        self.changes.as_ref().is_some_and(|changes| !changes.is_empty())
+    }
+
     pub fn take_changes(&mut self) -> Vec<Change> {
         self.changes.as_mut().map(std::mem::take).unwrap_or_default()
     }
@@ -332,7 +336,7 @@ impl Trees {
             && cgroup.was_made
             && !tree.cgroups.contains_key(&key.path)
         {
-            changes.push(Change::Missed { path: key.path.clone() });
+            changes.push(Change::Missed { hierarchy: key.hierarchy, path: key.path.clone() });
         }
         match failure {
             Some(error) => Err(error),

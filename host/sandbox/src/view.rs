@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gaugelet_model::snapshot::{
     Ended, Filter, MACHINE, RESTARTING_TABLE, Snapshot, Table, TableName, Workload, WorkloadId,
-    attribute,
+    admitted_restarts, attribute,
 };
 
 use crate::bindings::gaugelet::plugin::readings::Changes;
@@ -17,7 +17,8 @@ pub struct View {
     snapshot: Arc<Snapshot>,
     /// Sorted by id.
     pub live: Vec<Arc<Workload>>,
-    is_filtered: bool,
+    /// `None` if it admits everything.
+    filter: Option<Filter>,
     batches: Vec<Arc<Ended>>,
     ended: BTreeMap<WorkloadId, EndedWorkload>,
     pub changes: Changes,
@@ -79,8 +80,8 @@ impl View {
         }
         changes.added.sort_unstable();
         changes.changed.sort_unstable();
-        let is_filtered = *filter != Filter::default();
-        View { snapshot, live, is_filtered, batches, ended, changes, logs: cursor.logs.clone() }
+        let filter = (*filter != Filter::default()).then(|| filter.clone());
+        View { snapshot, live, filter, batches, ended, changes, logs: cursor.logs.clone() }
     }
 
     pub fn workload(&self, id: WorkloadId) -> Option<&Workload> {
@@ -108,16 +109,11 @@ impl View {
         let no_rows = || last.last().map(|table| Arc::new(table.rows_of(|_| false)));
         let live = self.snapshot.tables.get(name).cloned().or_else(no_rows).unwrap_or_default();
         let all = if last.is_empty() { live } else { Arc::new(live.merged_with(&last)) };
-        if !self.is_filtered {
-            return all;
+        let Some(filter) = &self.filter else { return all };
+        if *name == TableName::Named(RESTARTING_TABLE) {
+            return Arc::new(admitted_restarts(&all, filter, |id| self.workload(id)));
         }
-        // A container with no workload cannot be tested against the filter, so it is not shown.
-        let shows_machine = *name != TableName::Named(RESTARTING_TABLE);
-        Arc::new(
-            all.rows_of(
-                |id| if id == MACHINE { shows_machine } else { self.workload(id).is_some() },
-            ),
-        )
+        Arc::new(all.rows_of(|id| id == MACHINE || self.workload(id).is_some()))
     }
 }
 

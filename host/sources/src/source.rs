@@ -101,7 +101,7 @@ pub trait Source: Send {
     }
 
     /// Rows for these sorted workloads, which have ended, in place of those of the table's last read.
-    /// This may wait up to a second for a last fetch.
+    /// This may wait up to 2 s for a last fetch.
     fn last_rows(
         &mut self,
         _name: &TableName,

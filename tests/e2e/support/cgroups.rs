@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::binary::{BINARY, Running, cache_directory};
 use super::common::{eventually, unique_name, wait_for_exec};
-use super::cpu_trace::CpuTrace;
+use super::cpu_trace::{CpuTrace, read_cpu_seconds};
 use super::docker::is_v1;
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
@@ -48,6 +48,12 @@ pub fn file_of(path: &str, file: &str) -> PathBuf {
 #[track_caller]
 pub fn read(path: &str, file: &str) -> String {
     fs::read_to_string(file_of(path, file)).unwrap().trim().to_owned()
+}
+
+/// The CPU time that the cgroup at `path` and all beneath it have used.
+#[track_caller]
+pub fn cpu_seconds(path: &str) -> f64 {
+    read_cpu_seconds(file_of(path, "cpuacct.usage").parent().unwrap()).unwrap()
 }
 
 /// Starts to sample the CPU time of the cgroup at `path`.

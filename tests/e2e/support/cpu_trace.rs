@@ -69,7 +69,7 @@ impl CpuTrace {
     }
 }
 
-fn read_cpu_seconds(directory: &Path) -> Option<f64> {
+pub(super) fn read_cpu_seconds(directory: &Path) -> Option<f64> {
     if let Ok(nanoseconds) = fs::read_to_string(directory.join("cpuacct.usage")) {
         return Some(nanoseconds.trim().parse::<f64>().ok()? / 1e9);
     }

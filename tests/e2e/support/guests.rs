@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::binary::{gaugelet, once};
 use super::common::{repository, stdout_of};
+use super::needs;
 use super::tree::Tree;
 
 pub static PROBE: LazyLock<String> = LazyLock::new(|| build("tests/guests/probe"));
@@ -14,6 +15,10 @@ pub static TEAM_COST: LazyLock<String> = LazyLock::new(|| build("sdk/examples/te
 pub fn build(directory: &str) -> String {
     let target = env!("GAUGELET_GUEST_TARGET_DIR");
     let file = format!("{target}/{}.wasm", directory.rsplit('/').next().unwrap());
+    // The guest has no compiler, so `make test-guest` builds the probe beforehand.
+    if needs::is_in_guest() {
+        return file;
+    }
     let mut command = gaugelet(&["plugin", "build", "--output", &file]);
     command.arg(repository().join(directory)).env("CARGO_TARGET_DIR", target);
     stdout_of(&mut command).trim().to_owned()

@@ -133,21 +133,36 @@ fn label_pattern(key: &str, value: Value) -> Result<String> {
 }
 
 impl Rule {
-    fn matches(&self, workload: &Workload) -> bool {
+    /// `if_missing` is the outcome of a pattern whose attribute the workload lacks.
+    fn matches(&self, workload: &Workload, if_missing: bool) -> bool {
         self.0.iter().all(|(attribute, pattern)| {
             let value = match attribute.as_str() {
                 // An OOM event is filtered as the workload that was killed.
                 "kind" => workload.attribute("oom.of").or(workload.attribute("kind")),
                 other => workload.attribute(other),
             };
-            value.is_some_and(|value| matches(pattern, value))
+            value.map_or(if_missing, |value| matches(pattern, value))
         })
+    }
+}
+
+impl Rules {
+    fn any_matches(&self, workload: &Workload, if_missing: bool) -> bool {
+        self.0.iter().any(|rule| rule.matches(workload, if_missing))
     }
 }
 
 impl Filter {
     pub fn admits(&self, workload: &Workload) -> bool {
-        let any_matches = |rules: &Rules| rules.0.iter().any(|rule| rule.matches(workload));
-        self.include.as_ref().is_none_or(any_matches) && !any_matches(&self.exclude)
+        self.includes(workload) && !self.exclude.any_matches(workload, false)
+    }
+
+    /// Whether a workload with these attributes is admitted, whatever others it has.
+    pub fn surely_admits(&self, known: &Workload) -> bool {
+        self.includes(known) && !self.exclude.any_matches(known, true)
+    }
+
+    fn includes(&self, workload: &Workload) -> bool {
+        self.include.as_ref().is_none_or(|rules| rules.any_matches(workload, false))
     }
 }

@@ -136,8 +136,7 @@ fn end_of(tracked: &Tracked) -> End {
     let mut end =
         tracked.lives.iter().map(|life| life.end()).reduce(End::merged_with).unwrap_or_default();
     for other in &tracked.members.elsewhere {
-        let has_own =
-            tracked.lives.iter().any(|life| life.directories()[other.hierarchy].is_some());
+        let has_own = tracked.lives.iter().any(|life| life.directory_in(other.hierarchy).is_some());
         if !has_own {
             // In this hierarchy its processes were in a cgroup that was not watched for it.
             end.is_complete = false;

@@ -102,7 +102,7 @@ impl<'a> ContainerFields<'a> {
             code: self.exit_code?,
             at,
             only_since: self.started.and_then(unix_nanos).unwrap_or(at).min(at),
-            was_signalled: false,
+            was_killed: false,
             had_oom_kill: self.was_oom_killed,
         })
     }

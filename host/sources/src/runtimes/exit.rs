@@ -1,17 +1,18 @@
 //! How one run of a container ended.
 //!
-//! Every runtime gives 128 + N for a process that signal N killed, and a program can also exit with that code by
-//! itself. So a signal is named only if the code fits and there is other evidence of it.
+//! Every runtime gives the code 128 + N for a process that signal N killed. A shell, an init program
+//! and the JVM pass a signal on in the same way, and no runtime says more.
+//! <https://man7.org/linux/man-pages/man7/signal.7.html>
 
 use gaugelet_model::snapshot::attribute::{EXIT_CODE, EXIT_REASON, EXIT_SIGNAL};
 
 use super::attributes::Attribute;
 
-const SIGKILL: i64 = 9;
+pub const SIGKILL: i64 = 9;
 
-/// The signal that an exit code stands for, if it stands for one.
-pub fn signal_of(code: i64) -> Option<i64> {
-    (129..=192).contains(&code).then(|| code - 128)
+/// The signal that an exit code stands for. It is a standard one that can end a process.
+fn signal_of(code: i64) -> Option<i64> {
+    code.checked_sub(128).filter(|signal| matches!(signal, 1..=16 | 24..=27 | 29..=31))
 }
 
 /// All times are in Unix nanoseconds.
@@ -21,8 +22,8 @@ pub struct Exit {
     pub at: u64,
     /// The container had no other exit from this time until `at`.
     pub only_since: u64,
-    /// Whether the runtime sent the signal that the code stands for.
-    pub was_signalled: bool,
+    /// Whether the runtime sent SIGKILL just before.
+    pub was_killed: bool,
     /// Whether the OOM killer struck in this run. It may have killed some other process.
     pub had_oom_kill: bool,
 }
@@ -35,10 +36,10 @@ impl Exit {
 
     pub fn attributes(&self) -> Vec<Attribute> {
         let (reason, signal) = match signal_of(self.code) {
-            Some(signal) if self.was_signalled => ("signal", Some(signal)),
-            Some(SIGKILL) if self.had_oom_kill => ("oom", Some(SIGKILL)),
-            _ if self.code == 0 => ("completed", None),
-            _ => ("error", None),
+            Some(SIGKILL) if self.had_oom_kill && !self.was_killed => ("oom", Some(SIGKILL)),
+            Some(signal) => ("signal", Some(signal)),
+            None if self.code == 0 => ("completed", None),
+            None => ("error", None),
         };
         let mut attributes = vec![
             (EXIT_CODE.to_owned(), self.code.to_string()),
@@ -54,19 +55,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_signal_needs_both_its_code_and_evidence() {
-        for (code, was_signalled, had_oom_kill, expected) in [
+    fn the_code_names_the_signal_and_an_oom_kill_needs_evidence() {
+        for (code, was_killed, had_oom_kill, expected) in [
             (0, false, true, "0 completed"),
             (1, false, true, "1 error"),
-            (137, false, false, "137 error"),
+            (137, false, false, "137 signal 9"),
             (137, false, true, "137 oom 9"),
             (137, true, true, "137 signal 9"),
-            (143, true, false, "143 signal 15"),
-            (143, false, true, "143 error"),
+            (139, false, false, "139 signal 11"),
+            (143, false, true, "143 signal 15"),
+            (128, false, false, "128 error"),
+            (147, false, false, "147 error"),
             (255, true, false, "255 error"),
         ] {
             let attributes =
-                Exit { code, was_signalled, had_oom_kill, ..Exit::default() }.attributes();
+                Exit { code, was_killed, had_oom_kill, ..Exit::default() }.attributes();
             let values: Vec<_> = attributes.into_iter().map(|(_, value)| value).collect();
             assert_eq!(values.join(" "), expected);
         }

@@ -51,7 +51,9 @@ impl Source for Docker {
 impl Docker {
     /// A pod's container has its row under the pod, by its name there. Any other is under the machine, by its id.
     fn read_restarting(&self, columns: &BTreeSet<String>, inventory: &Inventory) -> Table {
-        let mut table = Table::new(columns);
+        // A plugin's filter tests these two, whether or not any plugin reads them.
+        let tested = BTreeSet::from(["name", "image"].map(str::to_owned));
+        let mut table = Table::new(&(columns | &tested));
         let containers = self.runtimes.restarting();
         if containers.is_empty() {
             return table;

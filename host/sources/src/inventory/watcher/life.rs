@@ -39,6 +39,8 @@ pub struct State {
     pub directories: Vec<Option<Directory>>,
     /// The hierarchies in which it still exists.
     pub present: BTreeSet<usize>,
+    /// The hierarchies in which it came and went before it could be listed.
+    pub missed: BTreeSet<usize>,
     pub end: End,
     /// Counts the signs that a process may have come in.
     pub doubts: u64,
@@ -132,6 +134,27 @@ impl Life {
 
     pub fn directories(&self) -> Vec<Option<Directory>> {
         self.state.lock().directories.clone()
+    }
+
+    pub fn directory_in(&self, hierarchy: usize) -> Option<Directory> {
+        self.state.lock().directories[hierarchy].clone()
+    }
+
+    /// Takes over the directories that outlast the life `before`. systemd removes and makes a live
+    /// unit's directory in one v1 hierarchy when it turns that controller off and on.
+    pub(super) fn inherit_directories(&self, before: &Life) {
+        for (hierarchy, directory) in before.directories().into_iter().enumerate() {
+            if let Some(directory) = directory.filter(Directory::exists) {
+                self.add_directory(hierarchy, directory);
+            }
+        }
+    }
+
+    pub(super) fn add_directory(&self, hierarchy: usize, directory: Directory) {
+        let mut state = self.state.lock();
+        state.directories[hierarchy] = Some(directory);
+        state.present.insert(hierarchy);
+        state.is_known_occupied = false;
     }
 
     pub(super) fn claim(&self) {

@@ -81,19 +81,13 @@ impl Lives {
                 Change::Unlisted { hierarchy, path } => {
                     self.remove_if_gone(index, hierarchy, &path)
                 }
-                Change::Missed { path } => missed.push(path),
+                Change::Missed { hierarchy, path } => missed.push((hierarchy, path)),
                 Change::Joined { path } => index.doubt_upward(&path),
                 Change::Reset => self.doubt_all(index),
             }
         }
-        for path in missed {
-            index.doubt_upward(&path);
-            // A cgroup's directories come and go one by one, and only some may have been missed.
-            let is_known = index.by_path.contains_key(&path)
-                || index.just_removed.iter().any(|paths| paths.contains(&path));
-            if !is_known && self.begin(index, &path, true).is_some() {
-                self.end(index, &path);
-            }
+        for (hierarchy, path) in missed {
+            self.note_missed(index, hierarchy, &path);
         }
         index.by_path.shrink_to(MAX_CAPACITY_FACTOR * index.by_path.len());
         std::mem::take(&mut index.to_visit)
@@ -122,32 +116,43 @@ impl Lives {
         directory: Directory,
         is_new: bool,
     ) {
-        let known = index.by_path.get(path).cloned();
-        let life = match known.as_ref().map(|life| life.state.lock().directories[hierarchy].clone())
-        {
-            _ if path == "/" || !self.is_live[hierarchy] => return,
-            Some(Some(same)) if same == directory => return,
-            Some(None) => known,
-            // The cgroup has been made again, so the one before has gone.
-            Some(Some(_)) => {
-                self.end(index, path);
-                self.begin(index, path, is_new)
-            }
+        if path == "/" || !self.is_live[hierarchy] {
+            return;
+        }
+        let life = match index.by_path.get(path).cloned() {
             None => self.begin(index, path, is_new),
+            Some(known) => match known.directory_in(hierarchy) {
+                None => Some(known),
+                Some(same) if same == directory => return,
+                // The cgroup has been made again, so the one before has gone.
+                Some(_) => {
+                    self.end(index, path);
+                    self.begin(index, path, is_new).inspect(|life| life.inherit_directories(&known))
+                }
+            },
         };
         if let Some(life) = life {
-            let mut state = life.state.lock();
-            state.directories[hierarchy] = Some(directory);
-            state.present.insert(hierarchy);
-            state.is_known_occupied = false;
+            life.add_directory(hierarchy, directory);
         }
         // A process may have joined before the directory was watched.
         index.doubt_upward(path);
     }
 
+    /// A cgroup's directories come and go one by one, so only some of them may have been missed.
+    fn note_missed(&self, index: &mut Index, hierarchy: usize, path: &str) {
+        if let Some(life) = index.by_path.get(path) {
+            life.state.lock().missed.insert(hierarchy);
+        } else if !index.just_removed.iter().any(|paths| paths.contains(path))
+            && self.begin(index, path, true).is_some()
+        {
+            self.end(index, path);
+        }
+        index.doubt_upward(path);
+    }
+
     fn remove_if_gone(&self, index: &mut Index, hierarchy: usize, path: &str) {
         let Some(life) = index.by_path.get(path).cloned() else { return };
-        let Some(directory) = life.state.lock().directories[hierarchy].clone() else { return };
+        let Some(directory) = life.directory_in(hierarchy) else { return };
         if directory.exists() {
             return;
         }

@@ -12,10 +12,10 @@ mod poller;
 mod reading;
 mod visit;
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, thread};
 
 use gaugelet_cgroupfs::changes::Change;
 use gaugelet_cgroupfs::descriptors::FdBudget;
@@ -24,7 +24,7 @@ use gaugelet_cgroupfs::trees::Trees;
 use gaugelet_cgroupfs::walk::Listing;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{EndingSignal, unix_nanos};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use self::life::{End, Life};
 use self::lives::Lives;
@@ -40,7 +40,8 @@ use crate::runtimes::{EndedCgroup, Runtimes};
 const GRACE: Duration = Duration::from_millis(20);
 /// How often an ending that is held is looked at again.
 const HOLD_POLL_INTERVAL: Duration = Duration::from_millis(50);
-
+/// The pause after inotify events that change no cgroup. Each change of a `memory.events` raises some.
+const QUIET_PAUSE: Duration = Duration::from_millis(5);
 /// How often an ending that a collection has held back is offered again, at the least.
 const REMINDER_INTERVAL: Duration = Duration::from_millis(500);
 /// The timer of that reminder. No life has this id.
@@ -144,6 +145,9 @@ impl Shared {
                 self.poller.keep_to_share_of_cpu();
                 let mut trees = self.trees.lock();
                 trees.follow(&self.visitor.hierarchies);
+                if !trees.has_changes() {
+                    MutexGuard::unlocked(&mut trees, || thread::sleep(QUIET_PAUSE));
+                }
                 self.catch_up(&mut trees);
             }
             Event::Life(REMINDER, _) => self.signal(),

@@ -27,7 +27,7 @@ const KEPT_THREADS: usize = 3;
 const MAX_THREADS: usize = 16;
 const STACK_BYTES: usize = 256 << 10;
 const HIGHEST_PRIORITY: i32 = -20;
-/// In a storm of cgroups, the threads use this much of one CPU, after a burst.
+/// In a storm of new cgroups, the threads use this much of one CPU for them, after a burst.
 const CPU_SHARE: f64 = 0.2;
 const BURST_SECONDS: f64 = 2.0;
 
@@ -48,8 +48,9 @@ pub enum Event {
 pub enum Cause {
     /// `cgroup.events` has changed.
     Notified,
-    /// A timer, the exit of a process or a change in `memory.events`.
+    /// A process has exited, or `memory.events` has changed.
     Other,
+    Timer,
 }
 
 pub struct Poller {
@@ -195,9 +196,14 @@ impl Poller {
                 // If no thread can be had, events wait for those that there are.
                 _ = self.add_thread(handler);
             }
+            // A cgroup at its memory limit notifies 100 times a second. If that counted, a few
+            // dozen of them would keep every new cgroup from being noticed.
+            let counts = matches!(event, Event::Inotify | Event::Life(_, Cause::Timer));
             handler(event);
             let before = std::mem::replace(&mut used, thread_cpu_seconds());
-            self.spend(used - before);
+            if counts {
+                self.spend(used - before);
+            }
             if self.waiting_threads.fetch_add(1, Ordering::Relaxed) >= KEPT_THREADS {
                 break;
             }
@@ -222,7 +228,7 @@ impl Poller {
                 STOP => return None,
                 INOTIFY => Event::Inotify,
                 TIMER => match self.take_due() {
-                    Some(life) => Event::Life(life, Cause::Other),
+                    Some(life) => Event::Life(life, Cause::Timer),
                     None => continue,
                 },
                 _ if key == key_of(key / 2, Cause::Notified) => {

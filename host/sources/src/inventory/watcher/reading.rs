@@ -84,6 +84,11 @@ impl FileReader {
         FileReader { wanted, kept_bytes: Arc::default(), under_way: Mutex::default() }
     }
 
+    /// The hierarchies in which some file is wanted.
+    pub fn hierarchies(&self) -> BTreeSet<usize> {
+        self.wanted.lock().files.iter().map(|file| file.hierarchy).collect()
+    }
+
     /// Calls `keep` with each text at once, since the next read may block. Returns whether no file was lost.
     pub fn read(
         &self,

@@ -80,7 +80,11 @@ impl Visitor {
 
 impl Visit<'_> {
     fn look(&mut self) {
-        let Some(first) = self.first_hierarchy() else { return };
+        let Some(first) = self.first_hierarchy() else {
+            // A directory that lingers in some other hierarchy must not keep the namespace alive.
+            self.watches.namespace = None;
+            return;
+        };
         let mut occupancy = self.occupancy_in(first);
         if occupancy == Occupancy::Empty {
             occupancy = self.on_empty(first);
@@ -234,6 +238,15 @@ impl Visit<'_> {
             texts.push(Arc::new(text));
         };
         self.visitor.files.read(request, self.buffer, keep)
+            && !self.visitor.files.hierarchies().into_iter().any(|index| self.is_unlisted_in(index))
+    }
+
+    /// Whether the cgroup has, or had, a directory in this hierarchy that the life does not know.
+    fn is_unlisted_in(&self, hierarchy: usize) -> bool {
+        let location = || self.visitor.hierarchies[hierarchy].locate(&self.life.path);
+        let was_missed = self.life.state.lock().missed.contains(&hierarchy);
+        self.directories[hierarchy].is_none()
+            && (was_missed || location().is_some_and(|location| location.exists()))
     }
 
     fn cpu_nanos(&self) -> Option<u64> {

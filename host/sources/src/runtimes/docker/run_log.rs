@@ -5,13 +5,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::runtimes::exit::{Exit, signal_of};
+use crate::runtimes::exit::{Exit, SIGKILL};
 use crate::runtimes::recent::Recent;
 
 /// A container that restarts as fast as it can has about this many runs while one ending waits.
 const MAX_EXITS: usize = 128;
-/// Podman does not say which signal it sent, so its `kill` explains only an exit that follows this soon.
-const UNNAMED_SIGNAL_WINDOW: Duration = Duration::from_secs(10);
+/// Podman does not say which signal it sent, so a `kill` explains only an exit that follows this soon.
+const KILL_WINDOW: Duration = Duration::from_secs(10);
 
 /// An event that bears on how a run ends.
 #[derive(Clone, Copy)]
@@ -36,9 +36,8 @@ struct Runs {
 
 #[derive(Default)]
 struct CurrentRun {
-    /// A bit for each signal that was sent, from signal 1 up.
-    signals: u64,
-    unnamed_signal_at: Option<Duration>,
+    /// When the engine last sent a signal that may have been SIGKILL.
+    killed_at: Option<Duration>,
     had_oom_kill: bool,
 }
 
@@ -49,8 +48,8 @@ impl RunLog {
         let current = &mut runs.current;
         match event {
             RunEvent::Started => *current = CurrentRun::default(),
-            RunEvent::Signalled { signal: Some(signal) } => current.signals |= bit_of(signal),
-            RunEvent::Signalled { signal: None } => current.unnamed_signal_at = Some(time),
+            RunEvent::Signalled { signal: None | Some(SIGKILL) } => current.killed_at = Some(time),
+            RunEvent::Signalled { .. } => {}
             RunEvent::OomKill => current.had_oom_kill = true,
             RunEvent::Died { code } => runs.add_exit(code, time, unbroken_since),
             RunEvent::Removed => runs.is_removed = true,
@@ -74,8 +73,6 @@ impl RunLog {
 impl Runs {
     fn add_exit(&mut self, code: i64, time: Duration, unbroken_since: Duration) {
         let run = std::mem::take(&mut self.current);
-        let is_named = signal_of(code).is_some_and(|signal| run.signals & bit_of(signal) != 0);
-        let is_recent = |sent: Duration| time.saturating_sub(sent) <= UNNAMED_SIGNAL_WINDOW;
         let previous_at = self.exits.back().map_or(0, |previous| previous.at);
         if self.exits.len() == MAX_EXITS {
             self.exits.pop_front();
@@ -84,14 +81,10 @@ impl Runs {
             code,
             at: time.as_nanos() as u64,
             only_since: previous_at.max(unbroken_since.as_nanos() as u64),
-            was_signalled: is_named || run.unnamed_signal_at.is_some_and(is_recent),
+            was_killed: run.killed_at.is_some_and(|sent| time.saturating_sub(sent) <= KILL_WINDOW),
             had_oom_kill: run.had_oom_kill,
         });
     }
-}
-
-fn bit_of(signal: i64) -> u64 {
-    if (1..=64).contains(&signal) { 1 << (signal - 1) } else { 0 }
 }
 
 #[cfg(test)]
@@ -112,7 +105,7 @@ mod tests {
 
     fn exit_of(log: &RunLog, first_seen: u64, ended_at: u64) -> Option<(i64, bool, bool)> {
         let exit = log.exit("a", first_seen * SECOND, ended_at * SECOND)?;
-        Some((exit.code, exit.was_signalled, exit.had_oom_kill))
+        Some((exit.code, exit.was_killed, exit.had_oom_kill))
     }
 
     #[test]
@@ -137,8 +130,8 @@ mod tests {
     #[test]
     fn a_signal_with_no_name_explains_only_an_exit_that_follows_soon() {
         for (died_at, expected) in [(21, true), (50, false)] {
-            let log = log_of(&[(20, Signalled { signal: None }), (died_at, Died { code: 143 })]);
-            assert_eq!(exit_of(&log, 11, died_at), Some((143, expected, false)));
+            let log = log_of(&[(20, Signalled { signal: None }), (died_at, Died { code: 137 })]);
+            assert_eq!(exit_of(&log, 11, died_at), Some((137, expected, false)));
         }
     }
 }

@@ -110,8 +110,14 @@ impl Source for Network {
 
 /// Adds the rows of the `net/dev` of a namespace other than the host's, as it was when its workload emptied.
 pub fn push_last_rows(table: &mut Table, workload: WorkloadId, text: &str) {
-    for (interface, numbers) in net_dev::lines(text).take(MAX_INTERFACES).filter_map(net_dev::parse_line) {
-        table.push_named(workload, interface, COUNTERS.into_iter().zip(numbers.map(Cell::Unsigned)));
+    for (interface, numbers) in
+        net_dev::lines(text).take(MAX_INTERFACES).filter_map(net_dev::parse_line)
+    {
+        table.push_named(
+            workload,
+            interface,
+            COUNTERS.into_iter().zip(numbers.map(Cell::Unsigned)),
+        );
     }
 }
 

@@ -31,7 +31,9 @@ use crate::source::{Collection, Source, SourceSpec};
 pub const SOURCE: SourceSpec = SourceSpec {
     name: "traffic",
     tables: TABLES,
-    open: |_setup, health| Box::new(Traffic { counters: Arc::default(), workloads: BTreeMap::new(), health }),
+    open: |_setup, health| {
+        Box::new(Traffic { counters: Arc::default(), workloads: BTreeMap::new(), health })
+    },
 };
 
 #[rustfmt::skip]
@@ -94,7 +96,9 @@ impl Source for Traffic {
             match self.counters.read(*cgroup_id) {
                 Ok(cells) => table.push_named(*workload, "", cells),
                 Err(error) if is_absence(&error) => {}
-                Err(error) => self.health.error(format_args!("cannot read a traffic counter: {error}")),
+                Err(error) => {
+                    self.health.error(format_args!("cannot read a traffic counter: {error}"))
+                }
             }
         }
         table
@@ -149,7 +153,8 @@ impl Traffic {
         })?;
         let programs = &self.counters.programs;
         if programs.get().is_none() {
-            _ = programs.set([Program::load(Direction::Ingress)?, Program::load(Direction::Egress)?]);
+            _ = programs
+                .set([Program::load(Direction::Ingress)?, Program::load(Direction::Egress)?]);
         }
         let cgroup = File::open(cgroup)?;
         let mut links = Vec::new();
@@ -157,8 +162,8 @@ impl Traffic {
             links.push(bpf::link(program.descriptor.as_fd(), cgroup.as_fd(), program.direction)?);
         }
         let cgroup_id = cgroup.metadata()?.ino();
-self.counters.since.lock().insert(cgroup_id, Instant::now());
-Ok(Attachment { cgroup_id, _links: links })
+        self.counters.since.lock().insert(cgroup_id, Instant::now());
+        Ok(Attachment { cgroup_id, _links: links })
     }
 }
 
