@@ -241,7 +241,9 @@ fn the_route_the_command_and_a_replay_give_the_same_reports() {
         nothing.is_empty() && notice.contains("no report for `c.scope` from that time"),
         "{notice}"
     );
-    assert_eq!(json_lines(&report_command(&[&alone[..], &["--format=json"]].concat()).0), all);
+    let (lines, _) = report_command(&[&alone[..], &["--format=json"]].concat());
+    assert_eq!(json_lines(&lines), all);
+    assert!(!lines.lines().any(|line| line.contains(char::is_control)), "{lines:?}");
     let mut anew = collecting(&["once", "--replay", "history", "--plugin", "report"], &alone);
     assert_eq!(json_lines(&stdout_of(&mut anew)), all);
 

@@ -14,12 +14,12 @@ use crate::support::tree::Tree;
 use crate::support::{eventually, needs, stdout_of};
 
 const SMALL: [&str; 6] = ["--memory", "32m", "--memory-swap", "32m", "--network", "none"];
-/// `tail` holds a whole line, and this one has no end. The last step is a leap, since a container
-/// that creeps up to its limit can thrash there for minutes.
+/// It takes each step when the test makes a file. `tail` holds a whole line, and this one has no end.
+/// The last step is a leap, since a container that creeps up to its limit can thrash there for minutes.
 const LEAK: &str = "\
-    { for i in 1 2 3 4 5; do sleep 0.3; head -c 2000000 /dev/zero; done; sleep 0.3; : >/grown; sleep 600; } \
-    | busybox tail -n 1 & until [ -e /grown ]; do sleep 0.1; done; \
-    exec dd if=/dev/zero of=/dev/null bs=200M";
+    await() { until [ -e /steps/$1 ]; do sleep 0.1; done; }; \
+    await grow; { head -c 10000000 /dev/zero; echo grown >&2; sleep 600; } | busybox tail -n 1 & \
+    await leap; exec dd if=/dev/zero of=/dev/null bs=200M";
 
 fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
@@ -44,8 +44,18 @@ fn after_a_restart_both_find_an_oom_kill_and_say_why() {
     let serve = || kept.serve(&config, &["--docker", &engine_url(), "--plugin", "containers"]);
     let first = serve();
     let _well = image.run(&SMALL, "exec sleep 600");
+    let steps = Tree::empty();
+    let leaky =
+        image.run(&[&SMALL[..], &["-v", &format!("{}:/steps", steps.root())]].concat(), LEAK);
+    first.scrape_until("it is seen", |scrape| {
+        scrape.get(&leaky.series("container_memory_working_set_bytes")).is_some()
+    });
+    let_timer_tick(&first);
+    steps.write("grow", "");
+    eventually("it has grown", || leaky.log().contains("grown").then_some(()));
+    let_timer_tick(&first);
     let began = now();
-    let leaky = image.run(&SMALL, LEAK);
+    steps.write("leap", "");
     assert_eq!(docker(&["wait", &leaky.id]), "137");
     let killed_by = now();
     let uid = eventually("its ending is known", || {
@@ -155,9 +165,9 @@ fn both_step_through_time_and_show_the_daemons_absence_as_a_gap() {
     assert_eq!([&early, &absent, "now"].map(memory_at), [Some(3145728.0), None, Some(7340032.0)]);
     let uid = row_named(&daemon.json("/api/v1/usage"), "a.service").unwrap()["uid"].take();
     let detail = daemon.json(&format!("/api/v1/usage/{}", uid.as_str().unwrap()));
-    let mut levels = detail["figures"]["memory_bytes"].as_array().unwrap().clone();
-    levels.dedup();
-    assert_eq!(json!(levels), json!([3145728.0, null, 7340032.0]));
+    let levels = detail["figures"]["memory_bytes"].as_array().unwrap();
+    let across_the_gap = [json!(3145728.0), Value::Null, json!(7340032.0)];
+    assert!(levels.windows(3).any(|three| three == across_the_gap), "{levels:?}");
     for bad in ["/?at=teatime", "/api/v1/usage?at=teatime", "/api/v1/usage/1?span=999d"] {
         assert_eq!(daemon.request(bad, &[]).status, 400, "{bad}");
     }

@@ -139,10 +139,7 @@ fn print_reports(reports: &[Report], format: Format) -> Result<()> {
     let text = match format {
         Format::Table => table(reports, terminal_width()),
         Format::Detail => reports.iter().map(detail).collect::<Vec<_>>().join("\n"),
-        Format::Json => {
-            let lines = reports.iter().map(|report| Ok(serde_json::to_string(report)? + "\n"));
-            lines.collect::<Result<_>>()?
-        }
+        Format::Json => reports.iter().map(Report::json_line).collect(),
     };
     print(text.as_bytes())
 }

@@ -5,6 +5,7 @@ mod figure;
 pub mod gpu;
 mod meter;
 mod peaks;
+pub mod storage;
 pub mod traffic;
 
 pub use crate::figure::{Definition, Figure, Figures, SUMMARY, higher};

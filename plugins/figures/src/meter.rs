@@ -1,6 +1,5 @@
 //! Keeping a workload's figures up to date, from one collection to the next.
 
-use gaugelet_sdk::block_io::{Operation, TotalBytes};
 use gaugelet_sdk::{
     Measure, Quantity, Result, Setup, Value, Watch, Workload, cpu, memory, process_tree,
 };
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::figure::{Figure, Figures};
 use crate::gpu::{Carried, GpuMeter};
 use crate::peaks::{PeakMeter, Peaks};
+use crate::storage::Storage;
 
 /// v2's split adds up to the total, where v1's is in whole clock ticks.
 const USER: Quantity = Quantity::first_of(&[
@@ -37,9 +37,9 @@ const LIMITS: [(Figure, Quantity); 2] =
 pub struct Meter {
     counters: Vec<(Figure, Measure)>,
     limits: Vec<(Figure, Measure)>,
-    block_io: TotalBytes,
+    storage: Storage,
     /// Each with the processes' own count.
-    io: [(Figure, Operation, Measure); 2],
+    io: [(Figure, Measure); 2],
     peaks: PeakMeter,
     pub gpu: Option<GpuMeter>,
 }
@@ -79,10 +79,10 @@ impl Meter {
             counters: subscribe(&COUNTERS)?,
             limits: subscribe(&LIMITS)?,
             io: [
-                (Figure::IoRead, Operation::Read, setup.measure(&process_tree::READ_BYTES)?),
-                (Figure::IoWritten, Operation::Write, setup.measure(&process_tree::WRITTEN_BYTES)?),
+                (Figure::IoRead, setup.measure(&process_tree::READ_BYTES)?),
+                (Figure::IoWritten, setup.measure(&process_tree::WRITTEN_BYTES)?),
             ],
-            block_io: TotalBytes::new(setup)?,
+            storage: Storage::new(setup)?,
             peaks: PeakMeter::new(setup)?,
             gpu: reads_gpus.then(|| GpuMeter::new(setup)).transpose()?,
         })
@@ -94,11 +94,9 @@ impl Meter {
         let is_older = workload.watch() == Some(Watch::Existing);
         let counters =
             self.counters.iter().map(|(figure, measure)| (*figure, workload.get(measure)));
-        // The processes' own count comes first. A cgroup's misses writes still in the page cache,
-        // and on v1 may count nothing at all.
-        let io = self.io.iter().map(|(figure, operation, of_tree)| {
-            (*figure, workload.get(of_tree).or_else(|| self.block_io.of(workload, *operation)))
-        });
+        // The processes' own count comes first. A cgroup's misses writes still in the page cache.
+        let io = self.io.iter().zip(self.storage.bytes(workload));
+        let io = io.map(|((figure, of_tree), own)| (*figure, workload.get(of_tree).or(own)));
         for ((figure, value), start) in counters.chain(io).zip(&mut tally.starts) {
             let Some(value) = value else { continue };
             let start = start.get_or_insert(if is_older { value } else { 0.0 });

@@ -101,6 +101,21 @@ fn a_peak_is_marked_if_it_is_sampled_and_unknown_if_only_the_emptied_cgroup_was_
 }
 
 #[test]
+fn no_io_is_zero_only_where_the_kernel_counts_it() -> Result<()> {
+    let v1 = "cgroup1.blkio:blkio.throttle.io_service_bytes_recursive";
+    for (table, of_root, expected) in
+        [("cgroup2:io.stat", 0, json!(0)), (v1, 4096, json!(0)), (v1, 0, json!(null))]
+    {
+        let mut harness = Harness::<Report>::new("")?;
+        harness.cgroup("/").set_in_row(v1, "8:0", "Read", of_root);
+        of_kind(&mut harness, "/a.service", "unit").set(table, "#lines", 1).end();
+        let expected = json!({"io_read_bytes": expected, "io_written_bytes": expected});
+        assert_has(&only(harness.collect()?), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn only_the_chosen_kinds_are_reported_and_never_what_is_merely_left_out() -> Result<()> {
     for (settings, expected) in [("", &["job", "unit"][..]), ("kinds = ['step']", &["step"])] {
         let mut harness = Harness::<Report>::new(settings)?;

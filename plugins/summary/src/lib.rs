@@ -7,7 +7,7 @@ mod processes;
 mod tests;
 mod totals;
 
-use gaugelet_figures::{gpu, traffic};
+use gaugelet_figures::{gpu, storage, traffic};
 use gaugelet_sdk::{Output, Plugin, Result, Setup, Snapshot};
 use serde::Deserialize;
 

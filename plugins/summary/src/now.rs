@@ -3,16 +3,16 @@
 
 use std::time::Duration;
 
-use gaugelet_sdk::block_io::{self, Operation, TotalBytes};
 use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
 use gaugelet_sdk::{
     Family, Labels, Measure, Output, PerWorkload, Quantity, Rate, Reading, Result, Setup, Snapshot,
-    Value, Workload, cpu, machine, memory,
+    Value, Workload, block_io, cpu, machine, memory,
 };
 
 use crate::gpu::{PROCESSES, sum_rows};
 use crate::pressure::{Pressure, PressureRates};
 use crate::processes::Processes;
+use crate::storage::Storage;
 use crate::traffic::Traffic;
 
 /// Memory is charged in pieces of up to a huge page, so a peak can stop this far short of the limit.
@@ -59,7 +59,7 @@ pub struct Now {
     quota: Measure,
     /// The throttled ones, and all.
     periods: [Measure; 2],
-    io: TotalBytes,
+    storage: Storage,
     received: Traffic,
     sent: Traffic,
     pressure: Pressure,
@@ -113,7 +113,7 @@ impl Now {
             cpu: setup.measure(&cpu::SECONDS)?,
             quota: setup.measure(&cpu::QUOTA_MICROS)?,
             periods: [setup.measure(&cpu::THROTTLED_PERIODS)?, setup.measure(&cpu::PERIODS)?],
-            io: TotalBytes::new(setup)?,
+            storage: Storage::new(setup)?,
             received: Traffic::new(setup, "rx_bytes")?,
             sent: Traffic::new(setup, "tx_bytes")?,
             pressure: Pressure::new(setup)?,
@@ -127,19 +127,12 @@ impl Now {
     }
 
     pub fn report(&mut self, snapshot: &Snapshot, output: &mut Output) {
-        // On v1 a kernel may count no cgroup's I/O at all, and then its zeros are no readings.
-        let has_io = |workload| {
-            [Operation::Read, Operation::Write]
-                .iter()
-                .any(|kind| self.io.of(workload, *kind) > Some(0.0))
-        };
-        let counts_io = snapshot.workloads().any(has_io);
         let no_labels: [(&str, &str); 0] = [];
         output.set(self.time, &Labels::new(no_labels), snapshot.unix_time().as_secs_f64());
         for workload in snapshot.workloads() {
             self.report_levels(workload, output);
             self.count_from_start(workload, snapshot);
-            self.report_rates(workload, snapshot.monotonic_time(), counts_io, output);
+            self.report_rates(workload, snapshot.monotonic_time(), output);
         }
         for workload in snapshot.ended() {
             self.report_levels(workload, output);
@@ -148,7 +141,7 @@ impl Now {
                 && workload.is_final()
             {
                 self.count_from_start(workload, snapshot);
-                self.report_rates(workload, ended, counts_io, output);
+                self.report_rates(workload, ended, output);
             }
         }
         self.last_time = Some(snapshot.monotonic_time());
@@ -187,22 +180,17 @@ impl Now {
         }
     }
 
-    fn report_rates(
-        &mut self,
-        workload: Workload<'_>,
-        time: Duration,
-        counts_io: bool,
-        output: &mut Output,
-    ) {
+    fn report_rates(&mut self, workload: Workload<'_>, time: Duration, output: &mut Output) {
         let Known { labels, rates, periods, pressure } =
             self.known.entry(workload, || Known::new(workload));
         self.pressure.report(workload, labels, pressure, time, output);
         // A network namespace goes with its last process, so its counters may have no final reading.
         let is_live = workload.ended_at().is_none();
+        let [read, written] = self.storage.bytes(workload);
         let counters = [
             workload.get(&self.cpu),
-            self.io.of(workload, Operation::Read).filter(|_| counts_io),
-            self.io.of(workload, Operation::Write).filter(|_| counts_io),
+            read,
+            written,
             self.received.bytes(workload).filter(|_| is_live),
             self.sent.bytes(workload).filter(|_| is_live),
         ];

@@ -29,6 +29,19 @@ impl Figures for Report {
 }
 
 impl Report {
+    pub fn json_line(&self) -> String {
+        let mut line = String::new();
+        for character in serde_json::to_string(self).expect("all keys are strings").chars() {
+            // JSON allows DEL and the C1 controls as they are, but a terminal would obey them.
+            if character.is_control() {
+                line += &format!("\\u{:04x}", u32::from(character));
+            } else {
+                line.push(character);
+            }
+        }
+        line + "\n"
+    }
+
     fn text(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.as_str()
     }

@@ -62,11 +62,10 @@ impl Screen {
         self.prompt = Some(Prompt::Time(text));
     }
 
-    /// From between two readings, a step finds the next one even if that came a little late.
     fn step_readings(&mut self, count: f64) {
         let interval = self.view.moment.interval.unwrap_or(10.0);
         if self.is_answered() {
-            self.question.at = Some(self.moment.time + interval / 2.0);
+            self.question.at = Some(self.moment.between_readings());
         }
         self.step(count * interval);
     }
@@ -125,7 +124,7 @@ impl Screen {
             KeyCode::Char('/') => self.prompt = Some(Prompt::Filter),
             KeyCode::Enter => {
                 self.move_by(0);
-                self.question.workload = self.selected.clone();
+                self.question.workload = self.selected.as_ref().map(|row| row.uid.clone());
                 (self.detail, self.first_panel) = (None, 0);
             }
             _ => {}
@@ -135,7 +134,7 @@ impl Screen {
     fn move_by(&mut self, steps: isize) {
         let rows = self.listing.choose_for_screen(&self.view);
         let index = self.selected_index(&rows).saturating_add_signed(steps);
-        self.selected = rows.get(index).or(rows.last()).map(|row| row.uid.clone());
+        self.selected = rows.get(index).or(rows.last()).copied().cloned();
     }
 
     fn shift_sort(&mut self, step: isize) {

@@ -25,8 +25,8 @@ pub struct Screen {
     /// What was wrong with the last thing typed.
     pub(super) complaint: Option<String>,
     pub(super) listing: Listing,
-    /// A `uid`. `None` selects whichever row is first.
-    pub(super) selected: Option<String>,
+    /// `None` selects whichever row is first.
+    pub(super) selected: Option<Row>,
     first_shown: usize,
     /// How many rows fit on the screen.
     pub(super) page_rows: usize,
@@ -71,7 +71,10 @@ impl Screen {
     }
 
     pub(super) fn selected_index(&self, rows: &[&Row]) -> usize {
-        rows.iter().position(|row| Some(&row.uid) == self.selected.as_ref()).unwrap_or(0)
+        let Some(selected) = &self.selected else { return 0 };
+        // After a restart, or at another time, the same container has another `uid`.
+        let by_name = || rows.iter().position(|row| row.name == selected.name);
+        rows.iter().position(|row| row.uid == selected.uid).or_else(by_name).unwrap_or(0)
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {

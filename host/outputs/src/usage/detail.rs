@@ -69,13 +69,18 @@ impl Detail {
         // A link to a run that ended long ago is about that run, and not about today's of its name.
         let ended_at = identity::number(&target, attribute::ENDED_AT).unwrap_or(f64::INFINITY);
         let is_old = lookup.moment.time - ended_at > HOUR;
-        let horizon = if is_old { ended_at + SLACK } else { lookup.moment.horizon() };
+        let mut horizon = if is_old { ended_at + SLACK } else { lookup.moment.horizon() };
 
         let attributes = identity::lasting_attributes(&target);
         let search = Search { attributes, to: Some(horizon), limit: MAX_RUNS, ..Search::default() };
         let found = lookup.search(search);
         let mut known = lookup.seen.clone();
         known.add_found(&found.value);
+        if is_old {
+            let starts = known.runs_of(&target, horizon).runs.into_iter().map(Run::began);
+            let later_starts = starts.filter(|start| *start > ended_at);
+            horizon = later_starts.map(f64::next_down).fold(horizon, f64::min);
+        }
         let known = known.runs_of(&target, horizon);
         let end = horizon.min(lookup.moment.time);
         let window = span.map_or_else(|| fitting_window(&known, end), |span| [end - span, end]);

@@ -10,7 +10,7 @@ pub struct Moment {
     pub time: f64,
     /// The view follows the machine.
     pub is_now: bool,
-    /// The usual time between readings, around this one.
+    /// The usual time between readings, around this one. Only the table has it, whose time is a reading's.
     pub interval: Option<f64>,
     /// The times of the first and the last reading that there is.
     pub earliest: Option<f64>,
@@ -41,6 +41,12 @@ impl Moment {
     /// What has happened up to this time is shown. An ending can be newer than the last reading.
     pub(super) fn horizon(&self) -> f64 {
         if self.is_latest() { self.time + clock::MINUTE } else { self.time }
+    }
+
+    /// Where a step by whole readings begins. From between two readings, it finds the next one even
+    /// if that came a little late.
+    pub fn between_readings(&self) -> f64 {
+        self.time + self.interval.unwrap_or(0.0) / 2.0
     }
 
     /// The time that is `seconds` after `time`, but not before the first reading. `None` is the latest.

@@ -150,6 +150,22 @@ fn runs_share_a_row_and_a_view_and_a_kill_comes_first_in_a_crowd() {
 }
 
 #[test]
+fn a_link_to_an_old_run_of_a_crash_loop_shows_that_run() {
+    let run = |id, started, ended| {
+        let more = [("container.name", "zed"), ("started_at", started), ("ended_at", ended)];
+        workload(id, "container", &format!("/{id}"), &more)
+    };
+    let (first, second) = (run(1, "1", "4"), run(2, "5", "200"));
+    let collections = [
+        collected(10.0, &[], &[(&first, &[])]),
+        collected(210.0, &[], &[(&second, &[])]),
+        collected(9000.0, &[], &[]),
+    ];
+    let shown = usage(1000, collections).detail("u1", None, None).unwrap().workload;
+    assert_eq!((&*shown.uid, shown.status.ended_at), ("u1", Some(START + 4.0)));
+}
+
+#[test]
 fn a_long_recording_is_thinned_evenly_and_keeps_its_end() {
     let unit = workload(1, "unit", "/a", &[]);
     let times = (0..=1001).map(f64::from);

@@ -171,8 +171,12 @@ impl Timeline {
 
     /// Drops the readings from `time` on.
     pub(super) fn truncate(&mut self, time: f64) {
-        if self.latest().is_some_and(|latest| latest >= time) {
-            self.retain_readings(|kept| kept < time);
+        if self.latest().is_none_or(|latest| latest < time) {
+            return;
+        }
+        self.readings.truncate(self.readings.partition_point(|reading| reading.time < time));
+        for run in self.runs.values_mut() {
+            run.samples.truncate(run.samples.partition_point(|sample| sample.time < time));
         }
     }
 

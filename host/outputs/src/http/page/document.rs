@@ -64,7 +64,8 @@ pub fn render(
                     nav {
                         (route_link("/metrics")) " · "
                         (route_link("/api/v1/metrics")) " · "
-                        (route_link("/api/v1/usage"))
+                        (route_link("/api/v1/usage")) " · "
+                        (route_link("/api/v1/reports"))
                     }
                 }
                 p #lost .down role="alert" hidden {

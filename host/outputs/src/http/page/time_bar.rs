@@ -19,8 +19,7 @@ pub fn time_bar(moment: &Moment, query: &Query) -> Markup {
         let href = query.href_with(|next| next.at = moment.moved(from, seconds));
         html! { a href=[(!is_at_end).then_some(href)] { (label) } }
     };
-    // From between two readings, a step finds the next one even if that came a little late.
-    let between = moment.time + one_reading / 2.0;
+    let between = moment.between_readings();
     html! {
         div #time .past[!moment.is_latest()] {
             div #moment data-live {
