@@ -123,3 +123,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} has dropped samples for {{ $labels.destination }}: {{ $labels.reason }}.'
+
+      - alert: GaugeletPushDropsLines
+        expr: increase(gaugelet_push_dropped_lines_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has dropped lines for {{ $labels.destination }}: {{ $labels.reason }}.'
+
+      - alert: GaugeletPluginDropsEndings
+        expr: increase(gaugelet_plugin_dropped_endings_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'The plugin {{ $labels.plugin }} on {{ $labels.instance }} has missed ended workloads: {{ $labels.reason }}.'

@@ -102,8 +102,8 @@ impl Snapshot {
             .filter(|workload| workload.ended_at().is_some() && workload.oom_kills().is_none())
     }
 
-    /// The OOM kills since the last collection, even of what no collection saw. Each has its victim's
-    /// labels and [`oom_kills`](Workload::oom_kills), and no readings.
+    /// The OOM kills since the last collection that succeeded, even of what no collection saw. Each has
+    /// its victim's labels and [`oom_kills`](Workload::oom_kills), and no readings.
     pub fn oom_events(&self) -> impl Iterator<Item = Workload<'_>> {
         self.all()
             .filter(|workload| workload.ended_at().is_some() && workload.oom_kills().is_some())

@@ -148,6 +148,20 @@ fn a_webhook_gets_a_batch_again_under_one_key_even_after_a_kill() {
 }
 
 #[test]
+fn a_webhooks_lines_outlast_an_expired_token() {
+    let tree = machine();
+    tree.write("token", "expired");
+    let receiver = ReceiverDouble::new();
+    let entry = "plugins = ['probe']\nbearer_token_file = 'token'";
+    let _daemon = Daemon::spawn(serve(&tree, &format!("webhook = '{}'\n{entry}", receiver.url)));
+    let refused = receiver.next();
+    tree.write("token", "renewed");
+    let (refused, again) = (refused.answer("401", b""), receiver.next());
+    assert_eq!(again.headers["idempotency-key"], refused.headers["idempotency-key"]);
+    assert_eq!(again.headers["authorization"], "Bearer renewed");
+}
+
+#[test]
 fn the_config_can_name_the_type_of_a_webhooks_body() {
     let receiver = ReceiverDouble::new();
     let entry = "plugins = ['probe']\nheaders.Content-Type = 'application/x-ndjson'";

@@ -63,6 +63,24 @@ fn no_total_that_was_scraped_is_lost_to_a_kill_or_an_upgrade() {
 }
 
 #[test]
+fn a_disk_that_hangs_costs_no_scrape_and_gets_the_latest_state_when_it_answers() {
+    let tree = Tree::empty();
+    // Opening a FIFO blocks until its other end is opened.
+    let lock = tree.fifo("rogue.lock");
+    let daemon = serve(&ROGUE, "count", tree.root());
+    let scrape = daemon.scrape_until("it counts on", |scrape| scrape.value(COUNT) >= 3.0);
+    assert_eq!(scrape.value("gaugelet_plugin_state_stored"), 0.0);
+    assert_eq!(scrape.value(r#"gaugelet_plugin_errors_total{reason="late"}"#), 0.0);
+
+    let _other_end = fs::File::open(lock).unwrap();
+    let scrape = daemon
+        .scrape_until("it is stored", |scrape| scrape.value("gaugelet_plugin_state_stored") == 1.0);
+    let (_, log) = daemon.stop(Signal::KILL);
+    assert_eq!(log.matches("rogue.state").count(), 1, "{log}");
+    assert_eq!(count_once(tree.root()).0, scrape.value(COUNT) + 1.0);
+}
+
+#[test]
 fn what_a_call_saved_before_it_trapped_is_not_kept() {
     let daemon = serve(&ROGUE, "count-and-trap", "none");
     let scrape = daemon

@@ -94,10 +94,10 @@ impl Collector {
         }
     }
 
-    /// Writes the saved states that their rate has held back. Dropping the collector does it too.
-    pub fn store_states(&self) {
+    /// Writes the saved states that are not in their files yet. Dropping the collector does it too.
+    fn store_states(&self) {
         for plugin in self.registry.plugins() {
-            plugin.prepared().state_store.flush();
+            plugin.prepared().state_store.finish();
         }
     }
 

@@ -127,7 +127,7 @@ impl Worker {
                     Job::Replace(replacement) => self.replace(replacement).await,
                     Job::Retire(done) => {
                         self.instance = None;
-                        prepared.state_store.flush();
+                        prepared.state_store.finish();
                         _ = done.send(());
                         return;
                     }
@@ -214,7 +214,7 @@ impl Worker {
         }
         match &outcome {
             Err(failure) if failure.reason != FailureKind::Error => self.drop_instance(failure),
-            // State is stored before the set is published, so no total that was scraped can be lost.
+            // State is stored before the set is published, so a crash loses no total that was scraped.
             _ => self.store_state(SavedIn::Collection),
         }
         if let Ok((set, _)) = &outcome

@@ -23,7 +23,7 @@ pub struct Collection {
 /// How far a plugin has got. It outlasts each instance, so that a trap loses and repeats nothing.
 #[derive(Default)]
 pub struct Cursor {
-    /// The live workloads of the last call that returned, sorted by id.
+    /// The workloads that it has seen live and whose endings it has yet to take, sorted by id.
     pub(crate) live: Vec<Arc<Workload>>,
     /// As of the last call that succeeded.
     pub(crate) logs: LogCursor,

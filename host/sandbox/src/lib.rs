@@ -32,6 +32,7 @@ mod shared;
 mod state_file;
 mod state_host;
 mod state_store;
+mod state_writer;
 mod view;
 mod wasi;
 

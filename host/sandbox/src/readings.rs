@@ -137,14 +137,17 @@ impl Readings {
     pub fn end(&mut self, cursor: &mut Cursor, failure: Option<FailureKind>) {
         let Some(Current { view, .. }) = self.current.take() else { return };
         self.denials.log_new_labels();
+        match failure {
+            None => cursor.live.clone_from(&view.live),
+            Some(FailureKind::Error) => cursor.live = view.live_after_error(&cursor.live),
+            // The next instance starts from what was saved before this call.
+            Some(_) => {}
+        }
         if self.demand.tables.get(&LOGS).is_some_and(|keys| keys.contains(LINES)) {
             match failure {
                 None => cursor.logs = view.logs,
                 Some(_) => cursor.logs.count_failure(),
             }
-        }
-        if matches!(failure, None | Some(FailureKind::Error)) {
-            cursor.live = view.live;
         }
     }
 

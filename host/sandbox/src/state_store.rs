@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::limits::Limits;
 use crate::rate::{Bucket, Rate};
 use crate::state_file::StateFile;
+use crate::state_writer::StateWriter;
 
 /// What a synced write and a rename cost the disk, however small the state is.
 const MIN_WRITE_COST: usize = 64 << 10;
@@ -29,20 +29,19 @@ pub struct StateDir {
     open: Mutex<HashMap<String, Weak<StateStore>>>,
 }
 
-/// The flags are outside the writer's lock, so that a scrape never waits for the disk.
 #[derive(Default)]
 pub struct StateStore {
     blob: Mutex<Option<Arc<[u8]>>>,
-    writer: Option<Mutex<StateWriter>>,
-    has_failed: AtomicBool,
-    /// The blob waits for the rate to allow its write.
-    is_deferred: AtomicBool,
+    writer: Option<Arc<StateWriter>>,
+    pace: Mutex<Pace>,
 }
 
-struct StateWriter {
-    file: StateFile,
+#[derive(Default)]
+struct Pace {
     bucket: Bucket,
-    has_warned_of_rate: bool,
+    /// The blob waits for the rate to allow its write.
+    is_deferred: bool,
+    has_warned: bool,
 }
 
 impl StateDir {
@@ -78,12 +77,8 @@ impl StateStore {
             tracing::warn!("saved state {}: {error:#}", file.path.display());
             None
         });
-        let writer = StateWriter { file, bucket: Bucket::default(), has_warned_of_rate: false };
-        StateStore {
-            blob: Mutex::new(blob),
-            writer: Some(Mutex::new(writer)),
-            ..StateStore::default()
-        }
+        let writer = Some(StateWriter::new(file));
+        StateStore { blob: Mutex::new(blob), writer, pace: Mutex::default() }
     }
 
     pub fn get(&self) -> Option<Arc<[u8]>> {
@@ -92,38 +87,37 @@ impl StateStore {
 
     /// Whether the latest state is in its file. `None` if there is no state, or no state directory.
     pub fn is_stored(&self) -> Option<bool> {
-        if self.writer.is_none() || self.get().is_none() {
-            return None;
-        }
-        Some(!self.is_file_outdated())
+        let writer = self.writer.as_ref().filter(|_| self.get().is_some())?;
+        Some(!self.needs_write() && !writer.is_late())
     }
 
-    fn is_file_outdated(&self) -> bool {
-        self.has_failed.load(Ordering::Relaxed) || self.is_deferred.load(Ordering::Relaxed)
+    fn needs_write(&self) -> bool {
+        let is_deferred = self.pace.lock().is_deferred;
+        is_deferred || self.writer.as_ref().is_some_and(|writer| writer.has_failed())
     }
 
     /// Keeps the state, and writes it now if the plugin's rate allows that.
     pub fn put(&self, blob: Arc<[u8]>, saved_in: SavedIn, limits: &Limits) {
         let is_unchanged = self.blob.lock().replace(blob.clone()).is_some_and(|old| old == blob);
         let Some(writer) = &self.writer else { return };
-        if is_unchanged && !self.is_file_outdated() {
+        if is_unchanged && !self.needs_write() {
             return;
         }
-        let mut writer = writer.lock();
         // Collections are already paced, so small totals skip the rate and are on disk before any scrape shows them.
         if saved_in == SavedIn::Collection && blob.len() <= MIN_WRITE_COST {
-            return self.write(&mut writer.file, &blob);
+            self.pace.lock().is_deferred = false;
+            return writer.write(blob);
         }
-        if writer.wait_for(&blob, limits).is_zero() {
-            writer.bucket.add(write_cost(&blob));
-            return self.write(&mut writer.file, &blob);
+        let mut pace = self.pace.lock();
+        if pace.wait_for(&blob, limits).is_zero() {
+            drop(pace);
+            return self.write_at_rate(blob);
         }
-        self.is_deferred.store(true, Ordering::Relaxed);
-        if !writer.has_warned_of_rate {
-            writer.has_warned_of_rate = true;
+        pace.is_deferred = true;
+        if !std::mem::replace(&mut pace.has_warned, true) {
             tracing::warn!(
                 "saves to {} are over the plugin's state_rate of {} bytes a second, so some are written late",
-                writer.file.path.display(),
+                writer.path.display(),
                 limits.state_rate
             );
         }
@@ -131,40 +125,35 @@ impl StateStore {
 
     /// How long it is until a deferred state may be [flushed](StateStore::flush), if there is one.
     pub fn due_in(&self, limits: &Limits) -> Option<Duration> {
-        Some(self.deferred_writer()?.wait_for(&self.get()?, limits))
+        let blob = self.get()?;
+        let mut pace = self.pace.lock();
+        pace.is_deferred.then(|| pace.wait_for(&blob, limits))
     }
 
-    /// Writes a deferred state now.
+    /// Writes the state now, if the rate has held it back or its write has failed.
     pub fn flush(&self) {
-        if let Some(mut writer) = self.deferred_writer()
-            && let Some(blob) = self.get()
-        {
-            writer.bucket.add(write_cost(&blob));
-            self.write(&mut writer.file, &blob);
+        if let Some(blob) = self.get().filter(|_| self.needs_write()) {
+            self.write_at_rate(blob);
         }
     }
 
-    fn deferred_writer(&self) -> Option<MutexGuard<'_, StateWriter>> {
-        if !self.is_deferred.load(Ordering::Relaxed) {
-            return None;
-        }
-        self.writer.as_ref().map(Mutex::lock)
+    /// The flush for a plugin that has made its last call, which waits for a slow disk too.
+    pub fn finish(&self) {
+        self.flush();
+        self.writer.iter().for_each(|writer| writer.finish());
     }
 
-    fn write(&self, file: &mut StateFile, blob: &[u8]) {
-        let written = file.write(blob);
-        let had_failed = self.has_failed.swap(written.is_err(), Ordering::Relaxed);
-        self.is_deferred.store(false, Ordering::Relaxed);
-        if !had_failed && let Err(error) = written {
-            tracing::warn!(
-                "cannot save state in {}: {error:#}; it is kept in memory",
-                file.path.display()
-            );
-        }
+    fn write_at_rate(&self, blob: Arc<[u8]>) {
+        let Some(writer) = &self.writer else { return };
+        let mut pace = self.pace.lock();
+        pace.bucket.add(write_cost(&blob));
+        pace.is_deferred = false;
+        drop(pace);
+        writer.write(blob);
     }
 }
 
-impl StateWriter {
+impl Pace {
     fn wait_for(&mut self, blob: &[u8], limits: &Limits) -> Duration {
         let rate = Rate { bytes_per_second: limits.state_rate, burst: limits.state };
         self.bucket.wait_for(write_cost(blob), rate)

@@ -29,6 +29,8 @@ pub struct View {
 struct EndedWorkload {
     workload: Arc<Workload>,
     unix_nanos: u64,
+    /// False if it ends only because the plugin would otherwise never hear of it again.
+    has_rows: bool,
 }
 
 impl View {
@@ -45,21 +47,21 @@ impl View {
         let mut live: Vec<_> = snapshot.workloads.iter().filter(is_admitted).cloned().collect();
         // A workload whose ending is held back stays live, or the plugin would drop what it has for it.
         let waiting = held_back.iter().filter(|id| find(&snapshot.workloads, **id).is_none());
-        live.extend(waiting.filter_map(|id| find(&cursor.live, *id)).cloned());
+        live.extend(waiting.filter_map(|id| find(&cursor.live, *id)).filter(is_admitted).cloned());
         live.sort_by_key(|workload| workload.id);
         let mut ended = BTreeMap::new();
-        let mut end = |workload: &Arc<Workload>, unix_nanos| {
-            ended.insert(workload.id, EndedWorkload { workload: workload.clone(), unix_nanos });
+        let mut end = |workload: Arc<Workload>, unix_nanos, has_rows| {
+            ended.insert(workload.id, EndedWorkload { workload, unix_nanos, has_rows });
         };
         // A workload that fell out of the filter, or out of the bounded queue of batches, still ends, without readings.
         for workload in known.iter().filter(|old| find(&live, old.id).is_none()) {
             let is_left_out = find(&snapshot.workloads, workload.id).is_some();
             let workload = if is_left_out { left_out(workload) } else { workload.clone() };
-            end(&workload, snapshot.unix_nanos);
+            end(workload, snapshot.unix_nanos, false);
         }
         for batch in &batches {
             for workload in batch.workloads.iter().filter(is_admitted) {
-                end(workload, ended_at(workload).unwrap_or(batch.unix_nanos));
+                end(workload.clone(), ended_at(workload).unwrap_or(batch.unix_nanos), true);
             }
         }
 
@@ -89,6 +91,19 @@ impl View {
         find(&self.live, id).or_else(ended).map(Arc::as_ref)
     }
 
+    /// What the plugin may still have something for if this call returns an error: the live
+    /// workloads, and those of `before` whose endings will come again.
+    pub fn live_after_error(&self, before: &[Arc<Workload>]) -> Vec<Arc<Workload>> {
+        let ending = before.iter().filter(|workload| self.ended.contains_key(&workload.id));
+        let mut all: Vec<_> = self.live.iter().chain(ending).cloned().collect();
+        all.sort_by_key(|workload| workload.id);
+        all
+    }
+
+    fn has_rows(&self, id: WorkloadId) -> bool {
+        find(&self.live, id).is_some() || self.ended.get(&id).is_some_and(|ended| ended.has_rows)
+    }
+
     /// Empty if the table was subscribed to after this collection was read. Call it once for each.
     pub fn table(&mut self, name: &TableName) -> Arc<Table> {
         let table = self.admitted_rows(name);
@@ -113,7 +128,7 @@ impl View {
         if *name == TableName::Named(RESTARTING_TABLE) {
             return Arc::new(admitted_restarts(&all, filter, |id| self.workload(id)));
         }
-        Arc::new(all.rows_of(|id| id == MACHINE || self.workload(id).is_some()))
+        Arc::new(all.rows_of(|id| id == MACHINE || self.has_rows(id)))
     }
 }
 
@@ -136,3 +151,6 @@ fn ended_at(workload: &Workload) -> Option<u64> {
 fn find(sorted: &[Arc<Workload>], id: WorkloadId) -> Option<&Arc<Workload>> {
     sorted.binary_search_by_key(&id, |workload| workload.id).ok().map(|index| &sorted[index])
 }
+
+#[cfg(test)]
+mod tests;

@@ -94,11 +94,12 @@ impl Plugin for MesosStats {
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
-        if snapshot.workloads().next().is_none() {
+        let mut all = snapshot.workloads().chain(snapshot.ended()).peekable();
+        if all.peek().is_none() {
+            self.saver.save_if_due(&mut self.history, snapshot);
             // An empty list would say that nothing runs.
             return Err("no cgroup can be read".into());
         }
-        let all = snapshot.workloads().chain(snapshot.ended());
         self.history.resume(all.filter_map(|workload| Some((workload.uid()?, workload.id()))));
         snapshot.ended().for_each(|workload| self.finish(snapshot, workload));
         self.latest.clear();

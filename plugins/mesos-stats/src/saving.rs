@@ -14,8 +14,8 @@ use crate::series::Series;
 
 /// With the default interval, a crash then loses less than a minute.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(45);
-/// A clean stop saves once, so it may use most of the default `state` limit.
-const MAX_BYTES_AT_STOP: usize = 7 << 20;
+/// Most of the default `state` limit. A clean stop saves once, so it may use all of this.
+const MAX_BYTES: usize = 7 << 20;
 /// An idle container's point takes about this much.
 const MIN_POINT_BYTES: usize = 6;
 /// The first point and the last.
@@ -36,14 +36,14 @@ pub struct Saver {
 
 impl Saver {
     pub fn new(checkpoint_bytes: usize) -> Saver {
-        Saver { checkpoint_bytes, saved_at: None }
+        Saver { checkpoint_bytes: checkpoint_bytes.min(MAX_BYTES), saved_at: None }
     }
 
     pub fn save_if_due(&mut self, history: &mut History, snapshot: &Snapshot) {
         let now = snapshot.monotonic_time();
         let is_due = self.saved_at.is_none_or(|at| now.saturating_sub(at) >= CHECKPOINT_INTERVAL);
         if snapshot.is_last() && (history.has_changed || self.saved_at.is_some()) {
-            state::save_bytes(&encode(history, MAX_BYTES_AT_STOP));
+            state::save_bytes(&encode(history, MAX_BYTES));
         } else if is_due && history.has_changed && self.checkpoint_bytes > 0 {
             state::save_bytes(&encode(history, self.checkpoint_bytes));
             self.saved_at = Some(now);

@@ -199,6 +199,23 @@ fn a_crash_loses_under_a_minute_and_a_clean_stop_loses_nothing() -> Result<()> {
 }
 
 #[test]
+fn the_last_workload_that_a_filter_admits_has_its_final_point_after_a_stop() -> Result<()> {
+    let mut harness = Harness::<MesosStats>::new("")?;
+    harness.cgroup("/mesos/task").memory(1000.0);
+    harness.collect()?;
+    harness.cgroup("/mesos/task").memory(50.0).end();
+    for path in ["/mesos", "/"] {
+        harness.cgroup(path).end();
+    }
+    harness.collect()?;
+    assert!(harness.collect_last().is_err());
+    harness.restart()?;
+    let history = get(&mut harness, "/monitor/history?container_id=task")?;
+    assert_eq!(memory_points(&history[0]), [1000, 50]);
+    Ok(())
+}
+
+#[test]
 fn after_a_reboot_the_same_container_begins_a_new_series() -> Result<()> {
     let mut harness = Harness::<MesosStats>::new("")?;
     harness.cgroup("/mesos/task").memory(1000.0);

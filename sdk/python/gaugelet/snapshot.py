@@ -251,6 +251,7 @@ class Snapshot:
             new = just_ended.get(number) or Workload(number, {})
             workload = self._known.setdefault(number, new)
             workload.attributes = dict(_host.readings.attributes(number))
+            workload.ended_at = None
             vars(workload).pop("labels", None)
         gone = [self._known.pop(number) for number in changes.ended]
         for workload, nanos in zip(gone, changes.ended_at_unix_nanos):

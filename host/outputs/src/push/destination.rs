@@ -24,6 +24,8 @@ use super::sink::Sink;
 use crate::client::Client;
 use crate::textfile::Textfile;
 
+/// A destination that takes each batch within this time costs the disk no write.
+const STORING_DELAY: Duration = Duration::from_secs(2);
 /// How long the exit waits for the queue file, which has had the whole flush already.
 const STORING_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -57,6 +59,9 @@ pub struct Destination {
 
 impl Destination {
     pub fn new(name: &str, target: Target, extra: &ExtraLabels) -> Result<Destination> {
+        // No later line makes up for a lost one, and a webhook can tell a repeat by its key.
+        let is_webhook = matches!(target.kind, TargetKind::Webhook(..));
+        let storing_delay = if is_webhook { Duration::ZERO } else { STORING_DELAY };
         let (input, sink) = match target.kind {
             TargetKind::Metrics(protocol, endpoint) => {
                 (Input::Rounds(protocol), connect(endpoint, protocol.encode(&[], 0, extra)?)?)
@@ -75,7 +80,7 @@ impl Destination {
             Input::Text => (Content::Samples, 0),
             Input::Lines(_) => (Content::Lines, target.queue_bytes),
         };
-        let queue = Queue::new(name.to_owned(), content, max_bytes).into();
+        let queue = Queue::new(name.to_owned(), content, max_bytes, storing_delay).into();
         Ok(Destination { queue, input, limits: target.limits, sink: sink.into() })
     }
 

@@ -18,8 +18,6 @@ use super::tally::Tally;
 
 /// The wait between retries at exit, when there is no time to back off.
 const FLUSHING_BACKOFF: Duration = Duration::from_millis(250);
-/// A working destination gets this long to take a batch, so that it costs the disk no write.
-const STORING_DELAY: Duration = Duration::from_secs(2);
 
 /// A batch that is being sent. It stays in the queue until `finish` or `drop_as_overflow`.
 pub struct Queued {
@@ -31,6 +29,8 @@ pub struct Queue {
     pub name: String,
     pub content: Content,
     pub max_bytes: usize,
+    /// How long a destination that works gets to take a batch, before the batch is stored.
+    storing_delay: Duration,
     state: Mutex<QueueState>,
     changed: Notify,
     keeper: OnceLock<Arc<KeeperStatus>>,
@@ -50,9 +50,9 @@ struct QueueState {
 }
 
 impl Queue {
-    pub fn new(name: String, content: Content, max_bytes: usize) -> Queue {
+    pub fn new(name: String, content: Content, max_bytes: usize, storing_delay: Duration) -> Queue {
         let (state, changed, keeper) = Default::default();
-        Queue { name, content, max_bytes, state, changed, keeper }
+        Queue { name, content, max_bytes, storing_delay, state, changed, keeper }
     }
 
     /// While the queue file works, a batch counts as queued only once the file has it. So no crash
@@ -190,12 +190,30 @@ impl Queue {
     /// When the batches that are only in memory are to be stored, if there are any.
     pub fn storing_time(&self) -> Option<Instant> {
         let state = self.state.lock();
-        let is_urgent = state.is_stalled || state.is_flushing;
-        let delay = if is_urgent { Duration::ZERO } else { STORING_DELAY };
+        // A batch that waits behind a stored one will linger too.
+        let is_urgent = state.is_stalled || state.is_flushing || state.backlog.stored().items > 0;
+        let delay = if is_urgent { Duration::ZERO } else { self.storing_delay };
         Some(state.backlog.unstored_since()? + delay)
     }
 
     pub fn with_backlog<T>(&self, work: impl FnOnce(&mut Backlog) -> T) -> T {
         work(&mut self.state.lock().backlog)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_batch_with_no_stored_one_ahead_of_it_waits_to_be_stored() {
+        let batch = || Batch::new(vec![0; 10], 1);
+        for has_restored in [false, true] {
+            let delay = Duration::from_secs(3600);
+            let queue = Queue::new("it".to_owned(), Content::Samples, 1 << 20, delay);
+            queue.restore(has_restored.then(|| (1, batch())).into_iter().collect());
+            queue.add(batch());
+            assert_eq!(queue.storing_time().unwrap() <= Instant::now(), has_restored);
+        }
     }
 }

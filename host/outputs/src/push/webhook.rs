@@ -35,7 +35,9 @@ impl Protocol for Webhook {
         headers
     }
 
+    /// No later line makes up for a lost one, so lines also outlast an expired token or a receiver
+    /// that is being deployed.
     fn is_retried(&self, status: StatusCode) -> bool {
-        matches!(status.as_u16(), 408 | 429 | 500..)
+        matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..)
     }
 }
