@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gaugelet_model::health::{Health, SourceReport};
-use gaugelet_model::snapshot::{FeedStatus, TableName};
+use gaugelet_model::snapshot::{FeedStatus, Filter, TableName};
 use parking_lot::Mutex;
 
 use crate::inventory::{Outcomes, Selection};
@@ -48,6 +48,10 @@ impl Monitor {
         let health = Health::new(name);
         healths.push(health.clone());
         health
+    }
+
+    pub(crate) fn filter(&self) -> &Filter {
+        &self.0.selection.filter
     }
 
     pub(crate) fn outcomes(&self) -> Outcomes {
@@ -105,8 +109,6 @@ impl Drop for ReadingNote<'_> {
 
 #[cfg(test)]
 mod tests {
-    use gaugelet_model::snapshot::Filter;
-
     use super::*;
 
     #[test]

@@ -79,6 +79,10 @@ impl Catalog {
         (known.or_else(|| task?.brief.clone().map(Arc::new)), task.is_some())
     }
 
+    pub fn is_inspecting(&self, id: &str) -> bool {
+        self.0.state.lock().is_followed(id)
+    }
+
     pub fn count(&self) -> usize {
         self.0.state.lock().descriptions.count()
     }

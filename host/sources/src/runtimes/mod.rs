@@ -100,6 +100,11 @@ impl Runtimes {
         self.catalogs().find_map(|catalog| catalog.get(id))
     }
 
+    /// Whether a runtime that is up has been asked for this container, and has yet to answer.
+    pub fn is_inspecting(&self, id: &str) -> bool {
+        self.catalogs().any(|catalog| catalog.is_inspecting(id))
+    }
+
     /// What the runtimes say so far of a container whose cgroup has ended. Ask again while the answer is awaited.
     pub fn describe_ended(&self, cgroup: EndedCgroup<'_>) -> EndedContainer {
         ended::describe(cgroup, self.docker.iter(), &self.cri)

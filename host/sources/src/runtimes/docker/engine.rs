@@ -53,7 +53,7 @@ impl Engine {
         with_timeout(log_tail::fetch(&self.client, container_id)).await
     }
 
-    pub(in crate::runtimes) fn is_up(&self) -> bool {
+    pub fn is_up(&self) -> bool {
         self.status.lock().is_up
     }
 

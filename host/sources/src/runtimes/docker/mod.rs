@@ -6,7 +6,9 @@ mod engine;
 mod events;
 mod follow;
 pub(crate) mod inspect;
+mod log_frames;
 mod log_tail;
+mod log_window;
 mod run_log;
 
 use std::collections::BTreeSet;
@@ -19,6 +21,7 @@ use gaugelet_util::panics::essential;
 pub use self::address::{default_urls, engine_url};
 pub use self::client::{Client, StatusError, TooLarge, is_not_found};
 pub use self::engine::Engine;
+pub use self::log_window::{Entry, Window};
 use super::oom_kills::OomKills;
 
 /// All the engines that the daemon follows. They count as one source.
@@ -41,7 +44,7 @@ impl Engines {
         Engines { engines, health }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Engine>> {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Engine>> {
         self.engines.iter()
     }
 
