@@ -280,7 +280,8 @@ fn an_open_port_beyond_loopback_is_warned_of() {
         (&["--listen", ":9733", "--bearer-token-file", &tokens], Some("has no TLS")),
         (&[], None),
     ] {
-        let daemon = collecting(&["serve", "--root", &root, "--plugin", "summary"], flags);
+        let daemon =
+            collecting(&["serve", "--root", &root, "--plugin", "summary", "--no-history"], flags);
         let mut command = in_namespaces(&["--net"], script, &daemon);
         let said = ran(command.env("ONLY_V4", if flags.is_empty() { "1" } else { "" }))
             .expect(0, warning.unwrap_or("serving"));

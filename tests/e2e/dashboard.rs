@@ -68,7 +68,10 @@ fn every_query_has_data_and_every_rule_reads_real_series() {
     };
     let driver = Driver::with_cards(&with_xids(&[]));
     let textfile = format!("{}/a.prom", files.root());
+    let lines = "push.to.lines = { file = 'lines', plugins = ['containers'] }";
     let live = driver.serve(&[
+        "--config",
+        &files.write("config.toml", lines),
         "--docker",
         &engine_url(),
         "--plugin",

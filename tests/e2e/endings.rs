@@ -203,12 +203,13 @@ fn a_unit_whose_directory_is_made_again_in_one_hierarchy_is_still_read_in_the_ot
         eventually("it is seen", || told(&daemon, "began", &path).pop());
         let in_pids = file_of(&path, "pids.max").parent().unwrap().to_owned();
         fs::remove_dir(&in_pids).unwrap();
-        daemon.fresh_scrape();
         fs::create_dir(&in_pids).unwrap();
+        daemon.fresh_scrape();
         run_in(&unit, BURN);
         sleep(LINGER);
         drop(unit);
         let ending = ending_at(&daemon, &path);
+        assert_eq!(told(&daemon, "began", &path).len(), 1);
         (ending["final"] == "true").then(|| (ending, cpu_of(&top)))
     });
     assert_near(number(&ending, cpu_reading()), used, 0.01);

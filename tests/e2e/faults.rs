@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use crate::support::binary::{Daemon, collecting};
+use crate::support::cgroups::Cgroup;
 use crate::support::tree::{Tree, fixture};
 use crate::support::{in_namespaces, needs};
 
@@ -18,17 +19,18 @@ fn with_no_inotify_watch_or_instance_left_it_reports_and_names_the_limit() {
     if !needs::root() {
         return;
     }
-    let tree = Tree::v2(&[("a.service/memory.events", "oom_kill 2\n")]);
     for limit in ["watches", "instances"] {
         // The limit of a user namespace of its own.
         let script = format!("echo 0 >/proc/sys/user/max_inotify_{limit}");
         let daemon = Daemon::spawn(in_namespaces(
             &["--map-root-user"],
             &script,
-            &serve(&["--root", tree.root()]),
+            &serve(&["--plugin", "containers"]),
         ));
-        assert_eq!(daemon.scrape().value("container_oom_events_total"), 2.0);
-        daemon.wait_for_log(&format!("fs.inotify.max_user_{limit} is used up"), 1);
+        daemon.wait_for_log(&format!("fs.inotify.max_user_{limit} is too low"), 1);
+        let cgroup = Cgroup::new();
+        let series = format!("container_last_seen{{id=\"{}\"}}", cgroup.path);
+        daemon.scrape_until("a new cgroup is found", |scrape| scrape.get(&series).is_some());
     }
 }
 

@@ -73,11 +73,10 @@ fn check_replay(plugin: &str) {
 
 #[test]
 fn the_files_are_those_of_the_release() {
-    stdout_of(
-        Command::new("sha256sum")
-            .args(["--check", "--strict", "SHA256SUMS"])
-            .current_dir(frozen("")),
-    );
+    for folder in [frozen(""), frozen("../team-cost-1.0")] {
+        let check = ["--check", "--strict", "SHA256SUMS"];
+        stdout_of(Command::new("sha256sum").args(check).current_dir(folder));
+    }
 }
 
 #[test]

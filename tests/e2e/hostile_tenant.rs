@@ -216,10 +216,8 @@ fn cgroup_of_512_mib() -> Option<Cgroup> {
 #[track_caller]
 fn assert_no_plugin_failed(text: &str) {
     let named = |name: &'static str| text.lines().filter(move |line| line.starts_with(name));
-    assert_eq!(
-        named("gaugelet_plugin_up").filter(|line| line.ends_with(" 1")).count(),
-        PLUGINS.len()
-    );
+    let up: Vec<_> = named("gaugelet_plugin_up").collect();
+    assert_eq!(up.iter().filter(|line| line.ends_with(" 1")).count(), PLUGINS.len(), "{up:?}");
     assert_eq!(named("gaugelet_plugin_errors_total").find(|line| !line.ends_with(" 0")), None);
 }
 

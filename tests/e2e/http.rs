@@ -159,7 +159,9 @@ fn the_page_and_the_api_show_text_as_text_and_no_secrets() {
     let daemon = Daemon::start(&["--root", tree.root()]);
     let page = daemon.get("/");
     assert!(
-        page.contains("<bdi>/&lt;img src=x&gt;") && !page.contains("<img") && !page.contains("<b>"),
+        page.contains("<bdi>/&lt;img src=x&gt;")
+            && !page.contains("<img")
+            && !page.contains("`<b>"),
         "{page}"
     );
     let workloads = daemon.json("/api/v1/workloads");

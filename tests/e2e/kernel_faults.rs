@@ -96,6 +96,39 @@ fn on_v2_the_kill_of_a_whole_cgroup_is_one_event_there_and_above() {
 }
 
 #[test]
+fn on_v2_only_kills_since_the_start_are_events_and_a_group_is_one() {
+    if !needs::root() || !needs::optional(is_pure_v2(), "cgroup v2's memory controller") {
+        return;
+    }
+    let parent = Cgroup::new();
+    let [old, group] = ["old.service", "group.service"].map(|name| parent.child(name));
+    let run_hog = |unit: &Cgroup, before: &str| {
+        unit.write("memory.max", "16M");
+        unit.forbid_swap();
+        let script = format!("{before} exec dd if=/dev/zero of=/dev/null bs=100M");
+        assert_eq!(ran(&mut unit.command(&["sh", "-c", &script])).status, Some(128 + 9));
+    };
+    run_hog(&old, "");
+    let daemon = Daemon::start(&["--plugin", &PROBE]);
+    daemon.fresh_scrape();
+    let events_until = |last: &str| {
+        eventually(last, || {
+            daemon.fresh_scrape();
+            let text = daemon.get("/probe");
+            let lines = text.lines().filter(|line| line.starts_with("oom "));
+            let own = lines.filter_map(|line| Some(line.split_once(&parent.path)?.1.to_owned()));
+            let told: Vec<_> = own.filter(|line| line.contains(" oom.kills=")).collect();
+            told.iter().any(|line| line.starts_with(last)).then_some(told)
+        })
+    };
+    group.write("memory.oom.group", "1");
+    run_hog(&group, "sleep 600 & sleep 600 &");
+    assert_eq!(events_until("/group"), ["/group.service oom.kills=1"]);
+    run_hog(&old, "");
+    assert_eq!(events_until("/old")[1..], ["/old.service oom.kills=2"]);
+}
+
+#[test]
 fn from_a_private_cgroup_namespace_a_neighbours_process_is_joined_to_its_cgroup() {
     if !needs::root() {
         return;
@@ -165,6 +198,8 @@ fn the_files_that_only_a_removed_plugin_read_are_closed() {
         let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap();
         let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
         targets
+            // The watch for its ending stays.
+            .filter(|file| !file.ends_with("cgroup.events"))
             .filter(|file| file.parent().is_some_and(|own| own.ends_with(&cgroup.path[1..])))
             .count()
     };

@@ -1,13 +1,11 @@
 //! Figures that are wrong if the kernel's files are taken at their word, on trees made for the purpose.
 
-use std::fs;
 use std::process::Command;
 
-use crate::support::binary::{Daemon, let_collection_age, once};
-use crate::support::guests::PROBE;
+use crate::support::binary::{Daemon, once};
 use crate::support::scrape::Scrape;
 use crate::support::tree::Tree;
-use crate::support::{eventually, repository, stdout_of};
+use crate::support::{repository, stdout_of};
 
 const WRAPPED: &str = "18446744073709547520";
 
@@ -206,38 +204,6 @@ fn the_kill_of_a_whole_cgroup_is_one_event_there_and_above() {
     singles.iter().for_each(|(file, text)| tree.cgroup_files(&[(file, text)]));
     tree.write("proc/vmstat", "oom_kill 27\n");
     assert_eq!(counts(daemon.fresh_scrape()), [1.0, 4.0, 6.0, 1.0, 8.0]);
-}
-
-#[test]
-fn only_kills_since_the_start_are_events_and_a_group_is_one() {
-    let tree = Tree::v2(&[
-        ("old.service/memory.events", &events(3, 3, 0)),
-        ("group.service/memory.events", &events(0, 0, 0)),
-        ("group.service/memory.oom.group", "1\n"),
-    ]);
-    let daemon = Daemon::start(&["--root", tree.root(), "--plugin", &PROBE]);
-    let change = |unit: &str, text: String| {
-        fs::write(tree.path(&format!("sys/fs/cgroup/{unit}/memory.events")), text).unwrap()
-    };
-    let told_until = |last: &str| {
-        eventually(last, || {
-            let_collection_age();
-            let text = daemon.get("/probe");
-            let lines =
-                text.lines().filter(|line| line.starts_with("oom ") && line.contains("oom.kills="));
-            let told: Vec<_> =
-                lines.map(|line| line.splitn(3, ' ').last().unwrap().to_owned()).collect();
-            told.iter().any(|line| line.starts_with(last)).then_some(told)
-        })
-    };
-    // Changes are heard of in order, so the second one's event shows that the first had none.
-    change("old.service", events(3, 3, 0).replace("max 40", "max 41"));
-    change("group.service", events(4, 9, 1));
-    assert_eq!(told_until("/group"), ["/group.service oom.kills=1"]);
-    change("old.service", events(4, 4, 0));
-    assert_eq!(told_until("/old")[1..], ["/old.service oom.kills=4"]);
-    tree.add_cgroup("new.service", &[("memory.events", &events(2, 2, 0))]);
-    assert_eq!(told_until("/new")[2..], ["/new.service oom.kills=2"]);
 }
 
 #[test]

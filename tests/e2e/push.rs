@@ -297,6 +297,7 @@ fn node_exporter_serves_the_textfile_and_never_finds_it_half_written() {
         "5ms",
         "--push-label",
         "rack=r1",
+        "--no-history",
     ]);
     let served = eventually("the daemon writes", || {
         scrape().filter(|all| all.get("gaugelet_build_info{rack=\"r1\"}").is_some())

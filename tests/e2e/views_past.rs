@@ -1,6 +1,6 @@
 //! The past in `top` and on the page: OOM kills after a restart, gaps, and replays.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
@@ -50,10 +50,15 @@ fn after_a_restart_both_find_an_oom_kill_and_say_why() {
     first.scrape_until("it is seen", |scrape| {
         scrape.get(&leaky.series("container_memory_working_set_bytes")).is_some()
     });
-    let_timer_tick(&first);
+    // A chart has at most one reading for each second.
+    let let_chart_advance = || {
+        std::thread::sleep(Duration::from_secs(1));
+        let_timer_tick(&first);
+    };
+    let_chart_advance();
     steps.write("grow", "");
     eventually("it has grown", || leaky.log().contains("grown").then_some(()));
-    let_timer_tick(&first);
+    let_chart_advance();
     let began = now();
     steps.write("leap", "");
     assert_eq!(docker(&["wait", &leaky.id]), "137");

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gaugelet_cgroupfs::directory::Directory;
+use gaugelet_cgroupfs::mounts::Hierarchy;
 use gaugelet_model::snapshot::WorkloadId;
 use gaugelet_util::heap::MAX_CAPACITY_FACTOR;
 
@@ -12,13 +13,16 @@ use super::description::Description;
 use super::identity::Found;
 use super::state::Inventory;
 use super::tracked::Tracked;
+use super::uid::rank_of;
 use super::watcher::Life;
 
 /// Takes out of `found` the workloads that still exist, and marks those that do not.
 pub fn match_known(inventory: &mut Inventory, found: &mut BTreeMap<String, Found>) {
     let Inventory { workloads, hierarchies, uids, .. } = inventory;
     for tracked in workloads.iter_mut().filter(|tracked| !tracked.is_gone()) {
-        if found.get(tracked.path()).is_some_and(|current| is_same_cgroup(tracked, current))
+        if found
+            .get(tracked.path())
+            .is_some_and(|current| is_same_cgroup(tracked, current, hierarchies))
             && let Some(current) = found.remove(tracked.path())
         {
             if tracked.description().uid.is_outranked(&current.directories, hierarchies) {
@@ -39,10 +43,12 @@ pub fn match_known(inventory: &mut Inventory, found: &mut BTreeMap<String, Found
 }
 
 /// A cgroup that is made again at the same path has a new inode, and is a new workload.
-fn is_same_cgroup(tracked: &Tracked, found: &Found) -> bool {
-    let pairs = tracked.directories.iter().zip(&found.directories);
-    let mut in_both = pairs.filter_map(|(old, new)| old.as_ref().zip(new.as_ref())).peekable();
-    !found.is_gone && in_both.peek().is_some() && in_both.all(|(old, new)| old.inode == new.inode)
+fn is_same_cgroup(tracked: &Tracked, found: &Found, hierarchies: &[Hierarchy]) -> bool {
+    let all = hierarchies.iter().zip(tracked.directories.iter().zip(&found.directories));
+    let in_both = all.filter_map(|(hierarchy, (old, new))| {
+        Some((rank_of(hierarchy), old.as_ref()?.inode == new.as_ref()?.inode))
+    });
+    !found.is_gone && in_both.min().is_some_and(|(_, is_same)| is_same)
 }
 
 /// Adds a workload for each cgroup that is left in `found`. At each path, those that have gone get the lower ids.

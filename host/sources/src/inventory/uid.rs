@@ -92,12 +92,16 @@ fn preferred<'a>(
     hierarchies: &'a [Hierarchy],
 ) -> Option<(usize, &'a Hierarchy, &'a Directory)> {
     let present = hierarchies.iter().zip(directories).filter_map(|(hierarchy, directory)| {
-        let directory = directory.as_ref()?;
-        let of_v1 =
-            || PREFERRED.iter().take_while(|controller| !hierarchy.holds(controller)).count();
-        Some((if hierarchy.is_v2() { 0 } else { 1 + of_v1() }, hierarchy, directory))
+        Some((rank_of(hierarchy), hierarchy, directory.as_ref()?))
     });
     present.min_by_key(|(rank, ..)| *rank)
+}
+
+/// A cgroup's directory in the hierarchy of the lowest rank says which cgroup it is. The others
+/// cannot: systemd removes and makes a live unit's v1 directory as it turns a controller off and on.
+pub fn rank_of(hierarchy: &Hierarchy) -> usize {
+    let of_v1 = || PREFERRED.iter().take_while(|controller| !hierarchy.holds(controller)).count();
+    if hierarchy.is_v2() { 0 } else { 1 + of_v1() }
 }
 
 fn digits_of(boot_id: &str) -> String {

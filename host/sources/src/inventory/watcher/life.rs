@@ -41,6 +41,8 @@ pub struct State {
     pub present: BTreeSet<usize>,
     /// The hierarchies in which it came and went before it could be listed.
     pub missed: BTreeSet<usize>,
+    /// The hierarchies in which it was made again, so that its counts there began anew.
+    pub remade: BTreeSet<usize>,
     pub end: End,
     /// Counts the signs that a process may have come in.
     pub doubts: u64,
@@ -140,8 +142,7 @@ impl Life {
         self.state.lock().directories[hierarchy].clone()
     }
 
-    /// Takes over the directories that outlast the life `before`. systemd removes and makes a live
-    /// unit's directory in one v1 hierarchy when it turns that controller off and on.
+    /// Takes over the directories that outlast the life `before`, since no event will list them again.
     pub(super) fn inherit_directories(&self, before: &Life) {
         for (hierarchy, directory) in before.directories().into_iter().enumerate() {
             if let Some(directory) = directory.filter(Directory::exists) {
@@ -152,7 +153,9 @@ impl Life {
 
     pub(super) fn add_directory(&self, hierarchy: usize, directory: Directory) {
         let mut state = self.state.lock();
-        state.directories[hierarchy] = Some(directory);
+        if state.directories[hierarchy].replace(directory).is_some() {
+            state.remade.insert(hierarchy);
+        }
         state.present.insert(hierarchy);
         state.is_known_occupied = false;
     }

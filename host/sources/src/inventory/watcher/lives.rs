@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::life::Life;
 use super::poller::LifeId;
 use crate::inventory::outcomes::{Outcome, Outcomes};
+use crate::inventory::uid::rank_of;
 
 /// How many cgroups that no collection saw may wait for one. Those that are not managed get half.
 const MAX_UNSEEN: usize = 8192;
@@ -24,6 +25,7 @@ pub struct Lives {
     by_id: Mutex<HashMap<LifeId, Arc<Life>>>,
     /// Whether each hierarchy is the kernel's, and not a captured tree.
     is_live: Vec<bool>,
+    ranks: Vec<usize>,
     max_lives: usize,
     outcomes: Outcomes,
 }
@@ -41,7 +43,9 @@ struct Index {
 impl Lives {
     pub fn new(hierarchies: &[Hierarchy], max_lives: usize, outcomes: Outcomes) -> Lives {
         let is_live = hierarchies.iter().map(|hierarchy| hierarchy.live).collect();
-        Lives { index: Mutex::default(), by_id: Mutex::default(), is_live, max_lives, outcomes }
+        let ranks = hierarchies.iter().map(rank_of).collect();
+        let (index, by_id) = Default::default();
+        Lives { index, by_id, is_live, ranks, max_lives, outcomes }
     }
 
     pub fn get(&self, id: LifeId) -> Option<Arc<Life>> {
@@ -124,6 +128,7 @@ impl Lives {
             Some(known) => match known.directory_in(hierarchy) {
                 None => Some(known),
                 Some(same) if same == directory => return,
+                Some(_) if self.still_exists(&known) => Some(known),
                 // The cgroup has been made again, so the one before has gone.
                 Some(_) => {
                     self.end(index, path);
@@ -136,6 +141,13 @@ impl Lives {
         }
         // A process may have joined before the directory was watched.
         index.doubt_upward(path);
+    }
+
+    fn still_exists(&self, life: &Life) -> bool {
+        let ranked = self.ranks.iter().zip(life.directories());
+        let first =
+            ranked.filter_map(|(rank, own)| Some((rank, own?))).min_by_key(|(rank, _)| *rank);
+        first.is_some_and(|(_, directory)| directory.exists())
     }
 
     /// A cgroup's directories come and go one by one, so only some of them may have been missed.

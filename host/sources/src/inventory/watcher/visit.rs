@@ -244,9 +244,13 @@ impl Visit<'_> {
     /// Whether the cgroup has, or had, a directory in this hierarchy that the life does not know.
     fn is_unlisted_in(&self, hierarchy: usize) -> bool {
         let location = || self.visitor.hierarchies[hierarchy].locate(&self.life.path);
-        let was_missed = self.life.state.lock().missed.contains(&hierarchy);
-        self.directories[hierarchy].is_none()
-            && (was_missed || location().is_some_and(|location| location.exists()))
+        let state = self.life.state.lock();
+        if self.directories[hierarchy].is_some() {
+            return state.remade.contains(&hierarchy);
+        }
+        let was_missed = state.missed.contains(&hierarchy);
+        drop(state);
+        was_missed || location().is_some_and(|location| location.exists())
     }
 
     fn cpu_nanos(&self) -> Option<u64> {
