@@ -198,6 +198,8 @@ impl Host {
         let config = format!("{config}\nrequest_deadline = '120s'\n{times}");
         let config = self.tree.write("config.toml", config);
         let arguments = ["--root", self.tree.root(), "--docker", &engine.url, "--config", &config];
+        let state = format!("{}/state", self.tree.root());
+        let arguments = [&arguments[..], &["--state-dir", &state]].concat();
         let directories = cgroup.into_iter().flat_map(Cgroup::directories);
         let enter =
             directories.map(|directory| format!("echo 0 >{}/cgroup.procs; ", directory.display()));
@@ -297,7 +299,7 @@ fn all_that_the_default_cap_admits_fits_the_default_limits() {
         host.add_model(&format!("{pid}\n"));
     }
     let home = format!("tenant/{}", "n".repeat(55));
-    for number in 0..12_100 {
+    for number in 0..10_600 {
         let model = host.models.get(number).unwrap_or(&host.models[0]);
         host.tree.add_like(&format!("{home}/{number:064x}"), model);
     }
@@ -308,8 +310,9 @@ fn all_that_the_default_cap_admits_fits_the_default_limits() {
         daemon.get("/metrics/pai").contains("container_CPUPerc").then_some(())
     });
     let text = daemon.get("/metrics");
+    let _log = PrintOnFailure(daemon.log());
     assert_no_plugin_failed(&text);
     assert!(MARKS.iter().all(|mark| text.contains(mark)));
     let workloads = text.lines().find_map(|line| line.strip_prefix("gaugelet_workloads "));
-    assert!(workloads.unwrap().parse::<u32>().unwrap() > 11_990);
+    assert!(workloads.unwrap().parse::<u32>().unwrap() > 10_490);
 }

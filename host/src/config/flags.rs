@@ -40,7 +40,7 @@ pub struct SourceFlags {
     /// The kubelet's pod-resources socket, for GPUs [default: the usual one under --root]
     #[arg(long, value_name = "SOCKET|none")]
     pub kubelet: Option<String>,
-    /// The most cgroups to read; containers and jobs are kept first [default: 12000]
+    /// The most cgroups to read; containers and jobs are kept first [default: 10500]
     #[arg(long, value_name = "N")]
     pub max_workloads: Option<NonZeroUsize>,
     /// NVIDIA's management library [default: libnvidia-ml.so.1]

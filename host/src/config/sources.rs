@@ -13,7 +13,7 @@ use super::flags::SourceFlags;
 use super::paths::unless_none;
 
 const DEFAULT_NVML_DEADLINE: Duration = Duration::from_secs(10);
-const DEFAULT_MAX_WORKLOADS: usize = 12_000;
+const DEFAULT_MAX_WORKLOADS: usize = 10_500;
 const CRI_SOCKETS: [&str; 5] = [
     "run/containerd/containerd.sock",
     "run/k3s/containerd/containerd.sock",

@@ -71,11 +71,13 @@ fn first_line(width: usize) -> String {
 /// too many, the newest containers are left out.
 fn encode(history: &History, max_bytes: usize) -> Vec<u8> {
     let longest = history.records().map(|(record, _)| record.series.points().len()).max();
-    let share = max_bytes / history.records().count().max(1) / MIN_POINT_BYTES;
+    let count = history.records().count();
+    let share = max_bytes / count.max(1) / MIN_POINT_BYTES;
     let mut max_points = share.min(longest.unwrap_or(0)).max(MIN_SAVED_POINTS);
     loop {
         let mut bytes = first_line(history.width()).into_bytes();
         let mut end_that_fits = bytes.len();
+        let mut encoded = 0;
         for (record, finished) in history.records() {
             let points = record.series.thinned(max_points);
             let (identity, uid) = (&*record.identity, record.uid.clone());
@@ -83,16 +85,19 @@ fn encode(history: &History, max_bytes: usize) -> Vec<u8> {
             serde_json::to_writer(&mut bytes, &heading).expect("a heading is plain data");
             bytes.push(b'\n');
             pack(points.into_iter(), history.width(), &mut bytes);
-            if bytes.len() <= max_bytes {
-                end_that_fits = bytes.len();
+            encoded += 1;
+            if bytes.len() > max_bytes {
+                break;
             }
+            end_that_fits = bytes.len();
         }
         if end_that_fits == bytes.len() || max_points == MIN_SAVED_POINTS {
             bytes.truncate(end_that_fits);
             return bytes;
         }
         // The headings do not shrink, so aim a little lower.
-        let fitting = 0.9 * max_bytes as f64 / bytes.len() as f64;
+        let bytes_of_all = bytes.len() as f64 * count as f64 / f64::from(encoded);
+        let fitting = 0.9 * max_bytes as f64 / bytes_of_all;
         max_points = ((max_points as f64 * fitting) as usize).max(MIN_SAVED_POINTS);
     }
 }

@@ -14,8 +14,8 @@ use crate::saved::{Entry, Saved};
 pub struct Ledger {
     kinds: Kinds,
     meters: Meters,
-    /// By workload number.
-    records: BTreeMap<u64, Record>,
+    /// By workload number. They are boxed, since a map's nodes are half empty.
+    records: BTreeMap<u64, Box<Record>>,
     /// Tells when a workload's attributes are new or have changed.
     described: PerWorkload<()>,
     saved: Saved,
@@ -62,8 +62,8 @@ impl Ledger {
                 outer.record.absorb(&record, &identity.kind);
             }
         }
-        self.records =
-            entries.into_iter().map(|(id, entry)| (numbers[id.as_str()], entry.record)).collect();
+        let numbered = |(id, entry): (String, Entry)| (numbers[id.as_str()], entry.record.into());
+        self.records = entries.into_iter().map(numbered).collect();
         true
     }
 
@@ -109,7 +109,7 @@ impl Ledger {
 
     /// A workload's record with its last readings, and with the workloads in it whose ending is yet to come.
     fn last_record(&self, workload: Workload<'_>) -> Record {
-        let mut record = self.records.get(&workload.id()).cloned().unwrap_or_default();
+        let mut record = *self.records.get(&workload.id()).cloned().unwrap_or_default();
         self.meters.update(workload, &mut record);
         for child in workload.children() {
             record.absorb(&self.last_record(child), kind(child));
@@ -147,10 +147,13 @@ impl Ledger {
     pub fn save(&mut self, snapshot: &Snapshot, is_tick: bool) {
         let now = snapshot.monotonic_time();
         if snapshot.is_last() || (is_tick && self.saved.is_due(now)) {
-            let entries = self.records.iter().filter_map(|(number, record)| {
-                Some((*number, entry(&self.kinds, snapshot.workload(*number)?, record, snapshot)))
-            });
-            self.saved.renew(now, entries);
+            let Ledger { records, kinds, saved, .. } = self;
+            let entries = || {
+                records.iter().filter_map(|(number, record)| {
+                    Some((*number, entry(kinds, snapshot.workload(*number)?, record, snapshot)))
+                })
+            };
+            saved.renew(now, entries);
         }
         self.saved.write_if_changed();
     }

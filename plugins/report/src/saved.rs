@@ -12,8 +12,9 @@ use serde::Deserialize;
 use crate::identity::Identity;
 use crate::record::Record;
 
-/// The host stops a plugin whose state is over this, by default.
-const MAX_BYTES: usize = 8 << 20;
+/// The state counts four times against the memory budget: twice here, and twice in the host.
+const MAX_BYTES: usize = 2 << 20;
+const LONG_LINE_BYTES: usize = 2 << 10;
 /// The host writes a state of this size at once, however often it is saved.
 const SMALL_BYTES: usize = 64 << 10;
 /// How fast a larger state may wear the disk.
@@ -33,7 +34,7 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Saved {
     /// By workload number.
-    lines: BTreeMap<u64, String>,
+    lines: BTreeMap<u64, Box<str>>,
     /// On the monotonic clock.
     renewed_at: Option<Duration>,
     /// The size of the state that the host has.
@@ -69,22 +70,41 @@ impl Saved {
         is_affordable && (self.has_news || age >= MAX_AGE)
     }
 
-    /// Encodes every live workload anew. If they do not fit, their labels go first.
-    pub fn renew(&mut self, now: Duration, entries: impl Iterator<Item = (u64, Entry)>) {
-        let mut entries: Vec<_> = entries.collect();
-        self.lines = entries.iter().map(|(number, entry)| (*number, encode(entry))).collect();
-        let mut bytes: usize = self.lines.values().map(String::len).sum();
-        while bytes > MAX_BYTES
-            && let Some((number, mut entry)) = entries.pop()
-        {
-            entry.identity.labels = None;
-            let line = encode(&entry);
-            bytes += line.len();
-            bytes -= self.lines.insert(number, line).map_or(0, |longer| longer.len());
+    /// Encodes the live workloads anew. If they do not fit, long lines lose their labels, and then
+    /// the newest workloads are left out.
+    pub fn renew<I: Iterator<Item = (u64, Entry)>>(
+        &mut self,
+        now: Duration,
+        entries: impl Fn() -> I,
+    ) {
+        let fits = self.fill(entries(), usize::MAX) || self.fill(entries(), LONG_LINE_BYTES);
+        if !fits && !std::mem::replace(&mut self.has_warned, true) {
+            log::warn(
+                "its state has no room for the newest workloads, so a restart would lose their sums",
+            );
         }
         self.renewed_at = Some(now);
         self.has_news = false;
         self.must_write = true;
+    }
+
+    /// Returns whether all entries fit. A line over `max_labelled` bytes has no labels.
+    fn fill(&mut self, entries: impl Iterator<Item = (u64, Entry)>, max_labelled: usize) -> bool {
+        self.lines.clear();
+        let mut bytes = 0;
+        for (number, mut entry) in entries {
+            let mut line = encode(&entry);
+            if line.len() > max_labelled {
+                entry.identity.labels = None;
+                line = encode(&entry);
+            }
+            bytes += line.len();
+            if bytes > MAX_BYTES {
+                return false;
+            }
+            self.lines.insert(number, line);
+        }
+        true
     }
 
     /// Keeps a workload that has been reported from being reported again after a restart.
@@ -104,23 +124,15 @@ impl Saved {
         if !std::mem::take(&mut self.must_write) || (self.bytes == 0 && self.lines.is_empty()) {
             return;
         }
-        let mut text = String::with_capacity(self.bytes);
-        for line in self.lines.values() {
-            if text.len() + line.len() <= MAX_BYTES {
-                text += line;
-            } else if !std::mem::replace(&mut self.has_warned, true) {
-                log::warn(
-                    "its state has no room for the newest workloads, so a restart would lose their sums",
-                );
-            }
-        }
+        let lines: Vec<&str> = self.lines.values().map(AsRef::as_ref).collect();
+        let text = lines.concat();
         self.bytes = text.len();
         state::save_bytes(text.as_bytes());
     }
 }
 
 /// As an array, which serde reads back as an [`Entry`].
-fn encode(Entry { identity, record, has_report, seen }: &Entry) -> String {
-    serde_json::to_string(&(identity, record, has_report, seen)).expect("all keys are strings")
-        + "\n"
+fn encode(Entry { identity, record, has_report, seen }: &Entry) -> Box<str> {
+    let json = serde_json::to_string(&(identity, record, has_report, seen));
+    (json.expect("all keys are strings") + "\n").as_str().into()
 }

@@ -7,7 +7,7 @@ use gaugelet_model::snapshot::Frame;
 use crate::reports::Report;
 
 const MAX_FRAMES: usize = 32;
-/// About a minute of 300 containers. Two frames may always wait, however large.
+/// About a minute of 300 containers. One frame may always wait, however large.
 const MAX_ROWS: usize = 60_000;
 /// The most endings that a dropped frame hands on to the next.
 const MAX_HANDED_ON: usize = 2048;
@@ -44,7 +44,7 @@ impl Queue {
 
     pub fn push_frame(&mut self, frame: Frame) {
         self.frames.push_back(Waiting { frame, lacks_endings: false });
-        while self.frames.len() > MAX_FRAMES || (self.frames.len() > 2 && self.rows() > MAX_ROWS) {
+        while self.frames.len() > MAX_FRAMES || (self.frames.len() > 1 && self.rows() > MAX_ROWS) {
             self.drop_oldest_frame();
         }
     }
