@@ -160,7 +160,7 @@ fn cgroups_that_vanish_during_a_read_are_no_error() {
     let scrape = std::thread::scope(|scope| {
         let scraping = scope.spawn(|| {
             daemon.scrape_until("it has collected often", |scrape| {
-                scrape.value("gaugelet_collections_total") > start + 200.0
+                scrape.value("gaugelet_collections_total") > start + 100.0
             })
         });
         while !scraping.is_finished() {

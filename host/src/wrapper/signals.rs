@@ -10,11 +10,11 @@ use libc::{
     SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGBUS, SIGCHLD, SIGCONT, SIGFPE, SIGHUP, SIGILL, SIGINT,
     SIGQUIT, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
 };
-use rustix::process::{
-    DumpableBehavior, Pid, getpgid, getpgrp, getpid, getsid, set_dumpable_behavior,
-};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use super::system::{Received, SignalSet, send_signal, set_ignored};
+use super::system::{
+    Received, SignalSet, is_in_our_process_group, is_session_leader, send_signal, set_ignored,
+};
 
 /// These end a watch that has no command to pass them on to.
 pub const STOP_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
@@ -103,12 +103,10 @@ impl Signals {
 fn terminal_also_signalled(child: u32, received: &Received) -> bool {
     let is_for_group = match received.signal {
         SIGINT | SIGQUIT | SIGTSTP | SIGWINCH => true,
-        SIGHUP | SIGCONT => getsid(None) != Ok(getpid()),
+        SIGHUP | SIGCONT => !is_session_leader(),
         _ => false,
     };
-    received.sender.is_none()
-        && is_for_group
-        && getpgid(Pid::from_raw(child as i32)) == Ok(getpgrp())
+    received.sender.is_none() && is_for_group && is_in_our_process_group(child)
 }
 
 /// Stops this process until SIGCONT. The shell waits for us, so it notices Ctrl-Z only if we stop too.

@@ -81,6 +81,17 @@ pub fn send_signal(pid: u32, signal: i32) {
     }
 }
 
+/// A group or a session that began outside our pid namespace has the id 0, which rustix cannot hold.
+pub fn is_in_our_process_group(pid: u32) -> bool {
+    // SAFETY: the calls take no pointer.
+    unsafe { libc::getpgid(pid as i32) == libc::getpgrp() }
+}
+
+pub fn is_session_leader() -> bool {
+    // SAFETY: the calls take no pointer.
+    unsafe { libc::getsid(0) == libc::getpid() }
+}
+
 /// Under `ulimit -v`, makes all threads share one arena, since glibc reserves 64 MiB of addresses for each.
 pub fn limit_malloc_arenas() {
     #[cfg(target_env = "gnu")]

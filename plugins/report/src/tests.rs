@@ -218,18 +218,17 @@ fn what_ended_unseen_is_reported_once_and_not_as_final() -> Result<()> {
 }
 
 #[test]
-fn a_state_that_would_be_over_the_limit_gives_up_labels_and_no_workload() -> Result<()> {
+fn a_state_that_would_be_over_the_limit_gives_up_long_labels_and_no_workload() -> Result<()> {
     let mut harness = Harness::<Report>::new("")?;
     let names: Vec<_> = (0..150).map(|number| format!("c{number:03}")).collect();
-    for name in &names {
-        harness.container(name).label("team", &"x".repeat(60_000));
+    for (name, length) in names.iter().zip([60_000, 10].into_iter().cycle()) {
+        harness.container(name).label("team", &"x".repeat(length));
     }
     harness.collect()?;
     names.iter().for_each(|name| harness.container(name).end());
     harness.restart()?;
     let found = reports(harness.collect()?);
     let with_labels = found.iter().filter(|report| report["labels"].is_object()).count();
-    assert_eq!(found.len(), 150);
-    assert!((130..=(8 << 20) / 60_000).contains(&with_labels), "{with_labels}");
+    assert_eq!((found.len(), with_labels), (150, 75));
     Ok(())
 }
