@@ -118,7 +118,9 @@ def answers(gaugelet: str, directory: Path, container: str, limit: int) -> Rows:
             "the same on the page": timed(
                 get(f"/?workload={uid}&span=1h&at=-{{hours}}h"), name
             ),
-            "all containers at a past moment": timed(get("/?at=-{hours}h"), name),
+            "all containers at a past moment": timed(
+                get("/api/v1/usage?at=-{hours}h"), name
+            ),
         }
         points = len(json.dumps(json.loads(get(hour)(1))))
     on_disk = sum(file.stat().st_size for file in directory.glob("history.sqlite*"))
