@@ -22,12 +22,14 @@ pub fn detached_burner(seconds: u32) -> String {
 }
 
 /// A script that leaves a detached sleeper behind, and has a detached grandchild burn about two seconds.
-/// The script prints the lines that [`KernelAccount`] parses.
+/// The script prints the lines that [`KernelAccount`] parses. It pauses after `cat`, because the
+/// grandchild closes the pipe a moment before it leaves the cgroup.
 pub fn accounted_burner_and_sleeper() -> String {
     let account = |pid: &str| format!("read -r line </proc/{pid}/stat; echo $line");
     format!(
         "setsid sleep 600 >/dev/null 2>&1 &
         (setsid sh -c 'sh -c \"ulimit -t 2; {BURN}\"; {shell}' &) | cat
+        sleep 0.5
         {shell}; {sleeper}",
         shell = account("$$"),
         sleeper = account("$!"),
