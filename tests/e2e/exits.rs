@@ -163,7 +163,7 @@ fn podman_gives_each_run_its_exit_and_a_crash_loop_one_rising_count() {
     let exits_of = |name, count| exits(&daemon, ("container.name", name), count);
     assert_eq!(exits_of("hog", 1), ["137 oom 9"]);
     assert_eq!(exits_of("stopped", 1), ["137 signal 9"]);
-    assert_eq!(exits_of("loop", 3), ["1 error -", "2 error -", "3 error -"]);
+    assert_eq!(exits_of("loop", 3), ["1 error -", "2 error -", "3 error -"], "{}", daemon.log());
     assert_restarts_rise(&prometheus, r#"name="loop""#, 2);
 }
 

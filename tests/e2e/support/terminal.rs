@@ -37,10 +37,16 @@ impl Terminal {
     #[track_caller]
     pub fn until(&self, what: &str, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
         let mut screen = PrintOnFailure(String::new());
-        eventually(what, || {
+        let mut capture = || {
             screen.0 = stdout_of(&mut self.tmux(&["capture-pane", "-p"]));
             let lines: Vec<_> = screen.0.lines().map(str::to_owned).collect();
             holds(&lines).then_some(lines)
+        };
+        eventually(what, || {
+            capture()?;
+            // That capture may have caught a screen that was half drawn.
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            capture()
         })
     }
 
