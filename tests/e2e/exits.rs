@@ -252,6 +252,25 @@ fn an_exit_comes_from_an_inspect_if_its_event_is_lost_or_a_label_replaces_its_co
 }
 
 #[test]
+fn an_exit_during_a_short_outage_comes_with_the_replay_of_the_events() {
+    let engine = ScriptedEngine::new();
+    let id = engine.add("restarted");
+    let daemon = serve(&engine.arguments());
+    engine.send("start", &id);
+    let health = "container_health_state";
+    engine.change(&id, |reply| reply["State"]["Health"]["Status"] = "unhealthy".into());
+    engine.send("health_status: unhealthy", &id);
+    daemon.scrape_until("an event has been read", |scrape| scrape.get(health) == Some(0.0));
+    engine.spoil("/version", Fault::FailOnce);
+    engine.cut();
+    eventually("the engine is down", || daemon.log().contains("no Docker at").then_some(()));
+    // An inspect shows no exit, as when the container has started again.
+    engine.record("die", &id, json!({"exitCode": "3"}));
+    engine.tree.remove_cgroup(&format!("docker/{id}"));
+    assert_eq!(exits(&daemon, ("container.name", "restarted"), 1), ["3 error -"]);
+}
+
+#[test]
 fn a_container_that_waits_to_restart_has_a_count_unless_a_filter_hides_it() {
     let engine = ScriptedEngine::new();
     let id = engine.add("looping");

@@ -2,8 +2,7 @@
 //! a test that returned early for want of root or Docker. This harness reports that test as ignored.
 
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::{env, panic, thread};
+use std::{panic, thread};
 
 use clap::Parser;
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -19,9 +18,6 @@ pub struct Test {
 }
 
 inventory::collect!(Test);
-
-/// The tests that failed and were given a second try.
-static RETRIED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
 
 /// libtest-mimic takes one filter, and `cargo test` users expect to give several.
 #[derive(Parser)]
@@ -49,20 +45,7 @@ pub fn run() -> ExitCode {
         .map(|trial| trial.name().to_owned())
         .collect();
     let arguments = Arguments { filter: None, exact: true, skip, ..arguments };
-    let conclusion = libtest_mimic::run(&arguments, trials);
-    for name in RETRIED.lock().unwrap().iter() {
-        println!("RETRIED {name}: its first try failed, as printed above");
-    }
-    conclusion.exit_code()
-}
-
-/// `GAUGELET_TEST_RETRIES` is how many tests of one run may have a second try.
-fn take_retry(name: &'static str) -> bool {
-    let allowed = env::var("GAUGELET_TEST_RETRIES").map_or(0, |count| count.parse().unwrap());
-    let mut retried = RETRIED.lock().unwrap();
-    let is_allowed = retried.len() < allowed && !retried.contains(&name);
-    retried.extend(is_allowed.then_some(name));
-    is_allowed
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
 
 impl Test {
@@ -89,7 +72,6 @@ impl Test {
         match builder.spawn(move || needs::unmet_in(function)).unwrap().join() {
             Ok(unmet) if unmet.is_empty() => Completion::Completed,
             Ok(unmet) => Completion::ignored_with(format!("needs {}", unmet.join(" and "))),
-            Err(_) if take_retry(self.name()) => self.run_on_own_thread(),
             Err(payload) => panic::resume_unwind(payload),
         }
     }

@@ -1,9 +1,12 @@
 //! Plugins see each line of a real container's log once and in order, or are told what they missed.
 
+use serde_json::json;
+
 use crate::docker_faults::Relay;
 use crate::support::binary::Daemon;
 use crate::support::docker::{Container, Image, docker, engine_url};
 use crate::support::guests::{PROBE, patched};
+use crate::support::scripted_engine::ScriptedEngine;
 use crate::support::tree::Tree;
 use crate::support::{eventually, needs, unique_name};
 
@@ -186,4 +189,28 @@ fn a_container_that_is_removed_as_it_ends_has_its_last_lines_or_a_gap() {
         assert_eq!(seen, expected);
     }
     assert!(expected.starts_with(&seen[..seen.len() - 1]), "{seen:?}");
+}
+
+#[test]
+fn a_last_line_with_no_newline_comes_while_the_engine_still_says_running() {
+    let engine = ScriptedEngine::new();
+    let id = engine.add("web");
+    let config = format!(
+        "[plugins.probe]\nfile = {:?}\nsettings.follow = true\ngrants.logs = true",
+        *PROBE
+    );
+    let config = engine.tree.write("config.toml", config);
+    let own = ["--config", &config, "--plugin", "probe"];
+    let daemon = Daemon::start(&[&engine.arguments()[..], &own].concat());
+    daemon.scrape();
+    engine.log("first\n");
+    engine.log("last");
+    engine.send_with("die", &id, json!({"exitCode": "0"}));
+    engine.tree.remove_cgroup(&format!("docker/{id}"));
+    let seen = eventually("the probe has the ending", || {
+        daemon.scrape();
+        let seen: Vec<String> = serde_json::from_str(&daemon.get("/probe")).unwrap();
+        seen.contains(&"web END".to_owned()).then_some(seen)
+    });
+    assert_eq!(seen, ["web first", "web last", "web END"]);
 }

@@ -110,7 +110,9 @@ fn after_a_restart_both_find_an_oom_kill_and_say_why() {
         assert!(screen[1].contains(&name) && screen[3].contains("OOM:1 ended"), "{screen:#?}");
         terminal.press(&["Enter"]);
         terminal.until("it says why, with a chart", |screen| {
-            said.iter().chain(&["╌╌╌", "─X", "40M┤"]).all(|part| joined(screen).contains(part))
+            // What is beside the mark on the time axis depends on the clock.
+            screen.iter().any(|line| line.contains('└') && line.contains('X'))
+                && said.iter().chain(&["╌╌╌", "40M┤"]).all(|part| joined(screen).contains(part))
         });
     }
 }

@@ -8,8 +8,8 @@ trap 'rm -rf "$share"' EXIT
 
 truncate -s 2G "$share/disk"
 PATH=$PATH:/sbin mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 "$share/disk"
-printf 'export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/run/tmp GAUGELET_TEST_GUEST=1 GAUGELET_TEST_SKIPS=%q GAUGELET_TEST_RETRIES=%q; cd %q && exec %s\n' \
-    "${GAUGELET_TEST_SKIPS:-}" "${GAUGELET_TEST_RETRIES:-0}" "$PWD" "${*@Q}" >"$share/command"
+printf 'export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/run/tmp GAUGELET_TEST_GUEST=1 GAUGELET_TEST_SKIPS=%q; cd %q && exec %s\n' \
+    "${GAUGELET_TEST_SKIPS:-}" "$PWD" "${*@Q}" >"$share/command"
 
 libraries=$rig/qemu/usr/lib/x86_64-linux-gnu
 LD_LIBRARY_PATH=$libraries:$rig/qemu/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$libraries/qemu \

@@ -37,6 +37,8 @@ struct State {
     /// Each fault applies to the requests whose target starts with its string.
     faults: Vec<(String, Fault)>,
     events: Vec<Value>,
+    /// Every container's log, as under a terminal.
+    log: String,
     stream: Option<UnixStream>,
 }
 
@@ -80,6 +82,11 @@ impl ScriptedEngine {
         change(self.state().containers.iter_mut().find(|reply| reply["Id"] == id).unwrap());
     }
 
+    /// Adds an entry to the log that all the containers share.
+    pub fn log(&self, text: &str) {
+        self.state().log += &format!("{:.9} {text}", jiff::Timestamp::now());
+    }
+
     pub fn spoil(&self, target: &str, fault: Fault) {
         self.state().faults.push((target.to_owned(), fault));
     }
@@ -89,8 +96,14 @@ impl ScriptedEngine {
     }
 
     /// As in Docker, the container's labels replace any of `attributes` that have their names.
-    pub fn send_with(&self, action: &str, id: &str, mut attributes: Value) {
-        let mut state = self.wait_for_event_stream();
+    pub fn send_with(&self, action: &str, id: &str, attributes: Value) {
+        drop(self.wait_for_event_stream());
+        self.record(action, id, attributes);
+    }
+
+    /// As `send_with`, but if no stream is open the event waits for a replay.
+    pub fn record(&self, action: &str, id: &str, mut attributes: Value) {
+        let mut state = self.state();
         let reply = state.containers.iter().find(|reply| reply["Id"] == id).unwrap();
         for (key, value) in reply["Config"]["Labels"].as_object().into_iter().flatten() {
             attributes[key] = value.clone();
@@ -103,7 +116,9 @@ impl ScriptedEngine {
             "Actor": {"ID": id, "Attributes": attributes},
             "timeNano": SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64,
         });
-        state.stream.as_mut().unwrap().write_all(format!("{event}\n").as_bytes()).unwrap();
+        if let Some(stream) = &mut state.stream {
+            stream.write_all(format!("{event}\n").as_bytes()).unwrap();
+        }
         state.events.push(event);
     }
 
@@ -140,6 +155,7 @@ fn serve(mut stream: UnixStream, state: &Mutex<State>) -> io::Result<()> {
                 stream.write_all(&[b'x'; 1 << 16])?;
             }
         }
+        None if target.ends_with("follow=true") => stream.read_to_end(&mut Vec::new()).map(drop),
         None if target.starts_with("/events") => state.lock().unwrap().follow(stream, target),
         None => {
             let reply = state.lock().unwrap().reply_to(target);
@@ -193,6 +209,7 @@ impl State {
             ["", "containers", id, "json"] => {
                 self.containers.iter().find(|reply| reply["Id"] == id).map(Value::to_string)
             }
+            ["", "containers", _, "logs"] => Some(self.log.clone()),
             _ => None,
         }
     }

@@ -80,6 +80,8 @@ fn ask_engine(engine: &Engine, cgroup: EndedCgroup<'_>) -> Answer {
     let of_inspect = container.as_ref().and_then(|container| container.exit);
     let exit = of_event.or(of_inspect.filter(|exit| exit.is_of_run(first_seen, ended_at)));
     let timeout = match &container {
+        // One failed request counts as an outage, and the engine is then tried again in a second.
+        Some(_) if !engine.is_up() && exit.is_none() => Some(DESCRIPTION_TIMEOUT),
         _ if !engine.is_up() => None,
         Some(_) if exit.is_none() && !is_removed => Some(EXIT_TIMEOUT),
         Some(container) if container.is_brief && is_inspecting => Some(DESCRIPTION_TIMEOUT),

@@ -113,6 +113,8 @@ pub struct Cursor {
     last_seen: Option<Duration>,
     /// No event has been skipped since this Unix time.
     pub unbroken_since: Duration,
+    /// What `unbroken_since` was before an outage, until the next event shows whether that still holds.
+    before_outage: Option<Duration>,
 }
 
 impl Cursor {
@@ -120,16 +122,29 @@ impl Cursor {
     pub fn now() -> Cursor {
         let now = Duration::from_nanos(unix_nanos());
         let since = now.saturating_sub(Duration::from_secs(1));
-        Cursor { since, last_seen: None, unbroken_since: since }
+        Cursor { since, last_seen: None, unbroken_since: since, before_outage: None }
     }
 
     /// Skips every event that has happened so far.
     pub fn skip_to_now(&mut self) {
         self.since = Duration::from_nanos(unix_nanos()) + Duration::from_secs(1);
         self.unbroken_since = self.since;
+        self.before_outage = None;
+    }
+
+    /// The engine may have restarted, and so lost events.
+    pub fn note_outage(&mut self) {
+        self.before_outage.get_or_insert(self.unbroken_since);
+        self.unbroken_since = self.unbroken_since.max(Cursor::now().unbroken_since);
     }
 
     pub fn advance(&mut self, event: &Event) {
+        // An engine that still has an event from before the outage has all the later ones too.
+        if let Some(before) = self.before_outage.take()
+            && self.has_seen(event)
+        {
+            self.unbroken_since = before;
+        }
         if let Some(time) = event.time() {
             *self = Cursor { since: time, last_seen: Some(time), ..*self };
         }

@@ -35,17 +35,18 @@ const VERSION_FIELDS: Fields = &["/Version", "/ApiVersion", "/Components"];
 /// Follows the engine for ever, and tries again with back-off while it is down.
 pub async fn run(engine: Arc<Engine>) {
     let mut backoff = Backoff::up_to(MAX_RETRY_DELAY);
+    let mut cursor = Cursor::now();
     loop {
-        let Err(error) = follow_until_down(&engine).await;
+        let Err(error) = follow_until_down(&engine, &mut cursor).await;
         engine.mark_down(&error);
         sleep(backoff.fail(Instant::now())).await;
+        cursor.note_outage();
     }
 }
 
 /// The end of an event stream is not an outage, because proxies close idle streams. The engine is down only if it
 /// then fails to answer.
-async fn follow_until_down(engine: &Arc<Engine>) -> Result<Infallible> {
-    let mut cursor = Cursor::now();
+async fn follow_until_down(engine: &Arc<Engine>, cursor: &mut Cursor) -> Result<Infallible> {
     let mut reopen_backoff = Backoff::up_to(MAX_REOPEN_DELAY);
     loop {
         // The delay counts from the start of a stream, so a stream that lasted is opened again at once.
@@ -58,7 +59,7 @@ async fn follow_until_down(engine: &Arc<Engine>) -> Result<Infallible> {
         // An engine replays only its latest events, and none from before a restart.
         session.reconcile(Inspect::All).await?;
         engine.mark_up(&version);
-        let delay = match session.follow_events(&mut cursor).await? {
+        let delay = match session.follow_events(cursor).await? {
             StreamEnd::Closed => reopen_backoff.remaining(Instant::now()),
             StreamEnd::Unreadable(error) => {
                 let url = &engine.client.url;
@@ -112,7 +113,7 @@ impl Session {
                 event = events.next() => match event {
                     Some(Ok(event)) => {
                         cursor.advance(&event);
-                        self.handle_event(&event, &start);
+                        self.handle_event(&event, start.has_seen(&event), cursor.unbroken_since);
                     }
                     Some(Err(error)) if is_unreadable(&error) => return Ok(StreamEnd::Unreadable(error)),
                     Some(Err(_)) | None => return Ok(StreamEnd::Closed),
@@ -121,10 +122,8 @@ impl Session {
         }
     }
 
-    /// `start` is where the event's stream began.
-    fn handle_event(&self, event: &Event, start: &Cursor) {
+    fn handle_event(&self, event: &Event, is_replayed: bool, unbroken_since: Duration) {
         let Some(id) = event.container_id() else { return };
-        let is_replayed = start.has_seen(event);
         if event.is_oom() && !is_replayed {
             // A container that lived for a moment may never have been inspected.
             let brief = || Some(Arc::new(event.brief(self.runtime)?.bounded(&self.engine.health)));
@@ -138,7 +137,7 @@ impl Session {
             && !is_replayed
         {
             let time = event.time().unwrap_or_else(|| Duration::from_nanos(unix_nanos()));
-            self.engine.run_log.lock().add(id, run_event, time, start.unbroken_since);
+            self.engine.run_log.lock().add(id, run_event, time, unbroken_since);
         }
     }
 

@@ -165,8 +165,7 @@ impl Follower {
     }
 
     fn take(&mut self, window: &Window, buffer: &mut Buffer) {
-        let found = self.position.find(window);
-        let first_new = found.unwrap_or_else(|| self.position.first_after_floor(window));
+        let first_new = self.position.first_new(window);
         // A log that was empty gives no overlap, but the stream may have seen what is now gone.
         let oldest = window.entries.front().map(|entry| entry.time);
         let is_rotated = first_new == 0
@@ -175,7 +174,7 @@ impl Follower {
             });
         // Entries from before the following began are a gap too, since no plugin may have had them.
         let begins_late = std::mem::take(&mut self.is_first_fetch) && first_new > 0;
-        if found.is_none() || is_rotated || begins_late {
+        if self.position.find(window).is_none() || is_rotated || begins_late {
             buffer.add_gap();
         }
         buffer.add(window.entries.range(first_new..));
@@ -190,9 +189,7 @@ impl Follower {
             return;
         }
         let streamed = std::mem::replace(&mut self.streamed, Window::new(0, 0));
-        let found = self.position.find(&streamed);
-        let first_new = found.unwrap_or_else(|| self.position.first_after_floor(&streamed));
-        buffer.add(streamed.entries.range(first_new..));
+        buffer.add(streamed.entries.range(self.position.first_new(&streamed)..));
         buffer.add_gap();
     }
 

@@ -86,6 +86,8 @@ impl Following {
         for log in unread {
             let mut state = log.state.lock();
             log.fetched.wait_while_until(&mut state, |state| state.tried_at < asked_at, deadline);
+            // The follower may not know yet that the run is over, since that takes an inspect.
+            state.buffer.end_unfinished_lines();
             // A container that has started again goes on with the same log.
             let goes_on = log.engine.is_up() && log.engine.is_running(&log.container_id);
             if state.fetched_at < asked_at && !goes_on {

@@ -45,8 +45,12 @@ impl Position {
         None
     }
 
-    /// The index of the first entry that is new by its time alone.
-    pub fn first_after_floor(&self, window: &Window) -> usize {
+    /// The index of the window's first new entry, by the overlap or else by time alone.
+    pub fn first_new(&self, window: &Window) -> usize {
+        self.find(window).unwrap_or_else(|| self.first_after_floor(window))
+    }
+
+    fn first_after_floor(&self, window: &Window) -> usize {
         window.entries.iter().rposition(|entry| entry.time <= self.floor).map_or(0, |old| old + 1)
     }
 
