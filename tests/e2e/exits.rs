@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::binary::Daemon;
+use crate::support::cgroups::Cgroup;
 use crate::support::docker::{Image, docker, engine_url};
 use crate::support::guests::PROBE;
 use crate::support::jobs::ran;
@@ -266,8 +267,31 @@ fn an_exit_during_a_short_outage_comes_with_the_replay_of_the_events() {
     eventually("the engine is down", || daemon.log().contains("no Docker at").then_some(()));
     // An inspect shows no exit, as when the container has started again.
     engine.record("die", &id, json!({"exitCode": "3"}));
-    engine.tree.remove_cgroup(&format!("docker/{id}"));
+    remove_cgroups(&engine, &daemon, &[id]);
     assert_eq!(exits(&daemon, ("container.name", "restarted"), 1), ["3 error -"]);
+}
+
+#[test]
+fn an_exit_that_comes_after_the_next_run_has_begun_is_waited_for() {
+    if !needs::root() {
+        return;
+    }
+    let (engine, parent) = (ScriptedEngine::new(), Cgroup::new());
+    let id = engine.add("restarted");
+    let config = format!("workloads.include = [{{ path = '{}/*' }}]", parent.path);
+    let config = engine.tree.write("config.toml", config);
+    let daemon = serve(&["--docker", &engine.url, "--config", &config, "--plugin", "containers"]);
+    let series = r#"container_threads{name="restarted"}"#;
+    let first_run = parent.child(&id);
+    let process = first_run.occupy();
+    daemon.scrape_until("the first run is seen", |scrape| scrape.get(series).is_some());
+    drop((process, first_run));
+    let second_run = parent.child(&id);
+    let _process = second_run.occupy();
+    assert_eq!(daemon.fresh_scrape().select(series).len(), 1);
+    engine.send_with("die", &id, json!({"exitCode": "3"}));
+    assert_eq!(exits(&daemon, ("container.name", "restarted"), 1), ["3 error -"]);
+    daemon.scrape_until("the second run is seen", |scrape| scrape.get(series) == Some(1.0));
 }
 
 #[test]

@@ -195,10 +195,8 @@ fn a_container_that_is_removed_as_it_ends_has_its_last_lines_or_a_gap() {
 fn a_last_line_with_no_newline_comes_while_the_engine_still_says_running() {
     let engine = ScriptedEngine::new();
     let id = engine.add("web");
-    let config = format!(
-        "[plugins.probe]\nfile = {:?}\nsettings.follow = true\ngrants.logs = true",
-        *PROBE
-    );
+    let config =
+        format!("[plugins.probe]\nfile = {:?}\nsettings.follow = true\ngrants.logs = true", *PROBE);
     let config = engine.tree.write("config.toml", config);
     let own = ["--config", &config, "--plugin", "probe"];
     let daemon = Daemon::start(&[&engine.arguments()[..], &own].concat());

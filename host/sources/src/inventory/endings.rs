@@ -5,8 +5,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use gaugelet_model::snapshot::{TableName, Workload, WorkloadId};
+use gaugelet_model::snapshot::{TableName, Workload, WorkloadId, unix_nanos};
 
 use super::description::{EndDetails, NetworkRole};
 use super::outcomes::{Outcome, Outcomes};
@@ -14,6 +15,9 @@ use super::state::Inventory;
 use super::tracked::{Tracked, Visibility};
 use super::watcher::{Content, End, FinalText};
 use crate::runtimes::{EndedCgroup, Runtimes};
+
+/// How long an ending is held once its container runs again. The new run is hidden meanwhile.
+const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A workload that has ended, with what was read of it when it emptied.
 pub struct Ending {
@@ -72,10 +76,12 @@ impl Endings {
                     container: tracked.description().container.as_ref(),
                 })
             });
-            // Only the watcher can ask for another collection, and no container may be live twice.
+            let is_restarted = newest[identity(tracked)] != tracked.id();
+            let is_recent = Duration::from_nanos(unix_nanos().abs_diff(ended_at)) < RESTART_TIMEOUT;
+            // Only the watcher can ask for another collection.
             let may_hold = self.may_hold
                 && !tracked.lives.is_empty()
-                && newest[identity(tracked)] == tracked.id();
+                && (!is_restarted || (ended.is_some() && is_recent));
             let is_held = may_hold
                 && (tracked.lives.iter().any(|life| life.is_being_read())
                     || ended.as_ref().is_some_and(|ended| ended.awaited_until.is_some()));

@@ -1,6 +1,6 @@
 //! Hiding the workloads that the selection leaves out, and showing them again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use gaugelet_model::snapshot::Workload;
@@ -19,9 +19,16 @@ pub fn restore_hidden(inventory: &mut Inventory) {
 
 /// Moves the workloads that are left out to `hidden`. Those that were shown until now are returned as ended.
 pub fn apply_selection(inventory: &mut Inventory) -> Vec<Arc<Workload>> {
-    // These are judged when their endings are complete, or their names have come.
+    let is_ending =
+        |tracked: &&Tracked| tracked.is_gone() && tracked.visibility == Visibility::Shown;
+    let ending = inventory.workloads.iter().filter(is_ending).filter_map(Tracked::container_id);
+    let ending: HashSet<String> = ending.map(str::to_owned).collect();
+    // These are judged when their endings are complete, or their names have come. No container may
+    // be live twice, so a new run also waits for the ending of the one before.
     let is_held_unseen = |tracked: &mut Tracked| {
-        (tracked.is_gone() || tracked.awaits_name) && tracked.visibility != Visibility::Shown
+        let is_next_run = tracked.container_id().is_some_and(|id| ending.contains(id));
+        (tracked.is_gone() || tracked.awaits_name || is_next_run)
+            && tracked.visibility != Visibility::Shown
     };
     let mut held: Vec<_> = inventory.workloads.extract_if(.., is_held_unseen).collect();
     for tracked in held.iter_mut().filter(|tracked| tracked.visibility == Visibility::New) {
