@@ -1,6 +1,6 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build dist image check test test-guest fuzz soak bench bench-history bench-start fmt lint deny toolchain clients guest
+.PHONY: run build dist image check test test-guest fuzz soak bench bench-history bench-node bench-start fmt lint deny toolchain clients guest
 
 WITHOUT_WASMTIME = $(addprefix gaugelet-,util model database cgroupfs sources recording history outputs)
 HOST = gaugelet gaugelet-sandbox gaugelet-collector $(WITHOUT_WASMTIME)
@@ -37,7 +37,7 @@ test: toolchain
 # The tests of real cgroups once more, under a kernel that has only cgroup v2. It has no compiler, so
 # the probe is built for it here, and the tests that need `rogue` are left out.
 GUEST_TESTS = kernel:: kernel_changes:: kernel_faults:: limit:: run:: run_memory:: run_placement:: run_systemd:: run_unprivileged:: run_wrapping:: \
-	a_job_that_no_collection_saw a_lost_race an_oom_kill_names_its_victim systemds_scopes --skip a_failing_plugin
+	a_job_that_no_collection_saw a_lost_race an_oom_kill_names_its_victim systemds_scopes a_real_node_exporter --skip a_failing_plugin
 IN_GUEST = cargo test --release --locked $(TEST_FLAGS) --test e2e --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/rigs/guest.sh"]' --
 test-guest: toolchain
 	cargo test --release --locked $(TEST_FLAGS) --test e2e --no-run
@@ -66,6 +66,10 @@ bench: build
 
 bench-history: build
 	python3 tests/bench/history.py target/release/gaugelet $(ARGS)
+
+NODE_EXPORTER = target/clients/prometheus-node-exporter/usr/bin/prometheus-node-exporter
+bench-node: build
+	python3 tests/bench/node.py target/release/gaugelet $(NODE_EXPORTER) $(ARGS)
 
 bench-start: build
 	python3 tests/bench/start_up.py target/release/gaugelet

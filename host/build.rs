@@ -16,8 +16,8 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 /// In the order that they load. Each is the crate `gaugelet-NAME` in `plugins/NAME`.
-const BUNDLE: [&str; 7] =
-    ["containers", "mesos-stats", "gpu", "pai", "crunchstat", "report", "summary"];
+const BUNDLE: [&str; 8] =
+    ["containers", "mesos-stats", "gpu", "pai", "crunchstat", "report", "node", "summary"];
 /// What `gaugelet plugin new` copies into a project.
 const AUTHORING_PATHS: [&str; 6] = [
     "sdk/Cargo.toml",

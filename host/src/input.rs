@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use gaugelet_history::{History, Query};
 use gaugelet_model::snapshot::{Demand, Frames, TableName};
-use gaugelet_recording::{Player, Reader};
+use gaugelet_recording::{Player, Reader, stored_table};
 use gaugelet_sources::catalogue;
 use gaugelet_sources::run::TargetHandle;
 use gaugelet_util::time::TimeRange;
@@ -132,10 +132,11 @@ impl Replay {
         if let Some(contents) = &self.history {
             return contents.gaps(demand, labels);
         }
-        // Only cgroup files can be added. Another table is left out on purpose, or is newer than the recording.
+        // Only files can be added. Another table is left out on purpose, or is newer than the recording.
         let recorded = &self.player.stored().tables;
-        let files = demand.tables.keys().filter(|name| matches!(name, TableName::Cgroup { .. }));
-        let missing = files.filter(|name| !recorded.contains_key(name)).map(TableName::to_string);
+        let files = demand.tables.keys().filter(|name| !matches!(name, TableName::Named(_)));
+        let missing =
+            files.filter(|name| stored_table(recorded, name).is_none()).map(TableName::to_string);
         let missing = Vec::from_iter(missing).join(", ");
         let sentence = format!("the recording has no {missing}; `record --table` adds one");
         Vec::from_iter((!missing.is_empty()).then_some(sentence))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gaugelet_collector::{Collector, LineSink, Registry, Settings, Subscription};
-use gaugelet_model::snapshot::Demand;
+use gaugelet_model::snapshot::{Demand, TableName};
 use gaugelet_sources::gpu::{self, Gpus};
 use gaugelet_sources::run::TargetHandle;
 use gaugelet_sources::runtimes::Runtimes;
@@ -76,7 +76,14 @@ pub async fn start(
 
 fn warn_of_gaps(replay: &Replay, registry: &Registry) {
     for plugin in registry.plugins() {
-        let demand = registry.results(&plugin).unwrap_or_default().instance.demand;
+        let mut demand =
+            Arc::unwrap_or_clone(registry.results(&plugin).unwrap_or_default().instance.demand);
+        // The bundle looks for hardware in open files, which most machines lack and older recordings never have.
+        if plugin.prepared().is_trusted {
+            demand.tables.retain(
+                |table, _| !matches!(table, TableName::File(file) if file.is_given_by(&[])),
+            );
+        }
         for gap in replay.gaps(&demand, &plugin.prepared().config.grants.labels) {
             tracing::warn!("plugin {}: {gap}", plugin.name());
         }

@@ -64,7 +64,7 @@ pub use container_log::{ContainerLog, Missed};
 pub use exit::{Exit, ExitReason};
 pub use http::{Request, Response};
 pub use labels::Labels;
-pub use output::{Buckets, Family, Histogram, Output};
+pub use output::{Buckets, Family, Histogram, Output, Summary};
 pub use per_workload::PerWorkload;
 pub use quantity::{Measure, Quantity};
 pub use rate::Rate;

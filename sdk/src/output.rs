@@ -1,11 +1,12 @@
 //! What a plugin reports in one collection.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::Labels;
 use crate::host::metrics;
+use crate::{Labels, Result};
 
-/// A counter or gauge family, from [`Setup`](crate::Setup).
+/// A counter, gauge or untyped family, from [`Setup`](crate::Setup).
 #[derive(Clone, Copy)]
 pub struct Family(pub(crate) usize);
 
@@ -15,6 +16,10 @@ pub struct Histogram {
     pub(crate) index: usize,
     pub(crate) bounds: Rc<[f64]>,
 }
+
+/// A summary family, from [`Setup::summary`](crate::Setup::summary).
+#[derive(Clone, Copy)]
+pub struct Summary(usize);
 
 /// The observations of one histogram series. Keep it between collections, so that its counts only rise.
 #[derive(Clone)]
@@ -45,6 +50,15 @@ impl Buckets {
 /// The metric set being made. Series wait here, and cross to the host in bulk.
 pub struct Output {
     families: Vec<Pending>,
+    /// The families that were declared in a collection, by name. `None` during `configure`.
+    late: Option<BTreeMap<String, Late>>,
+}
+
+struct Late {
+    index: usize,
+    kind: &'static str,
+    help: String,
+    bounds: Vec<f64>,
 }
 
 struct Pending {
@@ -55,12 +69,76 @@ struct Pending {
 
 impl Output {
     pub(crate) fn new() -> Output {
-        Output { families: Vec::new() }
+        Output { families: Vec::new(), late: None }
     }
 
-    pub(crate) fn add_family(&mut self, id: u32) -> usize {
-        self.families.push(Pending { id, slots: Vec::new(), values: Vec::new() });
-        self.families.len() - 1
+    pub(crate) fn end_configuring(&mut self) {
+        self.late = Some(BTreeMap::new());
+    }
+
+    /// The counter of this name, which is declared if it is new. Asking again is cheap. Another
+    /// type or help replaces the family, with what it has been given in this collection.
+    ///
+    /// # Errors
+    /// If the name is invalid, was declared in `configure`, or is under no
+    /// [claimed prefix](crate::Setup::claim_prefix).
+    pub fn counter(&mut self, name: &str, help: &str) -> Result<Family> {
+        self.declare("counter", name, help, &[], || metrics::declare_counter(name, help))
+            .map(Family)
+    }
+
+    /// As [`counter`](Output::counter), for a gauge.
+    pub fn gauge(&mut self, name: &str, help: &str) -> Result<Family> {
+        self.declare("gauge", name, help, &[], || metrics::declare_gauge(name, help)).map(Family)
+    }
+
+    /// As [`counter`](Output::counter), for a family of unknown type.
+    pub fn untyped(&mut self, name: &str, help: &str) -> Result<Family> {
+        self.declare("untyped", name, help, &[], || metrics::declare_untyped(name, help))
+            .map(Family)
+    }
+
+    /// As [`counter`](Output::counter), for a histogram with these upper bounds.
+    pub fn histogram(&mut self, name: &str, help: &str, bounds: &[f64]) -> Result<Histogram> {
+        let ask = || metrics::declare_histogram(name, help, bounds);
+        let index = self.declare("histogram", name, help, bounds, ask)?;
+        Ok(Histogram { index, bounds: bounds.into() })
+    }
+
+    /// As [`counter`](Output::counter), for a summary with these quantiles.
+    pub fn summary(&mut self, name: &str, help: &str, quantiles: &[f64]) -> Result<Summary> {
+        let ask = || metrics::declare_summary(name, help, quantiles);
+        self.declare("summary", name, help, quantiles, ask).map(Summary)
+    }
+
+    /// Returns the family's index.
+    fn declare(
+        &mut self,
+        kind: &'static str,
+        name: &str,
+        help: &str,
+        bounds: &[f64],
+        ask_host: impl FnOnce() -> Result<u32, String>,
+    ) -> Result<usize> {
+        let known = self.late.as_ref().and_then(|late| late.get(name));
+        if let Some(known) = known
+            && (known.kind, known.help.as_str(), &known.bounds[..]) == (kind, help, bounds)
+        {
+            return Ok(known.index);
+        }
+        let pending = Pending { id: ask_host()?, slots: Vec::new(), values: Vec::new() };
+        let index = known.map_or(self.families.len(), |known| known.index);
+        match self.families.get_mut(index) {
+            Some(replaced) => *replaced = pending,
+            None => self.families.push(pending),
+        }
+        if let Some(late) = &mut self.late {
+            late.insert(
+                name.into(),
+                Late { index, kind, help: help.into(), bounds: bounds.into() },
+            );
+        }
+        Ok(index)
     }
 
     /// Reports one series. `None` reports nothing, so a missing reading never becomes a zero.
@@ -84,6 +162,20 @@ impl Output {
         let pending = &mut self.families[family.index];
         pending.slots.push(labels.slot());
         pending.values.extend(counts.iter().map(|count| *count as f64).chain([sum]));
+    }
+
+    /// Reports one summary series, with a value for each of the family's quantiles.
+    pub fn set_summary(
+        &mut self,
+        family: Summary,
+        labels: &Labels,
+        values: &[f64],
+        count: u64,
+        sum: f64,
+    ) {
+        let pending = &mut self.families[family.0];
+        pending.slots.push(labels.slot());
+        pending.values.extend(values.iter().copied().chain([count as f64, sum]));
     }
 
     /// Reports a line of text for programs to read.

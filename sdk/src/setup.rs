@@ -1,7 +1,9 @@
 //! What a plugin asks for when it is configured.
 
 use crate::host::{metrics, readings};
-use crate::{ColumnType, Family, Histogram, Measure, Output, Quantity, Reading, Result, Snapshot};
+use crate::{
+    ColumnType, Family, Histogram, Measure, Output, Quantity, Reading, Result, Snapshot, Summary,
+};
 
 /// Subscribes to readings and declares metric families.
 pub struct Setup {
@@ -14,7 +16,8 @@ impl Setup {
         Setup { snapshot: Snapshot::new(), output: Output::new() }
     }
 
-    pub(crate) fn finish(self) -> (Snapshot, Output) {
+    pub(crate) fn finish(mut self) -> (Snapshot, Output) {
+        self.output.end_configuring();
         (self.snapshot, self.output)
     }
 
@@ -61,7 +64,7 @@ impl Setup {
     /// # Errors
     /// If the name is invalid, begins with `gaugelet_` or is declared twice.
     pub fn counter(&mut self, name: &str, help: &str) -> Result<Family> {
-        Ok(Family(self.output.add_family(metrics::declare_counter(name, help)?)))
+        self.output.counter(name, help)
     }
 
     /// Declares a family whose values rise and fall.
@@ -69,7 +72,7 @@ impl Setup {
     /// # Errors
     /// As for [`counter`](Setup::counter).
     pub fn gauge(&mut self, name: &str, help: &str) -> Result<Family> {
-        Ok(Family(self.output.add_family(metrics::declare_gauge(name, help)?)))
+        self.output.gauge(name, help)
     }
 
     /// Declares a histogram with these upper bounds.
@@ -77,7 +80,31 @@ impl Setup {
     /// # Errors
     /// As for [`counter`](Setup::counter), and if the bounds are not finite and rising.
     pub fn histogram(&mut self, name: &str, help: &str, bounds: &[f64]) -> Result<Histogram> {
-        let index = self.output.add_family(metrics::declare_histogram(name, help, bounds)?);
-        Ok(Histogram { index, bounds: bounds.into() })
+        self.output.histogram(name, help, bounds)
+    }
+
+    /// Declares a summary with these quantiles.
+    ///
+    /// # Errors
+    /// As for [`counter`](Setup::counter), and if the quantiles do not rise from 0 to 1.
+    pub fn summary(&mut self, name: &str, help: &str, quantiles: &[f64]) -> Result<Summary> {
+        self.output.summary(name, help, quantiles)
+    }
+
+    /// Declares a family of which it is not known whether its values only rise.
+    ///
+    /// # Errors
+    /// As for [`counter`](Setup::counter).
+    pub fn untyped(&mut self, name: &str, help: &str) -> Result<Family> {
+        self.output.untyped(name, help)
+    }
+
+    /// Makes every metric name that begins with `prefix` this plugin's, so that it can declare
+    /// families as it finds them, with [`Output::gauge`] and the like.
+    ///
+    /// # Errors
+    /// If the prefix does not end with `_`, or is reserved. The empty one needs the grant of all names.
+    pub fn claim_prefix(&mut self, prefix: &str) -> Result<()> {
+        Ok(metrics::claim_prefix(prefix)?)
     }
 }

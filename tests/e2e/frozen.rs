@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::support::binary::{Daemon, gaugelet};
+use crate::support::binary::{Daemon, gaugelet, once};
 use crate::support::guests::build;
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
@@ -73,7 +73,7 @@ fn check_replay(plugin: &str) {
 
 #[test]
 fn the_files_are_those_of_the_release() {
-    for folder in [frozen(""), frozen("../team-cost-1.0")] {
+    for folder in [frozen(""), frozen("../team-cost-1.0"), frozen("../files-1")] {
         let check = ["--check", "--strict", "SHA256SUMS"];
         stdout_of(Command::new("sha256sum").args(check).current_dir(folder));
     }
@@ -106,4 +106,20 @@ fn its_saved_state_is_handed_back() {
     assert!(status.success() && log.contains("plugin witness 1.0.0: it starts from 7\n"), "{log}");
     let pushed = Scrape::parse(&fs::read_to_string(tree.path("metrics.prom")).unwrap());
     assert!(pushed.value("old_witness_collections_total{rack=\"r1\"}") >= 8.0);
+}
+
+#[test]
+fn the_first_plugin_that_read_files_and_declared_families_late_still_does() {
+    let tree = Tree::v2(&[]);
+    tree.write("proc/loadavg", "0.21 0.37 0.39 1/719 19737\n");
+    tree.write("etc/teams", "web shop\n");
+    let config = frozen("../files-1/config.toml");
+    let flags = ["--root", tree.root(), "--config", &config, "--plugin", "conformance"];
+    assert_has_lines(
+        &once(&flags),
+        &["site_wait{quantile=\"0.5\"} 2", "site_wait_count 10", "site_level -3"],
+    );
+    let lines =
+        ["machine f64 file:/proc/loadavg #1: 0.37", "machine text file:/etc/teams web: \"shop\""];
+    assert_has_lines(&once(&[&flags[..], &["--format", "text"]].concat()), &lines);
 }

@@ -1,11 +1,14 @@
 //! Control groups, v1, v2 and both at once: finding the hierarchies, listing them, reading files.
+//! `confined` and `file_rows` read the files that plugins ask for outside the cgroups.
 
 pub mod blocking;
 mod buffer;
 pub mod changes;
+pub mod confined;
 pub mod descriptors;
 pub mod directory;
 mod fetch;
+pub mod file_rows;
 pub mod files;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;

@@ -88,6 +88,7 @@ impl Plugin {
 
     pub(crate) fn status(&self, results: Results) -> PluginStatus {
         let prepared = self.prepared();
+        let lacking_files = self.denials.files_grant(&prepared.config.grants);
         PluginStatus {
             name: self.name.clone(),
             version: prepared.manifest.version.clone(),
@@ -98,7 +99,7 @@ impl Plugin {
             tables: prepared.manifest.tables.clone(),
             routes: prepared.routes.clone(),
             grants: prepared.config.grants.clone(),
-            withheld_grants: prepared.withheld.clone(),
+            withheld_grants: prepared.withheld.iter().cloned().chain(lacking_files).collect(),
             withheld_labels: self.denials.withheld_labels(),
             is_up: results.is_up(),
             memory_bytes: results.memory_bytes(),

@@ -59,7 +59,7 @@ pub struct Registry {
     pub shared: Arc<Shared>,
     pub(crate) settings: Settings,
     pub(crate) driver: Arc<Driver>,
-    owners: Arc<Owners>,
+    owners: Owners,
     /// Why a plugin, or its replacement, is not loaded; by name.
     refusals: Mutex<BTreeMap<String, String>>,
     /// Why the last reload changed nothing.
@@ -77,7 +77,7 @@ impl Registry {
             shared,
             settings,
             driver,
-            owners: Arc::default(),
+            owners: Owners::default(),
             refusals: Mutex::default(),
             reload_error: Mutex::default(),
         };
@@ -166,7 +166,7 @@ impl Registry {
         is_internal: bool,
     ) -> Result<(Arc<Plugin>, FirstStart), LoadError> {
         // An internal plugin takes no name from the others.
-        let owners = if is_internal { Arc::default() } else { self.owners.clone() };
+        let owners = if is_internal { Owners::default() } else { self.owners.clone() };
         let lines = self.settings.lines.clone();
         let worker = Worker::new(prepared, is_internal, owners, self.driver.clone(), lines);
         let (plugin, first_start) = worker.spawn()?;

@@ -29,6 +29,8 @@ pub type LineSink = Arc<dyn Fn(&str, &[Line]) + Send + Sync>;
 /// What an instance declared when it was configured.
 pub struct Declarations {
     pub families: Vec<Arc<Family>>,
+    /// Its routes, metric names and prefixes.
+    pub claims: Vec<String>,
     /// Why each family that the host refused was refused.
     pub refused: Vec<String>,
 }
@@ -39,7 +41,7 @@ pub type FirstStart = Result<Declarations, Failure>;
 pub struct Worker {
     plugin: Arc<Plugin>,
     driver: Arc<Driver>,
-    owners: Arc<Owners>,
+    owners: Owners,
     lines: LineSink,
     jobs: mpsc::UnboundedReceiver<Job>,
     route_jobs: mpsc::Receiver<RouteJob>,
@@ -53,7 +55,7 @@ impl Worker {
     pub fn new(
         prepared: Arc<PreparedPlugin>,
         is_internal: bool,
-        owners: Arc<Owners>,
+        owners: Owners,
         driver: Arc<Driver>,
         lines: LineSink,
     ) -> Worker {
@@ -294,6 +296,7 @@ fn info_of(instance: &Instance) -> InstanceInfo {
 pub fn declarations(instance: &Instance) -> Declarations {
     Declarations {
         families: instance.families().to_vec(),
+        claims: instance.claims.clone(),
         refused: instance.refused_declarations().to_vec(),
     }
 }

@@ -7,7 +7,7 @@ use gaugelet_model::snapshot::is_sensitive;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::series::{cumulative_buckets, format_number, histogram_count, histogram_sum};
+use crate::series::{count_and_sum, cumulative_buckets, format_number};
 
 pub fn metrics(report: &Report) -> String {
     #[derive(Serialize)]
@@ -61,18 +61,19 @@ fn each_series<S: Serializer>(samples: &&Samples, serializer: S) -> Result<S::Ok
 fn series(kind: &Kind, labels: &LabelSet, values: &[f64]) -> Value {
     let labels: Map<_, _> =
         labels.pairs().map(|(name, value)| (name.to_owned(), value.into())).collect();
-    let Kind::Histogram(bounds) = kind else {
+    let Some((count, sum)) = count_and_sum(kind, values) else {
         return json!({"labels": labels, "value": number(values[0])});
     };
-    let buckets: Vec<_> = cumulative_buckets(bounds, values)
-        .map(|(bound, count)| json!({"le": number(bound), "count": number(count)}))
-        .collect();
-    json!({
-        "labels": labels,
-        "buckets": buckets,
-        "sum": number(histogram_sum(bounds, values)),
-        "count": number(histogram_count(bounds, values)),
-    })
+    let mut series = json!({"labels": labels, "sum": number(sum), "count": number(count)});
+    if let Kind::Histogram(bounds) = kind {
+        let bucket = |(bound, count)| json!({"le": number(bound), "count": number(count)});
+        series["buckets"] = cumulative_buckets(bounds, values).map(bucket).collect();
+    }
+    if let Kind::Summary(quantiles) = kind {
+        let quantile = |(at, value): (&f64, &f64)| json!({"quantile": at, "value": number(*value)});
+        series["quantiles"] = quantiles.iter().zip(values).map(quantile).collect();
+    }
+    series
 }
 
 /// JSON has no infinity or NaN, so those are strings.

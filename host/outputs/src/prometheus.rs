@@ -11,7 +11,7 @@ use gaugelet_model::metrics::{Family, Kind};
 use gaugelet_model::report::Report;
 use gaugelet_util::stages::Stage;
 
-use crate::series::{histogram_series, push_number};
+use crate::series::{PlainSeries, plain_series, push_number};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dialect {
@@ -106,6 +106,8 @@ fn push_header(text: &mut String, family: &Family, dialect: Dialect, names: &Has
                 Some(stem) if !stem.is_empty() && !names.contains(stem) => name = stem,
                 _ => kind = "unknown",
             }
+        } else if family.kind == Kind::Untyped {
+            kind = "unknown";
         }
     }
     if !help.trim().is_empty() {
@@ -120,10 +122,13 @@ fn push_sample(
     labels: &str,
     values: &[f64],
 ) {
-    let Kind::Histogram(bounds) = kind else { return push_series(text, name, labels, values[0]) };
+    if let [value] = values {
+        return push_series(text, name, labels, *value);
+    }
     let separator = if labels.is_empty() { "" } else { "," };
-    for (suffix, bound, value) in histogram_series(bounds, values) {
-        let with_bound = bound.map(|bound| format!("{labels}{separator}le=\"{bound}\""));
+    for PlainSeries { suffix, label, value } in plain_series(kind, values) {
+        let with_bound =
+            label.map(|(name, bound)| format!("{labels}{separator}{name}=\"{bound}\""));
         let labels = with_bound.as_deref().unwrap_or(labels);
         push_series(text, &format!("{name}{suffix}"), labels, value);
     }

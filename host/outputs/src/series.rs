@@ -1,4 +1,6 @@
-//! How numbers and histograms are written, in every format.
+//! How numbers, histograms and summaries are written, in every format.
+
+use gaugelet_model::metrics::Kind;
 
 /// A histogram's buckets as scrapers want them: each bound with the count up to it.
 pub fn cumulative_buckets(bounds: &[f64], values: &[f64]) -> impl Iterator<Item = (f64, f64)> {
@@ -9,24 +11,47 @@ pub fn cumulative_buckets(bounds: &[f64], values: &[f64]) -> impl Iterator<Item 
     })
 }
 
-pub fn histogram_count(bounds: &[f64], values: &[f64]) -> f64 {
-    values[..=bounds.len()].iter().sum()
+/// The count and the sum of a histogram or a summary. `None` for a family of single values.
+pub fn count_and_sum(kind: &Kind, values: &[f64]) -> Option<(f64, f64)> {
+    let (sum, rest) = values.split_last()?;
+    match kind {
+        Kind::Histogram(_) => Some((rest.iter().sum(), *sum)),
+        Kind::Summary(quantiles) => Some((rest[quantiles.len()], *sum)),
+        _ => None,
+    }
 }
 
-pub fn histogram_sum(bounds: &[f64], values: &[f64]) -> f64 {
-    values[bounds.len() + 1]
+/// One of the series that a sample is written as.
+pub struct PlainSeries {
+    pub suffix: &'static str,
+    /// A bucket's `le`, or a `quantile`.
+    pub label: Option<(&'static str, String)>,
+    pub value: f64,
 }
 
-/// A histogram as plain series: each one's suffix, its `le` if it is a bucket, and its value.
-pub fn histogram_series(
-    bounds: &[f64],
-    values: &[f64],
-) -> impl Iterator<Item = (&'static str, Option<String>, f64)> {
-    let buckets = cumulative_buckets(bounds, values)
-        .map(|(bound, count)| ("_bucket", Some(format_bound(bound)), count));
-    let sum = ("_sum", None, histogram_sum(bounds, values));
-    let count = ("_count", None, histogram_count(bounds, values));
-    buckets.chain([sum, count])
+pub fn plain_series(kind: &Kind, values: &[f64]) -> Vec<PlainSeries> {
+    let labelled = |suffix, name| {
+        move |(bound, value)| PlainSeries {
+            suffix,
+            label: Some((name, format_bound(bound))),
+            value,
+        }
+    };
+    let unlabelled = |suffix, value| PlainSeries { suffix, label: None, value };
+    let mut series: Vec<_> = match kind {
+        Kind::Histogram(bounds) => {
+            cumulative_buckets(bounds, values).map(labelled("_bucket", "le")).collect()
+        }
+        Kind::Summary(quantiles) => {
+            let pairs = quantiles.iter().copied().zip(values.iter().copied());
+            pairs.map(labelled("", "quantile")).collect()
+        }
+        _ => vec![unlabelled("", values[0])],
+    };
+    if let Some((count, sum)) = count_and_sum(kind, values) {
+        series.extend([unlabelled("_sum", sum), unlabelled("_count", count)]);
+    }
+    series
 }
 
 /// Writes a number as both Prometheus formats spell it.

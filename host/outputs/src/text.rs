@@ -5,7 +5,7 @@ use gaugelet_model::report::Report;
 use gaugelet_util::text::printable;
 use indexmap::IndexMap;
 
-use crate::series::{format_number, histogram_count, histogram_sum};
+use crate::series::{count_and_sum, format_number};
 
 /// Each plugin's data lines or, if it wrote none, its series.
 pub fn encode(report: &Report) -> String {
@@ -38,8 +38,8 @@ pub fn listing(plugin: &str, set: &MetricSet) -> String {
 }
 
 fn format_value(kind: &Kind, values: &[f64]) -> String {
-    let Kind::Histogram(bounds) = kind else { return format_number(values[0]) };
-    let count = format_number(histogram_count(bounds, values));
-    let sum = format_number(histogram_sum(bounds, values));
-    format!("count {count} sum {sum}")
+    match count_and_sum(kind, values) {
+        Some((count, sum)) => format!("count {} sum {}", format_number(count), format_number(sum)),
+        None => format_number(values[0]),
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use gaugelet_cgroupfs::file_rows::{Contents, FileRows};
 use gaugelet_cgroupfs::parse::Parser;
-use gaugelet_model::snapshot::{Cell, Table, TableName};
+use gaugelet_model::snapshot::{Cell, FileTable, Table, TableName};
 
 use super::{WHOLE_TEXT, allowance};
 
@@ -19,10 +20,32 @@ pub fn with_columns(
     table.read_at_nanos = stored.read_at_nanos;
     let table = match name {
         TableName::Cgroup { file, .. } => parse(file, stored, table, *bytes_left)?,
+        TableName::File(file) => parse_files(file, stored, columns, *bytes_left)?,
         _ if stored.row_count() * columns.len() * size_of::<Cell>() > *bytes_left => return None,
         _ => table.merged_with(&[stored]),
     };
     *bytes_left = bytes_left.checked_sub(allowance::of_cells(&table))?;
+    Some(table)
+}
+
+/// The rows of the `stored` files. `None` if the cells would take more than `max_bytes`.
+pub fn parse_files(
+    file: &FileTable,
+    stored: &Table,
+    columns: &BTreeSet<String>,
+    max_bytes: usize,
+) -> Option<Table> {
+    let mut rows = FileRows::new(file, columns);
+    for (row, workload) in stored.workloads().iter().enumerate() {
+        if let Some(contents) = Contents::of_row(stored, row) {
+            rows.push(*workload, stored.key(row), stored.marks(row), &contents);
+        }
+        if allowance::of_cells(rows.table()) > max_bytes {
+            return None;
+        }
+    }
+    let mut table = rows.finish();
+    table.read_at_nanos = stored.read_at_nanos;
     Some(table)
 }
 

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::allowance::{self, Allowance};
 use super::parsing::with_columns;
 use super::reader::Reader;
+use super::stored_files::stored_table;
 
 /// Clones share one position, so a command can move on the player that the collector reads.
 #[derive(Clone)]
@@ -96,8 +97,8 @@ impl Feed for Player {
         let mut tables = Tables::new();
         let mut last_rows = Tables::new();
         for (name, columns) in &demand.tables {
-            let Some(live) = current.tables.get(name) else { continue };
-            let live = with_columns(name, live, columns, &mut bytes_left);
+            let Some(live) = stored_table(&current.tables, name) else { continue };
+            let live = with_columns(name, &live, columns, &mut bytes_left);
             let last = last_rows_of(&ended, name, columns, &mut bytes_left);
             let Some((live, last)) = live.zip(last) else {
                 tracing::warn!("{}: table {name} is too large, and is left out", self.label);

@@ -9,9 +9,10 @@ use gaugelet_model::snapshot::{
     Catalogue, Cell, Ended, Frame, Snapshot, Table, TableName, Tables, Workload, WorkloadId,
 };
 
-use super::WHOLE_TEXT;
+use super::parsing::parse_files;
+use super::{WHOLE_TEXT, stored_key};
 
-/// Leaves what a plugin with the same grants would see, and of each cgroup file only its text.
+/// Leaves what a plugin with the same grants would see, and of each file only its text.
 pub struct Redactor {
     catalogue: Catalogue,
     grants: Grants,
@@ -93,6 +94,14 @@ impl Redactor {
     fn table(&self, name: &TableName, table: &Arc<Table>) -> Option<Arc<Table>> {
         if let TableName::Cgroup { .. } = name {
             return texts_of(table).map(Arc::new);
+        }
+        if let TableName::File(file) = name {
+            let stored = table.columns().iter().filter(|key| stored_key(key) == *key);
+            let columns: BTreeSet<_> = stored.cloned().collect();
+            if columns.is_empty() || !file.is_given_by(&self.grants.files) {
+                return None;
+            }
+            return parse_files(file, table, &columns, usize::MAX).map(Arc::new);
         }
         let is_kept = |key: &&String| {
             self.catalogue.allows(name, key, &self.grants) && !self.catalogue.is_withheld(name, key)

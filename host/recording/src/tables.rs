@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail};
-use gaugelet_manifest::Grants;
+use gaugelet_cgroupfs::file_rows::STORED_KEYS;
+use gaugelet_manifest::{Grants, OPEN_FILES, glob};
 use gaugelet_model::snapshot::{Catalogue, Demand, Fill, Snapshot, TableName};
 use gaugelet_util::text::nearest;
 
@@ -37,7 +38,7 @@ const OTHER_KERNEL_FILES: [&str; 24] = [
     "cgroup1.memory:memory.numa_stat",
 ];
 
-/// Every table of the catalogue, and the cgroup files in `more`, as far as `grants` allow.
+/// Every table of the catalogue, and the files in `more`, as far as `grants` allow.
 pub fn everything(catalogue: &Catalogue, grants: &Grants, more: &[TableName]) -> Demand {
     let known = catalogue.names().filter_map(|name| catalogue.parse(name).ok());
     let tables = known.chain(more.iter().cloned()).map(|table| {
@@ -51,10 +52,21 @@ pub fn everything(catalogue: &Catalogue, grants: &Grants, more: &[TableName]) ->
     }
 }
 
+/// The tables of the open files. Those of processes are left out, since they are many.
+pub fn open_files(catalogue: &Catalogue) -> Vec<TableName> {
+    let of_machine = OPEN_FILES.iter().filter(|entry| entry.starts_with('/'));
+    let of_networks = OPEN_FILES.iter().filter(|entry| entry.starts_with("net:"));
+    let names = of_machine
+        .map(|pattern| format!("file:{pattern}"))
+        .chain(of_networks.flat_map(|entry| glob::expand(entry)));
+    names.filter_map(|name| catalogue.parse(&name).ok()).collect()
+}
+
 /// The columns that keep the whole of a table, as far as `grants` allow.
 pub fn every_key(catalogue: &Catalogue, table: &TableName, grants: &Grants) -> BTreeSet<String> {
     let keys = match table {
         TableName::Cgroup { .. } => BTreeSet::from([WHOLE_TEXT]),
+        TableName::File(_) => BTreeSet::from(STORED_KEYS),
         TableName::Named(name) => catalogue.keys(name).unwrap_or_default(),
     };
     keys.into_iter().filter(|key| catalogue.allows(table, key, grants)).map(str::to_owned).collect()
@@ -79,6 +91,9 @@ pub fn check_tables(catalogue: &Catalogue, tables: &[TableName], first: &Snapsho
     for table in tables {
         let name = table.to_string();
         let has_rows = first.tables.get(table).is_some_and(|table| table.row_count() > 0);
+        if !has_rows && matches!(table, TableName::File(_)) {
+            bail!("this machine has no file for `{name}`");
+        }
         if !has_rows && !known_tables(catalogue).any(|known| known == name) {
             bail!("no cgroup here has the file of `{name}`; {}", hint(catalogue, &name));
         }
@@ -86,9 +101,25 @@ pub fn check_tables(catalogue: &Catalogue, tables: &[TableName], first: &Snapsho
     Ok(())
 }
 
+/// The grant that is needed to store a table, if `grants` lack it.
+pub fn lacking_grant(catalogue: &Catalogue, table: &TableName, grants: &Grants) -> Option<Grants> {
+    if !every_key(catalogue, table, grants).is_empty() {
+        return None;
+    }
+    let files = if let TableName::File(file) = table { vec![file.as_grant()] } else { Vec::new() };
+    let candidates = [
+        Grants { files, ..Grants::default() },
+        Grants { logs: true, ..Grants::default() },
+        Grants { mounts: vec!["*".to_owned()], ..Grants::default() },
+    ];
+    candidates.into_iter().find(|grant| !every_key(catalogue, table, grant).is_empty())
+}
+
 /// Parses a table's name as an operator has written it.
 pub fn parse_table(catalogue: &Catalogue, name: &str) -> Result<TableName> {
-    catalogue.parse(name).map_err(|error| match table_of_file(catalogue, name) {
+    let of_machine = || name.starts_with('/').then(|| format!("file:{name}"));
+    let whole = || table_of_file(catalogue, name).map(str::to_owned).or_else(of_machine);
+    catalogue.parse(name).map_err(|error| match whole() {
         Some(whole) => anyhow!("`{name}` lacks its source; did you mean `{whole}`?"),
         None => error.into(),
     })

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gaugelet_manifest::{Grants, files};
 use gaugelet_util::text::excerpt;
 use parking_lot::Mutex;
 
+const MAX_WITHHELD_FILES: usize = 32;
 /// Containers choose the keys, so only this many are remembered.
 const MAX_WITHHELD_LABELS: usize = 200;
 
@@ -26,6 +28,8 @@ struct Record {
     /// Indexed by [`Denied`].
     counts: [AtomicU64; 3],
     labels: Mutex<WithheldLabels>,
+    /// The files that it subscribed to without a grant, and that its manifest does not name.
+    files: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -53,6 +57,29 @@ impl Denials {
         ["file", "socket", "secret"]
             .into_iter()
             .zip(self.0.counts.iter().map(|count| count.load(Ordering::Relaxed)))
+    }
+
+    /// Notes a file that the plugin's settings name and that the operator has not granted.
+    pub(crate) fn note_file(&self, entry: String, granted: &Grants) {
+        let mut files = self.0.files.lock();
+        let is_new = files.len() < MAX_WITHHELD_FILES && files.insert(entry);
+        drop(files);
+        if is_new && let Some(line) = self.files_grant(granted) {
+            let plugin = &self.0.plugin;
+            tracing::warn!(
+                "plugin {plugin} runs without a file that it asks for; this config line gives it: {line}"
+            );
+        }
+    }
+
+    /// The config line that adds the noted files to those that are `granted`, if any is lacking.
+    pub fn files_grant(&self, granted: &Grants) -> Option<String> {
+        let mut files = granted.files.clone();
+        let noted = self.0.files.lock();
+        files.extend(noted.iter().filter(|one| !files::is_given(one, &granted.files)).cloned());
+        let is_lacking = files.len() > granted.files.len();
+        let line = Grants { files, ..Grants::default() }.as_toml().pop().filter(|_| is_lacking)?;
+        Some(format!("plugins.{}.grants.{line}", self.0.plugin))
     }
 
     /// Notes a withheld label. A plugin does not ask for labels, so this is not counted as an attempt.

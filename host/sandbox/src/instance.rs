@@ -32,6 +32,8 @@ pub struct Instance {
     store: Store<Imports>,
     plugin: Plugin,
     prepared: Arc<PreparedPlugin>,
+    /// The routes, metric names and prefixes that it claimed at its start.
+    pub claims: Vec<String>,
     /// For the cells that the plugin subscribes to.
     readings_charge: Charge,
     /// This field is dropped last, so that the account closes only when the store's memory is free.
@@ -60,14 +62,21 @@ impl Instance {
         accepted.map_err(|message| FailureKind::Error.because(message))?;
 
         let mut names = prepared.routes.clone();
-        names.extend(store.data_mut().metrics.end_configuring());
+        names.extend(store.data_mut().metrics.end_configuring(owners));
         names.sort_unstable();
-        owners.claim(&prepared.name, names)?;
+        owners.claim(&prepared.name, names.clone())?;
         if let Some(refusal) = store.data().metrics.refusals.first() {
             tracing::warn!("{}: it goes on without a family: {refusal}", prepared.tag());
         }
         let readings_charge = account.new_charge();
-        Ok(Instance { store, plugin, prepared: prepared.clone(), readings_charge, account })
+        Ok(Instance {
+            store,
+            plugin,
+            prepared: prepared.clone(),
+            claims: names,
+            readings_charge,
+            account,
+        })
     }
 
     /// The instance must be dropped as soon as this says so, even between calls.

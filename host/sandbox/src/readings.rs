@@ -5,7 +5,7 @@ mod columns;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use gaugelet_manifest::{Grants, ManifestError};
+use gaugelet_manifest::{Grants, ManifestError, files};
 use gaugelet_model::snapshot::{
     Cell, Demand, Fill, Table, TableName, TableNameError, Workload, WorkloadId, is_sensitive,
 };
@@ -113,7 +113,8 @@ impl Readings {
             &self.policy.config.filter,
         );
         self.known.clone_from(&view.live);
-        let tables = self.tables.iter().map(|name| view.table(name)).collect();
+        let tables = self.tables.iter().map(|name| granted_rows(&mut view, name, &self.demand));
+        let tables = tables.collect();
         self.current = Some(Current { view, tables });
     }
 
@@ -128,9 +129,12 @@ impl Readings {
     pub fn cell_bytes(&self) -> usize {
         let Some(Current { tables, .. }) = &self.current else { return 0 };
         let cells = tables.iter().zip(&self.tables).map(|(table, name)| {
-            table.row_count() * self.demand.tables.get(name).map_or(0, BTreeSet::len)
+            let Some(keys) = self.demand.tables.get(name) else { return 0 };
+            // The plugin has chosen the files, and with them the size of the text.
+            let text = if let TableName::File(_) = name { table.text_bytes() } else { 0 };
+            table.row_count() * keys.len() * size_of::<Cell>() + text
         });
-        cells.sum::<usize>() * size_of::<Cell>()
+        cells.sum()
     }
 
     /// Ends the collection, and moves the cursor past what the plugin has taken.
@@ -214,9 +218,9 @@ impl Readings {
         if !catalogue.allows(&name, key, &self.policy.manifest.asks) {
             let what = format!("`{key}` of `{table}`, which its manifest does not ask for");
             self.denials.note(Denied::Secret, &what);
-        } else if catalogue.allows(&name, key, &self.policy.config.grants)
-            && !self.columns.contains(&column)
-        {
+        } else if !catalogue.allows(&name, key, &self.policy.config.grants) {
+            self.note_withheld(&name);
+        } else if !self.columns.contains(&column) {
             let demand = Arc::make_mut(&mut self.demand);
             let keys = demand.tables.entry(name.clone()).or_default();
             keys.insert(key.clone());
@@ -227,10 +231,20 @@ impl Readings {
         if self.tables.insert(name.clone())
             && let Some(current) = &mut self.current
         {
-            current.tables.push(current.view.table(&name));
+            current.tables.push(granted_rows(&mut current.view, &name, &self.demand));
         }
         let (column, _) = self.columns.insert_full(column);
         Ok((index as u32, column as u32))
+    }
+
+    /// The operator has been told at the start of all that the manifest names.
+    fn note_withheld(&self, table: &TableName) {
+        let asked = self.policy.manifest.asks.files.iter().map(String::as_str);
+        if let TableName::File(file) = table
+            && !files::is_covered(&file.as_grant(), asked.filter(|one| *one != files::ANY_FILE))
+        {
+            self.denials.note_file(file.as_grant(), &self.policy.config.grants);
+        }
     }
 
     /// Checks that the table with this index, which may be the next, can have one more column.
@@ -251,6 +265,11 @@ impl Readings {
         let name = self.policy.shared.catalogue.parse(name).ok()?;
         self.demand.tables.contains_key(&name).then_some(name)
     }
+}
+
+/// Another plugin's grant may have put the table in the snapshot, and its sub-keys can be secret too.
+fn granted_rows(view: &mut View, name: &TableName, granted: &Demand) -> Arc<Table> {
+    if granted.tables.contains_key(name) { view.table(name) } else { Arc::default() }
 }
 
 impl Host for Readings {

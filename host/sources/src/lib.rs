@@ -7,6 +7,7 @@ mod background_reads;
 pub mod diagnosis;
 mod endings;
 mod feed;
+mod file_reads;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod gpu;
@@ -14,6 +15,7 @@ mod inventory;
 mod known_files;
 mod monitor;
 mod ooms;
+mod processes;
 #[cfg(test)]
 mod properties;
 pub mod run;

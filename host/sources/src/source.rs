@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use gaugelet_cgroupfs::descriptors::FdBudget;
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Demand, Table, TableName, TableSpec, Workload, WorkloadId};
+use gaugelet_model::snapshot::{
+    Demand, FileTable, Table, TableName, TableSpec, Workload, WorkloadId,
+};
 
 use crate::gpu::Gpus;
 use crate::inventory::watcher::CounterReader;
@@ -18,6 +20,10 @@ use crate::runtimes::Runtimes;
 
 /// The source that reads every cgroup file, listed or not. Discovery counts as its work.
 pub const CGROUP_SOURCE: &str = "cgroup";
+
+/// The sources that read the tables `file:`, and the tables `net:` and `pid:`.
+pub const FILES_SOURCE: &str = "files";
+pub const WORKLOAD_FILES_SOURCE: &str = "workload_files";
 
 /// Long enough to wait out a few blocked files, and shorter than a request's default deadline.
 pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(3);
@@ -37,6 +43,8 @@ impl SourceSpec {
     pub fn has_table(&self, table: &TableName) -> bool {
         match table {
             TableName::Cgroup { .. } => self.name == CGROUP_SOURCE,
+            TableName::File(FileTable::Machine(_)) => self.name == FILES_SOURCE,
+            TableName::File(_) => self.name == WORKLOAD_FILES_SOURCE,
             TableName::Named(name) => self.tables.iter().any(|spec| spec.name == *name),
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use gaugelet_manifest::Manifest;
+use gaugelet_manifest::{Manifest, files};
 use gaugelet_sandbox::Package;
 use gaugelet_sources::catalogue;
 use gaugelet_util::text::matches;
@@ -66,7 +66,10 @@ fn write_atomically(file: &Path, bytes: &[u8]) -> Result<()> {
 fn warn_of_unknown_tables(manifest: &Manifest) {
     for pattern in &manifest.tables {
         let is_of_cgroups = ["cgroup1.", "cgroup2:"].iter().any(|start| pattern.starts_with(start));
-        if !is_of_cgroups && !catalogue().names().any(|table| matches(pattern, table)) {
+        if !is_of_cgroups
+            && files::grant_for(pattern).is_none()
+            && !catalogue().names().any(|table| matches(pattern, table))
+        {
             tracing::warn!(
                 "`{pattern}` in `tables` matches no table; `gaugelet plugin readings` lists them"
             );

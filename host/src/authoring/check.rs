@@ -9,10 +9,11 @@ use gaugelet_collector::{
     Collector, Declarations, LoadError, Plugin, ReaderQueue, Registry, Results, RouteError,
     Settings,
 };
+use gaugelet_manifest::shapes::FileText;
 use gaugelet_model::metrics::{Family, Kind, Owners};
 use gaugelet_model::report::{Reporter, Request};
 use gaugelet_model::snapshot::{Catalogue, Cell, Demand, Snapshot, TableName};
-use gaugelet_recording::Player;
+use gaugelet_recording::{Player, WHOLE_TEXT, stored_table};
 use gaugelet_sandbox::{Denials, Failure, Instance, PreparedPlugin};
 use gaugelet_util::text::{nearest, suggest};
 
@@ -91,7 +92,7 @@ impl Findings {
     async fn check_declarations(
         &mut self,
         prepared: &PreparedPlugin,
-        Declarations { families, refused }: Declarations,
+        Declarations { families, refused, claims }: Declarations,
         bundle: &[Arc<PreparedPlugin>],
     ) -> Result<()> {
         self.problems.extend(refused);
@@ -100,9 +101,7 @@ impl Findings {
         for bundled in bundle {
             Instance::start(bundled, &owners, &Denials::new(&bundled.name)).await?;
         }
-        let names = families.iter().flat_map(|family| family.names());
-        let names = names.chain(prepared.routes.clone()).collect();
-        if let Err(clash) = owners.claim(&prepared.name, names) {
+        if let Err(clash) = owners.claim(&prepared.name, claims) {
             self.problems.push(clash.message);
         }
         Ok(())
@@ -154,7 +153,11 @@ impl Findings {
             self.remarks.push("it reported nothing for this recording".to_owned());
         }
         for (table, keys) in &last.instance.demand.tables {
-            self.check_keys(&prepared.shared.catalogue, table, keys, seen.get(table));
+            if let TableName::File(_) = table {
+                self.check_file_keys(table, keys, seen.get(table), &player.stored());
+            } else {
+                self.check_keys(&prepared.shared.catalogue, table, keys, seen.get(table));
+            }
         }
         Ok(last)
     }
@@ -188,6 +191,31 @@ impl Findings {
         for (kind, count) in denials.counts() {
             if count > 0 {
                 self.problems.push(format!("it tried to get a {kind} that it may not have"));
+            }
+        }
+    }
+
+    /// Finds the `keys` that no recorded file has. Another machine's may have them, so it is only
+    /// a problem if one is close to a key that these have.
+    fn check_file_keys(
+        &mut self,
+        table: &TableName,
+        keys: &BTreeSet<String>,
+        seen: Option<&BTreeSet<String>>,
+        stored: &Snapshot,
+    ) {
+        let Some(files) = stored_table(&stored.tables, table) else { return };
+        let name = table.to_string();
+        let texts = files.cells_of(files.column(WHOLE_TEXT)).filter_map(|(cell, _)| match cell {
+            Some(Cell::Text(text)) => Some(FileText::new(&name, text)),
+            _ => None,
+        });
+        let known: BTreeSet<_> = texts.flat_map(|text| text.values()).map(|(key, _)| key).collect();
+        for key in keys.iter().filter(|key| seen.is_none_or(|seen| !seen.contains(*key))) {
+            let lack = format!("no recorded file of `{name}` has the key `{key}`");
+            match nearest(key, known.iter().map(String::as_str)).filter(|_| !key.starts_with('#')) {
+                Some(nearest) => self.problems.push(format!("{lack}; did you mean `{nearest}`?")),
+                None => self.remarks.push(lack),
             }
         }
     }
@@ -249,7 +277,9 @@ fn note_keys(snapshot: &Snapshot, seen: &mut SeenKeys) {
 fn breach_of_convention(Family { name, help, kind }: &Family) -> Option<String> {
     let breach = match (kind, name.ends_with("_total")) {
         (Kind::Counter, false) => "a counter's name should end in `_total`",
-        (Kind::Gauge | Kind::Histogram(_), true) => "only a counter's name should end in `_total`",
+        (Kind::Gauge | Kind::Histogram(_) | Kind::Summary(_), true) => {
+            "only a counter's name should end in `_total`"
+        }
         _ if name.contains(':') => "colons are meant for recording rules",
         _ if help.trim().is_empty() => "it has no help text",
         _ => return None,

@@ -24,6 +24,10 @@ const ADVICE: &str = include_str!("../../../plugins/doctor.toml");
 /// There is only one collection, so this only sets how soon the GPUs are sampled.
 const INTERVAL: Duration = Duration::from_secs(1);
 
+const NODE_PLUGIN: &str = "node";
+const NODE_IS_OFF: &str = "node is off, since beside a node_exporter it would double every sum; \
+    `[plugins.node] enabled = true` turns it on";
+
 #[derive(Deserialize)]
 struct Advice {
     costs: String,
@@ -68,6 +72,9 @@ async fn examine_plugins(config: Config) -> Result<Vec<Finding>> {
     let (collector, _) = startup::start(config, INTERVAL, Input::Machine, discard_lines()).await?;
     collector.collect(Request::FULL).await;
     let status = collector.status();
+    if !status.plugins.iter().any(|plugin| plugin.name == NODE_PLUGIN) {
+        findings.push(found("plugin", NODE_IS_OFF.to_owned()));
+    }
     for plugin in status.plugins {
         findings.push(examine_plugin(&plugin));
         findings.extend(plugin.withheld_grants.into_iter().map(|line| missing("grant", line)));

@@ -14,7 +14,7 @@ use gaugelet_manifest::Grants;
 use gaugelet_model::report::Request;
 use gaugelet_model::snapshot::{Frame, TableName};
 use gaugelet_recording::{
-    Redactor, Writer, check_tables, everything, parse_table, requested_tables,
+    Redactor, Writer, check_tables, everything, open_files, parse_table, requested_tables,
 };
 use gaugelet_sources::catalogue;
 use gaugelet_util::time::TimeRange;
@@ -60,7 +60,10 @@ pub struct Flags {
     /// Count the traffic of containers on the host's network, with eBPF
     #[arg(long, conflicts_with = "ReplayFlags")]
     traffic: bool,
-    /// A cgroup file to record beside the usual ones, such as cgroup2:misc.current; repeatable
+    /// Keep the files that match, beside the open ones; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    files: Vec<String>,
+    /// A table to record beside the usual ones, such as cgroup2:misc.current or file:/proc/loadavg; repeatable
     #[arg(long = "table", value_name = "TABLE", conflicts_with = "ReplayFlags")]
     tables: Vec<String>,
     /// TOML config file; flags win over it
@@ -82,6 +85,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         commands: flags.commands,
         logs: flags.logs,
         labels: flags.labels.clone(),
+        files: flags.files.clone(),
         metrics: Vec::new(),
     };
     grants.check()?;
@@ -103,7 +107,17 @@ async fn record(flags: &Flags, redactor: Redactor) -> Result<u32> {
     let catalogue = catalogue();
     let tables = flags.tables.iter().map(|name| parse_table(&catalogue, name));
     let tables: Vec<_> = tables.collect::<Result<_>>().context("--table")?;
-    let demand = everything(&catalogue, redactor.grants(), &tables);
+    for table in &tables {
+        if let TableName::File(file) = table {
+            let is_kept = file.is_given_by(&flags.files);
+            ensure!(is_kept, "`{table}` can hold secrets; --files '{}' keeps it", file.as_grant());
+        }
+    }
+    let demand = everything(
+        &catalogue,
+        redactor.grants(),
+        &[open_files(&catalogue), tables.clone()].concat(),
+    );
     let requested =
         requested_tables(&catalogue, &demand, |flag| flags.traffic && flag == "traffic");
 

@@ -76,6 +76,7 @@ pub struct GrantsEntry {
     logs: Option<bool>,
     labels: Option<Vec<String>>,
     metrics: Option<Vec<String>>,
+    files: Option<Vec<String>>,
 }
 
 impl GrantsEntry {
@@ -87,6 +88,7 @@ impl GrantsEntry {
             logs: self.logs.unwrap_or(default.logs),
             labels: self.labels.as_ref().unwrap_or(&default.labels).clone(),
             metrics: self.metrics.as_ref().unwrap_or(&default.metrics).clone(),
+            files: self.files.as_ref().unwrap_or(&default.files).clone(),
         }
     }
 }

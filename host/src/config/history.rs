@@ -9,7 +9,7 @@ use gaugelet_history::{FILE_NAME, Retention};
 use gaugelet_manifest::Grants;
 use gaugelet_manifest::units::{self, format_size};
 use gaugelet_model::snapshot::TableName;
-use gaugelet_recording::{every_key, parse_table};
+use gaugelet_recording::{lacking_grant, parse_table};
 use gaugelet_sources::catalogue;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
@@ -42,6 +42,7 @@ pub struct HistoryConfig {
     mounts: Vec<String>,
     commands: bool,
     logs: bool,
+    files: Vec<String>,
 }
 
 impl Default for HistorySection {
@@ -63,6 +64,7 @@ impl Default for HistoryConfig {
             mounts: Vec::new(),
             commands: false,
             logs: false,
+            files: Vec::new(),
         }
     }
 }
@@ -74,16 +76,17 @@ impl HistoryConfig {
 
     /// The secrets to keep.
     pub fn grants(&self) -> Grants {
-        let HistoryConfig { labels, env, mounts, commands, logs, .. } = self.clone();
-        Grants { labels, env, mounts, commands, logs, metrics: Vec::new() }
+        let HistoryConfig { labels, env, mounts, commands, logs, files, .. } = self.clone();
+        Grants { labels, env, mounts, commands, logs, files, metrics: Vec::new() }
     }
 
     fn check(&self) -> Result<()> {
         let grants = self.grants();
         grants.check()?;
         for table in &self.tables {
-            let is_kept = !every_key(&catalogue(), table, &grants).is_empty();
-            ensure!(is_kept, "`{table}` can hold secrets; `logs = true` keeps it");
+            if let Some(grant) = lacking_grant(&catalogue(), table, &grants) {
+                bail!("`{table}` can hold secrets; `{}` keeps it", grant.as_toml().concat());
+            }
         }
         Ok(())
     }

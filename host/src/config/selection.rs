@@ -19,7 +19,7 @@ use super::spec::PluginSpec;
 use crate::bundle;
 
 /// These are embedded in the binary, but load only when asked for.
-const OFF_BY_DEFAULT: [&str; 1] = ["summary"];
+const OFF_BY_DEFAULT: [&str; 2] = ["node", "summary"];
 /// If this plugin is disabled, this setting of `report` is off by default.
 const GPU_PLUGIN: &str = "gpu";
 const GPUS_SETTING: &str = "gpus";
@@ -126,7 +126,7 @@ impl PluginSelection {
         }
         for (name, file) in &files {
             let is_required = required.get(name.as_str()) == Some(&Location::File(file));
-            if self.loads_whole_directory && self.is_enabled(name) && !is_required {
+            if self.loads_whole_directory && !self.is_disabled(name) && !is_required {
                 let is_name_taken =
                     known.contains_key(name.as_str()) || required.contains_key(name.as_str());
                 candidates.found.push(self.candidate_in_directory(name, file, is_name_taken));
@@ -233,11 +233,16 @@ impl PluginSelection {
     }
 
     fn is_enabled(&self, name: &str) -> bool {
-        let enabled = self.entries.get(name).and_then(|entry| entry.enabled);
-        enabled.unwrap_or(match name {
+        let entry = self.entries.get(name);
+        entry.and_then(|entry| entry.enabled).unwrap_or(match name {
+            _ if entry.is_some_and(|entry| entry.file.is_some()) => true,
             reports::PLUGIN => self.is_for_daemon,
             _ => !OFF_BY_DEFAULT.contains(&name),
         })
+    }
+
+    fn is_disabled(&self, name: &str) -> bool {
+        self.entries.get(name).is_some_and(|entry| entry.enabled == Some(false))
     }
 
     /// An operator who disables `gpu` means the daemon to let go of the driver.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use gaugelet_manifest::Grants;
 use gaugelet_model::snapshot::{Catalogue, Demand, Snapshot, TableName, WorkloadId};
-use gaugelet_recording::{every_key, everything, requested_tables};
+use gaugelet_recording::{every_key, everything, requested_tables, stored_key};
 
 use super::views;
 use crate::config::HistoryConfig;
 
 /// Each key of these costs a driver call or a file of its own, so only those that are read anyway are kept.
-const READ_BY_KEY: [&str; 4] =
-    ["gpu:devices", "gpu:instances", "network:infiniband", "cgroup:subtree"];
+const READ_BY_KEY: [&str; 5] =
+    ["process:descriptors", "gpu:devices", "gpu:instances", "network:infiniband", "cgroup:subtree"];
 
 pub struct Wanted {
     catalogue: Catalogue,
@@ -49,6 +49,11 @@ impl Wanted {
         all.tables.retain(|table, keys| {
             match table {
                 TableName::Cgroup { .. } => keys.clear(),
+                TableName::File(file) => {
+                    let kept = keys.iter().filter(|_| file.is_given_by(&self.grants.files));
+                    *keys = kept.map(|key| stored_key(key).to_owned()).collect();
+                    return !keys.is_empty();
+                }
                 TableName::Named(_) => {
                     keys.retain(|key| self.catalogue.allows(table, key, &self.grants));
                 }

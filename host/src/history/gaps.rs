@@ -6,7 +6,7 @@ use anyhow::Result;
 use gaugelet_history::{History, Query, Search};
 use gaugelet_manifest::Grants;
 use gaugelet_model::snapshot::{Demand, TableName, Tables};
-use gaugelet_recording::every_key;
+use gaugelet_recording::{every_key, lacking_grant, stored_key, stored_table};
 use gaugelet_sources::catalogue;
 use gaugelet_util::text::matches;
 use gaugelet_util::time::TimeRange;
@@ -46,6 +46,7 @@ impl Contents {
                     || every_key(&catalogue, table, &grants).contains(key)
             };
             for key in keys {
+                let key = if let TableName::File(_) = table { stored_key(key) } else { key };
                 if has_key(&self.last, table, key) {
                     late.extend((!has_key(&self.first, table, key)).then(|| table.to_string()));
                 } else if is_kept_with(Grants::default(), key) {
@@ -54,11 +55,17 @@ impl Contents {
                     secrets.commands = true;
                 } else if is_kept_with(Grants { logs: true, ..Grants::default() }, key) {
                     secrets.logs = true;
+                } else if let Some(grant) = lacking_grant(&catalogue, table, &Grants::default()) {
+                    lacking.insert(table.to_string());
+                    secrets.files.extend(grant.files);
+                    secrets.mounts.extend(grant.mounts);
                 } else {
                     unlisted.insert(format!("`{key}` of {table}"));
                 }
             }
         }
+        secrets.files.dedup();
+        secrets.mounts.dedup();
         let tables = toml::Value::from(Vec::from_iter(lacking.clone()));
         let tables = (!lacking.is_empty()).then(|| format!("tables = {tables}"));
         let settings = tables.into_iter().chain(secrets.as_toml());
@@ -105,5 +112,5 @@ impl Contents {
 
 fn has_key(tables: &Tables, name: &TableName, key: &str) -> bool {
     let is_file = matches!(name, TableName::Cgroup { .. });
-    tables.get(name).is_some_and(|table| is_file || table.column(key).is_some())
+    stored_table(tables, name).is_some_and(|table| is_file || table.column(key).is_some())
 }

@@ -4,6 +4,7 @@ mod bounded;
 mod disks;
 mod ended_totals;
 mod figures;
+mod groups;
 mod identity;
 mod last_seen;
 mod machine;
@@ -27,6 +28,7 @@ use serde::Deserialize;
 use crate::disks::Disks;
 use crate::ended_totals::EndedTotals;
 use crate::figures::Figures;
+use crate::groups::Group;
 use crate::identity::{AllowLists, Identity};
 use crate::last_seen::LastSeen;
 use crate::machine::Machine;
@@ -44,6 +46,7 @@ struct Settings {
     keep_last_seen: f64,
     keep_cpu_time: bool,
     disk_space: bool,
+    groups: Vec<String>,
 }
 
 struct Containers {
@@ -54,6 +57,7 @@ struct Containers {
     network: Network,
     disks: Disks,
     space: Option<Space>,
+    groups: Vec<Group>,
     spec: Spec,
     restarts: Restarts,
     ooms: Ooms,
@@ -76,6 +80,7 @@ impl Plugin for Containers {
             network: Network::new(setup)?,
             disks: Disks::new(setup)?,
             space: settings.disk_space.then(|| Space::new(setup)).transpose()?,
+            groups: groups::chosen(&settings.groups, setup)?,
             spec: Spec::new(setup)?,
             restarts: Restarts::new(setup, keep_for)?,
             ooms: Ooms::new(setup, keep_for)?,
@@ -102,6 +107,9 @@ impl Plugin for Containers {
             self.network.report(workload, &identity.labels, output);
             self.disks.report(snapshot, workload, &identity.labels, output);
             self.space.iter().for_each(|space| space.report(workload, &identity.labels, output));
+            self.groups
+                .iter_mut()
+                .for_each(|report| report(snapshot, workload, &identity.labels, output));
             self.ooms.report_live(workload, identity, output);
             self.spec.report(workload, identity, output);
             self.restarts.note(snapshot, workload, identity);

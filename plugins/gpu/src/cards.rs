@@ -114,11 +114,20 @@ impl Cards {
         })
     }
 
+    /// The family `gpu_up`.
+    pub fn up(&self) -> Family {
+        self.health.family
+    }
+
+    /// The label that names the host.
+    pub fn on_host(&self, snapshot: &Snapshot) -> Labels {
+        let hostname = self.settings.hostname.as_deref().or(snapshot.machine().get(&self.hostname));
+        self.no_labels.with(&[(&self.settings.hostname_label, hostname.unwrap_or_default())])
+    }
+
     pub fn report<'a>(&mut self, snapshot: &'a Snapshot, output: &mut Output) -> CardMap<'a> {
         let machine = snapshot.machine();
-        let hostname =
-            self.settings.hostname.as_deref().or(machine.get(&self.hostname)).unwrap_or_default();
-        let on_host = self.no_labels.with(&[(&self.settings.hostname_label, hostname)]);
+        let on_host = self.on_host(snapshot);
         self.driver.report(machine.row(""), &on_host, output);
 
         let holders = self.holders.find(snapshot);

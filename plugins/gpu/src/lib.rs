@@ -1,6 +1,7 @@
-//! NVIDIA GPUs under dcgm-exporter's names, and each workload's use of them.
+//! NVIDIA GPUs under dcgm-exporter's names, AMD and Intel GPUs, and each workload's use of them.
 
 mod cards;
+mod drm;
 mod fields;
 mod holders;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use gaugelet_sdk::{Output, Plugin, Result, Setup, Snapshot};
 use serde::Deserialize;
 
 use crate::cards::Cards;
+use crate::drm::Drm;
 use crate::totals::Totals;
 use crate::workloads::Workloads;
 use crate::xids::Xids;
@@ -30,18 +32,19 @@ struct Gpu {
     xids: Xids,
     workloads: Workloads,
     totals: Totals,
+    drm: Drm,
 }
 
 impl Plugin for Gpu {
     type Settings = Settings;
 
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Gpu> {
-        Ok(Gpu {
-            cards: Cards::new(setup, settings)?,
-            xids: Xids::new(setup)?,
-            workloads: Workloads::new(setup)?,
-            totals: Totals::new(setup)?,
-        })
+        let cards = Cards::new(setup, settings)?;
+        let xids = Xids::new(setup)?;
+        let workloads = Workloads::new(setup)?;
+        let totals = Totals::new(setup)?;
+        let drm = Drm::new(setup, &cards, &workloads, &totals)?;
+        Ok(Gpu { cards, xids, workloads, totals, drm })
     }
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
@@ -51,6 +54,7 @@ impl Plugin for Gpu {
             self.workloads.report(snapshot, &cards, output);
             self.totals.report(snapshot, &cards, output);
         }
+        self.drm.report(snapshot, &self.cards.on_host(snapshot), output);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The counters to bill by: each workload's time and energy on each GPU, and what is left of the card's.
 
 use gaugelet_sdk::families::{Declared, Definition, counter, declare};
-use gaugelet_sdk::{Labels, Output, Quantity, Reading, Result, Setup, Snapshot, Workload};
+use gaugelet_sdk::{Family, Labels, Output, Quantity, Reading, Result, Setup, Snapshot, Workload};
 
 use crate::cards::{CardMap, place_labels};
 
@@ -60,6 +60,11 @@ impl Totals {
             of_workloads: declare(setup, &OF_WORKLOADS)?,
             of_the_rest: declare(setup, &OF_THE_REST)?,
         })
+    }
+
+    /// The families of the workloads' busy time, and of the unattributed.
+    pub fn busy_families(&self) -> [Family; 2] {
+        [self.of_workloads[0].0, self.of_the_rest[0].0]
     }
 
     pub fn report(&self, snapshot: &Snapshot, cards: &CardMap<'_>, output: &mut Output) {

@@ -19,8 +19,8 @@ pub struct Workloads {
     card_utilization: Reading<f64>,
     has_unknown_use: Reading<u64>,
     allocated: Family,
-    attributed: UseFamilies,
-    unattributed: UseFamilies,
+    pub attributed: UseFamilies,
+    pub unattributed: UseFamilies,
 }
 
 /// A card, and one MIG instance of it or the empty string.
@@ -51,10 +51,11 @@ impl PlaceReadings {
     }
 }
 
-struct UseFamilies {
-    memory: Family,
-    utilization: Family,
-    processes: Family,
+#[derive(Clone, Copy)]
+pub struct UseFamilies {
+    pub memory: Family,
+    pub utilization: Family,
+    pub processes: Family,
 }
 
 impl UseFamilies {

@@ -23,6 +23,7 @@ pub struct Role {
     pub key: Rc<str>,
     /// Numbers, or UUIDs.
     pub gpu_ids: Rc<[String]>,
+    pub amd_gpu_ids: Rc<[String]>,
 }
 
 impl Role {
@@ -43,7 +44,8 @@ impl Role {
             is_job: service.is_none(),
             key: format!("{pairs:?}").into(),
             labels: Labels::new(pairs),
-            gpu_ids: keys.gpu_ids().collect(),
+            gpu_ids: keys.gpu_ids("NVIDIA_VISIBLE_DEVICES").collect(),
+            amd_gpu_ids: keys.gpu_ids("PAI_AMD_VISIBLE_DEVICES").collect(),
         })
     }
 }
@@ -125,10 +127,9 @@ impl<'a> Keys<'a> {
         ])
     }
 
-    fn gpu_ids(self) -> impl Iterator<Item = String> {
-        let visible = self
-            .last(&[], &["NVIDIA_VISIBLE_DEVICES"])
-            .filter(|ids| !matches!(*ids, "all" | "void" | "none"));
+    fn gpu_ids(self, variable: &str) -> impl Iterator<Item = String> {
+        let visible =
+            self.last(&[], &[variable]).filter(|ids| !matches!(*ids, "all" | "void" | "none"));
         let ids = visible.or(self.first(&["GPU_ID"])).unwrap_or_default();
         ids.split(',').map(|id| id.replace('"', "").trim().to_owned()).filter(|id| !id.is_empty())
     }

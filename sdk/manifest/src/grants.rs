@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::files::{self, ANY_FILE};
 use crate::labels::IDENTITY_LABELS;
-use crate::names::{NameError, reserved_by};
+use crate::names::{NameError, check_prefix, reserved_by};
 use crate::patterns::{self, PatternError};
 use crate::text::{matches, overlap};
 
@@ -30,6 +31,8 @@ pub struct Grants {
     pub labels: Vec<String>,
     /// Metric names among the reserved ones.
     pub metrics: Vec<String>,
+    /// Files beyond the open ones. These are [patterns for paths](crate::glob), or tables such as `net:tcp`.
+    pub files: Vec<String>,
 }
 
 impl Grants {
@@ -38,6 +41,7 @@ impl Grants {
         self.env.iter().try_for_each(|key| patterns::check_env_key(key))?;
         self.mounts.iter().try_for_each(|path| patterns::check_path(path))?;
         self.labels.iter().try_for_each(|key| patterns::check_label_key(key))?;
+        self.files.iter().try_for_each(|entry| files::check_grant(entry))?;
         self.metrics.iter().try_for_each(|name| patterns::check_word(name))
     }
 
@@ -59,6 +63,8 @@ impl Grants {
             logs: self.logs && other.logs,
             labels: common_if_asked(&self.labels, &other.labels),
             metrics: common_if_asked(&self.metrics, &other.metrics),
+            // Two patterns for paths have no simple overlap, so a subscription is held to both lists.
+            files: if self.files.is_empty() { Vec::new() } else { other.files.clone() },
         }
     }
 
@@ -70,7 +76,11 @@ impl Grants {
                 |our: &String| theirs.iter().any(|their| overlap(our, their) == Some(our));
             if ours.iter().all(is_covered) { Vec::new() } else { ours.to_vec() }
         };
+        // The files that a plugin's settings name are known only when it subscribes.
+        let named_files = Vec::from_iter(self.files.iter().filter(|one| *one != ANY_FILE).cloned());
+        let has_files = named_files.iter().all(|one| files::is_given(one, &granted.files));
         Grants {
+            files: if has_files { Vec::new() } else { named_files },
             env: unless_covered(&self.env, &granted.env),
             mounts: unless_covered(&self.mounts, &granted.mounts),
             commands: self.commands && !granted.commands,
@@ -87,6 +97,7 @@ impl Grants {
             ("mounts", &self.mounts),
             ("labels", &self.labels),
             ("metrics", &self.metrics),
+            ("files", &self.files),
         ];
         let mut lines = Vec::new();
         for (key, patterns) in lists {
@@ -133,6 +144,24 @@ impl Grants {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Refuses a prefix for later families that the plugin may not have. The empty one lets it use any
+    /// free name, and so needs the grant of all names.
+    pub fn check_prefix(&self, plugin: &str, prefix: &str) -> Result<(), NameError> {
+        if !prefix.is_empty() {
+            check_prefix(prefix)?;
+            return self.check_metric(plugin, prefix);
+        }
+        if !self.metrics.iter().any(|pattern| pattern == "*") {
+            return Err(NameError::AnyMetric(plugin.into()));
+        }
+        Ok(())
+    }
+
+    /// The machine's mount points name every tenant's volumes.
+    pub fn has_all_mounts(&self) -> bool {
+        self.mounts.iter().any(|pattern| pattern == "*")
     }
 
     /// Whether a plugin whose granted subscriptions are `subscribed` sees an attribute other than a label.

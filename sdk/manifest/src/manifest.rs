@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use crate::files::{self, FileError, FileTable};
 use crate::grants::Grants;
 use crate::names::{NameError, check_plugin_name, check_route};
 use crate::settings::{Setting, ValueError};
@@ -27,7 +28,7 @@ pub struct Manifest {
     /// Patterns for the tables that the plugin may subscribe to.
     #[serde(default)]
     pub tables: Vec<String>,
-    /// The most that the plugin can be granted.
+    /// The most that the plugin can be granted. Its `files` follow from `tables`.
     #[serde(default)]
     pub asks: Grants,
     #[serde(default)]
@@ -65,6 +66,10 @@ pub enum ManifestError {
     InvalidDefault(String, ValueError),
     #[error("`{0}` is not among the manifest's `tables`")]
     UnlistedTable(String),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("a file is asked for in `tables`, as in `tables = [\"file:/proc/loadavg\"]`")]
+    FilesInAsks,
 }
 
 /// The plugin interface passes errors as text.
@@ -83,7 +88,7 @@ impl Manifest {
         if text.len() > MAX_FILE_BYTES {
             return Err(ManifestError::TooLarge);
         }
-        let manifest: Manifest = toml_text::parse(text)?;
+        let mut manifest: Manifest = toml_text::parse(text)?;
         check_plugin_name(&manifest.name)?;
         if manifest.version.len() > MAX_VERSION_BYTES {
             return Err(ManifestError::VersionTooLong);
@@ -99,12 +104,28 @@ impl Manifest {
                 .default_value()
                 .map_err(|error| ManifestError::InvalidDefault(key.clone(), error))?;
         }
+        if !manifest.asks.files.is_empty() {
+            return Err(ManifestError::FilesInAsks);
+        }
+        for entry in manifest.tables.iter().filter_map(|entry| files::grant_for(entry)) {
+            files::check_grant(entry)?;
+            if !files::is_given(entry, &[]) {
+                manifest.asks.files.push(entry.to_owned());
+            }
+        }
         Ok(manifest)
     }
 
     /// Refuses a table that the manifest does not list.
     pub fn check_table(&self, table: &str) -> Result<(), ManifestError> {
-        if !self.tables.iter().any(|pattern| matches(pattern, table)) {
+        let is_listed = match FileTable::parse(table).transpose()? {
+            Some(file) => {
+                let listed = self.tables.iter().filter_map(|entry| files::grant_for(entry));
+                files::is_covered(&file.as_grant(), listed)
+            }
+            None => self.tables.iter().any(|pattern| matches(pattern, table)),
+        };
+        if !is_listed {
             return Err(ManifestError::UnlistedTable(table.to_owned()));
         }
         Ok(())

@@ -28,6 +28,14 @@ pub enum NameError {
          plugins.{plugin}.grants.metrics = [\"{pattern}\"]"
     )]
     ReservedMetric { name: String, plugin: String, pattern: &'static str },
+    #[error("the prefix `{0}` does not end with `_`")]
+    InvalidPrefix(String),
+    #[error("declaring any metric name needs the grant plugins.{0}.grants.metrics = [\"*\"]")]
+    AnyMetric(String),
+    #[error(
+        "`{0}` is declared outside `configure`, and under no prefix that the plugin has claimed"
+    )]
+    Unclaimed(String),
     #[error("`{0}` is not a valid label name")]
     InvalidLabel(String),
     #[error("the label `{0}` is given twice")]
@@ -79,6 +87,14 @@ pub fn check_metric_name(name: &str) -> Result<(), NameError> {
     }
     if name.starts_with(HOST_PREFIX) {
         return Err(NameError::HostMetric(name.to_owned()));
+    }
+    Ok(())
+}
+
+pub fn check_prefix(prefix: &str) -> Result<(), NameError> {
+    check_metric_name(prefix)?;
+    if !prefix.ends_with('_') {
+        return Err(NameError::InvalidPrefix(prefix.to_owned()));
     }
     Ok(())
 }

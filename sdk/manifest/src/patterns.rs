@@ -2,6 +2,8 @@
 //!
 //! A pattern is plain text, where a final `*` matches any ending. A mistyped pattern would silently match nothing.
 
+use crate::files::FileError;
+
 /// Prometheus turns the punctuation of a label's key into `_`, and people copy keys from there.
 const SANITIZED_PREFIXES: [(&str, &str); 10] = [
     ("com_docker_compose_", "com.docker.compose."),
@@ -59,6 +61,8 @@ pub enum PatternError {
     StraySeparator { pattern: String, fixed: String },
     #[error("`{pattern}` is several patterns in one; give each by itself: {words:?}")]
     Several { pattern: String, words: Vec<String> },
+    #[error(transparent)]
+    File(#[from] FileError),
 }
 
 /// Checks a pattern for free text, such as a label's value. Every other check begins with this one.

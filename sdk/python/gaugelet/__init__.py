@@ -2,7 +2,7 @@
 
 from . import log, quantities, state
 from .container_log import ContainerLog, Missed
-from .output import Family, Histogram, Labels, Output
+from .output import Family, Histogram, Labels, Output, Summary
 from .plugin import Plugin, Request, Response, Settings, Setup, export
 from .snapshot import Exit, Measure, Reading, Row, Snapshot, State, Workload
 
@@ -24,6 +24,7 @@ __all__ = [
     "Setup",
     "Snapshot",
     "State",
+    "Summary",
     "Workload",
     "export",
     "log",

@@ -1,5 +1,6 @@
 """What a test gives to the harness, and what it gets back."""
 
+from . import _files
 from .snapshot import State
 
 Given = float | str | State
@@ -18,6 +19,7 @@ class MadeUp:
         self.has_ended = False
         self.shared_tables: list[str] = []
         self.tables: dict[str, dict[str, dict[str, Given]]] = {}
+        self._files: dict[str, dict[str, str]] = {}
 
     def set(self, table: str, key: str, value: Given, row: str = "") -> "MadeUp":
         """Sets any reading, to a value or to a `State` such as `UNLIMITED`.
@@ -26,6 +28,30 @@ class MadeUp:
         """
         self.tables.setdefault(table, {}).setdefault(row, {})[key] = value
         return self
+
+    def file(self, table: str, text: str, row: str = "") -> "MadeUp":
+        """Gives it a file in a table such as `file:/proc/loadavg`. `row` is the pattern's match, or the pid."""
+        self._files.setdefault(table, {})[row] = text.removeprefix("\ufeff").rstrip()
+        # The rows that were parsed from its earlier text go.
+        rows = self.tables.get(table, {})
+        for key in [key for key in rows if key.startswith(row and f"{row}/")]:
+            if "#value" in rows[key]:
+                del rows[key]
+        return self
+
+    def _parse_files(self, table: str, key: str) -> None:
+        for row, text in self._files.get(table, {}).items():
+            self.set(table, "#text", text, row)
+            if key == "#value":
+                for name, word in _files.values(table, text):
+                    self.set(
+                        table,
+                        key,
+                        _files.cell_of(word),
+                        f"{row}/{name}" if row else name,
+                    )
+            elif key not in ("#link", "#modified"):
+                self.set(table, key, _files.get(table, text, key), row)
 
     def share(self, table: str) -> "MadeUp":
         """Marks its readings in a table as those of a cgroup that holds other workloads too."""
@@ -107,8 +133,13 @@ class Collected:
 
     def get(self, family: str, /, **labels: str) -> float | None:
         """The value of the one series that has these labels, among others."""
+        values = self.values(family, **labels)
+        return values[0] if values else None
+
+    def values(self, family: str, /, **labels: str) -> list[float] | None:
+        """As `get`, with all that a histogram's or a summary's series was set with."""
         found = [
-            values[0]
+            values
             for name, own, values in self.series
             if name == family and labels.items() <= own.items()
         ]

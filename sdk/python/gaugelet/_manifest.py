@@ -6,6 +6,8 @@ from typing import Any
 
 import tomllib
 
+from . import _files
+
 # The label keys that the host gives with no grant. A final * matches any ending.
 IDENTITY_LABELS = (
     "team",
@@ -114,7 +116,13 @@ class Manifest:
         return occasion in self._keys.get("runs", ["request"])
 
     def check_table(self, table: str) -> None:
-        if not matches(self._keys.get("tables", []), table):
+        entries = self._keys.get("tables", [])
+        if _files.is_file_table(table):
+            _files.check_name(table)
+            is_listed = _files.is_listed(table, entries)
+        else:
+            is_listed = matches(entries, table)
+        if not is_listed:
             raise ValueError(f"`{table}` is not among the manifest's `tables`")
 
     def check_metric(self, name: str) -> None:
@@ -124,12 +132,19 @@ class Manifest:
                 f"the metric name `{name}` is reserved for other exporters"
             )
 
+    def check_prefix(self, prefix: str) -> None:
+        if not prefix and "*" not in self._asks.get("metrics", []):
+            raise ValueError("declaring any metric name needs the grant of all names")
+        if prefix and not re.fullmatch("(?!gaugelet_|[0-9])[a-zA-Z0-9_:]*_", prefix):
+            raise ValueError(f"the prefix `{prefix}` is not a name that ends with `_`")
+        self.check_metric(prefix)
+
     def allows_column(self, table: str, key: str) -> bool:
         if table == "docker:logs":
             return bool(self._asks.get("logs"))
         if table == "process:list" and key in ("command", "program"):
             return bool(self._asks.get("commands"))
-        return True
+        return table != "machine:filesystems" or "*" in self._asks.get("mounts", [])
 
     def shows(self, attribute: str, subscribed: list[str]) -> bool:
         """Whether a plugin that has subscribed to these patterns sees an attribute."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from types import SimpleNamespace as Record
 from typing import Any
 
@@ -20,6 +20,7 @@ _SHARED = 0x20
 _FINAL = 0x40
 _MAX_HELP_BYTES = 2048
 _MAX_BUCKETS = 256
+_SUFFIXES = {"histogram": ["_bucket", "_sum", "_count"], "summary": ["_sum", "_count"]}
 
 
 @dataclass
@@ -27,10 +28,11 @@ class _Family:
     name: str
     kind: str
     values_per_series: int = 1
+    is_late: bool = False
 
     def names(self) -> list[str]:
         """Every name that the family takes up in a scrape."""
-        suffixes = ["_bucket", "_sum", "_count"] if self.kind == "histogram" else []
+        suffixes = _SUFFIXES.get(self.kind, [])
         return [self.name + suffix for suffix in ["", *suffixes]]
 
     def check_series(self, labels: dict[str, str], values: list[float]) -> None:
@@ -39,6 +41,8 @@ class _Family:
                 raise ValueError(f"{self.name}: `{label}` is not a valid label name")
         if self.kind == "counter" and (values[0] < 0 or math.isnan(values[0])):
             raise ValueError(f"{self.name}: a counter cannot be negative or NaN")
+        if self.kind == "summary" and "quantile" in labels:
+            raise ValueError(f"{self.name}: a summary cannot have the label `quantile`")
         if self.kind == "histogram":
             if "le" in labels:
                 raise ValueError(f"{self.name}: a histogram cannot have the label `le`")
@@ -105,6 +109,8 @@ class Host:
         self.requested: set[tuple[str, int]] = set()
         self.arrived: set[tuple[str, int]] = set()
         self.families: list[_Family] = []
+        self.prefixes: list[str] = []
+        self.is_configured = False
         self.slots: dict[int, dict[str, str]] = {}
         self.known: dict[int, dict[str, str]] = {}
 
@@ -112,6 +118,9 @@ class Host:
         self.nanos = nanos
         self.collected = Collected()
         self.arrived |= self.requested
+        self.is_configured = True
+        for workload, (table, key) in product(self.workloads, self.columns):
+            workload._parse_files(table, key)
 
     def end_collection(self, has_succeeded: bool) -> None:
         # The instance has forgotten what ended, so it is told anew if that comes again.
@@ -208,12 +217,38 @@ class Host:
             raise ValueError(f"`{family.name}` is not a valid metric name for a plugin")
         if len(description.encode()) > _MAX_HELP_BYTES:
             raise ValueError(f"the help of `{family.name}` is too long")
+        family.is_late = self.is_configured
+        if family.is_late and not family.name.startswith(tuple(self.prefixes)):
+            raise ValueError(
+                f"`{family.name}` is under no prefix that the plugin has claimed"
+            )
+        replaced = [one.is_late and one.name == family.name for one in self.families]
+        number = [*replaced, True].index(True)
+        others = self.families[:number] + self.families[number + 1 :]
         for name in family.names():
             self.manifest.check_metric(name)
-            if any(name in other.names() for other in self.families):
+            if any(name in other.names() for other in others):
                 raise ValueError(f"`{name}` is declared twice")
-        self.families.append(family)
-        return len(self.families) - 1
+        self.families[number : number + 1] = [family]
+        return number
+
+    def claim_prefix(self, prefix: str) -> None:
+        self.manifest.check_prefix(prefix)
+        self.prefixes.append(prefix)
+
+    def declare_untyped(self, name: str, description: str) -> int:
+        return self.declare(_Family(name, "untyped"), description)
+
+    def declare_summary(
+        self, name: str, description: str, quantiles: list[float]
+    ) -> int:
+        is_rising = all(lower < upper for lower, upper in pairwise(quantiles))
+        is_in_range = all(0 <= quantile <= 1 for quantile in quantiles)
+        if len(quantiles) > _MAX_BUCKETS or not is_rising or not is_in_range:
+            raise ValueError(
+                f"`{name}` needs at most {_MAX_BUCKETS} quantiles, rising from 0 to 1"
+            )
+        return self.declare(_Family(name, "summary", len(quantiles) + 2), description)
 
     def declare_counter(self, name: str, description: str) -> int:
         return self.declare(_Family(name, "counter"), description)
@@ -240,7 +275,7 @@ class Host:
         width = family.values_per_series
         if len(values) != len(slots) * width:
             raise ValueError(
-                f"{family.name} takes a count for each bucket, and one for what lies above them"
+                f"{family.name} takes a value for each quantile, or a count for each bucket, and one for what lies above them"
             )
         for index, slot in enumerate(slots):
             labels = self.slots[slot]

@@ -8,7 +8,7 @@ Labels = Mapping[str, str]
 
 
 class Family:
-    """A counter or gauge family, from `Setup`."""
+    """A counter, gauge or untyped family, from `Setup`."""
 
     def __init__(self, number: int) -> None:
         self._number = number
@@ -21,10 +21,56 @@ class Histogram:
         self._number = number
 
 
-class Output:
-    """The metric set being made. Series wait here, and cross to the host in bulk."""
+class Summary:
+    """A summary family, from `Setup.summary`."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+
+class Families:
+    """Declares metric families."""
+
+    def counter(self, name: str, description: str) -> Family:
+        """A family whose values only rise."""
+        return Family(self._declare("counter", name, description))
+
+    def gauge(self, name: str, description: str) -> Family:
+        """A family whose values rise and fall."""
+        return Family(self._declare("gauge", name, description))
+
+    def untyped(self, name: str, description: str) -> Family:
+        """A family of which it is not known whether its values only rise."""
+        return Family(self._declare("untyped", name, description))
+
+    def histogram(
+        self, name: str, description: str, bounds: Sequence[float]
+    ) -> Histogram:
+        """A histogram with these upper bounds."""
+        as_floats = [float(bound) for bound in bounds]
+        return Histogram(self._declare("histogram", name, description, as_floats))
+
+    def summary(
+        self, name: str, description: str, quantiles: Sequence[float]
+    ) -> Summary:
+        """A summary with these quantiles."""
+        as_floats = [float(quantile) for quantile in quantiles]
+        return Summary(self._declare("summary", name, description, as_floats))
+
+    def _declare(self, kind: str, name: str, *details: object) -> int:
+        number: int = getattr(_host.metrics, f"declare_{kind}")(name, *details)
+        return number
+
+
+class Output(Families):
+    """The metric set being made. Series wait here, and cross to the host in bulk.
+
+    It declares families under a prefix from `Setup.claim_prefix`. Asking for one again is cheap.
+    """
 
     def __init__(self) -> None:
+        # By name: each late family's declaration, and its number.
+        self._late: dict[str, tuple[object, int]] = {}
         self._pending: dict[int, tuple[list[int], list[float]]] = {}
         # The slots of this collection's labels, and of those of the last that have not come again.
         self._slots: dict[tuple[tuple[str, str], ...], int] = {}
@@ -42,6 +88,17 @@ class Output:
         """`counts` has the count of each bucket alone, and then the count above the last bound."""
         self._add(family._number, labels, [*map(float, counts), float(total)])
 
+    def set_summary(
+        self,
+        family: Summary,
+        labels: Labels,
+        values: Sequence[float],
+        count: int,
+        total: float,
+    ) -> None:
+        """`values` has one value for each of the family's quantiles."""
+        self._add(family._number, labels, [*map(float, [*values, count, total])])
+
     def line(self, text: str) -> None:
         """Reports a line of text for programs to read."""
         _host.metrics.emit_line("data", str(text))
@@ -49,6 +106,14 @@ class Output:
     def notice(self, text: str) -> None:
         """Reports a line of text for people to read."""
         _host.metrics.emit_line("notice", str(text))
+
+    def _declare(self, kind: str, name: str, *details: object) -> int:
+        known, number = self._late.get(name, (None, 0))
+        if known != (kind, details):
+            number = super()._declare(kind, name, *details)
+            self._late[name] = ((kind, details), number)
+            self._pending.pop(number, None)
+        return number
 
     def _add(self, family: int, labels: Labels, values: list[float]) -> None:
         pairs = tuple(labels.items())

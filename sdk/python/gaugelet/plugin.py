@@ -2,19 +2,19 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from . import _host
-from .output import Family, Histogram, Output
+from .output import Families, Output
 from .snapshot import Measure, Reading, Snapshot
 
 Settings = dict[str, Any]
 
 
-class Setup:
+class Setup(Families):
     """Subscribes to readings and declares metric families."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -40,20 +40,9 @@ class Setup:
         """Asks for attributes that need a grant, such as `env.JOB_*`."""
         _host.readings.subscribe_attributes(pattern)
 
-    def counter(self, name: str, description: str) -> Family:
-        """Declares a family whose values only rise."""
-        return Family(_host.metrics.declare_counter(name, description))
-
-    def gauge(self, name: str, description: str) -> Family:
-        """Declares a family whose values rise and fall."""
-        return Family(_host.metrics.declare_gauge(name, description))
-
-    def histogram(
-        self, name: str, description: str, bounds: Sequence[float]
-    ) -> Histogram:
-        """Declares a histogram with these upper bounds."""
-        as_floats = [float(bound) for bound in bounds]
-        return Histogram(_host.metrics.declare_histogram(name, description, as_floats))
+    def claim_prefix(self, prefix: str) -> None:
+        """Makes the metric names under a prefix this plugin's, to declare with `Output.gauge` and the like."""
+        _host.metrics.claim_prefix(prefix)
 
 
 @dataclass

@@ -35,6 +35,13 @@ impl Collected {
         Some((counts.iter().map(|count| *count as u64).collect(), *sum))
     }
 
+    /// As [`get`](Collected::get) for a summary: the values, the count and the sum that it was set with.
+    #[track_caller]
+    pub fn summary(&self, family: &str, labels: &[(&str, &str)]) -> Option<(Vec<f64>, u64, f64)> {
+        let (values, [count, sum]) = self.only(family, labels)?.split_last_chunk()?;
+        Some((values.to_vec(), *count as u64, *sum))
+    }
+
     /// How many series a family has.
     pub fn count(&self, family: &str) -> usize {
         self.series.iter().filter(|series| series.family == family).count()

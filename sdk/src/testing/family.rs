@@ -8,12 +8,16 @@ use crate::Result;
 pub struct Family {
     pub name: String,
     pub kind: Kind,
+    /// Whether it was declared in a collection.
+    pub is_late: bool,
 }
 
 pub enum Kind {
     Counter,
     Gauge,
     Histogram { bounds: usize },
+    Summary { quantiles: usize },
+    Untyped,
 }
 
 impl Family {
@@ -21,6 +25,7 @@ impl Family {
     pub fn names(&self) -> impl Iterator<Item = String> {
         let suffixes: &[&str] = match self.kind {
             Kind::Histogram { .. } => &["", "_bucket", "_sum", "_count"],
+            Kind::Summary { .. } => &["", "_sum", "_count"],
             _ => &[""],
         };
         suffixes.iter().map(|suffix| format!("{}{suffix}", self.name))
@@ -30,6 +35,7 @@ impl Family {
     pub fn values_per_series(&self) -> usize {
         match self.kind {
             Kind::Histogram { bounds } => bounds + 2,
+            Kind::Summary { quantiles } => quantiles + 2,
             _ => 1,
         }
     }
@@ -43,6 +49,9 @@ impl Family {
             }
             Kind::Histogram { .. } if labels.iter().any(|(name, _)| name == "le") => {
                 Err("a histogram cannot have the label `le`".into())
+            }
+            Kind::Summary { .. } if labels.iter().any(|(name, _)| name == "quantile") => {
+                Err("a summary cannot have the label `quantile`".into())
             }
             _ => Ok(()),
         }

@@ -34,6 +34,8 @@ pub struct MadeUp {
     pub(super) attributes: Vec<(String, String)>,
     /// By table, then by sub-key, then by key.
     pub(super) tables: BTreeMap<String, BTreeMap<String, BTreeMap<String, Given>>>,
+    /// The texts of its files, by table and then by sub-key.
+    pub(super) files: BTreeMap<String, BTreeMap<String, String>>,
     pub(super) shared_tables: BTreeSet<String>,
     pub(super) has_ended: bool,
     pub(super) is_final: bool,
@@ -95,6 +97,7 @@ impl MadeUp {
     /// Takes away its rows in a table, as when a file is gone or its processes have left a GPU.
     pub fn remove_rows(&mut self, table: &str) -> &mut MadeUp {
         self.tables.remove(table);
+        self.files.remove(table);
         self
     }
 

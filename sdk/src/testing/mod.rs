@@ -11,6 +11,7 @@
 
 mod collected;
 mod family;
+mod files;
 pub(crate) mod host;
 mod machine;
 
@@ -122,7 +123,7 @@ impl<P: Plugin> Harness<P> {
         self.host.now += gap;
         let [monotonic_nanos, unix_nanos] =
             [self.host.now, START + self.host.now].map(|time| time.as_nanos() as u64);
-        self.host.unix_nanos = unix_nanos;
+        self.host.begin_collection(unix_nanos);
         let outcome = self
             .host
             .call(|| self.running.collect(Collection { reasons, unix_nanos, monotonic_nanos }));

@@ -130,6 +130,10 @@ impl Workloads {
             let rows = self.named(&name).tables.entry(table).or_default();
             rows.entry(row).or_default().insert(key, value);
         }
+        for [name, table, row, text] in collection.files.clone() {
+            let rows = self.named(&name).tables.entry(table).or_default();
+            rows.entry(row).or_default().insert("#text".to_owned(), json!(text).to_string());
+        }
         for [name, table] in collection.shared.clone() {
             self.named(&name).shared.insert(table);
         }

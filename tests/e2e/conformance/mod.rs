@@ -29,7 +29,8 @@ impl Host {
     fn new(plugin: &str, case: &Case) -> Host {
         let manifest: toml::Table =
             fs::read_to_string(source("plugin.toml")).unwrap().parse().unwrap();
-        let grants = manifest["asks"].clone();
+        let mut grants = manifest["asks"].as_table().unwrap().clone();
+        grants.insert("files".to_owned(), vec!["*"].into());
         let settings = case.settings.clone();
         let config = toml::toml! {
             [plugins.conformance]

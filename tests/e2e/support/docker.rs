@@ -117,7 +117,7 @@ impl Container<'_> {
 
 impl Drop for Container<'_> {
     fn drop(&mut self) {
-        docker(&["rm", "--force", &self.id]);
+        docker(&["rm", "--force", "--volumes", &self.id]);
     }
 }
 

@@ -8,6 +8,7 @@ use super::needs;
 use super::tree::Tree;
 
 pub static PROBE: LazyLock<String> = LazyLock::new(|| build("tests/guests/probe"));
+pub static CONFORMANCE: LazyLock<String> = LazyLock::new(|| build("tests/guests/conformance"));
 pub static ROGUE: LazyLock<String> = LazyLock::new(|| build("tests/guests/rogue"));
 pub static TEAM_COST: LazyLock<String> = LazyLock::new(|| build("sdk/examples/team-cost"));
 

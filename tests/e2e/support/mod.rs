@@ -15,6 +15,7 @@ pub mod machine;
 pub mod needs;
 pub mod nvml;
 pub mod prometheus;
+pub mod reader;
 pub mod receiver_double;
 pub mod runtimes;
 pub mod scrape;

@@ -1,7 +1,7 @@
 """The plugin of the conformance suite, as `src/lib.rs` has it in Rust."""
 
 import gaugelet
-from gaugelet import ContainerLog, Histogram, State, quantities
+from gaugelet import ContainerLog, Histogram, State, Summary, quantities
 
 
 def describe(row, reading):
@@ -13,7 +13,7 @@ def describe(row, reading):
 
 
 def subscribe(spec, setup):
-    kind, *column = spec.split(" ")
+    kind, *column = spec.split(" ", 2)
     return {"u64": setup.integer, "f64": setup.number, "text": setup.text}[kind](
         *column
     )
@@ -21,8 +21,10 @@ def subscribe(spec, setup):
 
 def declare(spec, setup):
     kind, name, *bounds = spec.split(" ")
-    if kind == "histogram":
-        return {name: setup.histogram(name, "", [float(bound) for bound in bounds])}
+    if kind in ("histogram", "summary"):
+        return {
+            name: getattr(setup, kind)(name, "", [float(bound) for bound in bounds])
+        }
     return {name: getattr(setup, kind)(name, "")}
 
 
@@ -49,6 +51,11 @@ class Conformance(gaugelet.Plugin):
                 self.families |= declare(spec, setup)
             except Exception:  # noqa: BLE001
                 self.refused.append(spec)
+        for prefix in settings["prefixes"]:
+            try:
+                setup.claim_prefix(prefix)
+            except Exception:  # noqa: BLE001
+                self.refused.append(prefix)
         self.measures = {
             name: setup.measure(getattr(quantities, name))
             for name in settings["quantities"]
@@ -63,6 +70,11 @@ class Conformance(gaugelet.Plugin):
             raise RuntimeError("as the settings say")
         if settings["show_endings"] and snapshot.is_for_ending:
             output.line("for an ending")
+        for spec in settings["late"]:
+            try:
+                self.families |= declare(spec, output)
+            except Exception:  # noqa: BLE001
+                output.line(f"refused {spec}")
         for spec in self.refused:
             output.line(f"refused {spec}")
         if settings["show_units"]:
@@ -123,5 +135,7 @@ class Conformance(gaugelet.Plugin):
         family = self.families[name]
         if isinstance(family, Histogram):
             output.set_histogram(family, labels, values[:-1], values[-1])
+        elif isinstance(family, Summary):
+            output.set_summary(family, labels, values[:-2], values[-2], values[-1])
         else:
             output.set(family, labels, values[0])

@@ -21,6 +21,8 @@ def change_machine(harness, collection):
         workload(harness, name).attributes[attribute] = value
     for name, table, row, key, value in collection.get("readings", []):
         workload(harness, name).set(table, key, value, row)
+    for name, table, row, text in collection.get("files", []):
+        workload(harness, name).file(table, text, row)
     for name, table in collection.get("shared", []):
         workload(harness, name).share(table)
     for name, lines, gaps in collection.get("missed", []):

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
+use std::sync::mpsc::{Receiver, channel};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use gaugelet_model::health::Health;
@@ -17,13 +18,17 @@ const RECENT: Duration = Duration::from_secs(5);
 const MAX_PER_NAME: usize = 4;
 const MAX_THREADS: usize = 128;
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const CHECK_TIMEOUT: Duration = Duration::from_millis(20);
 
 static STUCK: Mutex<Vec<StuckRead>> = Mutex::new(Vec::new());
 
 struct StuckRead {
     path: PathBuf,
     source: Health,
-    inode: Option<u64>,
+    /// The first answer of a check. It holds `None` if there was no such file.
+    inode: Option<Option<u64>>,
+    /// A check that has not returned.
+    check: Option<Receiver<Option<u64>>>,
     thread: JoinHandle<()>,
     since: Instant,
     checked_at: Instant,
@@ -52,10 +57,18 @@ pub struct Refusal {
 }
 
 pub fn add(path: PathBuf, source: Health, thread: JoinHandle<()>) {
-    let inode = inode_of(&path);
     let now = Instant::now();
-    let read =
-        StuckRead { path, source, inode, thread, since: now, checked_at: now, is_replaced: false };
+    let mut read = StuckRead {
+        path,
+        source,
+        inode: None,
+        check: None,
+        thread,
+        since: now,
+        checked_at: now,
+        is_replaced: false,
+    };
+    read.check_if_replaced();
     STUCK.lock().push(read);
 }
 
@@ -76,8 +89,7 @@ pub fn first_refusal(
         return None;
     }
     for read in stuck.iter_mut().filter(|read| read.checked_at.elapsed() > CHECK_INTERVAL) {
-        read.is_replaced = inode_of(&read.path) != read.inode;
-        read.checked_at = Instant::now();
+        read.check_if_replaced();
     }
     paths.into_iter().enumerate().find_map(|(position, path)| {
         Some(Refusal { position, reason: reason_against(path.as_ref(), source, &stuck)? })
@@ -97,6 +109,27 @@ fn reason_against(path: &Path, source: &Health, stuck: &[StuckRead]) -> Option<R
     } else {
         None
     }
+}
+
+impl StuckRead {
+    /// The way to the file may be what blocks, as on a dead mount, so another thread looks at it.
+    fn check_if_replaced(&mut self) {
+        self.checked_at = Instant::now();
+        let wait = if self.check.is_some() { Duration::ZERO } else { CHECK_TIMEOUT };
+        let Some(check) = self.check.take().or_else(|| start_check(self.path.clone())) else {
+            return;
+        };
+        match check.recv_timeout(wait) {
+            Ok(inode) => self.is_replaced = *self.inode.get_or_insert(inode) != inode,
+            Err(_) => self.check = Some(check),
+        }
+    }
+}
+
+fn start_check(path: PathBuf) -> Option<Receiver<Option<u64>>> {
+    let (sender, receiver) = channel();
+    let builder = thread::Builder::new().name("files".to_owned());
+    builder.spawn(move || sender.send(inode_of(&path))).ok().map(|_| receiver)
 }
 
 /// Takes the inode from the kernel's cache, because asking a hung FUSE server such as LXCFS would block too.

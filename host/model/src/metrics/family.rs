@@ -12,6 +12,9 @@ pub enum Kind {
     Gauge,
     /// Holds the buckets' upper bounds.
     Histogram(Vec<f64>),
+    /// Holds the quantiles.
+    Summary(Vec<f64>),
+    Untyped,
 }
 
 #[derive(Debug)]
@@ -27,13 +30,16 @@ impl Kind {
             Kind::Counter => "counter",
             Kind::Gauge => "gauge",
             Kind::Histogram(_) => "histogram",
+            Kind::Summary(_) => "summary",
+            Kind::Untyped => "untyped",
         }
     }
 
-    /// A histogram has a count for each bucket, a count for the `+Inf` bucket, and a sum.
+    /// A histogram has a count for each bucket, a count for the `+Inf` bucket, and a sum. A summary
+    /// has a value for each quantile, a count and a sum.
     pub fn values_per_sample(&self) -> usize {
         match self {
-            Kind::Histogram(bounds) => bounds.len() + 2,
+            Kind::Histogram(bounds) | Kind::Summary(bounds) => bounds.len() + 2,
             _ => 1,
         }
     }
@@ -61,6 +67,14 @@ impl Family {
                 "`{name}` needs at most {MAX_BUCKETS} bounds, finite and rising"
             );
         }
+        if let Kind::Summary(quantiles) = &self.kind {
+            ensure!(
+                quantiles.len() <= MAX_BUCKETS
+                    && quantiles.iter().all(|quantile| (0.0..=1.0).contains(quantile))
+                    && quantiles.is_sorted_by(|lower, upper| lower < upper),
+                "`{name}` needs at most {MAX_BUCKETS} quantiles, rising from 0 to 1"
+            );
+        }
         Ok(())
     }
 
@@ -68,6 +82,7 @@ impl Family {
     pub fn names(&self) -> impl Iterator<Item = String> {
         let suffixes: &[&str] = match self.kind {
             Kind::Histogram(_) => &["", "_bucket", "_sum", "_count"],
+            Kind::Summary(_) => &["", "_sum", "_count"],
             _ => &[""],
         };
         suffixes.iter().map(|suffix| format!("{}{suffix}", self.name))

@@ -1,12 +1,14 @@
-//! Each metric name and each route has one owner: the first plugin to claim it.
+//! Each metric name, each prefix and each route has one owner: the first plugin to claim it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Maps a name to its plugin.
-#[derive(Default)]
-pub struct Owners(Mutex<HashMap<String, String>>);
+/// Maps a name to its plugin. Routes begin with `/` and prefixes end with `_*`, and metric names
+/// can do neither, so one map serves all three. Clones share the map.
+#[derive(Clone, Default)]
+pub struct Owners(Arc<Mutex<BTreeMap<String, String>>>);
 
 pub struct Clash {
     /// Describes the first name that is already taken.
@@ -16,26 +18,80 @@ pub struct Clash {
 }
 
 impl Owners {
-    /// Replaces the names that `plugin` owns. After a clash nothing has changed. Routes begin with `/` and metric
-    /// names cannot, so one map serves both.
+    /// Replaces the names that `plugin` owns. After a clash nothing has changed.
     pub fn claim(&self, plugin: &str, names: Vec<String>) -> Result<(), Clash> {
         let mut owners = self.0.lock();
-        let other_owner = |name: &String| owners.get(name).filter(|owner| *owner != plugin);
-        if let Some((name, owner)) = names.iter().find_map(|name| Some((name, other_owner(name)?)))
-        {
-            let kind = if name.starts_with('/') { "route" } else { "metric" };
-            let all: BTreeSet<_> = names.iter().filter_map(other_owner).collect();
-            return Err(Clash {
-                message: format!("the {kind} `{name}` belongs to plugin {owner}"),
-                owners: all.into_iter().cloned().collect(),
-            });
-        }
+        check_free(&owners, plugin, &names)?;
         owners.retain(|_, owner| owner != plugin);
+        owners.extend(names.into_iter().map(|name| (name, plugin.to_owned())));
+        Ok(())
+    }
+
+    /// As [`claim`](Owners::claim), but the plugin keeps the names that it has.
+    pub fn claim_more(&self, plugin: &str, names: Vec<String>) -> Result<(), Clash> {
+        let mut owners = self.0.lock();
+        check_free(&owners, plugin, &names)?;
         owners.extend(names.into_iter().map(|name| (name, plugin.to_owned())));
         Ok(())
     }
 
     pub fn release(&self, plugin: &str) {
         self.0.lock().retain(|_, owner| owner != plugin);
+    }
+}
+
+fn check_free(
+    owners: &BTreeMap<String, String>,
+    plugin: &str,
+    names: &[String],
+) -> Result<(), Clash> {
+    let overlapping = names.iter().flat_map(|name| overlapping(owners, name));
+    let taken: Vec<_> = overlapping.filter(|(_, owner)| *owner != plugin).collect();
+    let Some((name, owner)) = taken.first() else { return Ok(()) };
+    let what = match name.strip_suffix('*') {
+        Some(prefix) => format!("prefix `{prefix}`"),
+        None if name.starts_with('/') => format!("route `{name}`"),
+        None => format!("metric `{name}`"),
+    };
+    let all: BTreeSet<_> = taken.iter().map(|(_, owner)| *owner).collect();
+    Err(Clash {
+        message: format!("the {what} belongs to plugin {owner}"),
+        owners: all.into_iter().cloned().collect(),
+    })
+}
+
+/// The name itself, each prefix that it is under and, for a prefix, all that is under it.
+fn overlapping<'a>(
+    owners: &'a BTreeMap<String, String>,
+    name: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    let prefixes = name.match_indices('_').map(|(end, _)| format!("{}*", &name[..=end]));
+    let around = prefixes.chain([name.to_owned()]).filter_map(|key| owners.get_key_value(&key));
+    let beneath = name.strip_suffix('*').into_iter().flat_map(|prefix| {
+        owners.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix))
+    });
+    around.chain(beneath)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_clashes_with_what_is_under_it_in_either_order() {
+        for (one, other, is_clash) in [
+            ("site_*", "site_a_total", true),
+            ("site_*", "site_a_*", true),
+            ("site_*", "site_*", true),
+            ("site_*", "site", false),
+            ("site_*", "sites_*", false),
+        ] {
+            for (first, second) in [(one, other), (other, one)] {
+                let owners = Owners::default();
+                assert!(owners.claim("first", vec![first.to_owned()]).is_ok());
+                let outcome = owners.claim_more("second", vec![second.to_owned()]);
+                assert_eq!(outcome.is_err(), is_clash, "{first}, then {second}");
+            }
+        }
     }
 }

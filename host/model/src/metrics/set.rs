@@ -107,7 +107,7 @@ impl Samples {
     /// values as the error if they have to go through [`push`](Samples::push) one by one.
     pub fn fill(&mut self, labels: &SeriesLabels, values: Vec<f64>) -> Result<(), Vec<f64>> {
         match self.family.kind {
-            Kind::Gauge => {}
+            Kind::Gauge | Kind::Untyped => {}
             Kind::Counter if values.iter().all(|value| *value >= 0.0) => {}
             _ => return Err(values),
         }
@@ -128,6 +128,12 @@ impl Samples {
             }
             Kind::Histogram(bounds) if !values[..=bounds.len()].iter().all(is_count) => {
                 return Err("a bucket's count must be a whole number");
+            }
+            Kind::Summary(_) if labels.pairs().any(|(name, _)| name == "quantile") => {
+                return Err("a summary cannot have the label `quantile`");
+            }
+            Kind::Summary(quantiles) if !is_count(&values[quantiles.len()]) => {
+                return Err("a summary's count must be a whole number");
             }
             _ => {}
         }

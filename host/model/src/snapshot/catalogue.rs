@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gaugelet_manifest::Grants;
+use gaugelet_manifest::files::{FileError, FileTable};
 use gaugelet_util::text::nearest;
 
 use super::table_name::{HierarchyName, TableName, is_bare_name};
@@ -65,6 +66,8 @@ pub enum TableNameError {
     Misspelt { text: String, nearest: &'static str },
     #[error("`{file}` in table `{text}` is not a bare file name")]
     NotAFile { text: String, file: String },
+    #[error(transparent)]
+    File(#[from] FileError),
 }
 
 /// Every source's tables. A clone is cheap.
@@ -86,7 +89,7 @@ impl Catalogue {
         self.0.get(name).map(|spec| spec.keys.iter().copied().collect())
     }
 
-    /// Accepts the listed tables and any cgroup file, so that a new kernel's files need no new host.
+    /// Accepts the listed tables and any file, so that a new kernel's files need no new host.
     pub fn parse(&self, text: &str) -> Result<TableName, TableNameError> {
         if let Some((source, file)) = text.split_once(':')
             && let Some(hierarchy) = HierarchyName::parse(source)
@@ -96,6 +99,9 @@ impl Catalogue {
                 return Err(TableNameError::NotAFile { text: text.to_owned(), file });
             }
             return Ok(TableName::Cgroup { hierarchy, file });
+        }
+        if let Some(file) = FileTable::parse(text) {
+            return Ok(TableName::File(file?));
         }
         if let Some(spec) = self.0.get(text) {
             return Ok(TableName::Named(spec.name));
@@ -109,7 +115,11 @@ impl Catalogue {
     /// Whether the holder of `grants` may subscribe to a column. Cgroup files are open to everyone.
     /// A misspelt key is allowed, so that it is not reported as a secret; see [`Self::is_withheld`].
     pub fn allows(&self, table: &TableName, key: &str, grants: &Grants) -> bool {
-        let TableName::Named(name) = table else { return true };
+        let name = match table {
+            TableName::Cgroup { .. } => return true,
+            TableName::File(file) => return file.is_given_by(&grants.files),
+            TableName::Named(name) => name,
+        };
         self.0.get(name).is_some_and(|spec| match spec.access {
             Access::Everyone => true,
             Access::Granted(is_granted) => is_granted(grants),

@@ -16,6 +16,7 @@ pub use clock::{monotonic_nanos, unix_nanos};
 pub use demand::Demand;
 pub use feed::{Ended, EndingSignal, Feed, FeedStatus, Frame, Frames, Snapshot, Tables};
 pub use filter::Filter;
+pub use gaugelet_manifest::files::FileTable;
 pub use gaugelet_manifest::is_sensitive;
 pub use restarting::admitted_restarts;
 pub use table::{Cell, Marks, Table};

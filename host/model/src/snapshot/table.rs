@@ -134,6 +134,12 @@ impl Table {
         })
     }
 
+    /// The size of all the cells that are text.
+    pub fn text_bytes(&self) -> usize {
+        let bytes_of = |cell: &Cell| if let Cell::Text(text) = cell { text.len() } else { 0 };
+        self.cells.iter().map(bytes_of).sum()
+    }
+
     pub fn reserve(&mut self, rows: usize) {
         self.workloads.reserve(rows);
         self.marks.reserve(rows);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use gaugelet_manifest::files::FileTable;
+
 /// The containers that are between two runs. It is the one table whose rows under the machine are about containers.
 pub const RESTARTING_TABLE: &str = "docker:restarting";
 
@@ -10,6 +12,8 @@ pub const RESTARTING_TABLE: &str = "docker:restarting";
 pub enum TableName {
     /// Any file of a cgroup hierarchy, listed in the catalogue or not.
     Cgroup { hierarchy: HierarchyName, file: String },
+    /// Files of the machine, of network namespaces or of processes.
+    File(FileTable),
     /// A table that a source declares, such as `machine:cpus`.
     Named(&'static str),
 }
@@ -43,6 +47,7 @@ impl fmt::Display for TableName {
             TableName::Cgroup { hierarchy: HierarchyName::V1(controller), file } => {
                 write!(formatter, "cgroup1.{controller}:{file}")
             }
+            TableName::File(file) => file.fmt(formatter),
             TableName::Named(name) => formatter.write_str(name),
         }
     }

@@ -14,9 +14,10 @@ use opentelemetry_proto::tonic::collector::metrics::v1::{
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::AsDouble;
+use opentelemetry_proto::tonic::metrics::v1::summary_data_point::ValueAtQuantile;
 use opentelemetry_proto::tonic::metrics::v1::{
     AggregationTemporality, DataPointFlags, Gauge, Histogram, HistogramDataPoint, Metric,
-    NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
+    NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum, Summary, SummaryDataPoint,
 };
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
@@ -122,7 +123,7 @@ impl MetricBuilder<'_> {
         let aggregation_temporality = AggregationTemporality::Cumulative.into();
         let numbers = || points.iter().map(|point| self.number(point)).collect();
         let data = match &family.kind {
-            Kind::Gauge => Data::Gauge(Gauge { data_points: numbers() }),
+            Kind::Gauge | Kind::Untyped => Data::Gauge(Gauge { data_points: numbers() }),
             Kind::Counter => Data::Sum(Sum {
                 data_points: numbers(),
                 aggregation_temporality,
@@ -131,6 +132,9 @@ impl MetricBuilder<'_> {
             Kind::Histogram(bounds) => Data::Histogram(Histogram {
                 data_points: points.iter().map(|point| self.histogram(point, bounds)).collect(),
                 aggregation_temporality,
+            }),
+            Kind::Summary(quantiles) => Data::Summary(Summary {
+                data_points: points.iter().map(|point| self.summary(point, quantiles)).collect(),
             }),
         };
         Metric {
@@ -142,7 +146,7 @@ impl MetricBuilder<'_> {
     }
 
     fn number(&self, point: &Point) -> NumberDataPoint {
-        let is_gauge = point.family.kind == Kind::Gauge;
+        let is_gauge = matches!(point.family.kind, Kind::Gauge | Kind::Untyped);
         NumberDataPoint {
             start_time_unix_nano: if is_gauge { 0 } else { point.start_unix_nanos },
             time_unix_nano: self.unix_nanos,
@@ -167,6 +171,20 @@ impl MetricBuilder<'_> {
             attributes: self.attributes(point),
             flags: flags(point),
             ..Default::default()
+        }
+    }
+
+    fn summary(&self, point: &Point, quantiles: &[f64]) -> SummaryDataPoint {
+        let value = |index: usize| point.values.as_ref().map_or(0.0, |values| values[index]);
+        let at = |(index, &quantile)| ValueAtQuantile { quantile, value: value(index) };
+        SummaryDataPoint {
+            start_time_unix_nano: point.start_unix_nanos,
+            time_unix_nano: self.unix_nanos,
+            count: value(quantiles.len()) as u64,
+            sum: value(quantiles.len() + 1),
+            quantile_values: quantiles.iter().enumerate().map(at).collect(),
+            attributes: self.attributes(point),
+            flags: flags(point),
         }
     }
 

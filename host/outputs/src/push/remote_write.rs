@@ -3,14 +3,13 @@
 
 use anyhow::Result;
 use axum::http::StatusCode;
-use gaugelet_model::metrics::Kind;
 use prost::Message;
 
 use super::batch::Batch;
 use super::labels::ExtraLabels;
 use super::protocol::{MetricProtocol, Protocol};
 use super::round::Point;
-use crate::series::histogram_series;
+use crate::series::plain_series;
 
 /// The NaN that ends a series.
 const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
@@ -53,27 +52,17 @@ impl MetricProtocol for RemoteWrite {
         let unix_millis = (unix_nanos / 1_000_000) as i64;
         let mut timeseries = Vec::with_capacity(points.len());
         for Point { family, labels, values, .. } in points {
-            let mut add = |suffix: &str, bound: Option<String>, value: f64| {
+            // A stale point has no values, but each of its series needs a marker.
+            let zeros = || vec![0.0; family.kind.values_per_sample()];
+            for series in plain_series(&family.kind, &values.clone().unwrap_or_else(zeros)) {
                 let mut labels = extra.added_to(labels);
-                labels.insert("__name__".to_owned(), format!("{}{suffix}", family.name));
-                if let Some(bound) = bound {
-                    labels.insert("le".to_owned(), bound);
-                }
-                let value = if values.is_some() { value } else { STALE };
+                labels.insert("__name__".to_owned(), format!("{}{}", family.name, series.suffix));
+                labels.extend(series.label.map(|(name, bound)| (name.to_owned(), bound)));
+                let value = if values.is_some() { series.value } else { STALE };
                 timeseries.push(TimeSeries {
                     labels: labels.into_iter().map(|(name, value)| Label { name, value }).collect(),
                     samples: vec![Sample { value, unix_millis }],
                 });
-            };
-            // A stale point has no values, but each of its series needs a marker.
-            let values =
-                values.clone().unwrap_or_else(|| vec![0.0; family.kind.values_per_sample()]);
-            if let Kind::Histogram(bounds) = &family.kind {
-                for (suffix, bound, value) in histogram_series(bounds, &values) {
-                    add(suffix, bound, value);
-                }
-            } else {
-                add("", None, values[0]);
             }
         }
         let samples = timeseries.len();

@@ -7,7 +7,7 @@ use gaugelet_model::metrics::{Family, Kind, LabelSet, Samples};
 use gaugelet_model::snapshot::Workload;
 
 use super::start_times::StartTimes;
-use crate::series::histogram_count;
+use crate::series::count_and_sum;
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -87,14 +87,11 @@ impl RoundTracker {
         };
         let mut series = HashMap::with_capacity(samples.len());
         for (labels, (_, values)) in samples.labels().iter().zip(samples.iter()) {
-            let count = match &family.kind {
-                Kind::Histogram(bounds) => histogram_count(bounds, values),
-                _ => values[0],
-            };
+            let count = count_and_sum(&family.kind, values).map_or(values[0], |(count, _)| count);
             let start = match unseen.remove(labels) {
                 Some(before) if count < before.count => self.last_unix_nanos,
                 Some(before) => before.start_unix_nanos,
-                None if family.kind == Kind::Gauge => now,
+                None if matches!(family.kind, Kind::Gauge | Kind::Untyped) => now,
                 None => self.start_times.start_of(&family.name, labels, now).unwrap_or(now),
             };
             // The clock may have been set back.

@@ -60,6 +60,17 @@ impl Draft {
         }
     }
 
+    /// Starts a family that was declared during this collection. It may replace one, with its samples.
+    pub fn set_family(&mut self, index: usize, family: Arc<Family>) {
+        if index < self.emitted.len() {
+            self.set.families[index] = Samples::new(family);
+            self.emitted[index] = Emitted::Never;
+        } else {
+            self.set.families.push(Samples::new(family));
+            self.emitted.push(Emitted::Never);
+        }
+    }
+
     /// What the budget is charged. An untrusted plugin pays for its set as text, since it can turn a few
     /// bytes of labels into gigabytes of JSON, and can make the set keep labels that it has replaced.
     pub fn memory_bytes(&self, is_trusted: bool) -> usize {

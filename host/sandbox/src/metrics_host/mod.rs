@@ -1,27 +1,26 @@
 //! The host's side of the `metrics` interface.
 
 mod draft;
+mod families;
 mod slots;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
 use gaugelet_manifest::Grants;
-use gaugelet_model::metrics::{Dropped, Family, Kind, Line, MetricSet};
+use gaugelet_model::metrics::{Dropped, Family, Kind, Line, MetricSet, Owners};
 use wasmtime::Result;
 
-use self::draft::{Draft, OVERHEAD, ValidatedSeries};
+use self::draft::{Draft, ValidatedSeries};
+use self::families::Families;
 use self::slots::LabelSlots;
 use crate::bindings::gaugelet::plugin::metrics::Host;
 use crate::budget::{Account, Charge};
 use crate::failure::{Failure, FailureKind};
 use crate::limits::Limits;
 
-const MAX_FAMILIES: usize = 4096;
 const MAX_KEPT_REFUSALS: usize = 64;
 
 /// The WIT's `result<family, string>`: the family's number, or why the declaration is refused.
@@ -40,10 +39,7 @@ pub struct EmitPolicy {
 pub struct MetricsHost {
     policy: EmitPolicy,
     phase: Phase,
-    families: Vec<Arc<Family>>,
-    family_bytes: usize,
-    /// Every metric name that the families take up.
-    names: HashSet<String>,
+    families: Families,
     /// Why declarations failed. A plugin is free to go on without those families.
     pub refusals: Vec<String>,
     slots: LabelSlots,
@@ -66,9 +62,7 @@ impl MetricsHost {
         MetricsHost {
             policy,
             phase: Phase::Configuring,
-            families: Vec::new(),
-            family_bytes: 0,
-            names: HashSet::new(),
+            families: Families::default(),
             refusals: Vec::new(),
             slots: LabelSlots::default(),
             validated: Vec::new(),
@@ -78,19 +72,20 @@ impl MetricsHost {
         }
     }
 
-    /// Ends the declarations, and returns every metric name that they take up.
-    pub fn end_configuring(&mut self) -> HashSet<String> {
+    /// Returns the metric names and prefixes that the plugin must get from `owners` before it collects.
+    pub fn end_configuring(&mut self, owners: &Owners) -> Vec<String> {
         self.phase = Phase::Idle;
-        std::mem::take(&mut self.names)
+        self.families.end_configuring(owners.clone());
+        self.families.claims(&self.policy)
     }
 
     pub fn families(&self) -> &[Arc<Family>] {
-        &self.families
+        self.families.all()
     }
 
     pub fn begin(&mut self, now: Duration) {
         self.slots.advance_churn_window(now);
-        self.phase = Phase::Collecting(Draft::new(&self.families));
+        self.phase = Phase::Collecting(Draft::new(self.families.all()));
     }
 
     pub fn end(&mut self) -> Result<(MetricSet, Dropped), Failure> {
@@ -104,38 +99,41 @@ impl MetricsHost {
 
     /// `pending` is memory that is about to be allocated.
     fn charge_lasting(&mut self, pending: usize) -> Result<(), Failure> {
-        self.lasting_charge.set(self.family_bytes + self.slots.memory_bytes() + pending)
+        self.lasting_charge.set(self.families.memory_bytes() + self.slots.memory_bytes() + pending)
     }
 
     fn declare(&mut self, name: String, help: String, kind: Kind) -> Result<Declared> {
-        if !matches!(self.phase, Phase::Configuring) {
-            return Err(FailureKind::Contract
-                .because("it declared a family outside `configure`")
-                .into());
+        if matches!(self.phase, Phase::Idle) {
+            let message = "it declared a family outside `configure` and `collect`";
+            return Err(FailureKind::Contract.because(message).into());
         }
-        let family = Family { name: format!("{}{name}", self.policy.prefix), help, kind };
-        if let Err(refusal) = self.check(&family) {
-            if self.refusals.len() < MAX_KEPT_REFUSALS {
-                self.refusals.push(refusal.to_string());
+        let index = match self.families.declare(Family { name, help, kind }, &self.policy) {
+            Ok(index) => index,
+            Err(refusal) => return Ok(Err(self.keep_refusal(&refusal))),
+        };
+        if let Phase::Collecting(draft) = &mut self.phase {
+            draft.set_family(index, self.families.all()[index].clone());
+            if let Some(validated) = self.validated.get_mut(index) {
+                *validated = None;
             }
-            return Ok(Err(refusal.to_string()));
         }
-        self.names.extend(family.names());
-        let bounds = family.kind.values_per_sample() * size_of::<f64>();
-        self.family_bytes += family.name.len() + family.help.len() + bounds + OVERHEAD;
-        self.families.push(Arc::new(family));
         self.charge_lasting(0)?;
-        Ok(Ok(self.families.len() as u32 - 1))
+        Ok(Ok(index as u32))
     }
 
-    fn check(&self, family: &Family) -> anyhow::Result<()> {
-        family.check()?;
-        for name in family.names() {
-            self.policy.grants.check_metric(&self.policy.plugin, &name)?;
-            ensure!(!self.names.contains(&name), "`{name}` is declared twice");
+    fn keep_refusal(&mut self, refusal: &anyhow::Error) -> String {
+        let text = refusal.to_string();
+        if self.refusals.len() < MAX_KEPT_REFUSALS && !self.refusals.contains(&text) {
+            // One in `configure` is logged when the plugin has started.
+            if matches!(self.phase, Phase::Collecting(_)) {
+                tracing::warn!(
+                    "plugin {}: it goes on without a family: {text}",
+                    self.policy.plugin
+                );
+            }
+            self.refusals.push(text.clone());
         }
-        ensure!(self.families.len() < MAX_FAMILIES, "over the limit of {MAX_FAMILIES} families");
-        Ok(())
+        text
     }
 }
 
@@ -166,6 +164,28 @@ impl Host for MetricsHost {
         self.declare(name, help, Kind::Histogram(bounds))
     }
 
+    fn declare_summary(
+        &mut self,
+        name: String,
+        help: String,
+        quantiles: Vec<f64>,
+    ) -> Result<Declared> {
+        self.declare(name, help, Kind::Summary(quantiles))
+    }
+
+    fn declare_untyped(&mut self, name: String, help: String) -> Result<Declared> {
+        self.declare(name, help, Kind::Untyped)
+    }
+
+    fn claim_prefix(&mut self, prefix: String) -> Result<std::result::Result<(), String>> {
+        if !matches!(self.phase, Phase::Configuring) {
+            let message = "it claimed a prefix outside `configure`";
+            return Err(FailureKind::Contract.because(message).into());
+        }
+        let outcome = self.families.add_prefix(prefix, &self.policy);
+        Ok(outcome.map_err(|refusal| self.keep_refusal(&refusal)))
+    }
+
     fn define_labels(&mut self, slot: u32, labels: Vec<(String, String)>) -> Result<()> {
         let text_bytes: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
         // Escaping can double the text.
@@ -183,7 +203,7 @@ impl Host for MetricsHost {
     fn emit(&mut self, family: u32, slots: Vec<u32>, values: Vec<f64>) -> Result<()> {
         let draft = self.phase.draft()?;
         let index = family as usize;
-        let Some(family) = self.families.get(index) else {
+        let Some(family) = self.families.all().get(index) else {
             let message = format!("it emitted family {index}, which it never declared");
             return Err(FailureKind::Contract.because(message).into());
         };

@@ -64,7 +64,7 @@ fn any_run_of_collections_gives_the_valid_and_distinct_series_that_were_emitted(
         expected: Vec::new(),
     };
     plugin.host.declare_counter("a_total".to_owned(), String::new()).unwrap().unwrap();
-    plugin.host.end_configuring();
+    plugin.host.end_configuring(&Default::default());
     let mut fast_paths = 0;
     let mut previous = MetricSet::default();
     for _ in 0..5000 {

@@ -21,7 +21,7 @@ pub fn rows(
 ) -> Table {
     let file = match name {
         TableName::Cgroup { file, .. } => file.as_str(),
-        TableName::Named(_) => "",
+        TableName::File(_) | TableName::Named(_) => "",
     };
     let parser = Parser::new(file, columns);
     let mut table = Table::new(columns);

@@ -40,6 +40,7 @@ pub fn wanted_files(demand: &Demand, inventory: &Inventory, runners: &mut [Runne
                 }
             }
             TableName::Named(INTERFACES) => wanted.interfaces = Some(table.clone()),
+            TableName::File(_) => {}
             TableName::Named(_) => {
                 let runner = runners.iter_mut().find(|runner| runner.spec.has_table(table));
                 let reader = runner.and_then(|runner| runner.source()?.counter_reader(table));

@@ -1,10 +1,12 @@
 //! Finding a workload's network namespace from its processes.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gaugelet_cgroupfs::process::start_time;
+use rustix::io::Errno;
 
 /// For finding a workload's network namespace or its user.
 pub const MAX_EXAMINED_PIDS: usize = 256;
@@ -27,6 +29,20 @@ impl Namespace {
     /// Our own namespace stands in where `hidepid` hides pid 1.
     pub fn of_host(proc: &Path) -> Option<Namespace> {
         Namespace::of(proc, "1").or_else(|| Namespace::of(proc, "self"))
+    }
+
+    /// The path of one of its files, such as `snmp`.
+    pub fn path_of(&self, file: &str) -> PathBuf {
+        self.counters.with_file_name(file)
+    }
+
+    /// Opens one of its files, unless the process that it is seen through has left it.
+    pub fn open(&self, file: &str) -> io::Result<File> {
+        let opened = File::open(self.path_of(file))?;
+        if fs::metadata(&self.counters)?.ino() != self.id {
+            return Err(Errno::SRCH.into());
+        }
+        Ok(opened)
     }
 }
 

@@ -137,6 +137,11 @@ impl Tracked {
         self.description.network
     }
 
+    /// Its network namespace, if that is reported under this workload.
+    pub fn own_namespace(&self) -> Option<&Namespace> {
+        self.namespace().filter(|_| self.network().owner == Some(self.id()))
+    }
+
     pub fn namespace(&self) -> Option<&Namespace> {
         self.members.namespace.as_ref()
     }

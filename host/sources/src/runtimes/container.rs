@@ -32,6 +32,7 @@ pub struct ContainerInfo {
     pub sandbox_of: Option<String>,
     /// The directory of the container's writable layer.
     pub upper_directory: Option<PathBuf>,
+    pub volumes: Vec<NamedVolume>,
     pub was_oom_killed: bool,
     /// How its last run ended, unless it is running again.
     pub exit: Option<Exit>,
@@ -39,6 +40,13 @@ pub struct ContainerInfo {
     pub created: Option<Timestamp>,
     /// Whether the description comes only from a list or an event, because the container could not be inspected.
     pub is_brief: bool,
+}
+
+/// A volume that the runtime manages, unlike a bind mount.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NamedVolume {
+    pub name: String,
+    pub directory: PathBuf,
 }
 
 impl ContainerInfo {

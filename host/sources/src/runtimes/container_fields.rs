@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::attributes::Attribute;
 use super::cgroup_location::CgroupLocation;
 use super::container::{
-    CONTAINER_NAME_LABEL, CONTAINERD_KIND_LABEL, ContainerInfo, DOCKER_TYPE_LABEL, POD_NAME_LABEL,
-    POD_NAMESPACE_LABEL, POD_UID_LABEL,
+    CONTAINER_NAME_LABEL, CONTAINERD_KIND_LABEL, ContainerInfo, DOCKER_TYPE_LABEL, NamedVolume,
+    POD_NAME_LABEL, POD_NAMESPACE_LABEL, POD_UID_LABEL,
 };
 use super::exit::Exit;
 use super::gpu_allocation::{GpuAllocation, GpuConfig};
@@ -47,6 +47,7 @@ pub struct ContainerFields<'a> {
     pub program: Option<&'a str>,
     pub arguments: Vec<&'a str>,
     pub mounts: Vec<Mount<'a>>,
+    pub volumes: Vec<NamedVolume>,
     pub cgroup: Option<CgroupLocation>,
     pub upper_directory: Option<&'a str>,
     pub gpus: GpuConfig<'a>,
@@ -83,6 +84,7 @@ impl<'a> ContainerFields<'a> {
             joins_a_network: self.network_mode.is_some_and(|mode| mode.starts_with("container:")),
             sandbox_of: self.sandbox_of().map(str::to_owned),
             upper_directory: non_empty(self.upper_directory).map(PathBuf::from),
+            volumes: self.volumes,
             was_oom_killed: self.was_oom_killed,
             cgroup: self.cgroup,
             created: self.created,

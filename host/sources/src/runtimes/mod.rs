@@ -35,7 +35,7 @@ pub use self::attributes::{
     ATTRIBUTE_OVERHEAD_BYTES, Attribute, attribute_bytes, bound_attributes,
 };
 use self::catalog::Catalog;
-pub use self::container::{ContainerInfo, is_inherited};
+pub use self::container::{ContainerInfo, NamedVolume, is_inherited};
 use self::docker::Engines;
 pub use self::ended::{EndedCgroup, EndedContainer};
 pub use self::first_attempt::FirstAttempt;

@@ -18,6 +18,10 @@ sources! {
     cgroup,
     network,
     machine,
+    kernel,
+    files,
+    workload_files,
+    sockets,
     process_list,
     process_tree,
     infiniband,
@@ -43,6 +47,12 @@ mod tests {
     fn no_two_tables_have_one_name() {
         let declared: usize = SOURCES.iter().map(|source| source.tables.len()).sum();
         assert_eq!(catalogue().names().count(), declared);
+    }
+
+    #[test]
+    fn the_manual_lists_exactly_the_open_files() {
+        let listing = format!("```text\n{}\n```", gaugelet_manifest::OPEN_FILES.join("\n"));
+        assert!(include_str!("../../../../docs/files.md").contains(&listing), "{listing}");
     }
 
     #[test]

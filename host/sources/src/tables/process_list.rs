@@ -5,30 +5,34 @@
 //! ```
 //! <https://man7.org/linux/man-pages/man5/proc_pid_stat.5.html>
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use gaugelet_cgroupfs::blocking::is_blocked;
 use gaugelet_cgroupfs::files::read_texts;
 use gaugelet_cgroupfs::process::parse_stat;
 use gaugelet_model::health::Health;
-use gaugelet_model::snapshot::{Access, Cell, Table, TableName, TableSpec, WorkloadId};
+use gaugelet_model::snapshot::{Access, Cell, MACHINE, Table, TableName, TableSpec, WorkloadId};
 use procfs_core::process::{Stat, StatFlags};
 
 use crate::background_reads::BackgroundReads;
-use crate::inventory::Join;
+use crate::processes;
 use crate::source::{Collection, LONG_DEADLINE, Setup, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec { name: "process", tables: TABLES, open };
 
-const TABLES: &[TableSpec] = &[TableSpec::new(
-    "process:list",
-    Access::Partly { open: &["rss_bytes", "state", "name"], rest: |grants| grants.commands },
-    &["rss_bytes", "state", "name", "program", "command"],
-)];
+const BY_STATE: &str = "machine:processes";
+
+const TABLES: &[TableSpec] = &[
+    TableSpec::new(BY_STATE, Access::Everyone, &["processes", "threads"]),
+    TableSpec::new(
+        "process:list",
+        Access::Partly { open: &["rss_bytes", "state", "name"], rest: |grants| grants.commands },
+        &["rss_bytes", "state", "name", "program", "command"],
+    ),
+];
 
 /// Each command line gets an equal share of the total, within these two bounds.
 const MAX_COMMAND_BYTES: usize = 4096;
@@ -77,15 +81,17 @@ fn open(_: &Setup, health: Health) -> Box<dyn Source> {
 impl Source for ProcessList {
     fn read(
         &mut self,
-        _: &TableName,
+        name: &TableName,
         columns: &BTreeSet<String>,
         collection: &Collection,
     ) -> Table {
         let mut table = Table::new(columns);
         let proc = collection.root.join("proc");
-        let stats = self.read_stats(&proc);
-        self.health.set_up(!stats.is_empty());
-        let processes = self.find_workloads(stats, &proc, &Join::new(&collection.inventory));
+        if *name == TableName::Named(BY_STATE) {
+            self.count_by_state(&mut table, &proc);
+            return table;
+        }
+        let processes = self.read_stats(collection, &proc);
         if columns.contains("command") || columns.contains("program") {
             self.update_commands(&processes, &proc);
         }
@@ -101,40 +107,40 @@ impl Source for ProcessList {
 }
 
 impl ProcessList {
-    fn read_stats(&self, proc: &Path) -> Vec<Stat> {
-        let entries = fs::read_dir(proc).into_iter().flatten().flatten();
-        let processes = entries.filter(|entry| {
-            entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok())
-        });
-        let paths: Vec<_> = processes.map(|entry| entry.path().join("stat")).collect();
-        let mut stats = Vec::with_capacity(paths.len());
-        for (path, text) in paths.iter().zip(read_texts(&paths, &self.health)) {
+    /// These totals name nobody, so they have the processes of hidden workloads too.
+    fn count_by_state(&self, table: &mut Table, proc: &Path) {
+        let paths: Vec<_> =
+            processes::pids(proc).iter().map(|pid| proc.join(format!("{pid}/stat"))).collect();
+        let mut counts = BTreeMap::<char, (u64, u64)>::new();
+        for stat in
+            read_texts(&paths, &self.health).iter().flatten().filter_map(|text| parse_stat(text))
+        {
+            let (processes, threads) = counts.entry(stat.state).or_default();
+            *processes += 1;
+            *threads = threads.saturating_add(stat.num_threads.unsigned_abs());
+        }
+        for (state, (processes, threads)) in counts {
+            let cells =
+                [("processes", Cell::Unsigned(processes)), ("threads", Cell::Unsigned(threads))];
+            table.push_named(MACHINE, &state.to_string(), cells);
+        }
+    }
+
+    /// Returns the processes that get a row, in the order of their rows.
+    fn read_stats(&self, collection: &Collection, proc: &Path) -> Vec<Process> {
+        let listed = processes::list(collection, &self.health);
+        let paths: Vec<_> =
+            listed.iter().map(|one| proc.join(format!("{}/stat", one.pid))).collect();
+        let mut processes = Vec::with_capacity(paths.len());
+        for ((one, path), text) in listed.iter().zip(&paths).zip(read_texts(&paths, &self.health)) {
             let text = text.unwrap_or_default();
             match parse_stat(&text) {
-                Some(stat) => stats.push(stat),
+                Some(stat) => processes.push(Process { workload: one.workload, stat }),
                 // The process has exited since it was listed.
                 None if text.is_empty() => {}
                 None => self.health.malformed(path, text.trim()),
             }
         }
-        stats
-    }
-
-    /// Returns the processes that get a row, in the order of their rows.
-    fn find_workloads(&self, stats: Vec<Stat>, proc: &Path, join: &Join<'_>) -> Vec<Process> {
-        let paths: Vec<_> =
-            stats.iter().map(|stat| proc.join(format!("{}/cgroup", stat.pid))).collect();
-        let mut processes = Vec::with_capacity(stats.len());
-        for (stat, memberships) in stats.into_iter().zip(read_texts(&paths, &self.health)) {
-            // Its workload is unknown and may be hidden, so it must not show as the machine's.
-            if memberships.as_ref().is_err_and(is_blocked) {
-                continue;
-            }
-            if let Some(workload) = join.owner_of(&memberships.unwrap_or_default()) {
-                processes.push(Process { workload, stat });
-            }
-        }
-        processes.sort_unstable_by_key(|process| (process.workload, process.stat.pid));
         processes
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gaugelet_manifest::files::ANY_FILE;
 use gaugelet_manifest::units::format_size;
 use gaugelet_manifest::{IDENTITY_LABELS, Manifest, Occasion};
 use gaugelet_sandbox::Package;
@@ -43,7 +44,12 @@ pub fn package(package: &Package) -> Vec<String> {
     description.imports(&package.imports);
     description.row("tables", &manifest.tables.join(", "));
 
-    let asks = manifest.asks.as_toml();
+    let mut asked = manifest.asks.clone();
+    if asked.files.extract_if(.., |one| one == ANY_FILE).count() > 0 {
+        description
+            .note("it chooses files when it runs, and gets only the open and the granted ones");
+    }
+    let asks = asked.as_toml();
     let secrets = if asks.is_empty() {
         "none"
     } else if package.is_trusted {

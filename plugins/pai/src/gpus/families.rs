@@ -34,6 +34,7 @@ const ECC: [(&str, &str, Quantity); 4] = [
 
 /// One series of each card.
 pub struct Series {
+    name: String,
     pub family: Family,
     pub measure: Measure,
     pub labels: Vec<(&'static str, &'static str)>,
@@ -47,6 +48,11 @@ pub struct Families {
 }
 
 impl Families {
+    pub fn named(&self, name: &str) -> Result<Family> {
+        let series = self.of_cards.iter().chain(&self.of_jobs).find(|series| series.name == name);
+        Ok(series.ok_or_else(|| format!("this dialect has no `{name}`"))?.family)
+    }
+
     pub fn new(setup: &mut Setup, dialect: Dialect) -> Result<Families> {
         let (mut cards, mut jobs) = (Vec::new(), Vec::new());
         let mut add = |list: &mut Vec<Series>,
@@ -57,6 +63,7 @@ impl Families {
             let family = setup.gauge(name, help)?;
             for (quantity, labels) in series {
                 list.push(Series {
+                    name: name.to_owned(),
                     family,
                     measure: setup.measure(&quantity)?,
                     labels,

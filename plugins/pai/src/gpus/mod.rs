@@ -1,5 +1,6 @@
 //! The node's GPUs, and each job's.
 
+mod amd;
 mod families;
 mod misuse;
 
@@ -7,6 +8,7 @@ use std::collections::BTreeSet;
 
 use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Row, Setup, Snapshot};
 
+use self::amd::Amd;
 use self::families::{Families, NODE_NAME, Series};
 use self::misuse::Misuse;
 use crate::roles::Container;
@@ -43,6 +45,7 @@ pub struct Gpus {
     attached: Option<Family>,
     performance: Option<(Family, Reading<f64>, Reading<u64>)>,
     misuse: Option<Misuse>,
+    amd: Option<Amd>,
 }
 
 /// A card that is up.
@@ -86,7 +89,9 @@ impl Gpus {
                 setup.reading("gpu:devices", "throttle_reasons")?,
             ))
         };
+        let families = Families::new(setup, dialect)?;
         Ok(Gpus {
+            amd: (dialect == Dialect::Current).then(|| Amd::new(setup, &families)).transpose()?,
             dialect,
             node_name: settings.node_name.clone(),
             hostname: setup.reading("machine:info", "hostname")?,
@@ -103,7 +108,7 @@ impl Gpus {
             ],
             allocated_card: setup.reading("gpu:allocations", "gpu")?,
             allocated_by: setup.reading("gpu:allocations", "by")?,
-            families: Families::new(setup, dialect)?,
+            families,
             configured: setup.gauge("configured_gpu_count", "GPUs that the node should have.")?,
             attached: (dialect == Dialect::Classic)
                 .then(|| setup.gauge("nvidiasmi_attached_gpus", "GPUs that answer."))
@@ -129,7 +134,12 @@ impl Gpus {
         let cards: Vec<Card<'_>> =
             machine.rows(&self.up).filter_map(|row| self.card(row)).collect();
 
-        let ever_listed = Some(machine.rows(&self.up).count()).filter(|count| *count > 0);
+        // The two vendors' numbers would clash, so NVIDIA's cards come first, as upstream has it.
+        let count = match (machine.rows(&self.up).count(), &self.amd) {
+            (0, Some(amd)) => amd.report(snapshot, containers, no_labels, output),
+            (count, _) => count,
+        };
+        let ever_listed = Some(count).filter(|count| *count > 0);
         output.set(
             self.configured,
             no_labels,

@@ -1,6 +1,6 @@
 //! The `metrics` interface, which refuses what the real host refuses.
 
-use gaugelet_manifest::names::check_metric_name;
+use gaugelet_manifest::names::{NameError, check_metric_name};
 
 use super::{Inner, Instance, Pairs, with};
 use crate::testing::collected::Series;
@@ -14,18 +14,52 @@ fn declare(name: &str, help: &str, kind: Kind) -> Result<u32, String> {
     if help.len() > MAX_HELP_BYTES {
         return Err(format!("the help of `{name}` is over {MAX_HELP_BYTES} bytes"));
     }
-    let family = Family { name: name.to_owned(), kind };
-    with(|Inner { manifest, instance: Instance { families, .. }, .. }| {
-        for name in family.names() {
-            let granted = manifest.asks.check_metric(&manifest.name, &name);
-            granted.map_err(|error| error.to_string())?;
-            if families.iter().flat_map(Family::names).any(|taken| taken == name) {
-                return Err(format!("`{name}` is declared twice"));
+    with(
+        |Inner {
+             manifest, instance: Instance { families, prefixes, is_configured, .. }, ..
+         }| {
+            if *is_configured && !prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+                return Err(NameError::Unclaimed(name.to_owned()).into());
             }
-        }
-        families.push(family);
-        Ok(families.len() as u32 - 1)
+            let family = Family { name: name.to_owned(), kind, is_late: *is_configured };
+            let earlier = families.iter().position(|known| known.is_late && known.name == name);
+            let index = earlier.unwrap_or(families.len());
+            for name in family.names() {
+                manifest.asks.check_metric(&manifest.name, &name)?;
+                let others = families.iter().enumerate().filter(|(other, _)| *other != index);
+                if others.flat_map(|(_, other)| other.names()).any(|taken| taken == name) {
+                    return Err(format!("`{name}` is declared twice"));
+                }
+            }
+            match families.get_mut(index) {
+                Some(replaced) => *replaced = family,
+                None => families.push(family),
+            }
+            Ok(index as u32)
+        },
+    )
+}
+
+pub fn claim_prefix(prefix: &str) -> Result<(), String> {
+    with(|Inner { manifest, instance, .. }| {
+        manifest.asks.check_prefix(&manifest.name, prefix)?;
+        instance.prefixes.push(prefix.to_owned());
+        Ok(())
     })
+}
+
+pub fn declare_untyped(name: &str, help: &str) -> Result<u32, String> {
+    declare(name, help, Kind::Untyped)
+}
+
+pub fn declare_summary(name: &str, help: &str, quantiles: &[f64]) -> Result<u32, String> {
+    let is_valid = quantiles.len() <= MAX_BUCKETS
+        && quantiles.iter().all(|quantile| (0.0..=1.0).contains(quantile))
+        && quantiles.is_sorted_by(|lower, upper| lower < upper);
+    if !is_valid {
+        return Err(format!("`{name}` needs at most {MAX_BUCKETS} quantiles, rising from 0 to 1"));
+    }
+    declare(name, help, Kind::Summary { quantiles: quantiles.len() })
 }
 
 pub fn declare_counter(name: &str, help: &str) -> Result<u32, String> {
@@ -60,7 +94,7 @@ pub fn emit(family: u32, slots: &[u32], values: &[f64]) {
         assert_eq!(
             values.len(),
             slots.len() * width,
-            "`{family}` takes a count for each bucket, and one for what lies above them"
+            "`{family}` takes a value for each quantile, or a count for each bucket, and one for what lies above them"
         );
         for (slot, values) in slots.iter().zip(values.chunks(width)) {
             instance.collected.series.push(Series {

@@ -58,6 +58,8 @@ struct Instance {
     /// The rows requested in earlier collections, which have now arrived.
     requests: BTreeSet<(usize, u64)>,
     families: Vec<Family>,
+    prefixes: Vec<String>,
+    is_configured: bool,
     slots: BTreeMap<u32, Pairs>,
     collected: Collected,
 }
@@ -101,6 +103,15 @@ impl Inner {
     pub fn restart(&mut self) {
         self.instance = Instance::default();
         self.machine.renumber();
+    }
+
+    pub fn begin_collection(&mut self, unix_nanos: u64) {
+        self.unix_nanos = unix_nanos;
+        let Instance { tables, columns, is_configured, .. } = &mut self.instance;
+        *is_configured = true;
+        for (table, key) in columns.iter() {
+            self.machine.workloads.iter_mut().for_each(|one| one.parse_files(&tables[*table], key));
+        }
     }
 
     /// The bit of `collection.reasons` for an ending, if the host would set it.
@@ -182,6 +193,7 @@ impl Inner {
         match (table, key) {
             ("docker:logs", _) => self.manifest.asks.logs,
             ("process:list", "command" | "program") => self.manifest.asks.commands,
+            ("machine:filesystems", _) => self.manifest.asks.has_all_mounts(),
             _ => true,
         }
     }

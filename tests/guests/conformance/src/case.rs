@@ -24,6 +24,7 @@ pub struct Case {
 pub struct Collection {
     pub attributes: Vec<[String; 3]>,
     pub readings: Vec<[String; 5]>,
+    pub files: Vec<[String; 4]>,
     pub shared: Vec<[String; 2]>,
     pub missed: Vec<(String, u64, u64)>,
     pub log: Vec<[String; 2]>,

@@ -11,7 +11,7 @@ use std::fmt::Debug;
 
 use gaugelet_sdk::{
     ContainerLog, Family, Histogram, Labels, Measure, Output, Plugin, Quantity, Reading, Result,
-    Row, Setup, Snapshot, Value, Workload, cpu, memory, tasks,
+    Row, Setup, Snapshot, Summary, Value, Workload, cpu, memory, tasks,
 };
 
 #[derive(serde::Deserialize)]
@@ -23,6 +23,8 @@ struct Settings {
     subscribe: Vec<String>,
     show: Vec<String>,
     families: Vec<String>,
+    prefixes: Vec<String>,
+    late: Vec<String>,
     series: Vec<String>,
     show_endings: bool,
     follow: bool,
@@ -42,6 +44,7 @@ enum Column {
 enum Declared {
     Plain(Family),
     Histogram(Histogram),
+    Summary(Summary),
 }
 
 struct Conformance {
@@ -57,7 +60,7 @@ struct Conformance {
 
 impl Column {
     fn subscribe(spec: &str, setup: &mut Setup) -> Result<Column> {
-        let words: Vec<_> = spec.split(' ').collect();
+        let words: Vec<_> = spec.splitn(3, ' ').collect();
         let key = words.get(2).unwrap_or(&"");
         Ok(match words[0] {
             "u64" => Column::Unsigned(setup.reading(words[1], key)?),
@@ -110,14 +113,20 @@ fn describe(value: Value<impl Debug>) -> Option<String> {
     }
 }
 
-fn declare(spec: &str, setup: &mut Setup) -> Result<(String, Declared)> {
-    let words: Vec<_> = spec.split(' ').collect();
-    let declared = match words[0] {
-        "counter" => Declared::Plain(setup.counter(words[1], "")?),
-        "gauge" => Declared::Plain(setup.gauge(words[1], "")?),
-        _ => Declared::Histogram(setup.histogram(words[1], "", &numbers(&words[2..]))?),
-    };
-    Ok((words[1].to_owned(), declared))
+/// Declares a family through a `Setup` or an `Output`, which have the same methods for it.
+macro_rules! declare {
+    ($spec:expr, $through:expr) => {{
+        let words: Vec<_> = $spec.split(' ').collect();
+        let (name, bounds) = (words[1], numbers(&words[2..]));
+        let declared = match words[0] {
+            "counter" => $through.counter(name, "").map(Declared::Plain),
+            "gauge" => $through.gauge(name, "").map(Declared::Plain),
+            "untyped" => $through.untyped(name, "").map(Declared::Plain),
+            "summary" => $through.summary(name, "", &bounds).map(Declared::Summary),
+            _ => $through.histogram(name, "", &bounds).map(Declared::Histogram),
+        };
+        declared.map(|declared| (name.to_owned(), declared))
+    }};
 }
 
 fn numbers(words: &[&str]) -> Vec<f64> {
@@ -201,6 +210,10 @@ impl Conformance {
         let labels = Labels::new(words[2..].iter().map(|pair| pair.split_once('=').unwrap()));
         match &self.families[words[0]] {
             Declared::Plain(family) => output.set(*family, &labels, values[0]),
+            Declared::Summary(family) => {
+                let (values, [count, sum]) = values.split_last_chunk().unwrap();
+                output.set_summary(*family, &labels, values, *count as u64, *sum);
+            }
             Declared::Histogram(family) => {
                 let (sum, counts) = values.split_last().unwrap();
                 let counts: Vec<_> = counts.iter().map(|count| *count as u64).collect();
@@ -224,11 +237,14 @@ impl Plugin for Conformance {
         }
         let mut families = BTreeMap::new();
         for spec in &settings.families {
-            match declare(spec, setup) {
+            match declare!(spec, setup) {
                 Ok(family) => families.extend([family]),
                 Err(_) => refused.push(spec.clone()),
             }
         }
+        refused.extend(
+            settings.prefixes.iter().filter(|one| setup.claim_prefix(one).is_err()).cloned(),
+        );
         let mut measures = Vec::new();
         for name in &settings.quantities {
             measures.push((name.clone(), setup.measure(&quantity(name))?));
@@ -251,6 +267,12 @@ impl Plugin for Conformance {
         }
         if settings.show_endings && snapshot.is_for_ending() {
             output.line("for an ending");
+        }
+        for spec in &settings.late {
+            match declare!(spec, output) {
+                Ok(family) => self.families.extend([family]),
+                Err(_) => output.line(&format!("refused {spec}")),
+            }
         }
         for spec in &self.refused {
             output.line(&format!("refused {spec}"));

@@ -31,6 +31,9 @@ fn the_harness_gives_what_the_host_gives() -> Result<()> {
             for [name, table, row, key, value] in &collection.readings {
                 workload(&mut harness, name).set_in_row(table, row, key, value);
             }
+            for [name, table, row, text] in &collection.files {
+                workload(&mut harness, name).file(table, row, text);
+            }
             for [name, table] in &collection.shared {
                 workload(&mut harness, name).share(table);
             }

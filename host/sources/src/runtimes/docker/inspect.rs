@@ -9,11 +9,14 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::runtimes::cgroup_location::CgroupLocation;
-use crate::runtimes::container::ContainerInfo;
+use crate::runtimes::container::{ContainerInfo, NamedVolume};
 use crate::runtimes::container_fields::{ContainerFields, Limits, Mount, non_empty};
 use crate::runtimes::gpu_allocation::GpuConfig;
 use crate::runtimes::gpu_selector::GpuSelector;
 use crate::runtimes::json_filter::{Fields, items, strings};
+
+/// Each is measured by walking through it.
+const MAX_VOLUMES: usize = 64;
 
 pub const LIST_FIELDS: Fields = &["/Id", "/State", "/Names", "/Image", "/Labels"];
 
@@ -87,6 +90,7 @@ pub fn parse_inspect(reply: &Value, runtime: &str) -> ContainerInfo {
         program: reply["Path"].as_str(),
         arguments: strings(&reply["Args"]).collect(),
         mounts: items(&reply["Mounts"]).filter_map(parse_mount).collect(),
+        volumes: items(&reply["Mounts"]).filter_map(parse_volume).take(MAX_VOLUMES).collect(),
         cgroup: parse_cgroup(reply),
         upper_directory: reply["GraphDriver"]["Data"]["UpperDir"].as_str(),
         gpus: parse_gpus(host_config),
@@ -134,6 +138,12 @@ fn parse_limits(host_config: &Value) -> Limits {
 
 fn parse_mount(mount: &Value) -> Option<Mount<'_>> {
     Some(Mount { destination: mount["Destination"].as_str()?, source: mount["Source"].as_str()? })
+}
+
+fn parse_volume(mount: &Value) -> Option<NamedVolume> {
+    let name = mount["Name"].as_str().filter(|_| mount["Type"] == "volume")?;
+    let directory = non_empty(mount["Source"].as_str())?;
+    Some(NamedVolume { name: name.to_owned(), directory: directory.into() })
 }
 
 fn parse_cgroup(reply: &Value) -> Option<CgroupLocation> {

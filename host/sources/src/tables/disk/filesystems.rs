@@ -17,13 +17,17 @@ const STORAGE_TYPES: [&str; 8] =
 /// The most symbolic links that the kernel follows in one path.
 const MAX_LINKS: usize = 40;
 
+#[derive(Clone)]
 pub struct Mount {
     /// Such as `/dev/sda1`.
     pub source: String,
     pub is_storage: bool,
-    point: PathBuf,
+    /// Such as `ext4`.
+    pub kind: String,
+    pub is_read_only: bool,
+    pub point: PathBuf,
     /// The filesystem's device number, which is the same in every mount namespace.
-    device: Dev,
+    pub device: Dev,
 }
 
 fn mounts_of(proc: &Path, process: &str) -> Option<Vec<MountInfo>> {
@@ -44,6 +48,9 @@ pub fn of_host(proc: &Path) -> Vec<Mount> {
             source: unescape(mount.mount_source.as_ref()?),
             is_storage: STORAGE_TYPES.iter().any(|start| mount.fs_type.starts_with(start))
                 && mount.fs_type != "nfsd",
+            kind: mount.fs_type.clone(),
+            is_read_only: mount.mount_options.contains_key("ro")
+                || mount.super_options.contains_key("ro"),
             point: unescape(&mount.mount_point.to_string_lossy()).into(),
             device: device_of(mount)?,
         })
@@ -81,10 +88,8 @@ impl Directory {
     pub fn of_source(root: &Path, source: &str, mounts: &[Mount]) -> io::Result<Directory> {
         let mut failure = Errno::NOENT.into();
         for mount in mounts.iter().filter(|mount| mount.is_storage && mount.source == source) {
-            let shown = Directory::open(root, &mount.point).and_then(|directory| {
-                let is_there = directory.find(std::iter::once(mount))?.is_some();
-                Ok(is_there.then_some(directory))
-            });
+            let shown = Directory::open(root, &mount.point)
+                .and_then(|directory| Ok(directory.is_on(mount)?.then_some(directory)));
             match shown {
                 Ok(Some(directory)) => return Ok(directory),
                 Ok(None) => {}
@@ -92,6 +97,10 @@ impl Directory {
             }
         }
         Err(failure)
+    }
+
+    pub fn is_on(&self, mount: &Mount) -> io::Result<bool> {
+        Ok(self.find(std::iter::once(mount))?.is_some())
     }
 
     /// The mount that the directory lies on, by its device number or else by its path.

@@ -2,17 +2,19 @@
 
 mod filesystems;
 mod layer;
+mod mounts;
 mod temp;
 mod usage;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use gaugelet_manifest::Grants;
 use gaugelet_model::health::Health;
 use gaugelet_model::snapshot::{Access, Table, TableName, TableSpec};
 
 use self::temp::TempSpace;
-use self::usage::DiskUsage;
+use self::usage::{DiskUsage, Scope};
 use crate::source::{Collection, LONG_DEADLINE, Setup, Source, SourceSpec};
 
 pub const SOURCE: SourceSpec = SourceSpec { name: "disk", tables: TABLES, open };
@@ -25,15 +27,29 @@ const TABLES: &[TableSpec] = &[
     TableSpec::new("disk:usage", Access::Everyone, &[
         "used_bytes", "size_bytes", "available_bytes", "inodes", "free_inodes", "age_seconds",
     ]),
+    TableSpec::new("disk:volumes", Access::Everyone, &[
+        "used_bytes", "size_bytes", "available_bytes", "inodes", "free_inodes", "age_seconds",
+    ]),
+    TableSpec::new("machine:filesystems", Access::Granted(Grants::has_all_mounts), &[
+        "device", "type", "read_only", "major", "minor", "size_bytes", "free_bytes",
+        "available_bytes", "inodes", "free_inodes", "error",
+    ]),
 ];
 
 struct Disk {
     temp: TempSpace,
     usage: DiskUsage,
+    volumes: DiskUsage,
+    health: Health,
 }
 
 fn open(_: &Setup, health: Health) -> Box<dyn Source> {
-    Box::new(Disk { temp: TempSpace::new(health.clone()), usage: DiskUsage::new(health) })
+    Box::new(Disk {
+        temp: TempSpace::new(health.clone()),
+        usage: DiskUsage::new(Scope::FilesystemsAndLayers, health.clone()),
+        volumes: DiskUsage::new(Scope::NamedVolumes, health.clone()),
+        health,
+    })
 }
 
 impl Source for Disk {
@@ -46,6 +62,10 @@ impl Source for Disk {
         match name {
             TableName::Named("disk:temp") => self.temp.read(columns, collection),
             TableName::Named("disk:usage") => self.usage.read(columns, collection),
+            TableName::Named("disk:volumes") => self.volumes.read(columns, collection),
+            TableName::Named("machine:filesystems") => {
+                mounts::read(columns, &collection.root, &self.health)
+            }
             _ => Table::new(columns),
         }
     }

@@ -1,4 +1,5 @@
-//! The table `disk:usage`: each of the host's filesystems, and what each container has written.
+//! The tables `disk:usage` and `disk:volumes`: each of the host's filesystems, and what each
+//! container has written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,6 +16,7 @@ use super::filesystems::{self, Directory, Mount};
 use super::layer;
 use crate::background_reads::BackgroundReads;
 use crate::inventory::{Inventory, Tracked};
+use crate::runtimes::NamedVolume;
 use crate::source::Collection;
 
 /// A little under a minute, so that each of a minute's scrapes finds a measurement due.
@@ -27,7 +29,14 @@ const FIRST_WAIT: Duration = Duration::from_millis(250);
 const FILESYSTEM_TIMEOUT: Duration = Duration::from_secs(10);
 const LAYER_TIMEOUT: Duration = Duration::from_secs(120);
 
+#[derive(PartialEq)]
+pub enum Scope {
+    FilesystemsAndLayers,
+    NamedVolumes,
+}
+
 pub struct DiskUsage {
+    scope: Scope,
     /// These are two pools, so that a dead mount holds up no container's measurement.
     filesystem_reads: BackgroundReads<Volume, io::Result<Measurement>>,
     layer_reads: BackgroundReads<Volume, io::Result<Measurement>>,
@@ -42,8 +51,17 @@ pub struct DiskUsage {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Volume {
     workload: WorkloadId,
-    /// The device of one of the host's filesystems. `None` for a container's writable layer.
-    filesystem: Option<String>,
+    place: Place,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    /// One of the host's, by its device.
+    Filesystem(String),
+    /// A container's writable layer.
+    Layer,
+    /// A volume that the container's runtime manages.
+    Named(NamedVolume),
 }
 
 #[derive(Default)]
@@ -57,15 +75,16 @@ struct Measurement {
     at: Instant,
     device: String,
     space: StatVfs,
-    /// Of a layer.
+    /// Of a layer or a named volume.
     written_bytes: Option<u64>,
 }
 
 type Measure = Box<dyn FnOnce() -> io::Result<Measurement> + Send>;
 
 impl DiskUsage {
-    pub fn new(health: Health) -> DiskUsage {
+    pub fn new(scope: Scope, health: Health) -> DiskUsage {
         DiskUsage {
+            scope,
             filesystem_reads: BackgroundReads::default(),
             layer_reads: BackgroundReads::default(),
             volumes: BTreeMap::new(),
@@ -84,7 +103,7 @@ impl DiskUsage {
 
         let due = self.update_volumes(collection).into_iter();
         let (filesystems, layers) =
-            due.partition::<Vec<_>, _>(|(volume, _)| volume.filesystem.is_some());
+            due.partition::<Vec<_>, _>(|(volume, _)| matches!(volume.place, Place::Filesystem(_)));
         let wait = if since_last_read.is_none() { FIRST_WAIT } else { Duration::ZERO };
         self.store(self.filesystem_reads.run_slow(filesystems, wait, &self.health), inventory);
         self.store(self.layer_reads.run_slow(layers, wait, &self.health), inventory);
@@ -95,7 +114,12 @@ impl DiskUsage {
             if let Some(latest) = &progress.latest
                 && latest.at.elapsed() < max_age
             {
-                table.push_named(volume.workload, &latest.device, latest.cells());
+                let key = if let Place::Named(named) = &volume.place {
+                    &named.name
+                } else {
+                    &latest.device
+                };
+                table.push_named(volume.workload, key, latest.cells());
             }
         }
         table
@@ -150,24 +174,32 @@ impl DiskUsage {
 
     fn volumes_of(&self, tracked: &Tracked) -> BTreeSet<Volume> {
         let workload = tracked.id();
+        if self.scope == Scope::NamedVolumes {
+            let named = tracked.container().into_iter().flat_map(|container| &container.volumes);
+            return named
+                .map(|one| Volume { workload, place: Place::Named(one.clone()) })
+                .collect();
+        }
         let mut volumes = BTreeSet::new();
         if tracked.is_root() {
             for mount in self.mounts.iter().filter(|mount| mount.is_storage) {
-                volumes.insert(Volume { workload, filesystem: Some(mount.source.clone()) });
+                volumes.insert(Volume { workload, place: Place::Filesystem(mount.source.clone()) });
             }
         }
         let is_running_container =
             tracked.container_id().is_some() && tracked.first_pid().is_some();
         if is_running_container || described_layer(tracked).is_some() {
-            volumes.insert(Volume { workload, filesystem: None });
+            volumes.insert(Volume { workload, place: Place::Layer });
         }
         volumes
     }
 
     fn report_if_stuck(&self, volume: &Volume, age: Duration, inventory: &Inventory) {
-        let is_stuck = match volume.filesystem {
-            Some(_) => age > FILESYSTEM_TIMEOUT && self.filesystem_reads.is_running(volume),
-            None => age > LAYER_TIMEOUT && self.layer_reads.is_running(volume),
+        let is_stuck = match volume.place {
+            Place::Filesystem(_) => {
+                age > FILESYSTEM_TIMEOUT && self.filesystem_reads.is_running(volume)
+            }
+            _ => age > LAYER_TIMEOUT && self.layer_reads.is_running(volume),
         };
         if is_stuck {
             let name = volume.describe(inventory);
@@ -179,21 +211,28 @@ impl DiskUsage {
     fn plan(&self, volume: &Volume, tracked: &Tracked, root: &Arc<Path>) -> Option<Measure> {
         let root = root.clone();
         let mounts = self.mounts.clone();
-        if let Some(device) = volume.filesystem.clone() {
-            return Some(Box::new(move || measure_filesystem(&root, device, &mounts)));
-        }
-        let upper = match described_layer(tracked) {
-            Some(described) => described.to_owned(),
-            None => filesystems::upper_directory(&root.join("proc"), tracked.first_pid()?)?,
+        let directory = match (volume.place.clone(), described_layer(tracked)) {
+            (Place::Filesystem(device), _) => {
+                return Some(Box::new(move || measure_filesystem(&root, device, &mounts)));
+            }
+            (Place::Named(named), _) => named.directory,
+            (Place::Layer, Some(described)) => described.to_owned(),
+            (Place::Layer, None) => {
+                filesystems::upper_directory(&root.join("proc"), tracked.first_pid()?)?
+            }
         };
-        Some(Box::new(move || measure_layer(&root, &upper, &mounts)))
+        Some(Box::new(move || measure_directory(&root, &directory, &mounts)))
     }
 }
 
 impl Volume {
     fn describe(&self, inventory: &Inventory) -> String {
         let path = inventory.workload(self.workload).map_or("an ended container", Tracked::path);
-        self.filesystem.clone().unwrap_or_else(|| format!("the layer of {path}"))
+        match &self.place {
+            Place::Filesystem(device) => device.clone(),
+            Place::Layer => format!("the layer of {path}"),
+            Place::Named(named) => format!("the volume {}", named.name),
+        }
     }
 }
 
@@ -226,8 +265,8 @@ fn measure_filesystem(root: &Path, device: String, mounts: &[Mount]) -> io::Resu
     Ok(Measurement { at: Instant::now(), device, space, written_bytes: None })
 }
 
-fn measure_layer(root: &Path, upper: &Path, mounts: &[Mount]) -> io::Result<Measurement> {
-    let directory = Directory::open(root, upper)?;
+fn measure_directory(root: &Path, path: &Path, mounts: &[Mount]) -> io::Result<Measurement> {
+    let directory = Directory::open(root, path)?;
     Ok(Measurement {
         at: Instant::now(),
         device: directory.mount(mounts)?.source.clone(),

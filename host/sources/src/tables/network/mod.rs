@@ -123,8 +123,7 @@ pub fn push_last_rows(table: &mut Table, workload: WorkloadId, text: &str) {
 
 impl<'a> Owner<'a> {
     fn of(tracked: &'a Tracked) -> Option<Owner<'a>> {
-        let namespace = tracked.namespace()?;
-        (tracked.network().owner == Some(tracked.id())).then_some(Owner { tracked, namespace })
+        Some(Owner { tracked, namespace: tracked.own_namespace()? })
     }
 
     /// Permission to keep the namespace's file open, which is safe only if the workload's end will be noticed.
