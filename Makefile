@@ -1,8 +1,8 @@
 # The host is built and tested in one profile, because each one compiles wasmtime anew.
 
-.PHONY: run build dist image check test test-guest fuzz soak bench bench-history bench-node bench-start fmt lint deny toolchain clients guest
+.PHONY: run build dist image check test test-guest fuzz soak bench bench-history bench-labels bench-node bench-start fmt lint deny toolchain clients guest
 
-WITHOUT_WASMTIME = $(addprefix gaugelet-,util model database cgroupfs sources recording history outputs)
+WITHOUT_WASMTIME = $(addprefix gaugelet-,util model database cgroupfs sources recording history outputs oci)
 HOST = gaugelet gaugelet-sandbox gaugelet-collector $(WITHOUT_WASMTIME)
 NOT_HOST = --workspace $(addprefix --exclude ,$(HOST))
 # `cargo fmt` finds neither the modules that a macro declares nor the files outside the workspace.
@@ -66,6 +66,9 @@ bench: build
 
 bench-history: build
 	python3 tests/bench/history.py target/release/gaugelet $(ARGS)
+
+bench-labels: build
+	python3 tests/bench/labels.py target/release/gaugelet $(ARGS)
 
 NODE_EXPORTER = target/clients/prometheus-node-exporter/usr/bin/prometheus-node-exporter
 bench-node: build

@@ -19,15 +19,16 @@ use sha2::{Digest, Sha256};
 const BUNDLE: [&str; 8] =
     ["containers", "mesos-stats", "gpu", "pai", "crunchstat", "report", "node", "summary"];
 /// What `gaugelet plugin new` copies into a project.
-const AUTHORING_PATHS: [&str; 6] = [
+const AUTHORING_PATHS: [&str; 7] = [
     "sdk/Cargo.toml",
+    "sdk/build.rs",
     "sdk/src",
     "sdk/manifest/Cargo.toml",
     "sdk/manifest/src",
     "sdk/python/gaugelet",
     "sdk/templates",
 ];
-const AUTHORING_EXTENSIONS: [&str; 5] = ["rs", "toml", "py", "typed", "md"];
+const AUTHORING_EXTENSIONS: [&str; 6] = ["rs", "toml", "py", "typed", "md", "yml"];
 
 fn main() {
     if let Err(error) = run() {

@@ -39,6 +39,7 @@ spec:
             - --plugin=containers
             - --plugin=gpu
             - --plugin=report
+            # - --plugin=site
             - --set=containers.disk_space=false
             - --set=gpu.fields=ecc
             - --set=gpu.hostname=$(NODE_NAME)
@@ -61,7 +62,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 128Mi, ephemeral-storage: 1Gi}
+            requests: {cpu: 20m, memory: 128Mi}
             limits: {memory: 512Mi}
           securityContext:
             # The kubelet's socket is root's.
@@ -87,5 +88,6 @@ spec:
         - {name: containerd, hostPath: {path: /run/containerd, type: Directory}}
         - {name: pod-resources, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}
         - {name: config, configMap: {name: gaugelet}}
-        - {name: cache, emptyDir: {}}
-        - {name: state, emptyDir: {}}
+        - {name: cache, hostPath: {path: /var/cache/gaugelet-pod, type: DirectoryOrCreate}}
+        # The history, saved state and pulled plugins outlast the pod.
+        - {name: state, hostPath: {path: /var/lib/gaugelet-pod, type: DirectoryOrCreate}}

@@ -54,6 +54,7 @@ spec:
             - --nvml=none
             - --plugin=containers
             - --plugin=report
+            # - --plugin=site
             - --set=containers.disk_space=false
           env:
             - name: NODE_NAME
@@ -71,12 +72,11 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 64Mi, ephemeral-storage: 1Gi}
+            requests: {cpu: 20m, memory: 64Mi}
             limits: {memory: 512Mi}
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 65534
-            # The group of containerd's socket.
+            # The kubelet makes the state directory for root alone, and containerd's socket is root's too.
+            runAsUser: 0
             runAsGroup: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -97,8 +97,9 @@ spec:
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: containerd, hostPath: {path: /run/containerd, type: Directory}}
         - {name: config, configMap: {name: gaugelet}}
-        - {name: cache, emptyDir: {}}
-        - {name: state, emptyDir: {}}
+        - {name: cache, hostPath: {path: /var/cache/gaugelet-pod, type: DirectoryOrCreate}}
+        # The history, saved state and pulled plugins outlast the pod.
+        - {name: state, hostPath: {path: /var/lib/gaugelet-pod, type: DirectoryOrCreate}}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -118,3 +119,14 @@ data:
       { path = "/system.slice/crio.service" },
       { path = "/system.slice/k3s*" },
     ]
+
+    # For a plugin from a registry, uncomment these lines, the key below and `--plugin=site` above.
+    #[registries]
+    #trusted_keys = ["cosign.pub"]
+    #check_interval = "5m"
+    #[plugins.site]
+    #file = "oci://registry.example.com/team/site:stable"
+  #cosign.pub: |
+  #  -----BEGIN PUBLIC KEY-----
+  #  ...
+  #  -----END PUBLIC KEY-----

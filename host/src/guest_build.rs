@@ -26,6 +26,10 @@ pub fn cargo() -> Result<Command> {
     // Plugins are small, so optimising each as a whole costs little.
     cargo.args(["--config=profile.release.lto=true", "--config=profile.release.codegen-units=1"]);
     cargo.env("RUSTC", rustc);
+    // `sdk/build.rs` says why.
+    if env::var_os("RUSTC_BOOTSTRAP").is_none() {
+        cargo.env("RUSTC_BOOTSTRAP", "gaugelet_sdk");
+    }
     Ok(cargo)
 }
 

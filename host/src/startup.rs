@@ -57,6 +57,7 @@ pub async fn start(
         logs_failures: true,
     };
     let (registry, queue) = Registry::new(settings, compiler.shared.clone());
+    registry.set_labellers(config.labellers);
     let mut loader = Loader::new(registry.clone(), compiler);
     loader.load_required(config.plugins).await?;
     loader.load_optional(config.found).await;

@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 
 pub use self::bindings::exports::gaugelet::plugin::guest::Collection;
 use self::bindings::exports::gaugelet::plugin::guest::{self, Guest};
-pub use self::bindings::gaugelet::plugin::{logging, metrics, readings, state};
+pub use self::bindings::gaugelet::plugin::{labelling, logging, metrics, readings, state};
 use crate::runtime::Running;
-use crate::{Plugin, Response, log};
+use crate::{Plugin, Response, log, printing};
 
 #[allow(unsafe_code, missing_docs, reason = "generated code that speaks the component ABI")]
 pub mod bindings {
@@ -29,21 +29,29 @@ thread_local! {
 pub struct Exported<P>(PhantomData<P>);
 
 fn with_running<P: Plugin, T>(call: impl FnOnce(&mut Running<P>) -> T) -> T {
-    RUNNING.with_borrow_mut(|running| {
+    let outcome = RUNNING.with_borrow_mut(|running| {
         call(
             running
                 .as_mut()
                 .and_then(|running| running.downcast_mut())
                 .expect("the host calls `configure` first"),
         )
-    })
+    });
+    printing::flush();
+    outcome
 }
 
 impl<P: Plugin> Guest for Exported<P> {
     fn configure(settings: String) -> Result<(), String> {
         // This target has no stderr, so a panic's message would be lost.
-        std::panic::set_hook(Box::new(|panic| log::error(&panic.to_string().replace('\n', " "))));
-        RUNNING.set(Some(Box::new(Running::<P>::configure(&settings)?)));
+        std::panic::set_hook(Box::new(|panic| {
+            printing::flush();
+            log::error(&panic.to_string().replace('\n', " "));
+        }));
+        printing::start();
+        let running = Running::<P>::configure(&settings);
+        printing::flush();
+        RUNNING.set(Some(Box::new(running?)));
         Ok(())
     }
 

@@ -46,7 +46,8 @@ pub const PERIODS: Quantity = Quantity::first_of(&[v1_stat("nr_periods"), v2_sta
 pub const THROTTLED_PERIODS: Quantity = Quantity::computed(
     &[Quantity::first_of(&[v1_stat("nr_throttled"), v2_stat("nr_throttled")]), PERIODS],
     |values| within(values[0], values[1], 1.0),
-);
+)
+.by_rule("part_of_periods");
 
 /// Time spent throttled, in seconds.
 pub const THROTTLED_SECONDS: Quantity =
@@ -72,7 +73,8 @@ pub const PERIOD_MICROS: Quantity = Quantity::first_of(&[
         [Present(_) | Unlimited, Absent, _] => Present(100_000.0),
         [_, period, Absent] => *period,
         _ => Failed,
-    }),
+    })
+    .by_rule("period"),
 ]);
 
 /// The quota as a number of CPUs.

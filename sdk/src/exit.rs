@@ -32,8 +32,8 @@ pub enum ExitReason {
 
 impl Exit {
     pub(crate) fn of(workload: Workload<'_>) -> Option<Exit> {
-        let number = |name| workload.attribute(name)?.parse().ok();
-        let reason = match workload.attribute("exit.reason")? {
+        let number = |name| workload.find(name)?.parse().ok();
+        let reason = match workload.find("exit.reason")? {
             "completed" => ExitReason::Completed,
             "error" => ExitReason::Error,
             "signal" => ExitReason::Signal,

@@ -31,15 +31,17 @@ pub const fn gauge(name: &'static str, help: &'static str, quantity: Quantity) -
 /// Each declared family with the measure to set it from.
 pub type Declared = Vec<(Family, Measure)>;
 
-/// Declares each family and subscribes to its quantity.
+/// Declares each family and subscribes to its quantity, unless the operator has left the family out.
 ///
 /// # Errors
 /// As for [`Setup::counter`] and [`Setup::measure`].
 pub fn declare(setup: &mut Setup, definitions: &[Definition]) -> Result<Declared> {
     let declared = definitions.iter().map(|Definition { name, help, is_counter, quantity }| {
-        let family =
-            if *is_counter { setup.counter(name, help)? } else { setup.gauge(name, help)? };
-        Ok((family, setup.measure(quantity)?))
+        setup.group(|setup| {
+            let family =
+                if *is_counter { setup.counter(name, help)? } else { setup.gauge(name, help)? };
+            Ok((family, setup.measure(quantity)?))
+        })
     });
     declared.collect()
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
+use crate::Workload;
 use crate::host::metrics::define_labels;
 
 thread_local! {
@@ -97,6 +98,12 @@ impl Labels {
         };
         *next += 1;
         sets[index].clone()
+    }
+
+    /// The same labels, for series that are of a workload and do not have its `id`. Those then get
+    /// the labels that other plugins [set on it](crate::Output::set_label).
+    pub fn of(&self, workload: Workload<'_>) -> Labels {
+        self.with(&[("__id", workload.path())])
     }
 
     #[inline]

@@ -28,6 +28,8 @@
 //!
 //! gaugelet_sdk::export!(WorkingSet);
 //! ```
+#![cfg_attr(captures_output, feature(internal_output_capture))]
+#![cfg_attr(captures_output, allow(internal_features, reason = "`build.rs` has tried it out"))]
 
 pub mod block_io;
 #[cfg(target_family = "wasm")]
@@ -41,12 +43,15 @@ pub mod gpu;
 mod http;
 mod labels;
 pub mod log;
+mod lookups;
 pub mod machine;
 pub mod memory;
 pub mod network;
 mod output;
 mod per_workload;
 pub mod pressure;
+#[cfg(target_family = "wasm")]
+mod printing;
 pub mod process_tree;
 mod quantity;
 mod rate;
@@ -64,7 +69,7 @@ pub use container_log::{ContainerLog, Missed};
 pub use exit::{Exit, ExitReason};
 pub use http::{Request, Response};
 pub use labels::Labels;
-pub use output::{Buckets, Family, Histogram, Output, Summary};
+pub use output::{Buckets, Family, Histogram, Output, Summary, WorkloadLabel};
 pub use per_workload::PerWorkload;
 pub use quantity::{Measure, Quantity};
 pub use rate::Rate;

@@ -17,7 +17,8 @@ pub const SWAP: Quantity = meminfo("SwapTotal");
 pub const SWAP_USED: Quantity = Quantity::difference(&[SWAP, SWAP_FREE]);
 
 const SWAP_FREE: Quantity =
-    Quantity::computed(&[meminfo("SwapFree"), SWAP], |values| within(values[0], values[1], 0.0));
+    Quantity::computed(&[meminfo("SwapFree"), SWAP], |values| within(values[0], values[1], 0.0))
+        .by_rule("part_of_swap");
 
 /// How many processes the OOM killer has killed since the machine started, in any cgroup.
 pub const OOM_KILLS: Quantity = Quantity::raw("machine:vmstat", "oom_kill");

@@ -27,6 +27,11 @@ fn part_of_whole(values: &[Value<f64>]) -> Value<f64> {
     within(values[0], values[1], BATCH_BYTES)
 }
 
+/// The first of `parts`, unless it is clearly above the second.
+const fn part_of_usage(parts: &'static [Quantity; 2]) -> Quantity {
+    Quantity::computed(parts, part_of_whole).by_rule("part_of_usage")
+}
+
 const fn events(key: &'static str) -> Quantity {
     Quantity::raw("cgroup2:memory.events", key)
 }
@@ -49,59 +54,54 @@ pub const PEAK: Quantity = Quantity::first_of(&[
 pub const WORKING_SET: Quantity = Quantity::difference(&[USAGE, INACTIVE_FILE]);
 
 /// Anonymous memory, which v1 calls RSS.
-pub const ANONYMOUS: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_rss"), v1_stat("rss"), v2_stat("anon")]), USAGE],
-    part_of_whole,
-);
+pub const ANONYMOUS: Quantity = part_of_usage(&[
+    Quantity::first_of(&[v1_stat("total_rss"), v1_stat("rss"), v2_stat("anon")]),
+    USAGE,
+]);
 
 /// Page cache, shared memory included.
-pub const CACHE: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_cache"), v1_stat("cache"), v2_stat("file")]), USAGE],
-    part_of_whole,
-);
+pub const CACHE: Quantity = part_of_usage(&[
+    Quantity::first_of(&[v1_stat("total_cache"), v1_stat("cache"), v2_stat("file")]),
+    USAGE,
+]);
 
 /// Page cache that a process has mapped.
-pub const MAPPED_FILE: Quantity = Quantity::computed(
-    &[
-        Quantity::first_of(&[
-            v1_stat("total_mapped_file"),
-            v1_stat("mapped_file"),
-            v2_stat("file_mapped"),
-        ]),
-        USAGE,
-    ],
-    part_of_whole,
-);
+pub const MAPPED_FILE: Quantity = part_of_usage(&[
+    Quantity::first_of(&[
+        v1_stat("total_mapped_file"),
+        v1_stat("mapped_file"),
+        v2_stat("file_mapped"),
+    ]),
+    USAGE,
+]);
 
 /// Page cache used of late.
-pub const ACTIVE_FILE: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_active_file"), v2_stat("active_file")]), USAGE],
-    part_of_whole,
-);
+pub const ACTIVE_FILE: Quantity = part_of_usage(&[
+    Quantity::first_of(&[v1_stat("total_active_file"), v2_stat("active_file")]),
+    USAGE,
+]);
 
 /// Page cache not used of late, which is reclaimed first.
-pub const INACTIVE_FILE: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_inactive_file"), v2_stat("inactive_file")]), USAGE],
-    part_of_whole,
-);
+pub const INACTIVE_FILE: Quantity = part_of_usage(&[
+    Quantity::first_of(&[v1_stat("total_inactive_file"), v2_stat("inactive_file")]),
+    USAGE,
+]);
 
 /// Page cache that has been changed and not yet written.
-pub const DIRTY: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_dirty"), v2_stat("file_dirty")]), USAGE],
-    part_of_whole,
-);
+pub const DIRTY: Quantity =
+    part_of_usage(&[Quantity::first_of(&[v1_stat("total_dirty"), v2_stat("file_dirty")]), USAGE]);
 
 /// Page cache that is being written.
-pub const WRITEBACK: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_writeback"), v2_stat("file_writeback")]), USAGE],
-    part_of_whole,
-);
+pub const WRITEBACK: Quantity = part_of_usage(&[
+    Quantity::first_of(&[v1_stat("total_writeback"), v2_stat("file_writeback")]),
+    USAGE,
+]);
 
 /// Memory that can never be reclaimed, such as locked pages.
-pub const UNEVICTABLE: Quantity = Quantity::computed(
-    &[Quantity::first_of(&[v1_stat("total_unevictable"), v2_stat("unevictable")]), USAGE],
-    part_of_whole,
-);
+pub const UNEVICTABLE: Quantity = part_of_usage(&[
+    Quantity::first_of(&[v1_stat("total_unevictable"), v2_stat("unevictable")]),
+    USAGE,
+]);
 
 /// Swap in use.
 pub const SWAP: Quantity = Quantity::first_of(&[
@@ -123,7 +123,8 @@ pub const KERNEL: Quantity = Quantity::computed(
         // The root's usage leaves the kernel out.
         _ => values[0],
     },
-);
+)
+.by_rule("kernel_memory");
 
 /// The hard limit.
 pub const LIMIT: Quantity =
@@ -134,7 +135,8 @@ pub const LIMIT_OR_RAM: Quantity =
     Quantity::computed(&[LIMIT, machine::MEMORY], |values| match values[0] {
         Unlimited => values[1],
         limit => limit,
-    });
+    })
+    .by_rule("limit_or_ram");
 
 /// What is reclaimed last: v1's soft limit, or the larger of v2's `memory.min` and `memory.low`.
 /// Where none is set, v1 says unlimited and v2 says zero.
@@ -146,7 +148,8 @@ pub const RESERVATION: Quantity = Quantity::first_of(&[
         (Present(min), Present(low)) => Present(min.max(low)),
         (Unlimited, _) => Unlimited,
         (only, Absent) | (Present(_) | Absent, only) | (only, _) => only,
-    }),
+    })
+    .by_rule("reservation"),
 ]);
 
 /// How many times usage reached the hard limit.
@@ -179,4 +182,5 @@ pub const OOM_EVENTS: Quantity =
             }
             _ => values[0],
         }
-    });
+    })
+    .by_rule("oom_events");

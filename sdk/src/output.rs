@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use crate::host::metrics;
-use crate::{Labels, Result};
+use crate::host::{labelling, metrics};
+use crate::{Labels, Result, Workload};
 
 /// A counter, gauge or untyped family, from [`Setup`](crate::Setup).
 #[derive(Clone, Copy)]
@@ -20,6 +20,10 @@ pub struct Histogram {
 /// A summary family, from [`Setup::summary`](crate::Setup::summary).
 #[derive(Clone, Copy)]
 pub struct Summary(usize);
+
+/// A label to set on workloads, from [`Setup::workload_label`](crate::Setup::workload_label).
+#[derive(Clone, Copy)]
+pub struct WorkloadLabel(pub(crate) u32);
 
 /// The observations of one histogram series. Keep it between collections, so that its counts only rise.
 #[derive(Clone)]
@@ -74,6 +78,14 @@ impl Output {
 
     pub(crate) fn end_configuring(&mut self) {
         self.late = Some(BTreeMap::new());
+    }
+
+    pub(crate) fn family_count(&self) -> usize {
+        self.families.len()
+    }
+
+    pub(crate) fn is_exported(&self, index: usize) -> bool {
+        metrics::is_exported(self.families[index].id)
     }
 
     /// The counter of this name, which is declared if it is new. Asking again is cheap. Another
@@ -176,6 +188,17 @@ impl Output {
         let pending = &mut self.families[family.0];
         pending.slots.push(labels.slot());
         pending.values.extend(values.iter().copied().chain([count as f64, sum]));
+    }
+
+    /// Gives a workload a label, which other plugins' series of it get if the operator turns that on.
+    /// It stays until it is set again, and `None` takes it away.
+    pub fn set_label<'a>(
+        &mut self,
+        label: WorkloadLabel,
+        workload: Workload<'_>,
+        value: impl Into<Option<&'a str>>,
+    ) {
+        labelling::set_label(workload.id(), label.0, value.into().unwrap_or_default());
     }
 
     /// Reports a line of text for programs to read.

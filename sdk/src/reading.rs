@@ -97,7 +97,10 @@ impl<T: ColumnType + ?Sized> Readable for Reading<T> {
 
     #[inline]
     fn read<'a>(&self, row: Row<'a>) -> Value<T::Cell<'a>> {
-        let Some(index) = row.index_in(self.table) else { return Value::Absent };
+        let Some(index) = row.index_in(self.table) else {
+            row.workload.snapshot.note_missing_row(self.column, row.workload.index, row.key);
+            return Value::Absent;
+        };
         let column = &row.workload.snapshot.columns[self.column];
         column.statuses.get(index).map_or(Value::Absent, |status| {
             Value::from_status(*status, T::cell(&column.cells, index))

@@ -1,6 +1,7 @@
 //! Drives a [`Plugin`] from the host's calls.
 
 use crate::host::Collection;
+use crate::lookups::Lookups;
 use crate::{Output, Plugin, Request, Response, Setup, Snapshot, labels};
 
 pub(crate) struct Running<P> {
@@ -24,6 +25,7 @@ impl<P: Plugin> Running<P> {
         snapshot.update(collection);
         let outcome = plugin.collect(snapshot, output);
         output.flush();
+        snapshot.lookups.iter().for_each(Lookups::report);
         snapshot.subscribe_started();
         snapshot.forget_ended();
         labels::end_collection();

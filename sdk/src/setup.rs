@@ -1,8 +1,9 @@
 //! What a plugin asks for when it is configured.
 
-use crate::host::{metrics, readings};
+use crate::host::{labelling, metrics, readings};
 use crate::{
     ColumnType, Family, Histogram, Measure, Output, Quantity, Reading, Result, Snapshot, Summary,
+    WorkloadLabel,
 };
 
 /// Subscribes to readings and declares metric families.
@@ -97,6 +98,34 @@ impl Setup {
     /// As for [`counter`](Setup::counter).
     pub fn untyped(&mut self, name: &str, help: &str) -> Result<Family> {
         self.output.untyped(name, help)
+    }
+
+    /// Declares a label to [set on workloads](Output::set_label).
+    ///
+    /// # Errors
+    /// If the name is invalid, is declared twice, or is `id`, `le` or `quantile`, and beyond 8 labels.
+    pub fn workload_label(&mut self, name: &str) -> Result<WorkloadLabel> {
+        Ok(WorkloadLabel(labelling::declare_label(name)?))
+    }
+
+    /// False if the operator has left the family out, so that what only it needs can go unread.
+    pub fn is_exported(&self, family: Family) -> bool {
+        self.output.is_exported(family.0)
+    }
+
+    /// Sets up families together with the readings that only they need. If the operator has left all
+    /// of those families out, the readings are not subscribed to, and are always absent.
+    ///
+    /// # Errors
+    /// If `configure` fails, or one of its subscriptions does. Those are made when it has returned.
+    pub fn group<T>(&mut self, configure: impl FnOnce(&mut Setup) -> Result<T>) -> Result<T> {
+        let first = self.output.family_count();
+        self.snapshot.begin_group();
+        let outcome = configure(self);
+        let mut declared = first..self.output.family_count();
+        let is_wanted = declared.is_empty() || declared.any(|index| self.output.is_exported(index));
+        self.snapshot.end_group(is_wanted && outcome.is_ok())?;
+        outcome
     }
 
     /// Makes every metric name that begins with `prefix` this plugin's, so that it can declare

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::host::{Collection, readings};
+use crate::lookups::Lookups;
 use crate::reading::{Cells, Strings};
 use crate::workload::Entry;
 use crate::{Reading, Workload, log};
@@ -23,6 +24,10 @@ pub struct Snapshot {
     pub(crate) updates: u64,
     /// Whether parents and children must be linked anew.
     reordered: bool,
+    /// The columns of each [group](crate::Setup::group) that is being set up, innermost last.
+    groups: Vec<Vec<usize>>,
+    /// `None` unless `gaugelet plugin check` runs the plugin.
+    pub(crate) lookups: Option<Lookups>,
 }
 
 #[derive(Default)]
@@ -41,6 +46,8 @@ pub(crate) struct Column {
     table: usize,
     key: String,
     id: Option<u32>,
+    /// False if only families that are not exported need it.
+    is_wanted: bool,
     pub cells: Cells,
     pub statuses: Vec<u8>,
     /// Whether any cell is not absent.
@@ -50,7 +57,7 @@ pub(crate) struct Column {
 
 impl Column {
     fn subscribe(&mut self, table: &mut Table) -> Result<(), String> {
-        if self.id.is_none() && !table.is_deferred.get() {
+        if self.id.is_none() && self.is_wanted && !table.is_deferred.get() {
             let ids = readings::subscribe(&table.name, &self.key)?;
             (table.id, self.id) = (Some(ids.0), Some(ids.1));
         }
@@ -188,6 +195,8 @@ impl Snapshot {
             forgotten: 0,
             updates: 0,
             reordered: false,
+            groups: Vec::new(),
+            lookups: None,
         }
     }
 
@@ -216,21 +225,51 @@ impl Snapshot {
                 && column.key == key
                 && discriminant(&column.cells) == discriminant(&cells)
         };
-        if let Some(known) = self.columns.iter().position(is_same) {
-            return Ok((table, known));
+        let index = self.columns.iter().position(is_same).unwrap_or(self.columns.len());
+        if index == self.columns.len() {
+            self.columns.push(Column {
+                table,
+                key: key.to_owned(),
+                id: None,
+                is_wanted: false,
+                cells,
+                statuses: Vec::new(),
+                has_any: false,
+                has_failed: false,
+            });
         }
-        let mut column = Column {
-            table,
-            key: key.to_owned(),
-            id: None,
-            cells,
-            statuses: Vec::new(),
-            has_any: false,
-            has_failed: false,
-        };
-        column.subscribe(&mut self.tables[table])?;
-        self.columns.push(column);
-        Ok((table, self.columns.len() - 1))
+        match self.groups.last_mut() {
+            Some(group) => group.push(index),
+            None => self.want(index)?,
+        }
+        Ok((table, index))
+    }
+
+    fn want(&mut self, column: usize) -> Result<(), String> {
+        let column = &mut self.columns[column];
+        column.is_wanted = true;
+        let outcome = column.subscribe(&mut self.tables[column.table]);
+        column.is_wanted = outcome.is_ok();
+        outcome
+    }
+
+    pub(crate) fn begin_group(&mut self) {
+        self.groups.push(Vec::new());
+    }
+
+    pub(crate) fn end_group(&mut self, is_wanted: bool) -> Result<(), String> {
+        let columns = self.groups.pop().filter(|_| is_wanted).unwrap_or_default();
+        columns.into_iter().try_for_each(|column| self.want(column))
+    }
+
+    /// Notes that a column was looked for in a row that its table does not have.
+    #[inline]
+    pub(crate) fn note_missing_row(&self, column: usize, entry: usize, row: &str) {
+        if let Some(lookups) = &self.lookups {
+            let Column { table, key, .. } = &self.columns[column];
+            let place = if entry == 0 { "machine" } else { "workload" };
+            lookups.note(&["reading", &self.tables[*table].name, key, row, place], false);
+        }
     }
 
     /// Subscribes to the deferred tables that have been started.
@@ -245,6 +284,9 @@ impl Snapshot {
     }
 
     pub(crate) fn update(&mut self, collection: Collection) {
+        if collection.reasons & 32 != 0 {
+            self.lookups.get_or_insert_default();
+        }
         self.collection = collection;
         self.updates += 1;
         self.update_workloads();

@@ -78,32 +78,36 @@ impl<'a> Workload<'a> {
 
     /// Its cgroup path, which is empty for a bare process tree.
     pub fn path(self) -> &'a str {
-        self.attribute("path").unwrap_or_default()
+        self.find("path").unwrap_or_default()
     }
 
     /// A job's or a container's name.
     pub fn name(self) -> Option<&'a str> {
-        self.attribute("job.name").or(self.attribute("container.name"))
+        self.find("job.name").or(self.find("container.name"))
     }
 
     /// `None` unless it is a container.
     pub fn container_id(self) -> Option<&'a str> {
-        self.attribute("container.id")
+        self.find("container.id")
     }
 
     /// A container label, such as `team`.
     pub fn label(self, key: &str) -> Option<&'a str> {
-        self.attributes("label.").find(|(known, _)| *known == key).map(|(_, value)| value)
+        let label = self.attributes("label.").find(|(known, _)| *known == key);
+        if let Some(lookups) = &self.snapshot.lookups {
+            lookups.note(&["attribute", &format!("label.{key}")], label.is_some());
+        }
+        label.map(|(_, value)| value)
     }
 
     /// The workload that has the interfaces of its network namespace, which may be itself.
     pub fn network_owner(self) -> Option<Workload<'a>> {
-        self.snapshot.workload(self.attribute("network.owner")?.parse().ok()?)
+        self.snapshot.workload(self.find("network.owner")?.parse().ok()?)
     }
 
     /// Whether it is on the host's network.
     pub fn is_on_host_network(self) -> bool {
-        self.attribute("network.host") == Some("true")
+        self.find("network.host") == Some("true")
     }
 
     /// Whether it is the cgroup `/`, which holds all the others.
@@ -113,7 +117,7 @@ impl<'a> Workload<'a> {
 
     /// `None` unless it is the one workload of a `gaugelet run`.
     pub fn watch(self) -> Option<Watch> {
-        Some(match self.attribute("watch")? {
+        Some(match self.find("watch")? {
             "started" => Watch::Started,
             "new" => Watch::New,
             _ => Watch::Existing,
@@ -128,12 +132,12 @@ impl<'a> Workload<'a> {
     /// Tells its cgroup from every other. Unlike its [number](Workload::id), this stays the same
     /// when the daemon restarts, so it is the key for saved state.
     pub fn uid(self) -> Option<&'a str> {
-        self.attribute("uid")
+        self.find("uid")
     }
 
     /// When it began, since the Unix epoch. `None` if the host does not know.
     pub fn started_at(self) -> Option<Duration> {
-        let text = self.attribute("started_at")?;
+        let text = self.find("started_at")?;
         let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
         let nanos = format!("{fraction:0<9.9}").parse().ok()?;
         Some(Duration::new(seconds.parse().ok()?, nanos))
@@ -147,7 +151,7 @@ impl<'a> Workload<'a> {
     /// Whether it has ended, and its cgroup's files were all read after its last process had gone.
     /// If not, it may have used more than its readings say.
     pub fn is_final(self) -> bool {
-        self.attribute("final") == Some("true")
+        self.find("final") == Some("true")
     }
 
     /// Whether one reading was taken after its last process had gone.
@@ -174,6 +178,15 @@ impl<'a> Workload<'a> {
 
     /// One attribute, such as `container.name` or `label.team`.
     pub fn attribute(self, name: &str) -> Option<&'a str> {
+        let value = self.find(name);
+        if let Some(lookups) = &self.snapshot.lookups {
+            lookups.note(&["attribute", name], value.is_some());
+        }
+        value
+    }
+
+    /// For the SDK's own lookups, which a check does not ask about.
+    pub(crate) fn find(self, name: &str) -> Option<&'a str> {
         self.entry()
             .attributes
             .iter()
@@ -198,9 +211,9 @@ impl<'a> Workload<'a> {
     /// Those that apply of `id` (the cgroup path), `name`, `image` and the [scheduler's](Workload::scheduler_pairs).
     pub fn label_pairs(self) -> impl Iterator<Item = (&'static str, &'a str)> {
         let own = [
-            ("id", self.attribute("path")),
+            ("id", self.find("path")),
             ("name", self.name()),
-            ("image", self.attribute("container.image")),
+            ("image", self.find("container.image")),
         ];
         own.into_iter()
             .filter_map(|(label, value)| Some((label, value?)))
@@ -216,13 +229,12 @@ impl<'a> Workload<'a> {
             ("hpc_job", "job.id"),
             ("hpc_user", "job.user"),
         ];
-        all.into_iter()
-            .filter_map(move |(label, attribute)| Some((label, self.attribute(attribute)?)))
+        all.into_iter().filter_map(move |(label, attribute)| Some((label, self.find(attribute)?)))
     }
 
     /// For one of [`Snapshot::oom_events`]: how many kills its container or cgroup has had.
     pub fn oom_kills(self) -> Option<u64> {
-        self.attribute("oom.kills")?.parse().ok()
+        self.find("oom.kills")?.parse().ok()
     }
 
     /// A reading with its state.

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -11,13 +12,13 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::support::binary::{BINARY, Daemon, cache_directory, gaugelet};
 use crate::support::guests::{ROGUE, TEAM_COST, build, patched};
 use crate::support::jobs::{Ran, ran};
+use crate::support::registry::{self, PASSWORD, Registry, USER};
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
 use crate::support::{needs, repository, stdout_of};
 
 /// Runs a page's `sh` blocks as one script, in a folder outside the checkout. A block with a file's name after its language is that file.
-fn follow(page: &str, tree: &Tree) -> String {
-    let text = fs::read_to_string(repository().join(page)).unwrap();
+fn follow(text: &str, directory: &Path, tree: &Tree) -> String {
     let blocks = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
     let steps = blocks.filter_map(|(about, body)| match about.split_once(' ') {
         Some((_, file)) => Some(format!("cat >{file} <<'END'\n{body}END\n")),
@@ -25,8 +26,6 @@ fn follow(page: &str, tree: &Tree) -> String {
     });
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let script = steps.collect::<String>().replace("9733", &port.to_string());
-    fs::create_dir(tree.path("bin")).unwrap();
-    symlink(BINARY, tree.path("bin/gaugelet")).unwrap();
     // So that its daemon stays away from other tests' containers and from any GPU.
     let wrapper = "gaugelet() { case $1 in serve | once | record) set -- \"$@\" --docker none --cri none --nvml none;; esac; command gaugelet \"$@\"; }\n";
 
@@ -34,9 +33,10 @@ fn follow(page: &str, tree: &Tree) -> String {
     let mut command = Command::new("nice");
     command
         .args(["bash", "-euxo", "pipefail", "-c", &format!("{wrapper}{script}")])
-        .current_dir(tree.root())
+        .current_dir(directory)
         .process_group(0);
     command.env("PATH", format!("{}/bin:{}", tree.root(), std::env::var("PATH").unwrap()));
+    command.env("COSIGN_PASSWORD", "").env("DOCKER_CONFIG", tree.path("docker"));
     command.env("CACHE_DIRECTORY", cache_directory()).env("STATE_DIRECTORY", tree.path("state"));
     command.env("CARGO_TARGET_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/tutorial"));
     let mut shell = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
@@ -47,12 +47,62 @@ fn follow(page: &str, tree: &Tree) -> String {
     log
 }
 
+/// Puts the programs that the pages name on the path that [`follow`] gives.
+fn link_programs(tree: &Tree) -> Option<()> {
+    fs::create_dir(tree.path("bin")).unwrap();
+    symlink(BINARY, tree.path("bin/gaugelet")).unwrap();
+    for program in ["oci/bin/cosign", "docker-registry/usr/bin/docker-registry"] {
+        let program = needs::client(program)?;
+        symlink(&program, tree.path("bin").join(program.file_name().unwrap())).unwrap();
+    }
+    Some(())
+}
+
+#[test]
+fn the_templates_workflow_pushes_and_signs() {
+    let plugin = fs::read(&*ROGUE).unwrap();
+    let Some(registry) = Registry::new(true) else { return };
+    let (tree, key) = (Tree::empty(), registry.make_key("ours"));
+    link_programs(&tree).unwrap();
+    let private = fs::read_to_string(registry.tree.path("ours.key")).unwrap();
+    registry.log_in(PASSWORD);
+    for language in ["rust", "python"] {
+        let project = tree.path(language);
+        stdout_of(gaugelet(&["plugin", "new", "--lang", language]).arg(&project));
+        tree.write(&format!("{language}/{language}.wasm"), &plugin);
+        let text = fs::read_to_string(project.join(".github/workflows/plugin.yml")).unwrap();
+        let workflow: serde_json::Value = serde_saphyr::from_str(&text).unwrap();
+        let step = workflow["jobs"]["plugin"]["steps"].as_array().unwrap().last().unwrap();
+        let given = format!(
+            "export REGISTRY={} REPOSITORY={language} GITHUB_REF_NAME=v0.1.0 REGISTRY_USER={USER} \
+             REGISTRY_PASSWORD='{PASSWORD}' COSIGN_KEY='{private}'",
+            registry::HOST
+        );
+        follow(&format!("```sh\n{given}\n{}```", step["run"].as_str().unwrap()), &project, &tree);
+        let pushed = format!("oci://{}/{language}:0.1.0", registry::HOST);
+        stdout_of(&mut registry.gaugelet(&["plugin", "inspect", &pushed, "--trusted-key", &key]));
+    }
+}
+
 #[test]
 fn the_tutorial_works_word_for_word() {
     if needs::client("python/bin/pip").is_none() || !needs::programs(&["/usr/bin/curl"]) {
         return;
     }
-    let log = follow("docs/writing-a-plugin.md", &Tree::empty());
+    let tree = Tree::empty();
+    if link_programs(&tree).is_none() {
+        return;
+    }
+    let page = fs::read_to_string(repository().join("docs/writing-a-plugin.md")).unwrap();
+    // Cargo needs the network for the first part, and cosign must not have it for the second.
+    let (building, signing) = page.split_once("## Sign it").unwrap();
+    let mut log = follow(building, &tree.path(""), &tree);
+    if !registry::isolate() {
+        return;
+    }
+    let signed = follow(signing, &tree.path("site"), &tree);
+    assert!(signed.contains("\ngaugelet_plugin_info{origin=\"oci://"), "{signed}");
+    log += &signed;
     for said in [
         "test result: ok. 1 passed",
         "no problems",

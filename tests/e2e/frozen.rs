@@ -73,7 +73,9 @@ fn check_replay(plugin: &str) {
 
 #[test]
 fn the_files_are_those_of_the_release() {
-    for folder in [frozen(""), frozen("../team-cost-1.0"), frozen("../files-1")] {
+    for folder in
+        [frozen(""), frozen("../team-cost-1.0"), frozen("../files-1"), frozen("../labels-1")]
+    {
         let check = ["--check", "--strict", "SHA256SUMS"];
         stdout_of(Command::new("sha256sum").args(check).current_dir(folder));
     }
@@ -122,4 +124,17 @@ fn the_first_plugin_that_read_files_and_declared_families_late_still_does() {
     let lines =
         ["machine f64 file:/proc/loadavg #1: 0.37", "machine text file:/etc/teams web: \"shop\""];
     assert_has_lines(&once(&[&flags[..], &["--format", "text"]].concat()), &lines);
+}
+
+#[test]
+fn the_first_plugin_that_set_labels_still_does() {
+    let tree = Tree::v2(&[("web/cpu.stat", "usage_usec 2000000\n")]);
+    tree.write("etc/gaugelet/owners.txt", "/web shop\n");
+    let scrape = Scrape::parse(&once(&[
+        "--root",
+        tree.root(),
+        "--config",
+        &frozen("../labels-1/config.toml"),
+    ]));
+    assert_eq!(scrape.value(r#"container_cpu_usage_seconds_total{team="shop"}"#), 2.0);
 }

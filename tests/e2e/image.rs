@@ -181,7 +181,8 @@ fn volumes(spec: &Value, sockets: &Path, files: &Tree) -> Vec<String> {
         let name = text(&mount["name"]);
         let own = files.path(&name);
         fs::create_dir(&own).unwrap();
-        fs::set_permissions(&own, fs::Permissions::from_mode(0o777)).unwrap();
+        // As the kubelet makes a `DirectoryOrCreate`.
+        fs::set_permissions(&own, fs::Permissions::from_mode(0o755)).unwrap();
         if !volume["configMap"].is_null() {
             files.write(&format!("{name}/config.toml"), config());
         }

@@ -117,7 +117,7 @@ fn on_node_exporters_tree_each_series_equals_its_own() {
     let different = differences(&ours, &theirs, is_compared);
     assert!(different.is_empty(), "{}", different.join("\n"));
     let scrape = Scrape::parse(&output);
-    assert_eq!(scrape.select("node_nfs_requests_total").len(), 18 + 22 + 49);
+    assert_eq!(scrape.select("node_nfs_requests_total").len(), 18 + 22 + 48);
     assert_eq!(scrape.value(r#"node_nfs_requests_total{method="GetDeviceInfo"}"#), 90.0);
     assert_eq!(scrape.value("node_nvme_namespace_size_bytes"), 3_906_250_000.0 * 512.0);
     assert!(ours.keys().filter(|one| is_compared(one)).count() > 1500);

@@ -1,16 +1,15 @@
 //! Plugins come, change and go in a running daemon.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
 
 use crate::support::binary::{Daemon, gaugelet, let_collection_age};
-use crate::support::eventually;
-use crate::support::guests::{ROGUE, patched};
+use crate::support::guests::{ROGUE, broken_rogue, patched, rogue_version};
 use crate::support::jobs::ran;
 use crate::support::scrape::Scrape;
 use crate::support::tree::{Tree, fixture};
+use crate::support::{eventually, meanwhile};
 
 const COUNT: &str = r#"rogue_value{got="count"}"#;
 
@@ -21,25 +20,6 @@ fn serve(tree: &Tree, config: &str) -> Daemon {
 
 fn configure(tree: &Tree, entries: &str) -> String {
     tree.write("config.toml", format!("plugin_dir = 'plugins'\n{entries}"))
-}
-
-fn version(number: &str) -> Vec<u8> {
-    patched(&ROGUE, "version = \"0.0.1\"", &format!("version = \"0.0.{number}\""))
-}
-
-/// Runs `changes` while another thread asks again and again.
-fn meanwhile(mut ask: impl FnMut() + Send, changes: impl FnOnce()) {
-    let is_done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
-                ask();
-            }
-        });
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(changes));
-        is_done.store(true, Ordering::Relaxed);
-        outcome.unwrap();
-    });
 }
 
 fn assert_bundle_is_untouched(scrape: &Scrape) {
@@ -54,7 +34,7 @@ fn a_file_is_added_replaced_and_removed_with_no_failed_scrape() {
     meanwhile(
         || assert_bundle_is_untouched(&daemon.scrape()),
         || {
-            tree.write("plugins/site.wasm", version("1"));
+            tree.write("plugins/site.wasm", rogue_version(1));
             daemon.scrape_until("it is loaded", |scrape| scrape.get(COUNT).is_some());
 
             // Its series and its route never lapse, and its total never falls.
@@ -65,9 +45,9 @@ fn a_file_is_added_replaced_and_removed_with_no_failed_scrape() {
                 daemon.get("/rogue");
             };
             meanwhile(ask, || {
-                for number in ["2", "1", "2"] {
+                for number in [2, 1, 2] {
                     let earlier = daemon.log().matches(": replaced").count();
-                    tree.write("plugins/site.wasm", version(number));
+                    tree.write("plugins/site.wasm", rogue_version(number));
                     daemon.wait_for_log(": replaced", earlier + 1);
                     assert_eq!(
                         daemon.json("/api/v1/plugins")[6]["version"],
@@ -81,7 +61,7 @@ fn a_file_is_added_replaced_and_removed_with_no_failed_scrape() {
             assert!(daemon.scrape().select(r#"{plugin="site"}"#).is_empty());
             assert_eq!(daemon.request("/rogue", &[]).status, 404);
             // Its names are free again.
-            tree.write("plugins/heir.wasm", version("1"));
+            tree.write("plugins/heir.wasm", rogue_version(1));
             daemon.wait_for_log("plugin heir 0.0.1: loaded", 1);
         },
     );
@@ -111,6 +91,7 @@ fn a_replacement_that_fails_leaves_the_old_one_running_and_says_why() {
                     "it wants gaugelet:plugin@1.7.0, and this host offers 1.0.0",
                 ),
                 (patched(&ROGUE, "at start: rest", "at start: spin"), "over its time limit"),
+                (broken_rogue(), "site 0.0.9: its first collection failed: "),
                 (patched(&ROGUE, "\"rogue_value\"", "\"rogue value\""), "not a valid metric name"),
                 (
                     patched(&ROGUE, r#""/rogue", "/healthy""#, r#""/monitor/history"  "#),
@@ -215,7 +196,7 @@ fn scrapes_are_answered_while_a_plugin_compiles() {
         "--cache-dir",
         "none",
     ]);
-    tree.write("plugins/site.wasm", version("1"));
+    tree.write("plugins/site.wasm", rogue_version(1));
     // The compiler is caught and held, so it takes as long as this test likes.
     let compiler = loop {
         let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
@@ -239,7 +220,7 @@ fn scrapes_are_answered_while_a_plugin_compiles() {
 #[test]
 fn an_entry_that_names_no_plugin_is_warned_of_and_refuses_none() {
     let tree = Tree::empty();
-    let file = tree.write("plugins/site.wasm", version("1"));
+    let file = tree.write("plugins/site.wasm", rogue_version(1));
     let again = format!(
         "plugins.again = {{ file = {file:?}, metric_prefix = 'again_', route_prefix = '/again' }}"
     );
@@ -281,7 +262,7 @@ fn wait_for_owner(daemon: &Daemon, owner: &str, loser: &str) {
 fn a_plugin_with_an_entry_outranks_one_that_only_lies_in_the_directory() {
     let tree = Tree::empty();
     for name in ["acme", "site"] {
-        tree.write(&format!("plugins/{name}.wasm"), version("1"));
+        tree.write(&format!("plugins/{name}.wasm"), rogue_version(1));
     }
     let entry = "plugins.site.settings.act = 'count'";
     let daemon = serve(&tree, entry);
@@ -297,14 +278,14 @@ fn a_plugin_with_an_entry_outranks_one_that_only_lies_in_the_directory() {
     wait_for_owner(&daemon, "acme", "site");
     fs::remove_file(tree.path("plugins/acme.wasm")).unwrap();
     daemon.wait_for_log("plugin site 0.0.1: loaded", 2);
-    tree.write("plugins/late.wasm", version("1"));
+    tree.write("plugins/late.wasm", rogue_version(1));
     wait_for_owner(&daemon, "late", "site");
 }
 
 #[test]
 fn plugin_list_fails_on_a_clash_with_the_bundle() {
     let tree = Tree::empty();
-    tree.write("plugins/site.wasm", version("1"));
+    tree.write("plugins/site.wasm", rogue_version(1));
     let list =
         |entry: &str| ran(&mut gaugelet(&["plugin", "list", "--config", &configure(&tree, entry)]));
     list("").expect(0, "");
@@ -328,7 +309,7 @@ fn one_added_during_a_scrape_is_not_said_to_be_down() {
     let scrape = std::thread::scope(|scope| {
         let blocked = scope.spawn(|| daemon.scrape());
         let_collection_age();
-        tree.write("plugins/site.wasm", version("1"));
+        tree.write("plugins/site.wasm", rogue_version(1));
         eventually("it is loaded", || daemon.json("/api/v1/plugins").get(7).map(drop));
         blocked.join().unwrap()
     });

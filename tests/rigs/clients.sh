@@ -30,6 +30,7 @@ unpack() {
 unpack prometheus bookworm
 unpack prometheus-node-exporter bookworm
 unpack cadvisor bullseye
+unpack docker-registry bookworm
 # Debian builds Prometheus without its OTLP receiver.
 unpack victoria-metrics trixie
 
@@ -54,3 +55,7 @@ if [ ! -f grpc/kubernetes.pb ]; then
         cri-api/pkg/apis/runtime/v1/api.proto kubelet/pkg/apis/podresources/v1/api.proto
     rm -r kubernetes_* protos
 fi
+
+# Independent clients of an OCI registry.
+[ -x oci/bin/cosign ] ||
+    micromamba create --yes --quiet --prefix "$PWD/oci" --override-channels --channel conda-forge 'cosign=3' 'oras=1'

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gaugelet_model::metrics::{MetricSet, Samples};
@@ -151,8 +151,16 @@ impl Reporter for Collector {
     fn collect(&self, request: Request) -> BoxFuture<'_, Scope> {
         Box::pin(async move {
             let mut scope = Scope { plugin: request.plugin.clone(), late: Vec::new() };
-            if let Some(who) = self.addressee(&request) {
-                scope.late = self.registry.driver.request(who, request).await;
+            let Some(who) = self.addressee(&request) else { return scope };
+            let began = Instant::now();
+            scope.late = self.registry.driver.request(who, request.clone()).await;
+            // One plugin's series wait for its labellers too. They come second, so they have seen its workloads.
+            let labellers =
+                scope.plugin.iter().flat_map(|name| self.registry.labelling.labellers_of(name));
+            for labeller in Vec::from_iter(labellers.filter_map(|name| self.registry.find(&name))) {
+                let timeout = request.timeout.map(|limit| limit.saturating_sub(began.elapsed()));
+                let request = Request { timeout, ..request.clone() };
+                self.registry.driver.request(Who::Plugin(labeller.id), request).await;
             }
             scope
         })
@@ -171,10 +179,15 @@ impl Reporter for Collector {
             families.extend(self.host_metrics());
         }
         families.retain(|samples| !samples.is_empty());
-        let sets = plugins
+        let mut sets: Vec<_> = plugins
             .into_iter()
             .filter_map(|(plugin, results)| Some((plugin.name.clone(), results.set?)))
             .collect();
+        if self.registry.labelling.is_on() {
+            let live = self.progress.lock().workloads.clone();
+            let failing = self.registry.failing();
+            self.registry.labelling.apply(&mut sets, &live, &failing, Instant::now());
+        }
         Report { sets, own: MetricSet { families, lines: Vec::new() } }
     }
 

@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use gaugelet_model::report::{Request, Triggers};
 use gaugelet_model::snapshot::{Demand, Feed, FeedStatus, TableName, WorkloadId};
+use gaugelet_sandbox::Purpose;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::sleep_until;
@@ -154,7 +155,8 @@ impl Driver {
     }
 
     pub fn warn(&self, plugin: &Plugin, warning: impl Display) {
-        if self.logs_failures {
+        // The loader reports how a trial went.
+        if self.logs_failures && plugin.prepared().purpose != Purpose::Trial {
             tracing::warn!("{}: {warning}", plugin.prepared().tag());
         }
     }

@@ -4,6 +4,7 @@
 mod collector;
 mod driver;
 mod internal;
+mod labelling;
 mod own_metrics;
 mod plugin;
 mod reader;

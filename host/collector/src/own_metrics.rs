@@ -55,6 +55,7 @@ impl PerPlugin<'_> {
 pub fn of_plugins(plugins: &[(Arc<Plugin>, Results)]) -> Vec<Samples> {
     let each = PerPlugin(plugins);
     vec![
+        info(plugins),
         each.family(
             "plugin_up",
             Gauge,
@@ -120,6 +121,21 @@ pub fn of_plugins(plugins: &[(Arc<Plugin>, Results)]) -> Vec<Samples> {
             |plugin, _| plugin.prepared().state_store.is_stored().map(f64::from),
         ),
     ]
+}
+
+fn info(plugins: &[(Arc<Plugin>, Results)]) -> Samples {
+    let running: Vec<_> = plugins.iter().map(|(plugin, _)| plugin.prepared()).collect();
+    let series = running.iter().map(|plugin| {
+        let labels = vec![
+            ("plugin", plugin.name.as_str()),
+            ("version", &plugin.manifest.version),
+            ("sha256", &plugin.sha256),
+            ("origin", &plugin.origin),
+        ];
+        (labels, 1.0)
+    });
+    let help = "Always 1, with the running version, its hash and where it came from as labels.";
+    own_family("plugin_info", Gauge, help, series)
 }
 
 pub fn of_sources(feed: &dyn FeedStatus) -> Vec<Samples> {

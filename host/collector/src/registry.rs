@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gaugelet_model::metrics::Owners;
 use gaugelet_model::report::InternalPlugin;
@@ -17,6 +17,7 @@ use tokio::time::timeout;
 
 use crate::driver::{Driver, ReaderQueue};
 use crate::internal::InternalHandle;
+use crate::labelling::Labelling;
 use crate::plugin::{Job, Plugin, Replacement};
 use crate::scheduler::{Policy, Results, Scheduler};
 use crate::subscription::Subscription;
@@ -39,6 +40,8 @@ pub struct Settings {
 pub enum LoadError {
     #[error("plugin {name}")]
     Start { name: String, source: Failure },
+    #[error("{tag}: its first collection failed: {cause}")]
+    FirstCollection { tag: String, cause: String },
     #[error("the thread of plugin {0} does not answer")]
     NoAnswer(String),
     #[error(transparent)]
@@ -59,6 +62,7 @@ pub struct Registry {
     pub shared: Arc<Shared>,
     pub(crate) settings: Settings,
     pub(crate) driver: Arc<Driver>,
+    pub(crate) labelling: Arc<Labelling>,
     owners: Owners,
     /// Why a plugin, or its replacement, is not loaded; by name.
     refusals: Mutex<BTreeMap<String, String>>,
@@ -77,6 +81,7 @@ impl Registry {
             shared,
             settings,
             driver,
+            labelling: Arc::default(),
             owners: Owners::default(),
             refusals: Mutex::default(),
             reload_error: Mutex::default(),
@@ -126,6 +131,26 @@ impl Registry {
         *self.reload_error.lock() = error;
     }
 
+    /// Sets which plugins label workloads, each with patterns for the plugins whose series get its labels.
+    pub fn set_labellers(&self, targets: BTreeMap<String, Vec<String>>) {
+        self.labelling.configure(targets, Instant::now());
+    }
+
+    /// The plugins from which no labels will come for now: those whose last try failed, that could
+    /// not be loaded, or whose running version is no labeller.
+    pub(crate) fn failing(&self) -> Vec<String> {
+        let mut failing = self.refusals();
+        for plugin in self.plugins() {
+            let is_down = self.results(&plugin).is_some_and(|last| last.is_up() == Some(false));
+            if is_down || plugin.prepared().config.adds_labels_to.is_empty() {
+                failing.insert(plugin.name.clone(), String::new());
+            } else {
+                failing.remove(plugin.name());
+            }
+        }
+        failing.into_keys().collect()
+    }
+
     /// Adds a plugin, or replaces the one with its name. On an error nothing changes. A new plugin
     /// that traps while it starts is added all the same, and is restarted like any other that fails.
     pub async fn load(&self, prepared: Arc<PreparedPlugin>) -> Result<FirstStart, LoadError> {
@@ -158,6 +183,7 @@ impl Registry {
             tracing::warn!("{error}");
         }
         self.owners.release(plugin.name());
+        self.labelling.forget(plugin.name());
     }
 
     async fn spawn(
@@ -168,7 +194,9 @@ impl Registry {
         // An internal plugin takes no name from the others.
         let owners = if is_internal { Owners::default() } else { self.owners.clone() };
         let lines = self.settings.lines.clone();
-        let worker = Worker::new(prepared, is_internal, owners, self.driver.clone(), lines);
+        let labelling = self.labelling.clone();
+        let worker =
+            Worker::new(prepared, is_internal, owners, self.driver.clone(), lines, labelling);
         let (plugin, first_start) = worker.spawn()?;
         let name = plugin.name.clone();
         match first_start.await {
@@ -183,6 +211,10 @@ impl Registry {
         old: &Plugin,
         prepared: Arc<PreparedPlugin>,
     ) -> Result<Declarations, LoadError> {
+        let is_up = self.results(old).is_some_and(|results| results.is_up() == Some(true));
+        if is_up && prepared.sha256 != old.prepared().sha256 {
+            self.try_out(&prepared).await?;
+        }
         // The new version starts on another thread, so the old one answers however long that takes.
         let starting = spawn_blocking({
             let prepared = prepared.clone();
@@ -199,6 +231,23 @@ impl Registry {
         self.driver.add_replacement(old.id, replacement);
         wait_for_thread(old, is_done).await?;
         Ok(declarations)
+    }
+
+    /// Runs one collection of a new version beside the old one, which is only replaced if that succeeds.
+    async fn try_out(&self, prepared: &PreparedPlugin) -> Result<(), LoadError> {
+        let (plugin, first_start) = self.spawn(Arc::new(prepared.for_trial()), true).await?;
+        let trial = InternalHandle { plugin, driver: self.driver.clone() };
+        first_start.map_err(|source| LoadError::Start { name: prepared.name.clone(), source })?;
+        let status = trial.collect().await;
+        let plugin = trial.plugin.clone();
+        drop(trial);
+        // Its memory must be free before the version starts again.
+        plugin.jobs.closed().await;
+        if status.is_up == Some(true) {
+            return Ok(());
+        }
+        let cause = status.last_error.unwrap_or_default();
+        Err(LoadError::FirstCollection { tag: prepared.tag(), cause })
     }
 }
 

@@ -8,8 +8,10 @@ use std::time::Instant;
 
 use gaugelet_model::metrics::{Family, Line, Owners};
 use gaugelet_model::report::RouteReply;
+use gaugelet_model::snapshot::{Ended, Snapshot};
 use gaugelet_sandbox::{
-    Cursor, Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Reply, SavedIn,
+    Cursor, Denials, Eviction, Failure, FailureKind, Instance, PreparedPlugin, Purpose, Reply,
+    SavedIn,
 };
 use gaugelet_util::backoff::Backoff;
 use gaugelet_util::heap;
@@ -18,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use crate::driver::{Driver, ReaderJob};
+use crate::labelling::{Labelling, Update};
 use crate::plugin::{Job, Plugin, Replacement, RouteError, RouteJob};
 use crate::scheduler::{Collection, Event, InstanceInfo, MAX_BACKOFF, PluginEvent, Start};
 
@@ -31,6 +34,8 @@ pub struct Declarations {
     pub families: Vec<Arc<Family>>,
     /// Its routes, metric names and prefixes.
     pub claims: Vec<String>,
+    /// The labels that it can set on workloads.
+    pub labels: Vec<String>,
     /// Why each family that the host refused was refused.
     pub refused: Vec<String>,
 }
@@ -43,6 +48,9 @@ pub struct Worker {
     driver: Arc<Driver>,
     owners: Owners,
     lines: LineSink,
+    labelling: Arc<Labelling>,
+    /// The revision of the instance's labels that was last published.
+    labels_revision: Option<u64>,
     jobs: mpsc::UnboundedReceiver<Job>,
     route_jobs: mpsc::Receiver<RouteJob>,
     instance: Option<Instance>,
@@ -58,6 +66,7 @@ impl Worker {
         owners: Owners,
         driver: Arc<Driver>,
         lines: LineSink,
+        labelling: Arc<Labelling>,
     ) -> Worker {
         let (job_sender, jobs) = mpsc::unbounded_channel();
         let (route_sender, route_jobs) = mpsc::channel(MAX_QUEUED_ROUTE_JOBS);
@@ -75,6 +84,8 @@ impl Worker {
             driver,
             owners,
             lines,
+            labelling,
+            labels_revision: None,
             jobs,
             route_jobs,
             instance: None,
@@ -98,6 +109,7 @@ impl Worker {
                 }
                 let start = instance.map(|instance| self.install(instance));
                 self.driver.add_plugin(&self.plugin, start);
+                self.tell_interval();
                 drop(report_start.send(first_start));
                 self.run().await;
             });
@@ -143,6 +155,12 @@ impl Worker {
         self.driver.handle(Event::Plugin(self.plugin.id, event));
     }
 
+    fn tell_interval(&self) {
+        if !self.plugin.is_internal {
+            self.tell(PluginEvent::IntervalSet(self.plugin.prepared().config.interval));
+        }
+    }
+
     async fn new_instance(&self) -> Result<Instance, Failure> {
         Instance::start(&self.plugin.prepared(), &self.owners, &self.plugin.denials).await
     }
@@ -162,6 +180,7 @@ impl Worker {
     fn install(&mut self, instance: Instance) -> InstanceInfo {
         let info = info_of(&instance);
         self.instance = Some(instance);
+        self.labels_revision = None;
         self.store_state(SavedIn::OtherCall);
         info
     }
@@ -193,6 +212,7 @@ impl Worker {
             self.start().await
         };
         self.tell(PluginEvent::Replaced(start));
+        self.tell_interval();
         _ = done.send(());
     }
 
@@ -207,6 +227,7 @@ impl Worker {
         // If the instance has stopped since the order, the scheduler has dropped this collection.
         let Some(instance) = &mut self.instance else { return };
         let started = Instant::now();
+        let (snapshot, ended) = (collection.snapshot.clone(), collection.ended.clone());
         let outcome = instance.collect(collection, &mut self.cursor).await;
         let duration = started.elapsed();
         let info = info_of(instance);
@@ -220,14 +241,31 @@ impl Worker {
             _ => self.store_state(SavedIn::Collection),
         }
         if let Ok((set, _)) = &outcome
-            && !set.lines.is_empty()
+            && self.plugin.prepared().purpose != Purpose::Trial
         {
-            self.write_lines(&set.lines);
+            self.publish_labels(&snapshot, &ended);
+            if !set.lines.is_empty() {
+                self.write_lines(&set.lines);
+            }
         }
+        drop((snapshot, ended));
         // Freeing a large set takes milliseconds, which must not be spent under the driver's lock.
         let old_results = self.driver.results(&self.plugin);
         self.tell(PluginEvent::Collected { instance: info, duration, outcome });
         drop(old_results);
+    }
+
+    fn publish_labels(&mut self, snapshot: &Snapshot, ended: &[Arc<Ended>]) {
+        let is_on = !self.plugin.prepared().config.adds_labels_to.is_empty();
+        let Some(instance) = self.instance.as_ref().filter(|_| is_on) else { return };
+        let labels = instance.labels();
+        let update = Update {
+            live: &snapshot.workloads,
+            ended: ended.iter().flat_map(|batch| &batch.workloads).collect(),
+            has_changes: self.labels_revision.replace(labels.revision) != Some(labels.revision),
+            labels_of: &|workload| labels.of(workload),
+        };
+        self.labelling.update(&self.plugin.name, &update, Instant::now());
     }
 
     /// Notices end up in the log, so those of a third-party plugin count against its log rate.
@@ -290,13 +328,18 @@ impl Worker {
 }
 
 fn info_of(instance: &Instance) -> InstanceInfo {
-    InstanceInfo { demand: instance.demand(), memory_bytes: instance.memory_bytes() }
+    InstanceInfo {
+        demand: instance.demand(),
+        memory_bytes: instance.memory_bytes(),
+        labelled_workloads: instance.labels().workload_count(),
+    }
 }
 
 pub fn declarations(instance: &Instance) -> Declarations {
     Declarations {
         families: instance.families().to_vec(),
         claims: instance.claims.clone(),
+        labels: instance.labels().names.clone(),
         refused: instance.refused_declarations().to_vec(),
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gaugelet_util::panics;
 use tokio::time::timeout_at;
-use wasmtime::{Engine, Store, UpdateDeadline};
+use wasmtime::{Engine, Store, UpdateDeadline, WasmBacktrace};
 
 use crate::budget::{Account, Eviction};
 use crate::failure::{Failure, FailureKind};
@@ -16,6 +16,7 @@ const CALLS_IN_BUDGET: usize = 8;
 const EPOCH_INTERVAL: Duration = Duration::from_millis(10);
 /// The Rust SDK logs a panic as an error with this prefix, just before it traps.
 const PANIC_PREFIX: &str = "panicked";
+const LIBRARY_PREFIXES: [&str; 5] = ["core::", "std::", "alloc::", "dlmalloc::", "__rust"];
 /// wasmtime keeps the type of this error private, so the message is the only way to recognise it.
 const HOSTCALL_FUEL_MESSAGE: &str = "too much data is being copied";
 
@@ -84,5 +85,21 @@ fn to_failure(error: &wasmtime::Error, last_logged_error: Option<String>) -> Fai
         );
     }
     let panic = last_logged_error.filter(|message| message.starts_with(PANIC_PREFIX));
-    FailureKind::Trap.because(panic.unwrap_or(cause))
+    FailureKind::Trap.because(match (panic, trapping_function(error)) {
+        (Some(panic), _) => panic,
+        (None, Some(function)) => format!("{cause}, in `{function}`"),
+        (None, None) => cause,
+    })
+}
+
+/// The innermost function that is not of Rust's standard library, if the plugin has kept the names.
+fn trapping_function(error: &wasmtime::Error) -> Option<String> {
+    let frames = error.downcast_ref::<WasmBacktrace>()?.frames().iter();
+    let names = frames.filter_map(|frame| frame.func_name());
+    let names: Vec<_> = names.map(|name| format!("{:#}", rustc_demangle::demangle(name))).collect();
+    let is_own = |name: &&String| {
+        let name = name.trim_start_matches('<');
+        !LIBRARY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
+    names.iter().find(is_own).or(names.first()).cloned()
 }

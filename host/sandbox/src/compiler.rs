@@ -4,6 +4,7 @@
 //! compiler's memory back. It reads Wasm on stdin and writes native code to stdout.
 
 use std::io::{self, Read, Write};
+use std::num::NonZeroUsize;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, Stdio};
 
@@ -19,13 +20,16 @@ use crate::limits::Limits;
 pub const CHILD_COMMAND: &str = "compile-child";
 /// The child's exit status when an allocation returns an error. Most failed allocations abort it instead.
 const OUT_OF_MEMORY: i32 = 3;
+/// Enough to get from an abort in the standard library back to the plugin's own code.
+const MAX_BACKTRACE_FRAMES: usize = 20;
 
 /// The parent and the child must configure wasmtime alike, or the parent could not load the code.
 pub(crate) fn new_engine() -> Result<wasmtime::Engine> {
     let mut config = wasmtime::Config::new();
     config.epoch_interruption(true).relaxed_simd_deterministic(true);
-    // No backtrace is ever shown, and the tables for backtraces are a third of the code to load.
-    config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+    // A trap names only its function. The tables for finer backtraces are a third of the code to load.
+    config.wasm_backtrace_max_frames(NonZeroUsize::new(MAX_BACKTRACE_FRAMES));
+    config.generate_address_map(false).native_unwind_info(false);
     // Each memory usually reserves 4 GiB of addresses to avoid bounds checks. `ulimit -v` leaves no room for that.
     if getrlimit(Resource::As).current.is_some() {
         config

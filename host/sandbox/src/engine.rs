@@ -25,6 +25,7 @@ pub struct Engine {
 }
 
 /// A plugin ready to be instantiated.
+#[derive(Clone)]
 pub struct Compiled(pub(crate) PluginPre<Imports>);
 
 impl Engine {

@@ -7,8 +7,9 @@ use wasmtime_wasi::p2::bindings::{filesystem, sockets};
 use wasmtime_wasi::sockets::{WasiSockets, WasiSocketsCtxView, WasiSocketsView};
 use wasmtime_wasi::{WasiCtxView, WasiView};
 
-use crate::bindings::gaugelet::plugin::{logging, metrics, readings, state};
+use crate::bindings::gaugelet::plugin::{labelling, logging, metrics, readings, state};
 use crate::denials::Denied;
+use crate::labelling_host::LabellingHost;
 use crate::limits::MemoryLimiter;
 use crate::log::Log;
 use crate::metrics_host::MetricsHost;
@@ -20,6 +21,7 @@ use crate::wasi::Wasi;
 pub struct Imports {
     pub readings: Readings,
     pub metrics: MetricsHost,
+    pub labelling: LabellingHost,
     pub log: Log,
     pub state: StateHost,
     pub wasi: Wasi,
@@ -37,6 +39,7 @@ pub fn linker(engine: &Engine, uses_wasi: bool) -> Result<Linker<Imports>> {
     let mut linker = Linker::<Imports>::new(engine);
     readings::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| &mut imports.readings)?;
     metrics::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| &mut imports.metrics)?;
+    labelling::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| &mut imports.labelling)?;
     logging::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| &mut imports.log)?;
     state::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| &mut imports.state)?;
     if uses_wasi {

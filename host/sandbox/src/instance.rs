@@ -16,15 +16,18 @@ use crate::config::ReadPolicy;
 use crate::denials::Denials;
 use crate::failure::{Failure, FailureKind};
 use crate::imports::Imports;
+use crate::labelling_host::{LabellingHost, WorkloadLabels};
 use crate::limits::MemoryLimiter;
 use crate::log::Log;
 use crate::metrics_host::{EmitPolicy, MetricsHost};
-use crate::prepared::PreparedPlugin;
+use crate::prepared::{PreparedPlugin, Purpose};
 use crate::readings::Readings;
 use crate::state_host::StateHost;
 use crate::wasi::Wasi;
 
 const MAX_CONTENT_TYPE_BYTES: usize = 256;
+/// The bit of `collection.reasons` for `gaugelet plugin check`.
+const FOR_CHECK: u32 = 32;
 
 pub type Reply = Response;
 
@@ -32,7 +35,7 @@ pub struct Instance {
     store: Store<Imports>,
     plugin: Plugin,
     prepared: Arc<PreparedPlugin>,
-    /// The routes, metric names and prefixes that it claimed at its start.
+    /// The routes, metric names, prefixes and labels that it claimed at its start.
     pub claims: Vec<String>,
     /// For the cells that the plugin subscribes to.
     readings_charge: Charge,
@@ -63,10 +66,19 @@ impl Instance {
 
         let mut names = prepared.routes.clone();
         names.extend(store.data_mut().metrics.end_configuring(owners));
+        let labelling = &mut store.data_mut().labelling;
+        labelling.end_call();
+        // Labels that go nowhere take no name from another plugin.
+        if !prepared.config.adds_labels_to.is_empty() {
+            names.extend(labelling.labels.names.iter().map(|name| format!("{name}=")));
+        }
         names.sort_unstable();
         owners.claim(&prepared.name, names.clone())?;
         if let Some(refusal) = store.data().metrics.refusals.first() {
             tracing::warn!("{}: it goes on without a family: {refusal}", prepared.tag());
+        }
+        if prepared.purpose != Purpose::Trial {
+            warn_of_idle_keys(prepared, store.data());
         }
         let readings_charge = account.new_charge();
         Ok(Instance {
@@ -96,6 +108,10 @@ impl Instance {
         self.store.data().metrics.families()
     }
 
+    pub fn labels(&self) -> &WorkloadLabels {
+        &self.store.data().labelling.labels
+    }
+
     pub fn refused_declarations(&self) -> &[String] {
         &self.store.data().metrics.refusals
     }
@@ -120,14 +136,18 @@ impl Instance {
         collection: Collection,
         cursor: &mut Cursor,
     ) -> Result<(MetricSet, Dropped), Failure> {
+        let for_check = if self.prepared.purpose == Purpose::Check { FOR_CHECK } else { 0 };
         let argument = guest::Collection {
-            reasons: collection.triggers.bits(),
+            reasons: collection.triggers.bits() | for_check,
             unix_nanos: collection.snapshot.unix_nanos,
             monotonic_nanos: collection.snapshot.monotonic_nanos,
         };
         self.store.data().wasi.set_clocks(&collection.snapshot);
-        self.store.data_mut().readings.begin(collection, cursor);
+        let Imports { readings, labelling, .. } = self.store.data_mut();
+        readings.begin(collection, cursor);
+        labelling.begin(readings.workloads());
         let outcome = self.call_collect(argument).await;
+        self.store.data_mut().labelling.end_call();
         let failure = outcome.as_ref().err().map(|failure| failure.reason);
         self.store.data_mut().readings.end(cursor, failure);
         outcome
@@ -181,6 +201,16 @@ impl Instance {
     }
 }
 
+/// Warns of the keys in the plugin's entry that do nothing, since those are likely to be mistyped.
+fn warn_of_idle_keys(prepared: &PreparedPlugin, imports: &Imports) {
+    for pattern in imports.metrics.unmatched_patterns() {
+        tracing::warn!("{}: `{pattern}` in `metrics` matches none of its families", prepared.tag());
+    }
+    if !prepared.config.adds_labels_to.is_empty() && imports.labelling.labels.names.is_empty() {
+        tracing::warn!("{}: it sets no labels, so `adds_labels_to` does nothing", prepared.tag());
+    }
+}
+
 fn is_valid(reply: &Reply) -> bool {
     (200..=599).contains(&reply.status)
         && reply.content_type.len() <= MAX_CONTENT_TYPE_BYTES
@@ -206,10 +236,12 @@ fn new_store(
         limits: limits.clone(),
         grants: prepared.config.grants.clone(),
         prefix: prepared.config.metric_prefix.clone(),
+        filter: prepared.config.families.clone(),
     };
     let imports = Imports {
         readings: Readings::new(read_policy, denials.clone()),
         metrics: MetricsHost::new(emit_policy, account),
+        labelling: LabellingHost::new(account.new_charge()),
         state: StateHost::new(prepared.state_store.get(), limits.state, account.new_charge()),
         memory: MemoryLimiter::new(limits.memory, account.new_charge()),
         wasi: Wasi::new(&log, denials.clone(), prepared.is_replayed),

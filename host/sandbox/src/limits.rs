@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use gaugelet_manifest::units;
-use serde::Deserialize;
 use wasmtime::ResourceLimiter;
 
 use crate::budget::Charge;
@@ -12,43 +10,32 @@ use crate::failure::{Failure, FailureKind};
 /// A Python component has about ten memories and ten tables. Every memory reserves 4 GiB of address space.
 const MAX_MEMORIES_OR_TABLES: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     /// Wall time of start-up, and of each collection.
-    #[serde(deserialize_with = "units::duration")]
     pub time: Duration,
     /// Wall time of each answer on a route.
-    #[serde(deserialize_with = "units::duration")]
     pub route_time: Duration,
     /// All the plugin's Wasm memories and tables together. The readings and the label text that the host
     /// holds for it each have the same allowance again.
-    #[serde(deserialize_with = "units::size")]
     pub memory: usize,
     /// Series in one collection.
     pub series: usize,
     /// Bytes of one collection as scrape text, with its lines, or of one answer on a route.
-    #[serde(deserialize_with = "units::size")]
     pub output: usize,
     /// Bytes logged in one call.
-    #[serde(deserialize_with = "units::size")]
     pub log: usize,
     /// Bytes logged in a second, on average.
-    #[serde(deserialize_with = "units::size")]
     pub log_rate: usize,
     /// Different label sets in an hour.
     pub label_sets: usize,
     /// Bytes of saved state.
-    #[serde(deserialize_with = "units::size")]
     pub state: usize,
     /// Bytes of state written to disk in a second, on average.
-    #[serde(deserialize_with = "units::size")]
     pub state_rate: usize,
     /// CPU time of compiling the plugin.
-    #[serde(deserialize_with = "units::duration")]
     pub compile_time: Duration,
     /// Bytes that the compiler may use.
-    #[serde(deserialize_with = "units::size")]
     pub compile_memory: usize,
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use gaugelet_manifest::Manifest;
+use gaugelet_manifest::{Manifest, version};
 use gaugelet_util::text::excerpt;
 use sha2::{Digest, Sha256};
 use wasmparser::{Chunk, Parser, Payload};
@@ -15,7 +15,7 @@ pub const WIT_VERSION: &str = "1.0.0";
 pub const MANIFEST_SECTION: &str = "gaugelet:manifest";
 const MAX_NESTING: usize = 32;
 /// A Python component takes up to 40 MB.
-const MAX_FILE_BYTES: u64 = 128 << 20;
+pub const MAX_FILE_BYTES: u64 = 128 << 20;
 
 pub struct Package {
     pub bytes: Cow<'static, [u8]>,
@@ -139,8 +139,9 @@ fn read_component(bytes: &[u8]) -> Result<(Manifest, Vec<String>)> {
     let text = manifests.first().with_context(|| {
         format!("it has no manifest (a custom section named `{MANIFEST_SECTION}`)")
     })?;
-    let manifest = Manifest::parse(&String::from_utf8_lossy(text)).context("manifest")?;
-    Ok((manifest, imports))
+    let text = String::from_utf8_lossy(text);
+    version::check_host(&text, env!("CARGO_PKG_VERSION"))?;
+    Ok((Manifest::parse(&text).context("manifest")?, imports))
 }
 
 fn check_version(interface: &str) -> Result<()> {

@@ -8,8 +8,19 @@ use crate::config::PluginConfig;
 use crate::engine::Compiled;
 use crate::log_rate::LogRate;
 use crate::shared::Shared;
-use crate::state_store::StateStore;
+use crate::state_store::{SavedIn, StateDir, StateStore};
 
+/// What a plugin is run for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Use,
+    /// One collection of a new version, to see that it works. Nothing that it makes goes anywhere.
+    Trial,
+    /// `gaugelet plugin check`.
+    Check,
+}
+
+#[derive(Clone)]
 pub struct PreparedPlugin {
     pub name: String,
     /// Where the plugin came from, as messages name it.
@@ -29,9 +40,19 @@ pub struct PreparedPlugin {
     pub shared: Arc<Shared>,
     /// In a replay, the plugin's clocks and random numbers must be the same each time.
     pub is_replayed: bool,
+    pub purpose: Purpose,
 }
 
 impl PreparedPlugin {
+    /// The plugin with a copy of its saved state, which is kept in memory only.
+    pub fn for_trial(&self) -> PreparedPlugin {
+        let state_store = StateDir::new(None).open(&self.name, &self.manifest.name);
+        if let Some(blob) = self.state_store.get() {
+            state_store.put(blob, SavedIn::OtherCall, &self.config.limits);
+        }
+        PreparedPlugin { state_store, purpose: Purpose::Trial, ..self.clone() }
+    }
+
     /// The text that begins every message from or about the plugin.
     pub fn tag(&self) -> String {
         format!("plugin {} {}", self.name, self.manifest.version)

@@ -118,6 +118,11 @@ impl Readings {
         self.current = Some(Current { view, tables });
     }
 
+    /// The workloads that the plugin sees in this collection.
+    pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.current.iter().flat_map(|current| current.view.workloads())
+    }
+
     pub fn take_requests(&mut self) -> Vec<(TableName, WorkloadId)> {
         std::mem::take(&mut self.requests)
             .into_iter()

@@ -91,6 +91,11 @@ impl View {
         find(&self.live, id).or_else(ended).map(Arc::as_ref)
     }
 
+    /// The live workloads, and then the ended ones.
+    pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.live.iter().chain(self.ended.values().map(|ended| &ended.workload))
+    }
+
     /// What the plugin may still have something for if this call returns an error: the live
     /// workloads, and those of `before` whose endings will come again.
     pub fn live_after_error(&self, before: &[Arc<Workload>]) -> Vec<Arc<Workload>> {

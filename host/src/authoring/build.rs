@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use gaugelet_manifest::{Manifest, files};
+use gaugelet_manifest::{Manifest, files, version};
 use gaugelet_sandbox::Package;
 use gaugelet_sources::catalogue;
 use gaugelet_util::text::matches;
@@ -27,6 +27,8 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
     let manifest_name = || manifest_file.display().to_string();
     let manifest = Manifest::parse(&text).with_context(manifest_name)?;
     manifest.asks.check().with_context(manifest_name)?;
+    version::check(&manifest.version).with_context(manifest_name)?;
+    version::check_host(&text, env!("CARGO_PKG_VERSION")).with_context(manifest_name)?;
     warn_of_unknown_tables(&manifest);
     let mut component = if let Some(module) = module {
         from_module(module)
@@ -53,7 +55,7 @@ pub fn build(directory: &Path, module: Option<&Path>, output: Option<PathBuf>) -
 }
 
 /// A daemon may be watching the file, and must never see a part of it.
-fn write_atomically(file: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_atomically(file: &Path, bytes: &[u8]) -> Result<()> {
     let permissions = fs::Permissions::from_mode(0o644);
     let mut temporary =
         tempfile::Builder::new().permissions(permissions).tempfile_in(file.with_file_name(""))?;

@@ -11,6 +11,8 @@ use crate::config::cache_directory;
 const TOOL: &str = "componentize-py";
 /// The SDK's own bindings are written against what this version generates.
 const VERSION: &str = "0.25.1";
+/// The tool lets Python see only the directories on its path, and `zoneinfo` needs this one.
+const TIME_ZONES: &str = "/usr/share/zoneinfo";
 
 pub fn build(directory: &Path) -> Result<Vec<u8>> {
     let sdk = directory.join("gaugelet");
@@ -31,6 +33,9 @@ pub fn build(directory: &Path) -> Result<Vec<u8>> {
     command.args(["componentize", "gaugelet_component"]);
     command.arg("--python-path").arg(directory);
     command.arg("--python-path").arg(scratch.path());
+    if Path::new(TIME_ZONES).is_dir() {
+        command.args(["--python-path", TIME_ZONES]);
+    }
     command.arg("--output").arg(&component);
     // The tool's native backtrace would bury Python's own message.
     run(command.env("RUST_BACKTRACE", "0"))

@@ -107,8 +107,8 @@ pub async fn serve(mut flags: Flags, replay: Option<Replay>) -> Result<()> {
     let input = match &replay {
         Some(replay) => Input::ServedReplay(replay.clone()),
         None => {
-            // The reloader loads the directory's plugins while the others are served, since
-            // compiling one can take long.
+            // The reloader loads the plugins of the directory and of registries while the others
+            // are served, since compiling one can take long.
             config.found.clear();
             Input::Machine
         }

@@ -8,12 +8,22 @@ use clap::Args;
 use gaugelet_manifest::units;
 
 #[derive(Args, Clone, Default)]
+pub struct RegistryFlags {
+    /// Take only plugins that this public key has signed from registries; repeatable
+    #[arg(long = "trusted-key", value_name = "FILE")]
+    pub trusted_keys: Vec<PathBuf>,
+    /// Ask this registry without TLS, as one on loopback is; repeatable
+    #[arg(long, value_name = "HOST:PORT")]
+    pub plain_http: Vec<String>,
+}
+
+#[derive(Args, Clone, Default)]
 pub struct PluginFlags {
     /// TOML config file; flags win over it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Load this plugin; repeatable [default: the bundle, and the config's plugins; for `run`, crunchstat]
-    #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
+    #[arg(long = "plugin", value_name = "NAME|FILE.wasm|oci://REF")]
     pub plugins: Vec<String>,
     /// Load every NAME.wasm in this directory too
     #[arg(long, value_name = "DIR")]
@@ -21,6 +31,11 @@ pub struct PluginFlags {
     /// Give a plugin a setting; repeatable
     #[arg(long = "set", value_name = "PLUGIN.KEY=VALUE")]
     pub assignments: Vec<String>,
+    #[command(flatten)]
+    pub registries: RegistryFlags,
+    /// Whether the command pulls plugins in the background, as `serve` does.
+    #[arg(skip)]
+    pub follows_registries: bool,
     /// Whether the plugins are for a daemon on a live machine. The command sets this.
     #[arg(skip)]
     pub is_for_daemon: bool,

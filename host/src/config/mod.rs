@@ -4,17 +4,22 @@
 //! [`Candidate`] with a [`PluginSpec`]. The `loader` compiles that spec and starts it.
 
 mod candidate;
+mod drop_ins;
+mod entry;
 mod file;
 mod flags;
 mod history;
+mod lists;
 mod paths;
 mod push;
 mod reloading;
+mod remotes;
 mod selection;
 mod sources;
 mod spec;
 pub mod xdg;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,13 +28,14 @@ use gaugelet_outputs::http::{AccessFiles, AllowedSites};
 
 pub use self::candidate::{Candidate, ResolveError};
 use self::file::ConfigFile;
-pub use self::flags::{CollectFlags, PluginFlags, SourceFlags};
+pub use self::flags::{CollectFlags, PluginFlags, RegistryFlags, SourceFlags};
 pub use self::history::{HistoryConfig, find_history};
 pub use self::paths::{cache_directory, with_expanded_paths};
 use self::paths::{state_directory, unless_none};
 pub use self::push::PushFlags;
 use self::push::PushSection;
 pub use self::reloading::Reloading;
+pub use self::remotes::{Remotes, is_remote};
 pub use self::sources::{SourceConfig, docker_urls};
 pub use self::spec::PluginSpec;
 
@@ -51,13 +57,24 @@ pub struct Config {
     pub plugins: Vec<PluginSpec>,
     /// The plugin directory's plugins, any of which may fail without stopping the others.
     pub found: Vec<Candidate>,
+    /// The plugins that label workloads, each with patterns for the plugins whose series get its labels.
+    pub labellers: BTreeMap<String, Vec<String>>,
     pub reloading: Reloading,
 }
 
 /// Patterns for the label keys that a config file exports, for a command that loads no plugin.
 pub fn exported_labels(config: Option<&Path>) -> Result<Vec<String>> {
     let file = ConfigFile::read_or_default(config)?;
-    Ok(Reloading::new(PluginFlags::default(), file)?.selection.exported_labels())
+    Ok(Reloading::new(PluginFlags::default(), file, None)?.selection.exported_labels())
+}
+
+impl RegistryFlags {
+    /// For a command that only asks a registry.
+    pub fn resolve(&self, config: Option<&Path>) -> Result<Remotes> {
+        let mut remotes = Remotes::new(None);
+        remotes.configure(ConfigFile::read_or_default(config)?.registries, self)?;
+        Ok(remotes)
+    }
 }
 
 impl PluginFlags {
@@ -79,6 +96,7 @@ impl CollectFlags {
     pub fn resolve_for_daemon(mut self) -> Result<Config> {
         let file = self.read_file()?;
         self.state_dir = self.state_dir.or(file.state_dir.clone()).or_else(state_directory);
+        self.plugins.follows_registries = true;
         self.resolve_over(file)
     }
 
@@ -120,15 +138,21 @@ impl CollectFlags {
         for warning in &candidates.warnings {
             tracing::warn!("{warning}");
         }
+        let all = candidates.required.iter().chain(&candidates.found);
+        let labellers = config.reloading.selection.labellers_among(all);
         let required = candidates.required.into_iter();
         let plugins = required.map(|candidate| candidate.outcome.map_err(ResolveError::into_error));
-        Ok(Config { plugins: plugins.collect::<Result<_>>()?, found: candidates.found, ..config })
+        let plugins = plugins.collect::<Result<_>>()?;
+        Ok(Config { plugins, found: candidates.found, labellers, ..config })
     }
 
     /// Resolves everything but the plugins.
     fn resolve_settings(self, file: ConfigFile) -> Result<Config> {
         let sources = self.sources.resolve_over(&file)?;
-        let reloading = Reloading::new(self.plugins, file)?;
+        // Only a daemon on a live machine writes in the state directory unasked.
+        let is_daemon = self.plugins.follows_registries && self.plugins.is_for_daemon;
+        let own_state_dir = unless_none(self.state_dir.clone()).filter(|_| is_daemon);
+        let reloading = Reloading::new(self.plugins, file, own_state_dir)?;
         let file = reloading.fixed.clone();
         let default_cache_dir = || Some(cache_directory()?.join("compiled"));
         Ok(Config {
@@ -149,6 +173,7 @@ impl CollectFlags {
             history: file.history.0,
             plugins: Vec::new(),
             found: Vec::new(),
+            labellers: BTreeMap::new(),
             reloading,
         })
     }

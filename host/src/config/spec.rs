@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use gaugelet_manifest::names::{check_metric_name, check_route};
 use gaugelet_manifest::{Grants, settings};
-use gaugelet_sandbox::{Package, PluginConfig};
+use gaugelet_sandbox::{Limits, Package, PluginConfig};
 
-use super::file::PluginEntry;
+use super::entry::{PluginDefaults, PluginEntry};
 use crate::bundle;
 
 #[derive(Clone)]
@@ -24,7 +24,8 @@ pub struct PluginSpec {
 impl PluginSpec {
     /// A bundled plugin with no config entry. `settings` are keys and values, as `--set` gives them.
     pub fn bundled(name: &str, settings: &[(&str, &str)]) -> Result<PluginSpec> {
-        PluginSpec::new(name, bundle::package(name)?, &PluginEntry::default(), settings, &[])
+        let (entry, defaults) = Default::default();
+        PluginSpec::new(name, bundle::package(name)?, &entry, &defaults, settings, &[])
     }
 
     /// `flags` are the keys and values of the plugin's `--set` flags.
@@ -32,25 +33,32 @@ impl PluginSpec {
         name: &str,
         package: Package,
         entry: &PluginEntry,
+        defaults: &PluginDefaults,
         flags: &[(&str, &str)],
         exported_labels: &[String],
     ) -> Result<PluginSpec> {
-        if let Some(pinned) = &entry.sha256 {
-            ensure!(
-                pinned.eq_ignore_ascii_case(&package.sha256),
-                "plugin {name} ({}): its SHA-256 is {}, and the config pins {pinned}",
-                package.origin,
-                package.sha256
-            );
-        }
+        let pinned = &entry.sha256;
+        ensure!(
+            pinned.is_empty() || pinned.iter().any(|one| one.eq_ignore_ascii_case(&package.sha256)),
+            "plugin {name} ({}): its SHA-256 is {}, and the config pins {}",
+            package.origin,
+            package.sha256,
+            pinned.join(" or ")
+        );
         let manifest = &package.manifest;
         let settings = settings::resolve(&manifest.settings, &entry.settings, flags)
             .with_context(|| format!("plugin {name}"))?;
         let entry_key = |key| format!("config: plugins.{name}.{key}");
 
-        // A bundled plugin gets what it asks for unless the entry says otherwise. Any other gets nothing.
-        let default_grants = if package.is_trusted { &manifest.asks } else { &Grants::default() };
-        let granted = entry.grants.over(default_grants);
+        // A bundled plugin gets what it asks for unless the entry says otherwise. Any other gets
+        // only what the operator has written down.
+        let (default_grants, default_limits) = if package.is_trusted {
+            (manifest.asks.clone(), Limits::default())
+        } else {
+            (defaults.grants.over(&Grants::default()), defaults.limits.over(&Limits::default()))
+        };
+        entry.metrics.check().with_context(|| entry_key("metrics"))?;
+        let granted = entry.grants.over(&default_grants);
         granted.check().with_context(|| entry_key("grants"))?;
         let grants = manifest.asks.within(&granted);
         let lacking = manifest.asks.beyond(&granted, exported_labels).as_toml();
@@ -68,8 +76,11 @@ impl PluginSpec {
         let config = PluginConfig {
             settings,
             grants,
-            limits: entry.limits.clone(),
+            limits: entry.limits.over(&default_limits),
             filter: entry.workloads.clone(),
+            families: entry.metrics.clone(),
+            interval: entry.interval,
+            adds_labels_to: entry.adds_labels_to.clone(),
             metric_prefix,
             route_prefix,
         };

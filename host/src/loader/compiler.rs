@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use gaugelet_cgroupfs::own_limit::OwnLimit;
-use gaugelet_sandbox::{Cache, Engine, LogRate, MemoryBudget, PreparedPlugin, Shared, StateDir};
+use gaugelet_sandbox::{
+    Cache, Engine, LogRate, MemoryBudget, PreparedPlugin, Purpose, Shared, StateDir,
+};
 use tokio::task::spawn_blocking;
 
 use crate::config::{Config, PluginSpec};
@@ -55,6 +57,7 @@ impl PluginCompiler {
             log_rate: Arc::new(LogRate::new(&name, &config.limits)),
             shared: self.shared.clone(),
             is_replayed: self.is_replay,
+            purpose: Purpose::Use,
             is_trusted: package.is_trusted,
             sha256: package.sha256.clone(),
             manifest: package.manifest.clone(),

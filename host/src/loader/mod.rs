@@ -110,7 +110,9 @@ impl Loader {
 
         let mut refusals = BTreeMap::new();
         let mut clashing = Vec::new();
-        for Candidate { name, outcome, .. } in candidates {
+        for Candidate { name, outcome, fallback, .. } in candidates {
+            let tried = outcome.as_ref().ok().map(|spec| spec.package.sha256.clone());
+            let is_tried = |spec: &PluginSpec| tried.as_ref() == Some(&spec.package.sha256);
             let error = match outcome {
                 Ok(spec) if self.is_running(&spec) => continue,
                 Ok(spec) => {
@@ -121,7 +123,14 @@ impl Loader {
                     error
                 }
                 Err(ResolveError::Missing(error) | ResolveError::Unfit(error)) => error,
+                Err(ResolveError::NotPulledYet) => continue,
             };
+            // The earlier version may have yet to start, or its entry may have changed.
+            if let Some(spec) = fallback.filter(|spec| !self.is_running(spec) && !is_tried(spec))
+                && let Err(error) = self.compile_and_load(&spec).await
+            {
+                tracing::debug!("the kept version does not load either: {error:#}");
+            }
             refusals.insert(name, format!("{error:#}"));
         }
         // A later plugin's replacement may have given up the contested name.
@@ -150,7 +159,9 @@ impl Loader {
     fn is_running(&self, spec: &PluginSpec) -> bool {
         let running = self.registry.find(&spec.name).map(|plugin| plugin.prepared());
         running.is_some_and(|running| {
-            running.sha256 == spec.package.sha256 && running.config == spec.config
+            running.sha256 == spec.package.sha256
+                && running.origin == spec.package.origin
+                && running.config == spec.config
         })
     }
 

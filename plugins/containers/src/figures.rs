@@ -182,10 +182,14 @@ pub struct Figures {
 
 impl Figures {
     pub fn new(setup: &mut Setup) -> Result<Figures> {
+        let cpu_total = declare(setup, CPU_TOTAL)?;
+        let (quota, under_quota) = setup.group(|setup| {
+            Ok((setup.measure(&cpu::QUOTA_MICROS)?, declare(setup, UNDER_QUOTA)?))
+        })?;
         Ok(Figures {
-            cpu_total: declare(setup, CPU_TOTAL)?,
-            quota: setup.measure(&cpu::QUOTA_MICROS)?,
-            under_quota: declare(setup, UNDER_QUOTA)?,
+            cpu_total,
+            quota,
+            under_quota,
             cpu_by_mode: declare(setup, CPU_BY_MODE)?,
             always: declare(setup, ALWAYS)?,
         })

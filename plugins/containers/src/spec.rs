@@ -56,7 +56,9 @@ impl Spec {
         Ok(Spec {
             cpu: declare(setup, CPU)?,
             zero_if_unlimited: declare(setup, ZERO_IF_UNLIMITED)?,
-            shares: (setup.gauge("container_spec_cpu_shares", "CPU shares.")?, Shares::new(setup)?),
+            shares: setup.group(|setup| {
+                Ok((setup.gauge("container_spec_cpu_shares", "CPU shares.")?, Shares::new(setup)?))
+            })?,
             boot_time: setup.measure(&Quantity::raw("machine:info", "boot_time").for_root())?,
             created: setup
                 .gauge("container_creation_time_seconds", "When it was created, in Unix time.")?,

@@ -1,8 +1,9 @@
 //! The pod or the jobs that a card's `DCGM_` series are labelled with, as dcgm-exporter does it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use gaugelet_sdk::{Labels, Reading, Result, Setup, Snapshot};
+use gaugelet_sdk::{Labels, Reading, Result, Setup, Snapshot, Workload};
 
 pub struct Holders {
     by: Reading<str>,
@@ -14,6 +15,7 @@ struct Holder<'a> {
     /// Its namespace, pod and container, which are empty outside Kubernetes.
     pod: [&'a str; 3],
     job: Option<&'a str>,
+    workload: Workload<'a>,
     is_container: bool,
     is_named_by_kubelet: bool,
 }
@@ -40,6 +42,7 @@ impl Holders {
                         pod: ["pod.namespace", "pod.name", "pod.container"]
                             .map(|name| workload.attribute(name).unwrap_or_default()),
                         job: row.get(&self.job).or(workload.attribute("job.id")),
+                        workload,
                         is_container: workload.container_id().is_some(),
                         is_named_by_kubelet: row.get(&self.by) == Some("kubelet"),
                     },
@@ -67,13 +70,29 @@ impl HolderMap<'_> {
             jobs.insert("");
         }
         let with_job = |job| {
-            labels.with(&[
+            let labels = labels.with(&[
                 ("namespace", namespace),
                 ("pod", pod),
                 ("container", container),
                 ("hpc_job", job),
-            ])
+            ]);
+            let own = holders().filter(|holder| {
+                holder.job.unwrap_or_default() == job && holder.is_named_by_kubelet == asks_kubelet
+            });
+            match sole_workload(&Vec::from_iter(own.map(|holder| holder.workload))) {
+                Some(workload) => labels.of(workload),
+                None => labels,
+            }
         };
         jobs.into_iter().map(with_job).collect()
     }
+}
+
+/// The one that holds all the others, as a job does its steps. A shared card is of no workload.
+fn sole_workload<'a>(workloads: &[Workload<'a>]) -> Option<Workload<'a>> {
+    let known = || workloads.iter().copied().filter(|workload| !workload.path().is_empty());
+    let outermost = known().min_by_key(|workload| workload.path().len())?;
+    let is_within =
+        |workload: Workload<'_>| Path::new(workload.path()).starts_with(outermost.path());
+    known().all(is_within).then_some(outermost)
 }

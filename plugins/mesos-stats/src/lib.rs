@@ -171,7 +171,7 @@ impl MesosStats {
     fn identify(&mut self, workload: Workload<'_>) -> Option<(Rc<Identity>, Labels)> {
         let find = || self.settings.identify(workload);
         let with_labels = |identity: Identity| {
-            let labels = identity.labels();
+            let labels = identity.labels().of(workload);
             (Rc::new(identity), labels)
         };
         let known = self.known.derived(workload, || find().map(with_labels));

@@ -22,7 +22,7 @@ use crate::gpus::Gpus;
 use crate::infiniband::Infiniband;
 use crate::loops::Loops;
 use crate::node::Node;
-use crate::roles::{Container, Role};
+use crate::roles::{Container, JobLabels, Role};
 use crate::usage::Usage;
 use crate::zombies::Zombies;
 
@@ -49,6 +49,7 @@ struct Pai {
     dialect: Dialect,
     services: Vec<String>,
     roles: PerWorkload<Option<Role>>,
+    job_labels: JobLabels,
     no_labels: Labels,
     usage: Usage,
     zombies: Zombies,
@@ -73,6 +74,7 @@ impl Plugin for Pai {
         let plugin = Pai {
             dialect,
             roles: PerWorkload::default(),
+            job_labels: JobLabels::new(setup)?,
             no_labels: Labels::none(),
             usage: Usage::new(setup, dialect)?,
             zombies: Zombies::new(setup, dialect, Duration::from_secs_f64(settings.zombie_after))?,
@@ -89,10 +91,13 @@ impl Plugin for Pai {
 
     fn collect(&mut self, snapshot: &Snapshot, output: &mut Output) -> Result<()> {
         let mut containers = Vec::new();
+        snapshot.ended().for_each(|workload| self.job_labels.set(workload, output));
         for workload in snapshot.workloads() {
-            if let Some(role) =
-                self.roles.derived(workload, || Role::of(workload, self.dialect, &self.services))
-            {
+            let recognise = || {
+                self.job_labels.set(workload, output);
+                Role::of(workload, self.dialect, &self.services)
+            };
+            if let Some(role) = self.roles.derived(workload, recognise) {
                 containers.push(Container { workload, role: role.clone() });
             }
         }

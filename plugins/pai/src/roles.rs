@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use gaugelet_sdk::{Labels, Workload};
+use gaugelet_sdk::{Labels, Output, Result, Setup, Workload, WorkloadLabel};
 
 use crate::{Dialect, services};
 
@@ -43,10 +43,33 @@ impl Role {
         Some(Role {
             is_job: service.is_none(),
             key: format!("{pairs:?}").into(),
-            labels: Labels::new(pairs),
+            labels: Labels::new(pairs).of(workload),
             gpu_ids: keys.gpu_ids("NVIDIA_VISIBLE_DEVICES").collect(),
             amd_gpu_ids: keys.gpu_ids("PAI_AMD_VISIBLE_DEVICES").collect(),
         })
+    }
+}
+
+/// The labels that the operator can have added to other plugins' series, each with the keys that give it.
+const JOB_LABELS: [(&str, &[&str]); 3] = [
+    ("job_name", &["PAI_JOB_NAME", "DLWS_JOB_ID", "DLTS_JOB_ID"]),
+    ("username", &["PAI_USER_NAME", "DLWS_USER_NAME", "DLTS_USER_NAME"]),
+    ("virtual_cluster", &["PAI_VIRTUAL_CLUSTER", "DLWS_VC_NAME", "DLTS_VC_NAME"]),
+];
+
+pub struct JobLabels(Vec<(WorkloadLabel, &'static [&'static str])>);
+
+impl JobLabels {
+    pub fn new(setup: &mut Setup) -> Result<JobLabels> {
+        let declared =
+            JOB_LABELS.iter().map(|(name, keys)| Ok((setup.workload_label(name)?, *keys)));
+        declared.collect::<Result<_>>().map(JobLabels)
+    }
+
+    pub fn set(&self, workload: Workload<'_>, output: &mut Output) {
+        for (label, keys) in &self.0 {
+            output.set_label(*label, workload, Keys(workload).first(keys));
+        }
     }
 }
 

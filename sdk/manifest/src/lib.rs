@@ -16,6 +16,7 @@ pub mod shapes;
 pub mod text;
 pub mod toml_text;
 pub mod units;
+pub mod version;
 
 pub use self::grants::{Grants, is_sensitive};
 pub use self::labels::IDENTITY_LABELS;

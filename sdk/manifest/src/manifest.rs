@@ -19,6 +19,8 @@ const MAX_FILE_BYTES: usize = 64 << 10;
 pub struct Manifest {
     pub name: String,
     pub version: String,
+    /// The lowest version of Gaugelet that can load it.
+    pub min_host_version: Option<String>,
     #[serde(default)]
     pub description: String,
     #[serde(default = "on_request")]

@@ -10,6 +10,12 @@ const MAX_PLUGIN_NAME_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 /// The metric names of Prometheus itself, node_exporter and kube-state-metrics. Alerts trust them.
 pub const RESERVED_METRICS: [&str; 5] = ["up", "ALERTS*", "scrape_*", "node_*", "kube_*"];
+/// Has the cgroup path of a series' workload, where the series has no `id`. It is never exported.
+pub const WORKLOAD_LABEL: &str = "__id";
+/// The most label names that one plugin can set on workloads.
+pub const MAX_WORKLOAD_LABELS: usize = 8;
+/// A longer value of such a label is cut, since a container may have chosen it.
+pub const MAX_WORKLOAD_LABEL_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum NameError {
@@ -40,6 +46,10 @@ pub enum NameError {
     InvalidLabel(String),
     #[error("the label `{0}` is given twice")]
     RepeatedLabel(String),
+    #[error("the label `{0}` has a meaning of its own, and cannot be set on a workload")]
+    ReservedLabel(String),
+    #[error("over the limit of {MAX_WORKLOAD_LABELS} labels that it can set on workloads")]
+    TooManyLabels,
 }
 
 /// The plugin interface passes errors as text.
@@ -115,6 +125,22 @@ pub fn check_label_names<'a>(sorted: impl IntoIterator<Item = &'a str>) -> Resul
         previous = Some(name);
     }
     Ok(())
+}
+
+/// Checks the name of a label to set on workloads, for a plugin that has `declared` others.
+pub fn check_workload_label(name: &str, declared: &[String]) -> Result<(), NameError> {
+    check_label_names([name])?;
+    if name.len() > MAX_NAME_BYTES {
+        Err(NameError::InvalidLabel(excerpt(name).into()))
+    } else if ["id", "le", "quantile"].contains(&name) {
+        Err(NameError::ReservedLabel(name.to_owned()))
+    } else if declared.iter().any(|known| known == name) {
+        Err(NameError::RepeatedLabel(name.to_owned()))
+    } else if declared.len() == MAX_WORKLOAD_LABELS {
+        Err(NameError::TooManyLabels)
+    } else {
+        Ok(())
+    }
 }
 
 fn is_alphanumeric_or(text: &str, punctuation: &[u8]) -> bool {

@@ -96,6 +96,14 @@ pub fn check_container_name(pattern: &str) -> Result<(), PatternError> {
     }
 }
 
+/// A metric's name has no dot, so one is the start of a regular expression.
+pub fn check_metric(pattern: &str) -> Result<(), PatternError> {
+    if pattern.contains('.') {
+        return Err(regular_expression(pattern));
+    }
+    Ok(())
+}
+
 pub fn check_image(pattern: &str) -> Result<(), PatternError> {
     // A registry may be an IPv6 address, as in `[::1]:5000/app`.
     let after_address = pattern.strip_prefix('[').and_then(|rest| rest.split_once("]:"));

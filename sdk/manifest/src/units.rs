@@ -82,6 +82,10 @@ pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Erro
     parse_size(&as_text(&toml::Value::deserialize(deserializer)?)).map_err(D::Error::custom)
 }
 
+pub fn some_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    size(deserializer).map(Some)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,5 @@
 """The module that `gaugelet plugin build` makes a component of."""
 
-import _strptime  # noqa: F401 (`datetime` imports it only when it is needed)
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +7,15 @@ from typing import Any
 import plugin as _users_plugin
 from componentize_py_types import Err
 from wit_world.exports import guest
-from wit_world.imports import logging, metrics, readings, state
+from wit_world.imports import labelling, logging, metrics, readings, state
 
-from gaugelet import _host, log
+from gaugelet import _host, _preload, log
 from gaugelet.plugin import Running, exported
 
 _host.readings, _host.metrics = readings, metrics
 _host.logging, _host.state = logging, state
+_host.labelling = labelling
+_preload.load()
 _plugin = exported()
 _running: list[Running] = []
 _PROJECT = str(_users_plugin.__file__).removesuffix("plugin.py")

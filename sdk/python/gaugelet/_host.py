@@ -4,5 +4,6 @@ from typing import Any
 
 readings: Any = None
 metrics: Any = None
+labelling: Any = None
 logging: Any = None
 state: Any = None

@@ -126,6 +126,7 @@ class Collected:
 
     def __init__(self) -> None:
         self.series: list[tuple[str, dict[str, str], list[float]]] = []
+        self._labels: dict[tuple[str, str], str] = {}
         self.lines: list[str] = []
         """The lines for programs to read."""
         self.notices: list[str] = []
@@ -146,6 +147,10 @@ class Collected:
         if len(found) > 1:
             raise LookupError(f"several series of {family} have {labels}")
         return found[0] if found else None
+
+    def label(self, workload: str, label: str) -> str | None:
+        """The value of a label that is set on the workload with this container name or cgroup path."""
+        return self._labels.get((workload, label)) or None
 
     def count(self, family: str) -> int:
         return sum(name == family for name, _, _ in self.series)

@@ -94,6 +94,7 @@ class Manifest:
     def __init__(self, text: str) -> None:
         self._keys = tomllib.loads(text)
         self._asks: dict[str, Any] = self._keys.get("asks", {})
+        self.excluded: list[str] = []
         self.granted_labels: list[str] = list(self._asks.get("labels", []))
 
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from types import SimpleNamespace as Record
 from typing import Any
 
 from ._made_up import EMPTY_LOG, LOGS, Collected, Given, MadeUp
-from ._manifest import Manifest
+from ._manifest import Manifest, matches
 from .snapshot import State
 
 _ON_REQUEST = ("docker:logs", "network:traffic")
@@ -20,6 +20,9 @@ _SHARED = 0x20
 _FINAL = 0x40
 _MAX_HELP_BYTES = 2048
 _MAX_BUCKETS = 256
+_MAX_WORKLOAD_LABELS = 8
+_MAX_WORKLOAD_LABEL_BYTES = 256
+_LABEL_NAME = "(?!__)[a-zA-Z_][a-zA-Z0-9_]*"
 _SUFFIXES = {"histogram": ["_bucket", "_sum", "_count"], "summary": ["_sum", "_count"]}
 
 
@@ -37,7 +40,7 @@ class _Family:
 
     def check_series(self, labels: dict[str, str], values: list[float]) -> None:
         for label in labels:
-            if not re.fullmatch("(?!__)[a-zA-Z_][a-zA-Z0-9_]*", label):
+            if not re.fullmatch(_LABEL_NAME, label):
                 raise ValueError(f"{self.name}: `{label}` is not a valid label name")
         if self.kind == "counter" and (values[0] < 0 or math.isnan(values[0])):
             raise ValueError(f"{self.name}: a counter cannot be negative or NaN")
@@ -112,6 +115,10 @@ class Host:
         self.prefixes: list[str] = []
         self.is_configured = False
         self.slots: dict[int, dict[str, str]] = {}
+        self.label_names: list[str] = []
+        self.labels: dict[tuple[int, str], str] = {}
+        # For each fallback table, the tables that are preferred to it.
+        self.fallbacks: dict[str, set[str]] = {}
         self.known: dict[int, dict[str, str]] = {}
 
     def begin_collection(self, nanos: int) -> None:
@@ -123,6 +130,10 @@ class Host:
             workload._parse_files(table, key)
 
     def end_collection(self, has_succeeded: bool) -> None:
+        for (number, label), value in self.labels.items():
+            for key, name in self.known.get(number, {}).items():
+                if key in ("path", "container.name"):
+                    self.collected._labels[name, label] = value
         # The instance has forgotten what ended, so it is told anew if that comes again.
         for workload in self.workloads:
             if workload.has_ended:
@@ -136,6 +147,18 @@ class Host:
         self.manifest.check_table(table)
         column = _index_adding(self.columns, (table, key))
         return _index_adding(self.tables, table), column
+
+    def mark_fallback(self, table: str, preferred: str) -> None:
+        if table.startswith("cgroup") and {table, preferred} <= set(self.tables):
+            self.fallbacks.setdefault(table, set()).add(preferred)
+
+    def is_needed(self, table: str, workload: MadeUp) -> bool:
+        return table not in self.fallbacks or any(
+            other in self.fallbacks
+            or other not in workload.tables
+            or other in workload.shared_tables
+            for other in self.fallbacks[table]
+        )
 
     def subscribe_attributes(self, pattern: str) -> None:
         self.attribute_patterns.append(pattern)
@@ -177,6 +200,7 @@ class Host:
             (workload, row)
             for workload in self.workloads
             if is_followed or self.has_arrived(table, workload)
+            if self.is_needed(table, workload)
             for row in workload.tables.get(table, {})
         ]
 
@@ -207,6 +231,9 @@ class Host:
 
     def read_u64(self, column: int) -> tuple[list[int], bytes]:
         return self.read(column, _unsigned)
+
+    def read_s64(self, column: int) -> tuple[list[int], bytes]:
+        return self.read(column, lambda text: _unsigned(str(int(text) + 2**63)) - 2**63)
 
     def read_text(self, column: int) -> tuple[Record, bytes]:
         values, statuses = self.read(column, str)
@@ -267,8 +294,28 @@ class Host:
             )
         return self.declare(_Family(name, "histogram", len(bounds) + 2), description)
 
+    def is_exported(self, number: int) -> bool:
+        return not matches(self.manifest.excluded, self.families[number].name)
+
+    def declare_label(self, name: str) -> int:
+        if not re.fullmatch(_LABEL_NAME, name) or name in ("id", "le", "quantile"):
+            raise ValueError(f"the label `{name}` cannot be set on a workload")
+        if name in self.label_names or len(self.label_names) == _MAX_WORKLOAD_LABELS:
+            raise ValueError(
+                f"the label `{name}` is declared twice, or is one too many"
+            )
+        return _index_adding(self.label_names, name)
+
+    def set_label(self, workload: int, label: int, value: str) -> None:
+        if workload not in self.known:
+            raise ValueError("only a workload of this collection can have a label")
+        kept = value.encode()[:_MAX_WORKLOAD_LABEL_BYTES].decode(errors="ignore")
+        self.labels[workload, self.label_names[label]] = kept
+
     def define_labels(self, slot: int, labels: list[tuple[str, str]]) -> None:
-        self.slots[slot] = {name: value for name, value in labels if value}
+        self.slots[slot] = {
+            name: value for name, value in labels if value and name != "__id"
+        }
 
     def emit(self, number: int, slots: list[int], values: list[float]) -> None:
         family = self.families[number]
@@ -277,7 +324,7 @@ class Host:
             raise ValueError(
                 f"{family.name} takes a value for each quantile, or a count for each bucket, and one for what lies above them"
             )
-        for index, slot in enumerate(slots):
+        for index, slot in enumerate(slots if self.is_exported(number) else []):
             labels = self.slots[slot]
             own = values[index * width : (index + 1) * width]
             family.check_series(labels, own)

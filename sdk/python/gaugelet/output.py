@@ -1,8 +1,14 @@
 """What a plugin reports in one collection."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from math import isnan
+from typing import TYPE_CHECKING
 
 from . import _host
+
+if TYPE_CHECKING:
+    from .snapshot import Workload
 
 Labels = Mapping[str, str]
 
@@ -16,6 +22,32 @@ class Family:
 
 class Histogram:
     """A histogram family, from `Setup.histogram`."""
+
+    def __init__(self, number: int, bounds: Sequence[float]) -> None:
+        self._number, self._bounds = number, bounds
+
+    def buckets(self) -> "Buckets":
+        """A series of it with no observations yet."""
+        return Buckets(self)
+
+
+class Buckets:
+    """The observations of one histogram series. Keep it between collections, so that its counts only rise."""
+
+    def __init__(self, histogram: Histogram) -> None:
+        self._histogram = histogram
+        self._counts = [0] * (len(histogram._bounds) + 1)
+        self._total = 0.0
+
+    def observe(self, value: float | None) -> None:
+        """Counts a value. None and NaN count nothing."""
+        if value is not None and not isnan(value):
+            self._counts[bisect_left(self._histogram._bounds, value)] += 1
+            self._total += value
+
+
+class WorkloadLabel:
+    """A label to set on workloads, from `Setup.workload_label`."""
 
     def __init__(self, number: int) -> None:
         self._number = number
@@ -48,7 +80,9 @@ class Families:
     ) -> Histogram:
         """A histogram with these upper bounds."""
         as_floats = [float(bound) for bound in bounds]
-        return Histogram(self._declare("histogram", name, description, as_floats))
+        return Histogram(
+            self._declare("histogram", name, description, as_floats), as_floats
+        )
 
     def summary(
         self, name: str, description: str, quantiles: Sequence[float]
@@ -87,6 +121,17 @@ class Output(Families):
     ) -> None:
         """`counts` has the count of each bucket alone, and then the count above the last bound."""
         self._add(family._number, labels, [*map(float, counts), float(total)])
+
+    def set_buckets(self, labels: Labels, buckets: Buckets) -> None:
+        """Reports one histogram series."""
+        self.set_histogram(buckets._histogram, labels, buckets._counts, buckets._total)
+
+    def set_label(
+        self, label: WorkloadLabel, workload: "Workload", value: str | None
+    ) -> None:
+        """Gives a workload a label, for other plugins' series. It stays until it is set again, and None takes it away."""
+        text = "" if value is None else str(value)
+        _host.labelling.set_label(workload.id, label._number, text)
 
     def set_summary(
         self,

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
-from . import _host
-from .output import Families, Output
+from . import _host, _lookups
+from .output import Families, Family, Histogram, Output, Summary, WorkloadLabel
 from .snapshot import Measure, Reading, Snapshot
 
 Settings = dict[str, Any]
+Quantity = Callable[["Setup"], Measure[float]]
 
 
 class Setup(Families):
@@ -28,17 +29,34 @@ class Setup(Families):
         """One that is never negative, with all its digits."""
         return self._snapshot._subscribe(table, key, "u64")
 
+    def signed(self, table: str, key: str = "") -> Reading[int]:
+        """One that may be negative, with all its digits."""
+        return self._snapshot._subscribe(table, key, "s64")
+
     def text(self, table: str, key: str = "") -> Reading[str]:
         """One as text."""
         return self._snapshot._subscribe(table, key, "text")
 
-    def measure(self, quantity: Callable[["Setup"], Measure[float]]) -> Measure[float]:
+    def measure(self, quantity: Quantity) -> Measure[float]:
         """One of `quantities`, which mean the same on every cgroup version."""
         return quantity(self)
 
     def attributes(self, pattern: str) -> None:
         """Asks for attributes that need a grant, such as `env.JOB_*`."""
         _host.readings.subscribe_attributes(pattern)
+
+    def mark_fallback(self, table: str, *preferred: str) -> None:
+        """Says that a table is needed only for workloads that lack one of `preferred`. Subscribe to them first."""
+        for other in preferred:
+            _host.readings.mark_fallback(table, other)
+
+    def is_exported(self, family: Family | Histogram | Summary) -> bool:
+        """False if the operator has left the family out, so that what only it needs can go unread."""
+        return bool(_host.metrics.is_exported(family._number))
+
+    def workload_label(self, name: str) -> WorkloadLabel:
+        """Declares a label for `Output.set_label`."""
+        return WorkloadLabel(_host.labelling.declare_label(name))
 
     def claim_prefix(self, prefix: str) -> None:
         """Makes the metric names under a prefix this plugin's, to declare with `Output.gauge` and the like."""
@@ -123,6 +141,7 @@ class Running:
             self._plugin.collect(self._snapshot, self._output)
         finally:
             self._output._flush()
+            _lookups.report()
 
     def respond(self, path: str, query: str) -> Response:
         answer = self._plugin.respond(Request(path, dict(parse_qsl(query))))

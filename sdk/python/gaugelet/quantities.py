@@ -1,180 +1,187 @@
 """Figures that mean the same on every cgroup version, for `Setup.measure`.
 
-They need the tables `cgroup*` and `machine:*`. Sizes are in bytes, and a limit that is not set is None.
-So is a figure that cannot be true: one that is negative, has wrapped, or is clearly above its whole.
+They need the tables `cgroup*` and `machine:*`, or those of their kind. Sizes are in bytes, and a limit that is not
+set is None. So is a figure that cannot be true: one that is negative, has wrapped, or is clearly above its whole.
 """
 
-from collections.abc import Callable
+# This file is written from the Rust SDK's constants, by `UPDATE=1 cargo test -p gaugelet-sdk`.
+# fmt: off
+from . import _rules as rules
+from ._formula import AMOUNT, ANY, NANOSECONDS, Column, Computed, FirstOf
+from .block_io import IO_READ_BYTES as IO_READ_BYTES
+from .block_io import IO_WRITTEN_BYTES as IO_WRITTEN_BYTES
+from .plugin import Quantity as Quantity
 
-from .plugin import Setup
-from .snapshot import Measure, Reading, Row, State, Workload
+MACHINE_MEMORY = Column("machine:meminfo", "MemTotal", AMOUNT).per(0.0009765625)
+"""RAM, in bytes."""
 
-Quantity = Callable[[Setup], Measure[float]]
+MACHINE_SWAP = Column("machine:meminfo", "SwapTotal", AMOUNT).per(0.0009765625)
+"""Swap space, in bytes."""
 
-_MAX_AMOUNT = 2**62
-# Summed over many CPUs, they can pass _MAX_AMOUNT within a year.
-_MAX_NANOSECONDS = 2**64 - 2**53
-# The kernel's counts of memory move in batches of up to 64 pages.
-_BATCH_BYTES = 64 * 4096
+MACHINE_SWAP_USED = Computed(rules.difference, MACHINE_SWAP, Computed(rules.part_of_swap, Column("machine:meminfo", "SwapFree", AMOUNT).per(0.0009765625), MACHINE_SWAP))
+"""Swap space in use, in bytes."""
 
+MACHINE_OOM_KILLS = Column("machine:vmstat", "oom_kill", AMOUNT)
+"""How many processes the OOM killer has killed since the machine started, in any cgroup."""
 
-def _either(v1: tuple[str, str, float], v2: tuple[str, str, float]) -> Quantity:
-    """Each is a table, a key and a divisor."""
-    limit = _MAX_NANOSECONDS if ":cpu" in v1[0] else _MAX_AMOUNT
+MACHINE_CLOCK_TICKS = Column("machine:info", "clock_ticks", ANY)
+"""Clock ticks in a second: the unit of `cpuacct.stat`."""
 
-    def subscribe(setup: Setup) -> Measure[float]:
-        first, second = setup.number(*v1[:2]), setup.number(*v2[:2])
+CPU_SECONDS = FirstOf(Column("cgroup1.cpuacct:cpuacct.usage", "", NANOSECONDS).per(1000000000.0), Column("cgroup2:cpu.stat", "usage_usec", NANOSECONDS).per(1000000.0))
+"""CPU time used, in seconds."""
 
-        def read(workload: int, key: str) -> float | None:
-            # One that failed is not passed over, since a change of source would show as growth.
-            if first._state(workload, key) in (State.ABSENT, State.SHARED):
-                value, divisor = second._read(workload, key), v2[2]
-            else:
-                value, divisor = first._read(workload, key), v1[2]
-            return value / divisor if value is not None and 0 <= value < limit else None
+CPU_USER_SECONDS = FirstOf(Computed(rules.ratio, Column("cgroup1.cpuacct:cpuacct.stat", "user", NANOSECONDS), MACHINE_CLOCK_TICKS), Column("cgroup2:cpu.stat", "user_usec", NANOSECONDS).per(1000000.0))
+"""CPU time used in user mode, in seconds."""
 
-        return Measure(read)
+CPU_SYSTEM_SECONDS = FirstOf(Computed(rules.ratio, Column("cgroup1.cpuacct:cpuacct.stat", "system", NANOSECONDS), MACHINE_CLOCK_TICKS), Column("cgroup2:cpu.stat", "system_usec", NANOSECONDS).per(1000000.0))
+"""CPU time used in the kernel, in seconds."""
 
-    return subscribe
+CPU_PERIODS = FirstOf(Column("cgroup1.cpu:cpu.stat", "nr_periods", NANOSECONDS), Column("cgroup2:cpu.stat", "nr_periods", NANOSECONDS))
+"""Quota periods in which the workload ran."""
 
+CPU_THROTTLED_PERIODS = Computed(rules.part_of_periods, FirstOf(Column("cgroup1.cpu:cpu.stat", "nr_throttled", NANOSECONDS), Column("cgroup2:cpu.stat", "nr_throttled", NANOSECONDS)), CPU_PERIODS)
+"""Quota periods in which it was throttled."""
 
-def _part_of_usage(v1_key: str, v2_key: str) -> Quantity:
-    """A key of `memory.stat`. It is not read at the same moment as the usage, so it may be a little above."""
-    quantity = _either(
-        ("cgroup1.memory:memory.stat", v1_key, 1), ("cgroup2:memory.stat", v2_key, 1)
-    )
+CPU_THROTTLED_SECONDS = FirstOf(Column("cgroup1.cpu:cpu.stat", "throttled_time", NANOSECONDS).per(1000000000.0), Column("cgroup2:cpu.stat", "throttled_usec", NANOSECONDS).per(1000000.0))
+"""Time spent throttled, in seconds."""
 
-    def subscribe(setup: Setup) -> Measure[float]:
-        stat = quantity(setup)
-        usage = MEMORY_USAGE(setup)
+CPU_BURST_PERIODS = FirstOf(Column("cgroup1.cpu:cpu.stat", "nr_bursts", NANOSECONDS), Column("cgroup2:cpu.stat", "nr_bursts", NANOSECONDS))
+"""Quota periods in which it drew on its burst allowance."""
 
-        def read(workload: int, key: str) -> float | None:
-            part = stat._read(workload, key)
-            whole = usage._read(workload, key)
-            if part is None or whole is None:
-                return part
-            return part if part <= whole + whole / 8 + _BATCH_BYTES else None
+CPU_BURST_SECONDS = FirstOf(Column("cgroup1.cpu:cpu.stat", "burst_time", NANOSECONDS).per(1000000000.0), Column("cgroup2:cpu.stat", "burst_usec", NANOSECONDS).per(1000000.0))
+"""CPU time used above the quota, in seconds."""
 
-        return Measure(read)
+CPU_QUOTA_MICROS = FirstOf(Column("cgroup1.cpu:cpu.cfs_quota_us", "", NANOSECONDS), Column("cgroup2:cpu.max", "#0", NANOSECONDS))
+"""CPU time allowed in each period, in microseconds."""
 
-    return subscribe
+CPU_PERIOD_MICROS = FirstOf(Column("cgroup1.cpu:cpu.cfs_period_us", "", NANOSECONDS), Computed(rules.period, Column("cgroup2:cpu.max", "#0", NANOSECONDS), Column("cgroup2:cpu.max", "#1", NANOSECONDS), Column("cgroup2:cpu.max", "#2", NANOSECONDS)))
+"""The quota's period, in microseconds."""
 
+CPU_LIMIT = Computed(rules.ratio, CPU_QUOTA_MICROS, CPU_PERIOD_MICROS)
+"""The quota as a number of CPUs."""
 
-CPU_SECONDS = _either(
-    ("cgroup1.cpuacct:cpuacct.usage", "", 1e9), ("cgroup2:cpu.stat", "usage_usec", 1e6)
-)
-CPU_THROTTLED_SECONDS = _either(
-    ("cgroup1.cpu:cpu.stat", "throttled_time", 1e9),
-    ("cgroup2:cpu.stat", "throttled_usec", 1e6),
-)
-MEMORY_USAGE = _either(
-    ("cgroup1.memory:memory.usage_in_bytes", "", 1), ("cgroup2:memory.current", "", 1)
-)
-"""All that is charged, page cache included. The root of v2 has none."""
-ANONYMOUS_MEMORY = _part_of_usage("total_rss", "anon")
-INACTIVE_FILE = _part_of_usage("total_inactive_file", "inactive_file")
-_LIMIT_FILES = ("cgroup1.memory:memory.limit_in_bytes", "cgroup2:memory.max")
-MEMORY_LIMIT = _either((_LIMIT_FILES[0], "", 1), (_LIMIT_FILES[1], "", 1))
-OOM_KILLS = _either(
-    ("cgroup1.memory:memory.oom_control", "oom_kill", 1),
-    ("cgroup2:memory.events", "oom_kill", 1),
-)
-"""Processes killed. `OOM_EVENTS` counts the kill of a whole cgroup once."""
-THREADS = _either(("cgroup1.pids:pids.current", "", 1), ("cgroup2:pids.current", "", 1))
+CPU_WEIGHT = Column("cgroup2:cpu.weight", "", NANOSECONDS)
+"""The v2 weight, as the kernel has it."""
 
+MEMORY_USAGE = FirstOf(Column("cgroup1.memory:memory.usage_in_bytes", "", AMOUNT), Column("cgroup2:memory.current", "", AMOUNT), Computed(rules.total, Column("cgroup2:memory.stat", "anon", AMOUNT), Column("cgroup2:memory.stat", "file", AMOUNT)).for_root())
+"""All that is charged, page cache included. v2's root has no such file, so there it is anonymous plus file memory."""
 
-def _working_set(setup: Setup) -> Measure[float]:
-    usage, inactive = MEMORY_USAGE(setup), INACTIVE_FILE(setup)
+MEMORY_PEAK = FirstOf(Column("cgroup1.memory:memory.max_usage_in_bytes", "", AMOUNT), Column("cgroup2:memory.peak", "", AMOUNT))
+"""The highest `USAGE` so far."""
 
-    def read(workload: int, key: str) -> float | None:
-        whole, part = usage._read(workload, key), inactive._read(workload, key)
-        return None if whole is None or part is None else max(whole - part, 0.0)
+WORKING_SET = Computed(rules.difference, MEMORY_USAGE, Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_inactive_file", AMOUNT), Column("cgroup2:memory.stat", "inactive_file", AMOUNT)), MEMORY_USAGE))
+"""`USAGE` less `INACTIVE_FILE`: what cannot easily be reclaimed. Shared memory counts."""
 
-    return Measure(read)
+ANONYMOUS_MEMORY = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_rss", AMOUNT), Column("cgroup1.memory:memory.stat", "rss", AMOUNT), Column("cgroup2:memory.stat", "anon", AMOUNT)), MEMORY_USAGE)
+"""Anonymous memory, which v1 calls RSS."""
 
+MEMORY_CACHE = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_cache", AMOUNT), Column("cgroup1.memory:memory.stat", "cache", AMOUNT), Column("cgroup2:memory.stat", "file", AMOUNT)), MEMORY_USAGE)
+"""Page cache, shared memory included."""
 
-def _limit_or_ram(setup: Setup) -> Measure[float]:
-    limit, files = MEMORY_LIMIT(setup), [setup.number(file) for file in _LIMIT_FILES]
-    ram = setup.number("machine:meminfo", "MemTotal")
+MEMORY_MAPPED_FILE = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_mapped_file", AMOUNT), Column("cgroup1.memory:memory.stat", "mapped_file", AMOUNT), Column("cgroup2:memory.stat", "file_mapped", AMOUNT)), MEMORY_USAGE)
+"""Page cache that a process has mapped."""
 
-    def read(workload: int, key: str) -> float | None:
-        if all(file._state(workload, key) != State.UNLIMITED for file in files):
-            return limit._read(workload, key)
-        kibibytes = ram._read(0, "")
-        return None if kibibytes is None else kibibytes * 1024
+MEMORY_ACTIVE_FILE = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_active_file", AMOUNT), Column("cgroup2:memory.stat", "active_file", AMOUNT)), MEMORY_USAGE)
+"""Page cache used of late."""
 
-    return Measure(read)
+INACTIVE_FILE = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_inactive_file", AMOUNT), Column("cgroup2:memory.stat", "inactive_file", AMOUNT)), MEMORY_USAGE)
+"""Page cache not used of late, which is reclaimed first."""
 
+MEMORY_DIRTY = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_dirty", AMOUNT), Column("cgroup2:memory.stat", "file_dirty", AMOUNT)), MEMORY_USAGE)
+"""Page cache that has been changed and not yet written."""
 
-def _oom_events(setup: Setup) -> Measure[float]:
-    all_kills = OOM_KILLS(setup)
-    group_kills = setup.number("cgroup2:memory.events", "oom_group_kill")
-    alarms = setup.number("cgroup2:memory.events", "oom")
-    is_group = setup.number("cgroup2:memory.oom.group")
+MEMORY_WRITEBACK = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_writeback", AMOUNT), Column("cgroup2:memory.stat", "file_writeback", AMOUNT)), MEMORY_USAGE)
+"""Page cache that is being written."""
 
-    def read(workload: int, key: str) -> float | None:
-        kills = all_kills._read(workload, key)
-        groups = group_kills._read(workload, key)
-        if kills is None:
-            return None
-        if groups:
-            return groups
-        if is_group._read(workload, key) != 1:
-            return kills
-        # Before Linux 5.17, the kernel counts only the times that memory ran out.
-        estimate = alarms._read(workload, key) if groups is None else None
-        return min(estimate or 1.0, kills)
+MEMORY_UNEVICTABLE = Computed(rules.part_of_usage, FirstOf(Column("cgroup1.memory:memory.stat", "total_unevictable", AMOUNT), Column("cgroup2:memory.stat", "unevictable", AMOUNT)), MEMORY_USAGE)
+"""Memory that can never be reclaimed, such as locked pages."""
 
-    return Measure(read)
+MEMORY_SWAP = FirstOf(Column("cgroup1.memory:memory.stat", "total_swap", AMOUNT), Column("cgroup1.memory:memory.stat", "swap", AMOUNT), Column("cgroup2:memory.swap.current", "", AMOUNT), Computed(rules.difference, MACHINE_SWAP, Computed(rules.part_of_swap, Column("machine:meminfo", "SwapFree", AMOUNT).per(0.0009765625), MACHINE_SWAP)).for_root())
+"""Swap in use."""
 
+MEMORY_KERNEL = Computed(rules.kernel_memory, FirstOf(Column("cgroup1.memory:memory.kmem.usage_in_bytes", "", AMOUNT), Column("cgroup2:memory.stat", "kernel", AMOUNT)), MEMORY_USAGE, FirstOf(Column("cgroup1.memory:memory.usage_in_bytes", "", AMOUNT), Column("cgroup2:memory.current", "", AMOUNT), Computed(rules.total, Column("cgroup2:memory.stat", "anon", AMOUNT), Column("cgroup2:memory.stat", "file", AMOUNT)).for_root()).for_root())
+"""The kernel's own memory. v2 has one figure for it from Linux 5.18."""
 
-def _io_bytes(v1_key: str, v2_key: str) -> Quantity:
-    def subscribe(setup: Setup) -> Measure[float]:
-        v1 = "cgroup1.blkio:blkio.throttle.io_service_bytes"
-        tables = {"cgroup2:io.stat": v2_key, f"{v1}_recursive": v1_key, v1: v1_key}
-        files = [
-            (setup.number(table, "#lines"), setup.number(table, key))
-            for table, key in tables.items()
-        ]
-        covered_by = setup.text("machine:disks", "covered_by")
+MEMORY_LIMIT = FirstOf(Column("cgroup1.memory:memory.limit_in_bytes", "", AMOUNT), Column("cgroup2:memory.max", "", AMOUNT))
+"""The hard limit."""
 
-        def read(workload: int, key: str) -> float | None:
-            for lines, moved in files:
-                state = lines._state(workload, key)
-                if state == State.PRESENT:
-                    return _sum_once(Workload(workload, {}), moved, covered_by)
-                if state == State.FAILED:
-                    break
-            return None
-
-        return Measure(read)
-
-    return subscribe
-
-
-def _sum_once(
-    workload: Workload, moved: Reading[float], covered_by: Reading[str]
-) -> float | None:
-    """Leaves out each device whose I/O another device that the workload used counts too."""
-    total = 0.0
-    for device in workload.rows(moved):
-        covering = (Row(0, device.key).get(covered_by) or "").split()
-        if any(workload.row(numbers).get(moved) for numbers in covering):
-            continue
-        count = device.get(moved)
-        if count is None or not 0 <= count < _MAX_AMOUNT:
-            return None
-        total += count
-    return total
-
-
-OOM_EVENTS: Quantity = _oom_events
-"""Times that the OOM killer struck. Where it has killed whole cgroups, only those count."""
-IO_READ_BYTES = _io_bytes("Read", "rbytes")
-"""Bytes read from all devices. What passes through a stack, as under LVM, counts once."""
-IO_WRITTEN_BYTES = _io_bytes("Write", "wbytes")
-"""Bytes written to all devices, counted in the same way."""
-WORKING_SET: Quantity = _working_set
-"""Usage less the inactive page cache: what cannot easily be reclaimed."""
-MEMORY_LIMIT_OR_RAM: Quantity = _limit_or_ram
+MEMORY_LIMIT_OR_RAM = Computed(rules.limit_or_ram, MEMORY_LIMIT, MACHINE_MEMORY)
 """The hard limit, or the machine's RAM where there is none."""
+
+MEMORY_RESERVATION = FirstOf(Column("cgroup1.memory:memory.soft_limit_in_bytes", "", AMOUNT), Computed(rules.reservation, Column("cgroup2:memory.min", "", AMOUNT), Column("cgroup2:memory.low", "", AMOUNT)))
+"""What is reclaimed last: v1's soft limit, or the larger of v2's `memory.min` and `memory.low`. Where none is set, v1 says unlimited and v2 says zero."""
+
+MEMORY_LIMIT_HITS = FirstOf(Column("cgroup1.memory:memory.failcnt", "", AMOUNT), Column("cgroup2:memory.events", "max", AMOUNT))
+"""How many times usage reached the hard limit."""
+
+OOM_KILLS = FirstOf(Column("cgroup1.memory:memory.oom_control", "oom_kill", AMOUNT), Column("cgroup2:memory.events", "oom_kill", AMOUNT))
+"""How many processes the OOM killer has killed. v1 leaves out the cgroups beneath."""
+
+MEMORY_OOM_GROUP_KILLS = Column("cgroup2:memory.events", "oom_group_kill", AMOUNT)
+"""How many times the OOM killer has killed a whole cgroup, here or beneath. It needs v2 and Linux 5.17."""
+
+MEMORY_OOM_GROUP = Column("cgroup2:memory.oom.group", "", AMOUNT)
+"""1 if the OOM killer takes all of the cgroup's processes at once, as Kubernetes asks for on v2."""
+
+OOM_EVENTS = Computed(rules.oom_events, OOM_KILLS, MEMORY_OOM_GROUP_KILLS, MEMORY_OOM_GROUP, Column("cgroup2:memory.events", "oom", AMOUNT))
+"""How many times the OOM killer has struck. Unlike in `OOM_KILLS`, a whole cgroup's kill counts once. Where there have been such kills, those of single processes are left out: the kernel does not count them apart."""
+
+PRESSURE_CPU_SOME = Column("cgroup2:cpu.pressure", "total", NANOSECONDS, "some").per(1000000.0)
+"""Time in which some of the workload's tasks waited for a CPU."""
+
+PRESSURE_CPU_FULL = Column("cgroup2:cpu.pressure", "total", NANOSECONDS, "full").per(1000000.0)
+"""Time in which all of them did."""
+
+PRESSURE_MEMORY_SOME = Column("cgroup2:memory.pressure", "total", AMOUNT, "some").per(1000000.0)
+"""Time in which some of its tasks waited for memory."""
+
+PRESSURE_MEMORY_FULL = Column("cgroup2:memory.pressure", "total", AMOUNT, "full").per(1000000.0)
+"""Time in which all of them did."""
+
+PRESSURE_IO_SOME = Column("cgroup2:io.pressure", "total", AMOUNT, "some").per(1000000.0)
+"""Time in which some of its tasks waited for I/O."""
+
+PRESSURE_IO_FULL = Column("cgroup2:io.pressure", "total", AMOUNT, "full").per(1000000.0)
+"""Time in which all of them did."""
+
+TASKS_PROCESSES = FirstOf(Column("cgroup:subtree", "processes", AMOUNT), Column("cgroup2:cgroup.procs", "#count", AMOUNT), Column("cgroup1.cpu:cgroup.procs", "#count", AMOUNT))
+"""Processes in the cgroup itself. A container also has those of its subgroups, where crun and systemd keep them."""
+
+THREADS = FirstOf(Column("cgroup1.pids:pids.current", "", AMOUNT), Column("cgroup2:pids.current", "", AMOUNT))
+"""Threads in the cgroup and those beneath. It needs the `pids` controller."""
+
+TASKS_THREAD_LIMIT = FirstOf(Column("cgroup1.pids:pids.max", "", AMOUNT), Column("cgroup2:pids.max", "", AMOUNT))
+"""The limit on `THREADS`."""
+
+GPU_UTILIZATION = Column("gpu:devices", "utilization_percent", ANY).per(100.0)
+"""The share of time in which the card was busy, from 0 to 1."""
+
+GPU_MEMORY_USED = Column("gpu:devices", "memory_used_bytes", ANY)
+"""Its memory in use, in bytes."""
+
+GPU_MEMORY_TOTAL = Column("gpu:devices", "memory_total_bytes", ANY)
+"""All its memory, in bytes."""
+
+GPU_POWER = Column("gpu:devices", "power_milliwatts", ANY).per(1000.0)
+"""Its power draw, in watts."""
+
+PROCESS_TREE_USER_SECONDS = Column("process:tree", "user_usec", ANY).per(1000000.0)
+"""CPU time used in user mode, in seconds."""
+
+PROCESS_TREE_SYSTEM_SECONDS = Column("process:tree", "system_usec", ANY).per(1000000.0)
+"""CPU time used in the kernel, in seconds."""
+
+PROCESS_TREE_ANONYMOUS = Column("process:tree", "anon_bytes", ANY)
+"""Anonymous memory of the live processes, in bytes. A page that several share counts for each."""
+
+PROCESS_TREE_LARGEST_RSS = Column("process:tree", "largest_rss_bytes", ANY)
+"""The highest RSS that any one ended process reached, in bytes. Mapped files count."""
+
+PROCESS_TREE_MAJOR_FAULTS = Column("process:tree", "major_faults", ANY)
+"""Page faults that needed I/O."""
+
+PROCESS_TREE_READ_BYTES = Column("process:tree", "read_bytes", ANY)
+"""Bytes read from storage."""
+
+PROCESS_TREE_WRITTEN_BYTES = Column("process:tree", "write_bytes", ANY)
+"""Bytes written to storage, or to the page cache on their way there."""

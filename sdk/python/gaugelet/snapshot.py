@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from . import _host
+from . import _host, _lookups
 from .output import Labels
 
 T = TypeVar("T")
@@ -56,8 +56,8 @@ def _strings(texts: Any) -> list[str]:
 
 
 class _Table:
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, number: int, name: str) -> None:
+        self.number, self.name = number, name
         self.read_at = 0.0
         # By workload, and then by sub-key.
         self.rows: dict[int, dict[str, int]] = {}
@@ -73,15 +73,28 @@ class _Table:
 class Measure(Generic[T]):
     """Anything that can be read from a workload: a `Reading`, or a figure worked out from some."""
 
-    def __init__(self, read: Callable[[int, str], T | None]) -> None:
-        self._read = read
+    def __init__(
+        self,
+        read: Callable[[int, str], T | None],
+        state: Callable[[int, str], State] | None = None,
+        is_final: Callable[[int, str], bool] = lambda _workload, _key: False,
+    ) -> None:
+        def present_or_absent(workload: int, key: str) -> State:
+            return State.ABSENT if read(workload, key) is None else State.PRESENT
+
+        self._read, self._state, self._is_final = (
+            read,
+            state or present_or_absent,
+            is_final,
+        )
 
 
 class Reading(Measure[T]):
     """One subscribed column, from `Setup`."""
 
-    def __init__(self, table: _Table, column: int, kind: str) -> None:
-        super().__init__(self._present)
+    def __init__(self, table: _Table, column: int, kind: str, key: str) -> None:
+        super().__init__(self._present, self._state_of, self._has_final)
+        self._key = key
         self._table, self._column, self._kind = table, column, kind
         self._values: list[Any] = []
         self._statuses = b""
@@ -99,7 +112,16 @@ class Reading(Measure[T]):
 
     def _index(self, workload: int, key: str) -> int | None:
         rows = self._table.rows.get(workload)
-        return rows.get(key) if rows else None
+        index = rows.get(key) if rows else None
+        if index is None and _lookups.is_on:
+            place = "workload" if workload else "machine"
+            _lookups.note(False, "reading", self._table.name, self._key, key, place)
+        # A column that was subscribed to in this collection has no cells yet.
+        return index if self._statuses else None
+
+    def _figure(self, workload: int, key: str) -> T:
+        value: T = self._values[self._table.rows[workload][key]]
+        return value
 
     def _present(self, workload: int, key: str) -> T | None:
         index = self._index(workload, key)
@@ -108,12 +130,12 @@ class Reading(Measure[T]):
         value: T = self._values[index]
         return value
 
-    def _state(self, workload: int, key: str) -> State:
+    def _state_of(self, workload: int, key: str) -> State:
         index = self._index(workload, key)
         status = 0 if index is None else self._statuses[index]
         return _STATES.get(status & _STATE_BITS, State.ABSENT)
 
-    def _is_final(self, workload: int, key: str) -> bool:
+    def _has_final(self, workload: int, key: str) -> bool:
         index = self._index(workload, key)
         has_figure = self._state(workload, key) in (State.PRESENT, State.UNLIMITED)
         return has_figure and index is not None and bool(self._statuses[index] & _FINAL)
@@ -129,11 +151,11 @@ class Row:
         """A figure, if it is present and the workload's own."""
         return measure._read(self._workload, self.key)
 
-    def state(self, reading: Reading[Any]) -> State:
+    def state(self, reading: Measure[Any]) -> State:
         """Why `get` gives None, if it does."""
         return reading._state(self._workload, self.key)
 
-    def has_final(self, reading: Reading[Any]) -> bool:
+    def has_final(self, reading: Measure[Any]) -> bool:
         """Whether a reading was taken after the workload's last process had gone."""
         return reading._is_final(self._workload, self.key)
 
@@ -141,8 +163,16 @@ class Row:
 class Workload(Row):
     """A cgroup, with what the host knows of it. The same object stands for it for as long as it lives."""
 
-    def __init__(self, number: int, attributes: dict[str, str]) -> None:
+    def __init__(
+        self,
+        number: int,
+        attributes: dict[str, str],
+        snapshot: "Snapshot | None" = None,
+    ) -> None:
         super().__init__(number, "")
+        self._snapshot = snapshot
+        self.is_new = True
+        """Whether the plugin sees it for the first time."""
         self.id = number
         """Never reused while the daemon runs. A restarted container has a new one."""
         self.attributes = attributes
@@ -151,6 +181,64 @@ class Workload(Row):
         """Yours, for earlier samples and the like. It goes when the workload does."""
         self.ended_at: float | None = None
         """When its last process went, or else when it was found gone, in Unix seconds."""
+
+    @property
+    def path(self) -> str:
+        """Its cgroup path, which is empty for a bare process tree."""
+        return self.attributes.get("path", "")
+
+    @property
+    def name(self) -> str | None:
+        """A job's or a container's name."""
+        return self.attributes.get("job.name") or self.attributes.get("container.name")
+
+    @property
+    def is_root(self) -> bool:
+        """Whether it is the cgroup `/`, which holds all the others."""
+        return self.path == "/"
+
+    @property
+    def parent(self) -> "Workload | None":
+        """The workload whose cgroup holds this one."""
+        return self._linked("parent")
+
+    @property
+    def children(self) -> list["Workload"]:
+        """The live workloads directly beneath it."""
+        return self._snapshot._children_of(self.id) if self._snapshot else []
+
+    @property
+    def network_owner(self) -> "Workload | None":
+        """The workload that has the interfaces of its network namespace, which may be itself."""
+        return self._linked("network.owner")
+
+    @property
+    def is_on_host_network(self) -> bool:
+        return self.attributes.get("network.host") == "true"
+
+    @property
+    def watch(self) -> str | None:
+        """`started`, `new` or `existing` for the one workload of a `gaugelet run`, and otherwise None."""
+        return self.attributes.get("watch")
+
+    @property
+    def oom_kills(self) -> int | None:
+        """For one of `Snapshot.oom_events`: how many kills its container or cgroup has had."""
+        text = self.attributes.get("oom.kills")
+        return None if text is None else int(text)
+
+    def label(self, key: str) -> str | None:
+        """A container label, such as `team`."""
+        value = self.attributes.get(f"label.{key}")
+        if _lookups.is_on:
+            _lookups.note(value is not None, "attribute", f"label.{key}")
+        return value
+
+    def _linked(self, attribute: str) -> "Workload | None":
+        number = self.attributes.get(attribute)
+        return (
+            self._snapshot.workload(int(number)) if number and self._snapshot else None
+        )
 
     @property
     def uid(self) -> str | None:
@@ -224,33 +312,76 @@ class Snapshot:
         self.unix_time = 0.0
         self.monotonic_time = 0.0
         """Seconds on a clock that never steps."""
+        self.is_for_request = False
         self.is_for_timer = False
+        self.is_for_sample = False
         self.is_for_ending = False
         """If it is for nothing else, the live workloads may have their earlier readings."""
         self.is_last = False
         """Whether the daemon is about to stop."""
         self._known: dict[int, Workload] = {}
+        self._root_id: int | None = None
+        # By the parent's number. It is made when a collection first needs it.
+        self._children: dict[str, list[Workload]] | None = None
         self._tables: dict[int, _Table] = {}
         self._readings: dict[tuple[int, str], Reading[Any]] = {}
 
+    def containers(self) -> list[Workload]:
+        """The live containers."""
+        return [one for one in self.workloads if one.container_id is not None]
+
+    def workload(self, number: int) -> Workload | None:
+        """A live or just ended workload, by its `id`."""
+        ended = (one for one in self.ended if one.id == number)
+        return self._known.get(number) or next(ended, None)
+
+    def has_failed_readings(self) -> bool:
+        """Whether any subscribed cell was unreadable or malformed."""
+        read = (one for one in self._readings.values() if one._table.rows)
+        return any(
+            status & 0x0F == State.FAILED.value
+            for one in read
+            for status in one._statuses
+        )
+
+    def _children_of(self, number: int) -> list[Workload]:
+        if self._children is None:
+            self._children = {}
+            for one in self.workloads:
+                self._children.setdefault(one.attributes.get("parent", ""), []).append(
+                    one
+                )
+        return self._children.get(str(number), [])
+
     def _subscribe(self, table: str, key: str, kind: str) -> Reading[Any]:
         number, column = _host.readings.subscribe(table, key)
-        rows = self._tables.setdefault(number, _Table(number))
-        return self._readings.setdefault((column, kind), Reading(rows, column, kind))
+        rows = self._tables.setdefault(number, _Table(number, table))
+        return self._readings.setdefault(
+            (column, kind), Reading(rows, column, kind, key)
+        )
 
     def _update(self, collection: Any) -> None:
         self.unix_time = collection.unix_nanos / 1e9
         self.monotonic_time = collection.monotonic_nanos / 1e9
+        self.is_for_request = bool(collection.reasons & 1)
         self.is_for_timer = bool(collection.reasons & 2)
+        self.is_for_sample = bool(collection.reasons & 4)
         self.is_for_ending = bool(collection.reasons & 8)
         self.is_last = bool(collection.reasons & 16)
+        _lookups.is_on = bool(collection.reasons & 32)
+        as_attributes = _lookups.Attributes if _lookups.is_on else dict
+        self._children = None
+        for workload in self.workloads:
+            workload.is_new = False
         changes = _host.readings.workload_changes()
         # One that comes again after a failed collection keeps its data.
         just_ended = {one.id: one for one in self.ended + self.oom_events}
         for number in changes.added + changes.changed:
-            new = just_ended.get(number) or Workload(number, {})
+            new = just_ended.get(number) or Workload(number, {}, self)
             workload = self._known.setdefault(number, new)
-            workload.attributes = dict(_host.readings.attributes(number))
+            workload.attributes = as_attributes(_host.readings.attributes(number))
+            if workload.is_root:
+                self._root_id = number
             workload.ended_at = None
             vars(workload).pop("labels", None)
         gone = [self._known.pop(number) for number in changes.ended]

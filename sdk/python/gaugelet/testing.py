@@ -31,6 +31,7 @@ class Harness:
             file = Path(inspect.getfile(plugin)).with_name("plugin.toml")
             manifest = file.read_text(encoding="utf-8-sig")
         self.machine = MadeUp(0, {}).set("machine:meminfo", "MemTotal", 16 << 20)
+        self.machine.set("machine:info", "clock_ticks", 100)
         self._plugin = plugin
         self._manifest = Manifest(manifest)
         self._settings = json.dumps(self._manifest.settings(settings or {}))
@@ -42,6 +43,11 @@ class Harness:
     def grant_labels(self, pattern: str) -> None:
         """Grants the labels whose keys match, as `grants.labels` does in a config file."""
         self._manifest.granted_labels.append(pattern)
+
+    def exclude_metrics(self, pattern: str) -> None:
+        """Leaves out the families whose names match, as `metrics.exclude` does, and restarts the plugin."""
+        self._manifest.excluded.append(pattern)
+        self.restart()
 
     def cgroup(self, path: str) -> MadeUp:
         """The cgroup at this path, which is made, with those around it, if there is none."""
@@ -117,4 +123,5 @@ class Harness:
 
     def _connect(self) -> Host:
         _host.readings = _host.metrics = _host.logging = _host.state = self._host
+        _host.labelling = self._host
         return self._host

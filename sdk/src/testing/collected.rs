@@ -4,6 +4,8 @@
 #[derive(Debug, Default)]
 pub struct Collected {
     pub(super) series: Vec<Series>,
+    /// Each is a workload's path or name, a label, and its value.
+    pub(super) labels: Vec<[String; 3]>,
     /// The lines for programs to read.
     pub lines: Vec<String>,
     /// The lines for people to read.
@@ -40,6 +42,12 @@ impl Collected {
     pub fn summary(&self, family: &str, labels: &[(&str, &str)]) -> Option<(Vec<f64>, u64, f64)> {
         let (values, [count, sum]) = self.only(family, labels)?.split_last_chunk()?;
         Some((values.to_vec(), *count as u64, *sum))
+    }
+
+    /// The value of a label that is set on the workload with this container name or cgroup path.
+    pub fn label(&self, workload: &str, label: &str) -> Option<&str> {
+        let found = self.labels.iter().find(|[of, name, _]| of == workload && name == label);
+        found.map(|[.., value]| value.as_str())
     }
 
     /// How many series a family has.

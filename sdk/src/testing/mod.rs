@@ -68,6 +68,15 @@ impl<P: Plugin> Harness<P> {
         self
     }
 
+    /// Leaves out the families whose names match, as `metrics.exclude` does in a config file, and restarts the plugin.
+    ///
+    /// # Errors
+    /// As for [`restart`](Harness::restart).
+    pub fn exclude_metrics(&mut self, pattern: &str) -> Result<()> {
+        self.host.excluded.push(pattern.to_owned());
+        self.restart()
+    }
+
     /// The running Docker container with this name, which is made if there is none.
     pub fn container(&mut self, name: &str) -> &mut MadeUp {
         let id: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();

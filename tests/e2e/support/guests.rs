@@ -11,6 +11,7 @@ pub static PROBE: LazyLock<String> = LazyLock::new(|| build("tests/guests/probe"
 pub static CONFORMANCE: LazyLock<String> = LazyLock::new(|| build("tests/guests/conformance"));
 pub static ROGUE: LazyLock<String> = LazyLock::new(|| build("tests/guests/rogue"));
 pub static TEAM_COST: LazyLock<String> = LazyLock::new(|| build("sdk/examples/team-cost"));
+pub static OWNERS: LazyLock<String> = LazyLock::new(|| build("sdk/examples/owners"));
 
 /// Builds the workspace's crate in `directory`, and returns the path of the plugin.
 pub fn build(directory: &str) -> String {
@@ -35,6 +36,18 @@ pub fn patched(file: &str, from: &str, to: &str) -> Vec<u8> {
         bytes[start..start + from.len()].copy_from_slice(to.as_bytes());
     }
     bytes
+}
+
+/// The rogue plugin as version `0.0.DIGIT`.
+pub fn rogue_version(digit: u8) -> Vec<u8> {
+    patched(&ROGUE, "version = \"0.0.1\"", &format!("version = \"0.0.{digit}\""))
+}
+
+/// The rogue plugin as version 0.0.9, which starts well and then fails in each collection.
+pub fn broken_rogue() -> Vec<u8> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, rogue_version(9)).unwrap();
+    patched(file.path().to_str().unwrap(), "default = \"nothing\"", "default = \"panic\"  ")
 }
 
 /// The probe's lines for a tree. Each reading is `TYPE TABLE KEY`.

@@ -17,6 +17,7 @@ pub mod nvml;
 pub mod prometheus;
 pub mod reader;
 pub mod receiver_double;
+pub mod registry;
 pub mod runtimes;
 pub mod scrape;
 pub mod scripted_engine;

@@ -77,6 +77,8 @@ pub enum PluginEvent {
     },
     /// The answer to [`Order::Replace`].
     Replaced(Start),
+    /// The running version is collected at this interval of its own, or else on requests and ticks.
+    IntervalSet(Option<Duration>),
     RouteAnswered(InstanceInfo),
     RouteFailed(Failure),
     /// The memory budget has stopped the instance between calls.
@@ -91,6 +93,7 @@ pub type Start = Result<InstanceInfo, Failure>;
 pub struct InstanceInfo {
     pub demand: Arc<Demand>,
     pub memory_bytes: usize,
+    pub labelled_workloads: usize,
 }
 
 pub enum Order {

@@ -3,17 +3,19 @@
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-use gaugelet_manifest::names::{NameError, check_label_names};
+use gaugelet_manifest::names::{NameError, WORKLOAD_LABEL, check_label_names};
 
 /// The hash is keyed at random, since plugins and containers choose the text.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct LabelSet {
     hash: u64,
     /// `a="1",b="2"`: sorted by name and escaped, so equal sets have equal text.
     text: Box<str>,
     has_bucket_label: bool,
+    /// The value of [`WORKLOAD_LABEL`], which is no part of the series' identity.
+    hidden_path: Box<str>,
 }
 
 impl LabelSet {
@@ -22,7 +24,9 @@ impl LabelSet {
     pub fn new<N: AsRef<str>, V: AsRef<str>>(labels: &[(N, V)]) -> Result<LabelSet, NameError> {
         let mut labels: Vec<_> =
             labels.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
-        labels.retain(|(_, value)| !value.is_empty());
+        let hidden = labels.iter().find(|(name, _)| *name == WORKLOAD_LABEL);
+        let hidden_path = hidden.map(|(_, path)| Box::from(*path)).unwrap_or_default();
+        labels.retain(|(name, value)| !value.is_empty() && *name != WORKLOAD_LABEL);
         labels.sort_unstable();
         check_label_names(labels.iter().map(|(name, _)| *name))?;
         let mut text = String::new();
@@ -43,7 +47,12 @@ impl LabelSet {
             text.push('"');
         }
         let has_bucket_label = labels.iter().any(|(name, _)| *name == "le");
-        Ok(LabelSet { hash: HASHER.hash_one(&text), text: text.into(), has_bucket_label })
+        Ok(LabelSet {
+            hash: HASHER.hash_one(&text),
+            text: text.into(),
+            has_bucket_label,
+            hidden_path,
+        })
     }
 
     pub fn fingerprint(&self) -> u64 {
@@ -52,6 +61,19 @@ impl LabelSet {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// The bytes of text that the set holds.
+    pub fn size(&self) -> usize {
+        self.text.len() + self.hidden_path.len()
+    }
+
+    /// The cgroup path of the workload that a series with these labels is of.
+    pub fn workload_path(&self) -> Option<String> {
+        if !self.hidden_path.is_empty() {
+            return Some(self.hidden_path.to_string());
+        }
+        self.pairs().find(|(name, _)| *name == "id").map(|(_, path)| path)
     }
 
     /// Whether the set has the label `le`, which a histogram needs for its buckets.
@@ -81,6 +103,14 @@ impl LabelSet {
         })
     }
 }
+
+impl PartialEq for LabelSet {
+    fn eq(&self, other: &LabelSet) -> bool {
+        self.hash == other.hash && self.text == other.text
+    }
+}
+
+impl Eq for LabelSet {}
 
 impl Hash for LabelSet {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -1,12 +1,12 @@
-//! Each metric name, each prefix and each route has one owner: the first plugin to claim it.
+//! Each metric name, prefix, route and label of workloads has one owner: the first plugin to claim it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Maps a name to its plugin. Routes begin with `/` and prefixes end with `_*`, and metric names
-/// can do neither, so one map serves all three. Clones share the map.
+/// Maps a name to its plugin. Routes begin with `/`, prefixes end with `_*` and labels with `=`.
+/// Metric names can do none of that, so one map serves all four. Clones share the map.
 #[derive(Clone, Default)]
 pub struct Owners(Arc<Mutex<BTreeMap<String, String>>>);
 
@@ -51,6 +51,7 @@ fn check_free(
     let what = match name.strip_suffix('*') {
         Some(prefix) => format!("prefix `{prefix}`"),
         None if name.starts_with('/') => format!("route `{name}`"),
+        None if name.ends_with('=') => format!("label `{}`", name.trim_end_matches('=')),
         None => format!("metric `{name}`"),
     };
     let all: BTreeSet<_> = taken.iter().map(|(_, owner)| *owner).collect();
@@ -65,12 +66,14 @@ fn overlapping<'a>(
     owners: &'a BTreeMap<String, String>,
     name: &'a str,
 ) -> impl Iterator<Item = (&'a String, &'a String)> {
-    let prefixes = name.match_indices('_').map(|(end, _)| format!("{}*", &name[..=end]));
+    let is_label = |name: &str| name.ends_with('=');
+    let ends = name.match_indices('_').filter(move |_| !is_label(name));
+    let prefixes = ends.map(|(end, _)| format!("{}*", &name[..=end]));
     let around = prefixes.chain([name.to_owned()]).filter_map(|key| owners.get_key_value(&key));
     let beneath = name.strip_suffix('*').into_iter().flat_map(|prefix| {
         owners.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix))
     });
-    around.chain(beneath)
+    around.chain(beneath.filter(move |(key, _)| !is_label(key)))
 }
 
 #[cfg(test)]
@@ -85,6 +88,8 @@ mod tests {
             ("site_*", "site_*", true),
             ("site_*", "site", false),
             ("site_*", "sites_*", false),
+            ("site_*", "site_rack=", false),
+            ("team=", "team=", true),
         ] {
             for (first, second) in [(one, other), (other, one)] {
                 let owners = Owners::default();

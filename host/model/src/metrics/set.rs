@@ -103,6 +103,17 @@ impl Samples {
         &self.labels
     }
 
+    /// The same values under other labels. With `kept`, only the samples at those indexes stay.
+    pub fn relabelled(&self, labels: SeriesLabels, kept: Option<&[usize]>) -> Samples {
+        let width = self.family.kind.values_per_sample();
+        let values_of = |index: &usize| &self.values[index * width..][..width];
+        let values = match kept {
+            Some(kept) => kept.iter().flat_map(values_of).copied().collect(),
+            None => self.values.clone(),
+        };
+        Samples { family: self.family.clone(), labels, values }
+    }
+
     /// Sets all the samples at once, under labels that were validated in an earlier collection. Returns the
     /// values as the error if they have to go through [`push`](Samples::push) one by one.
     pub fn fill(&mut self, labels: &SeriesLabels, values: Vec<f64>) -> Result<(), Vec<f64>> {

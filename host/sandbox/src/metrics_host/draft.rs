@@ -107,7 +107,7 @@ impl Draft {
             slots.iter().zip(values.chunks_exact(family.kind.values_per_sample()))
         {
             let label_set = labels.get(slot);
-            let label_bytes = label_set.map_or(0, |set| set.text().len());
+            let label_bytes = label_set.map_or(0, |set| set.size());
             self.count(series, series * (family.name.len() + label_bytes + OVERHEAD), limits)?;
             let pushed = match label_set {
                 Some(label_set) => self.set.families[index].push(label_set, values),

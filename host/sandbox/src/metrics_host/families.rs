@@ -32,6 +32,10 @@ impl Families {
         &self.all
     }
 
+    pub fn has_prefixes(&self) -> bool {
+        !self.prefixes.is_empty()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.bytes
     }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gaugelet_manifest::Grants;
-use gaugelet_model::metrics::{Dropped, Family, Kind, Line, MetricSet, Owners};
+use gaugelet_model::metrics::{Dropped, Family, FamilyFilter, Kind, Line, MetricSet, Owners};
+use gaugelet_util::text::matches;
 use wasmtime::Result;
 
 use self::draft::{Draft, ValidatedSeries};
@@ -34,6 +35,7 @@ pub struct EmitPolicy {
     pub limits: Limits,
     pub grants: Grants,
     pub prefix: String,
+    pub filter: FamilyFilter,
 }
 
 pub struct MetricsHost {
@@ -81,6 +83,15 @@ impl MetricsHost {
 
     pub fn families(&self) -> &[Arc<Family>] {
         self.families.all()
+    }
+
+    /// The filter's patterns that match no family, if no more families can come.
+    pub fn unmatched_patterns(&self) -> impl Iterator<Item = &str> {
+        let can_match = |pattern: &&str| {
+            self.families.has_prefixes()
+                || self.families().iter().any(|family| matches(pattern, &family.name))
+        };
+        self.policy.filter.patterns().filter(move |pattern| !can_match(pattern))
     }
 
     pub fn begin(&mut self, now: Duration) {
@@ -177,6 +188,11 @@ impl Host for MetricsHost {
         self.declare(name, help, Kind::Untyped)
     }
 
+    fn is_exported(&mut self, family: u32) -> Result<bool> {
+        let family = self.families.all().get(family as usize);
+        Ok(family.is_some_and(|family| self.policy.filter.admits(&family.name)))
+    }
+
     fn claim_prefix(&mut self, prefix: String) -> Result<std::result::Result<(), String>> {
         if !matches!(self.phase, Phase::Configuring) {
             let message = "it claimed a prefix outside `configure`";
@@ -215,6 +231,9 @@ impl Host for MetricsHost {
                 family.name
             );
             return Err(FailureKind::Contract.because(message).into());
+        }
+        if !self.policy.filter.admits(&family.name) {
+            return Ok(());
         }
         let previous = self.validated.get(index).and_then(Option::as_ref);
         draft.add_samples(index, slots, values, previous, &self.slots, &self.policy.limits)?;

@@ -72,13 +72,13 @@ impl LabelSlots {
             self.slots.resize(slot + 1, None);
         }
         if let Some(old) = self.slots[slot].take() {
-            self.label_bytes -= old.text().len() + LABEL_SET_OVERHEAD;
+            self.label_bytes -= old.size() + LABEL_SET_OVERHEAD;
         }
         self.errors.remove(&slot);
         match LabelSet::new(labels) {
             Ok(set) => {
                 self.recent.insert(set.fingerprint());
-                self.label_bytes += set.text().len() + LABEL_SET_OVERHEAD;
+                self.label_bytes += set.size() + LABEL_SET_OVERHEAD;
                 self.slots[slot] =
                     Some(if labels.is_empty() { NO_LABELS.clone() } else { Arc::new(set) });
             }

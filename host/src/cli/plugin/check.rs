@@ -1,24 +1,25 @@
 //! `gaugelet plugin check`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures_util::future::try_join_all;
 use gaugelet_manifest::units::format_size;
-use gaugelet_sandbox::PreparedPlugin;
+use gaugelet_sandbox::{PreparedPlugin, Purpose};
 use gaugelet_util::panics;
 
 use super::output::print_lines;
 use crate::authoring::check::{Findings, RouteTiming, check};
-use crate::config::{CollectFlags, PluginSpec};
+use crate::config::{CollectFlags, PluginSpec, RegistryFlags};
 use crate::input::{Replay, ReplayFlags};
 use crate::loader::PluginCompiler;
 
 #[derive(Args)]
 #[command(mut_arg("replay", |flag| flag.help("Run it on the daemon's history or on a recording [default: demo]")))]
 pub struct Flags {
-    #[arg(value_name = "NAME|FILE.wasm")]
+    #[arg(value_name = "NAME|FILE.wasm|oci://REF")]
     plugin: String,
     #[command(flatten)]
     replay: ReplayFlags,
@@ -31,6 +32,8 @@ pub struct Flags {
     /// TOML config file, for its settings, limits and prefixes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    registries: RegistryFlags,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
@@ -38,6 +41,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     panics::exit_on_panic();
     let mut collect = CollectFlags { state_dir: flags.state_dir, ..CollectFlags::default() };
     collect.plugins.config = flags.config;
+    collect.plugins.registries = flags.registries;
     collect.plugins.assignments = flags.assignments;
     collect.plugins.plugins = vec![flags.plugin.clone()];
     let replay = flags.replay.open(&collect)?.map_or_else(Replay::demo, Ok)?;
@@ -54,6 +58,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let compiler = PluginCompiler::new(&config, true)?;
     let compiling_bundle = try_join_all(bundle.into_iter().map(|spec| compiler.prepare(spec)));
     let (bundle, plugin) = tokio::try_join!(compiling_bundle, compiler.prepare(spec))?;
+    let plugin =
+        Arc::new(PreparedPlugin { purpose: Purpose::Check, ..Arc::unwrap_or_clone(plugin) });
 
     let findings = check(&plugin, &bundle, &replay).await?;
     print_lines(report(&plugin, &replay.player.label, &findings))?;
@@ -65,7 +71,7 @@ pub async fn run(flags: Flags) -> Result<()> {
 }
 
 /// Grants all that the plugin asks for, since its output goes no further than this terminal.
-fn grant_all(spec: &mut PluginSpec) {
+pub fn grant_all(spec: &mut PluginSpec) {
     let mut grants = spec.package.manifest.asks.clone();
     // The config can grant labels and metrics that the manifest does not ask for.
     grants.labels.append(&mut spec.config.grants.labels);
@@ -90,6 +96,10 @@ fn report(plugin: &PreparedPlugin, label: &str, findings: &Findings) -> Vec<Stri
             format!("{start_time:.1?} to start, {max_duration:.1?} for the longest collection");
         row("time", &format!("{times} (limit {:?})", limits.time));
         row("memory", &size_and_limit(findings.memory_bytes, limits.memory));
+    }
+    if !findings.labels.is_empty() {
+        let (names, count) = (findings.labels.join(", "), findings.max_labelled_workloads);
+        row("labels", &format!("{names}, on up to {count} workloads"));
     }
     if let Some(bytes) = findings.state_bytes {
         row("state", &size_and_limit(bytes, limits.state));

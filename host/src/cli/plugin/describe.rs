@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use gaugelet_manifest::files::ANY_FILE;
 use gaugelet_manifest::units::format_size;
 use gaugelet_manifest::{IDENTITY_LABELS, Manifest, Occasion};
-use gaugelet_sandbox::Package;
+use gaugelet_oci::Reference;
+use gaugelet_sandbox::{Instance, Package};
 use serde_json::Value;
 
 use crate::config::PluginSpec;
@@ -29,17 +30,35 @@ pub fn spec(plugin: &PluginSpec, exported_labels: &[String]) -> Vec<String> {
             ));
         }
     }
+    if let Some(interval) = config.interval {
+        description.row("interval", &humantime::format_duration(interval).to_string());
+    }
+    if !config.adds_labels_to.is_empty() {
+        let targets = config.adds_labels_to.join(", ");
+        description.row("adds", &format!("its labels to the series of {targets}"));
+    }
     let values: Value = serde_json::from_str(&config.settings).unwrap_or_default();
     description.settings(&package.manifest, |key| values.get(key).map(Value::to_string));
     description.lines
 }
 
-/// Describes a plugin as its file declares it.
-pub fn package(package: &Package) -> Vec<String> {
+/// Describes a plugin as its file declares it, and as its `instance` does if it has been started.
+pub fn package(
+    package: &Package,
+    pinned: Option<&Reference>,
+    instance: Option<&Instance>,
+) -> Vec<String> {
     let manifest = &package.manifest;
     let name = &manifest.name;
     let mut description = Description::new(name, package, &manifest.routes);
     description.row("sha256", &package.sha256);
+    description.row("digest", pinned.and_then(Reference::digest).unwrap_or_default());
+    if let Some(version) = &manifest.min_host_version {
+        description.row("needs", &format!("Gaugelet {version} or later"));
+    }
+    for (key, value) in &manifest.metadata {
+        description.row("metadata", &format!("{key} = {value}"));
+    }
     description.row("size", &format_size(package.bytes.len() as u64));
     description.imports(&package.imports);
     description.row("tables", &manifest.tables.join(", "));
@@ -67,6 +86,10 @@ pub fn package(package: &Package) -> Vec<String> {
     ));
     description
         .settings(manifest, |key| Some(manifest.settings[key].default.as_ref()?.to_string()));
+    match instance {
+        Some(instance) => description.declarations(instance),
+        None => description.row("families", "--families lists them, by starting it in the sandbox"),
+    }
     description.lines
 }
 
@@ -121,6 +144,17 @@ impl Description {
             let packages = Vec::from_iter(wasi_packages).join(", ");
             self.row("wasi", &format!("{packages} (with no files, sockets or environment)"));
         }
+    }
+
+    fn declarations(&mut self, instance: &Instance) {
+        for family in instance.families() {
+            self.row("family", &format!("{} ({})", family.name, family.kind.name()));
+            self.note(&family.help);
+        }
+        for prefix in instance.claims.iter().filter(|claim| claim.ends_with('*')) {
+            self.row("family", &format!("{prefix} (declared while it runs)"));
+        }
+        self.row("sets", &instance.labels().names.join(", "));
     }
 
     fn settings(&mut self, manifest: &Manifest, value_of: impl Fn(&str) -> Option<String>) {

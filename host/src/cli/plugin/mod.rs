@@ -2,19 +2,20 @@
 
 mod check;
 mod describe;
+mod dev;
+mod inspect;
 mod list;
 mod output;
+mod registry;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
-use gaugelet_sandbox::Package;
 
 use self::output::print_lines;
 use crate::authoring::build::build;
 use crate::authoring::project::{self, Language};
-use crate::bundle;
 use crate::config::PluginFlags;
 use crate::startup::block_on;
 
@@ -39,12 +40,29 @@ pub enum Command {
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Build a plugin whenever a file is saved, and show the series that changed
+    Dev(dev::Flags),
     /// Run a plugin on a sample or a recording, and report its mistakes and its cost
     Check(check::Flags),
     /// Show a plugin's manifest, hash and permissions, without running it
-    Inspect {
-        #[arg(value_name = "NAME|FILE.wasm")]
-        plugin: String,
+    Inspect(inspect::Flags),
+    /// Store a plugin in an OCI registry, and print its reference by digest
+    Push {
+        file: PathBuf,
+        #[arg(value_name = "oci://REF")]
+        reference: String,
+        #[command(flatten)]
+        flags: registry::Flags,
+    },
+    /// Fetch a plugin from an OCI registry, and print its path
+    Pull {
+        #[arg(value_name = "oci://REF")]
+        reference: String,
+        /// The file to write [default: NAME.wasm]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        flags: registry::Flags,
     },
     /// Show the plugins that would be loaded, with their settings, and fail if any would be refused
     List(PluginFlags),
@@ -65,14 +83,10 @@ pub fn run(command: Command) -> Result<()> {
             print_lines([build(&dir, module.as_deref(), output)?.display().to_string()])
         }
         Command::Check(flags) => block_on(check::run(flags)),
-        Command::Inspect { plugin } => {
-            let package = if bundle::contains(&plugin) {
-                bundle::package(&plugin)
-            } else {
-                Package::from_file(Path::new(&plugin))
-            };
-            print_lines(describe::package(&package?))
-        }
+        Command::Dev(flags) => dev::run(flags),
+        Command::Inspect(flags) => inspect::run(flags),
+        Command::Push { file, reference, flags } => registry::push(&file, &reference, &flags),
+        Command::Pull { reference, output, flags } => registry::pull(&reference, output, &flags),
         Command::List(flags) => block_on(list::run(flags)),
         Command::Readings => print_lines(list::readings()),
     }

@@ -24,7 +24,7 @@ const GROUPS: [(&str, Start); 8] = [
 
 pub fn chosen(names: &[String], setup: &mut Setup) -> Result<Vec<Group>> {
     let chosen = GROUPS.iter().filter(|(name, _)| names.iter().any(|one| one == name));
-    chosen.map(|(_, start)| start(setup)).collect()
+    chosen.map(|(_, start)| setup.group(start)).collect()
 }
 
 fn volumes(setup: &mut Setup) -> Result<Group> {

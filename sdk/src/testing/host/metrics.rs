@@ -1,6 +1,7 @@
 //! The `metrics` interface, which refuses what the real host refuses.
 
-use gaugelet_manifest::names::{NameError, check_metric_name};
+use gaugelet_manifest::names::{NameError, WORKLOAD_LABEL, check_metric_name};
+use gaugelet_manifest::text::matches;
 
 use super::{Inner, Instance, Pairs, with};
 use crate::testing::collected::Series;
@@ -80,13 +81,23 @@ pub fn declare_histogram(name: &str, help: &str, bounds: &[f64]) -> Result<u32, 
     declare(name, help, Kind::Histogram { bounds: bounds.len() })
 }
 
+pub fn is_exported(family: u32) -> bool {
+    with(|Inner { instance, excluded, .. }| {
+        !excluded.iter().any(|pattern| matches(pattern, &instance.families[family as usize].name))
+    })
+}
+
 pub fn define_labels(slot: u32, labels: &[(String, String)]) {
-    let mut labels: Pairs = labels.iter().filter(|(_, value)| !value.is_empty()).cloned().collect();
+    let mut labels: Pairs = labels.to_vec();
+    labels.retain(|(name, value)| !value.is_empty() && name != WORKLOAD_LABEL);
     labels.sort();
     with(|host| host.instance.slots.insert(slot, labels));
 }
 
 pub fn emit(family: u32, slots: &[u32], values: &[f64]) {
+    if !is_exported(family) {
+        return;
+    }
     with(|Inner { instance, .. }| {
         let family = &instance.families[family as usize];
         let width = family.values_per_series();

@@ -1,5 +1,6 @@
 //! The imports of `plugin.wit`, answered from a made-up machine.
 
+pub mod labelling;
 pub mod metrics;
 pub mod readings;
 
@@ -38,6 +39,8 @@ pub(super) struct Inner {
     pub machine: Machine,
     pub now: Duration,
     pub unix_nanos: u64,
+    /// Patterns for the families that the operator has left out.
+    pub excluded: Vec<String>,
     /// The label keys that the operator has granted.
     pub granted_labels: Vec<String>,
     manifest: Manifest,
@@ -61,6 +64,9 @@ struct Instance {
     prefixes: Vec<String>,
     is_configured: bool,
     slots: BTreeMap<u32, Pairs>,
+    label_names: Vec<String>,
+    /// The value of each label that is set on a workload.
+    labels: BTreeMap<(u64, String), String>,
     collected: Collected,
 }
 
@@ -71,6 +77,7 @@ impl Host {
             now: Duration::ZERO,
             unix_nanos: 0,
             granted_labels: manifest.asks.labels.clone(),
+            excluded: Vec::new(),
             manifest,
             saved: None,
             instance: Instance::default(),
@@ -122,6 +129,15 @@ impl Inner {
 
     pub fn end_collection(&mut self, has_succeeded: bool) -> crate::Result<Collected> {
         let instance = &mut self.instance;
+        instance
+            .labels
+            .retain(|(id, _), value| !value.is_empty() && instance.told.contains_key(id));
+        for ((id, label), value) in &instance.labels {
+            let is_name = |key: &str| ["path", "container.name"].contains(&key);
+            for (_, name) in instance.told[id].iter().filter(|(key, _)| is_name(key)) {
+                instance.collected.labels.push([name, label, value].map(String::clone));
+            }
+        }
         // The instance has forgotten what ended, so it is told anew if that comes again.
         for workload in self.machine.workloads.iter().filter(|workload| workload.has_ended) {
             instance.told.remove(&workload.id);

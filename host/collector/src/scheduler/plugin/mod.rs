@@ -5,7 +5,7 @@ mod outcomes;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gaugelet_model::report::{MaxAge, Request, Triggers};
 use gaugelet_model::snapshot::Demand;
@@ -32,12 +32,20 @@ pub enum State {
     Replacing,
 }
 
+/// For a plugin that the operator has given an interval.
+#[derive(Clone, Copy)]
+struct OwnTimer {
+    period: Duration,
+    due_at: Instant,
+}
+
 pub struct ScheduledPlugin {
     id: Id,
     policy: Policy,
     pub(super) is_internal: bool,
     /// The triggers that the manifest lists.
     runs: Triggers,
+    own_timer: Option<OwnTimer>,
     pub(super) state: State,
     pub(super) inbox: Inbox,
     /// Collections that have been read, and wait for the call under way. A trigger is in one at most.
@@ -77,6 +85,7 @@ impl ScheduledPlugin {
             policy,
             is_internal,
             runs,
+            own_timer: None,
             state: State::Restarting,
             inbox: Inbox::default(),
             backlog: VecDeque::new(),
@@ -174,7 +183,9 @@ impl ScheduledPlugin {
 
     /// Queues a collection, unless the last one or one under way serves the request.
     pub(super) fn request(&mut self, request: &Request, now: Instant) {
+        let keeps_own_pace = self.own_timer.is_some() && !request.triggers.contains(Triggers::STOP);
         let is_served = match request.max_age {
+            _ if keeps_own_pace && self.has_collected() => true,
             MaxAge::Zero => false,
             MaxAge::Fresh => {
                 let is_fresh = self.fresh_until.is_some_and(|until| now <= until);
@@ -242,6 +253,14 @@ impl ScheduledPlugin {
             self.state = State::Restarting;
             return Some(Order::Restart(self.id));
         }
+        if self.next_tick_at().is_some_and(|at| at <= now) {
+            self.inbox.queued = self.first_triggers();
+            self.own_timer = self.own_timer.map(|OwnTimer { period, due_at }| {
+                // A tick that is a whole period late is not made up for.
+                let next = if due_at + period > now { due_at } else { now } + period;
+                OwnTimer { period, due_at: next }
+            });
+        }
         if self.next_ending_at().is_some_and(|at| at <= now) {
             self.inbox.queued = Triggers::ENDING;
         }
@@ -250,7 +269,12 @@ impl ScheduledPlugin {
 
     /// When an order will be due, if nothing happens until then.
     pub(super) fn next_alarm(&self) -> Option<Instant> {
-        self.restart_at().or(self.next_ending_at())
+        [self.restart_at(), self.next_ending_at(), self.next_tick_at()].into_iter().flatten().min()
+    }
+
+    fn next_tick_at(&self) -> Option<Instant> {
+        let is_free = self.state == State::Idle && !self.is_busy();
+        self.own_timer.filter(|_| is_free).map(|timer| timer.due_at)
     }
 
     fn restart_at(&self) -> Option<Instant> {

@@ -8,7 +8,7 @@ use gaugelet_model::report::Triggers;
 use gaugelet_sandbox::{Failure, FailureKind};
 use gaugelet_util::backoff::Backoff;
 
-use super::{ScheduledPlugin, State};
+use super::{OwnTimer, ScheduledPlugin, State};
 use crate::scheduler::inbox::Inbox;
 use crate::scheduler::messages::{PluginEvent, Start, Warning};
 use crate::scheduler::policy::{MAX_BACKOFF, MAX_COLLECTION_AGE};
@@ -45,6 +45,10 @@ impl ScheduledPlugin {
                 self.delivery.start_over();
                 self.endings_wait_until = now;
                 self.started(start, now)
+            }
+            PluginEvent::IntervalSet(interval) => {
+                self.own_timer = interval.map(|period| OwnTimer { period, due_at: now + period });
+                None
             }
             PluginEvent::RouteAnswered(instance) => {
                 self.results.instance = instance;

@@ -312,7 +312,7 @@ fn a_stopped_plugin_keeps_its_demand_unless_that_may_have_cost_it_its_memory() {
         let mut rig = Rig::collected(LIVE, TIMER);
         rig.subscribe(SUBSCRIBER, 1);
         tick(&mut rig, []);
-        let instance = InstanceInfo { demand: demand.clone(), memory_bytes: 0 };
+        let instance = InstanceInfo { demand: demand.clone(), ..InstanceInfo::default() };
         let outcome: Result<(MetricSet, Dropped), _> = Err(kind.because("oops"));
         rig.tell(PLUGIN, PluginEvent::Collected { instance, duration: Duration::ZERO, outcome });
         let expected = if is_kept { demand.clone() } else { Arc::default() };

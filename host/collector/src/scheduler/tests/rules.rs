@@ -340,3 +340,21 @@ fn with_no_deadline_no_plugin_is_late() {
     rig.read([]);
     assert_eq!(rig.succeed(PLUGIN), [wake(CLIENT)]);
 }
+
+#[test]
+fn a_plugin_with_an_interval_is_collected_at_that_pace_alone() {
+    for runs in [REQUEST, TIMER] {
+        let mut rig = Rig::collected(LIVE, runs);
+        rig.tell(PLUGIN, PluginEvent::IntervalSet(Some(Duration::from_secs(60))));
+        assert_eq!(rig.pass(59_000), []);
+        assert_eq!(rig.ask(CLIENT, Request::SCRAPE), [wake(CLIENT)]);
+        assert_eq!(rig.trigger(Request::TICK), []);
+        for wait in [1000, 60_000] {
+            assert_eq!(rig.pass(wait), [Read(1)]);
+            assert_eq!(rig.read([]), [collect(PLUGIN, runs)]);
+            rig.succeed(PLUGIN);
+        }
+        rig.tell(PLUGIN, PluginEvent::IntervalSet(None));
+        assert_eq!(rig.trigger(Request::FULL), [Read(1)]);
+    }
+}

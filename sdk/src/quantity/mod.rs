@@ -1,5 +1,8 @@
 //! Figures that mean the same on every cgroup version, each defined from raw readings.
 
+#[cfg(test)]
+mod python;
+
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -21,6 +24,9 @@ pub struct Quantity {
     formula: Formula,
     divisor: f64,
     root_only: bool,
+    /// For a computed one, the name that its function has in the Python layer.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes Python's table from it"))]
+    rule: &'static str,
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +40,11 @@ type Compute = fn(&[Value<f64>]) -> Value<f64>;
 
 impl Quantity {
     const fn new(formula: Formula) -> Quantity {
-        Quantity { formula, divisor: 1.0, root_only: false }
+        Quantity { formula, divisor: 1.0, root_only: false, rule: "" }
+    }
+
+    pub(crate) const fn by_rule(self, rule: &'static str) -> Quantity {
+        Quantity { rule, ..self }
     }
 
     /// A raw column. One of a `machine:` table is the same for every workload.
@@ -70,11 +80,13 @@ impl Quantity {
         Quantity::computed(parts, |values| {
             values.iter().fold(Present(0.0), |sum, value| both(sum, *value, |a, b| a + b))
         })
+        .by_rule("total")
     }
 
     /// The first less the second, and never below zero.
     pub const fn difference(parts: &'static [Quantity; 2]) -> Quantity {
         Quantity::computed(parts, |values| both(values[0], values[1], |a, b| (a - b).max(0.0)))
+            .by_rule("difference")
     }
 
     /// The first over the second. It fails if the second is missing or zero.
@@ -83,6 +95,7 @@ impl Quantity {
             (Present(_), Absent | Present(0.0)) => Failed,
             (above, below) => both(above, below, |a, b| a / b),
         })
+        .by_rule("ratio")
     }
 
     /// This, divided by a constant.

@@ -1,30 +1,26 @@
 //! Deciding which plugins to load, and from where. `docs/plugins.md` states the rules.
 
-use std::collections::BTreeSet;
+mod reading;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gaugelet_manifest::names::check_plugin_name;
-use gaugelet_manifest::settings;
+use gaugelet_oci::Reference;
 use gaugelet_outputs::reports;
-use gaugelet_sandbox::Package;
-use gaugelet_util::text::suggest;
-use indexmap::IndexMap;
+use gaugelet_util::text::{matches, suggest};
+use indexmap::{IndexMap, IndexSet};
 
-use super::candidate::{Candidate, LABEL_EXPORTER, ResolveError};
-use super::file::PluginEntry;
+use super::candidate::{Candidate, ResolveError};
+use super::entry::{PluginDefaults, PluginEntry};
 use super::flags::PluginFlags;
-use super::spec::PluginSpec;
+use super::remotes::{Remotes, is_remote};
 use crate::bundle;
 
 /// These are embedded in the binary, but load only when asked for.
 const OFF_BY_DEFAULT: [&str; 2] = ["node", "summary"];
-/// If this plugin is disabled, this setting of `report` is off by default.
-const GPU_PLUGIN: &str = "gpu";
-const GPUS_SETTING: &str = "gpus";
-/// The setting of [`LABEL_EXPORTER`] that lists the labels to publish.
-const LABELS_SETTING: &str = "labels";
 
 /// What the flags and the config say about plugins. The files are read again at each [`choose`](PluginSelection::choose).
 #[derive(Clone)]
@@ -33,6 +29,10 @@ pub struct PluginSelection {
     named: IndexMap<String, Option<PathBuf>>,
     assignments: Vec<Assignment>,
     pub(super) entries: IndexMap<String, PluginEntry>,
+    pub(super) defaults: PluginDefaults,
+    pub remotes: Remotes,
+    /// Whether plugins are pulled in the background, so that choosing them never waits for a registry.
+    follows_registries: bool,
     pub(super) directory: Option<PathBuf>,
     /// Whether all of the directory's plugins load, and not only those that a flag names.
     loads_whole_directory: bool,
@@ -53,7 +53,7 @@ struct Assignment {
 pub struct Candidates {
     /// The bundle, and the plugins that the flags or the config name.
     pub required: Vec<Candidate>,
-    /// The directory's plugins: those with an entry in the config's order, and then the others.
+    /// A daemon's entries from registries, and then the directory's plugins: those with an entry in the config's order, and then the others.
     pub found: Vec<Candidate>,
     /// A warning for each entry or `--set` that names no plugin. Its file may still arrive in the directory.
     pub warnings: Vec<String>,
@@ -78,33 +78,39 @@ impl Assignment {
 }
 
 impl PluginSelection {
-    /// A `--plugin FILE` takes the name that its manifest has now, and keeps that name through reloads.
-    pub(super) fn new(flags: &PluginFlags) -> Result<PluginSelection> {
-        let mut named = IndexMap::new();
-        for word in &flags.plugins {
-            let (name, file) = if word.ends_with(".wasm") || word.contains('/') {
-                (Package::from_file(Path::new(word))?.manifest.name, Some(word.into()))
-            } else {
-                (word.clone(), None)
-            };
-            ensure!(
-                !named.contains_key(&name),
-                "--plugin {word}: a plugin named `{name}` is already loaded"
-            );
-            named.insert(name, file);
-        }
+    pub(super) fn new(flags: &PluginFlags, remotes: Remotes) -> Result<PluginSelection> {
         let assignments = flags.assignments.iter().map(|text| {
             Assignment::parse(text)
                 .with_context(|| format!("--set {text}: expected PLUGIN.KEY=VALUE"))
         });
         Ok(PluginSelection {
-            loads_whole_directory: named.is_empty() || flags.plugin_dir.is_some(),
+            loads_whole_directory: flags.plugins.is_empty() || flags.plugin_dir.is_some(),
             is_for_daemon: flags.is_for_daemon,
-            named,
+            follows_registries: flags.follows_registries,
+            named: IndexMap::new(),
+            defaults: PluginDefaults::default(),
+            remotes,
             assignments: assignments.collect::<Result<_>>()?,
             entries: IndexMap::new(),
             directory: None,
         })
+    }
+
+    /// Takes the `--plugin` flags. A file takes the name that its manifest has now, and keeps that through reloads.
+    pub(super) fn name_plugins(&mut self, words: &[String]) -> Result<()> {
+        for word in words {
+            let (name, file) = if word.ends_with(".wasm") || word.contains('/') {
+                (self.name_in(Path::new(word))?, Some(word.into()))
+            } else {
+                (word.clone(), None)
+            };
+            ensure!(
+                !self.named.contains_key(&name),
+                "--plugin {word}: a plugin named `{name}` is already loaded"
+            );
+            self.named.insert(name, file);
+        }
+        Ok(())
     }
 
     /// Reads the selected plugins. One that is wrong becomes a candidate with an error, so this fails
@@ -117,12 +123,13 @@ impl PluginSelection {
         let mut candidates = Candidates::default();
         for (&name, &location) in &required {
             check_plugin_name(name).context("config")?;
-            let outcome = self.read(name, location);
-            candidates.required.push(Candidate {
-                name: name.to_owned(),
-                is_unlisted: false,
-                outcome,
-            });
+            let candidate = self.candidate(name, location);
+            // A registry's fault must not keep a node from starting, but a fault of the config does.
+            if self.follows_registries && self.is_well_pinned_entry(name, location) {
+                candidates.found.push(candidate);
+            } else {
+                candidates.required.push(candidate);
+            }
         }
         for (name, file) in &files {
             let is_required = required.get(name.as_str()) == Some(&Location::File(file));
@@ -144,6 +151,40 @@ impl PluginSelection {
             ensure!(!loaded.is_empty(), "config: every plugin has `enabled = false`");
         }
         Ok(candidates)
+    }
+
+    fn is_well_pinned_entry(&self, name: &str, location: Location) -> bool {
+        let Some(entry) = self.entries.get(name) else { return false };
+        let Some(file) = entry.file.as_deref().filter(|file| location == Location::File(file))
+        else {
+            return false;
+        };
+        Reference::parse(&file.to_string_lossy()).is_ok_and(|reference| {
+            !entry.sha256.is_empty() || self.remotes.check_pinned(&reference).is_ok()
+        })
+    }
+
+    /// The references of the plugins that are to be loaded from registries.
+    pub fn references(&self) -> Vec<Reference> {
+        let is_wanted = |name: &str| match self.named.get(name) {
+            Some(flag_file) => flag_file.is_none(),
+            None => self.named.is_empty() && self.is_enabled(name),
+        };
+        let entries = self.entries.iter().filter(|(name, _)| is_wanted(name));
+        let files = self.named.values().chain(entries.map(|(_, entry)| &entry.file)).flatten();
+        let references = files.filter_map(|file| Reference::parse(file.to_str()?).ok());
+        references.collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The candidates that are to label workloads, each with patterns for the plugins whose series get its labels.
+    pub fn labellers_among<'a>(
+        &self,
+        candidates: impl IntoIterator<Item = &'a Candidate>,
+    ) -> BTreeMap<String, Vec<String>> {
+        let with_targets = candidates.into_iter().filter_map(|Candidate { name, .. }| {
+            Some((name.clone(), self.entries.get(name)?.adds_labels_to.clone()))
+        });
+        with_targets.filter(|(_, targets)| !targets.is_empty()).collect()
     }
 
     /// The bundle, and then the entries that have a `file`. Such an entry replaces a bundled plugin of its name.
@@ -200,14 +241,14 @@ impl PluginSelection {
             check_plugin_name(name).map_err(Into::into)
         };
         let (name, outcome) = match name_check {
-            Ok(()) => (name.to_owned(), self.read(name, Location::File(file))),
+            Ok(()) => (name.to_owned(), self.candidate(name, Location::File(file)).outcome),
             // The refusal is listed under the file's name, so that it is not taken for the other plugin's.
             Err(cause) => {
                 let error = anyhow!("plugin file {}: {cause}; rename the file", file.display());
                 (format!("{name}.wasm"), Err(ResolveError::Unfit(error)))
             }
         };
-        Candidate { is_unlisted: !self.entries.contains_key(&name), name, outcome }
+        Candidate { is_unlisted: !self.entries.contains_key(&name), name, outcome, fallback: None }
     }
 
     /// A message for each entry that names no plugin, and for each `--set` that names no loaded one.
@@ -219,6 +260,16 @@ impl PluginSelection {
                     "config: [plugins.{name}] has no `file`, and names no known plugin; {}",
                     suggest(name, available.iter().copied())
                 ));
+            }
+        }
+        for (name, entry) in &self.entries {
+            for target in &entry.adds_labels_to {
+                if !available.iter().chain(loaded).any(|known| matches(target, known)) {
+                    messages.push(format!(
+                        "config: plugins.{name}.adds_labels_to has `{target}`, which names no known plugin; {}",
+                        suggest(target, available.iter().copied())
+                    ));
+                }
             }
         }
         for Assignment { plugin, key, .. } in &self.assignments {
@@ -245,51 +296,6 @@ impl PluginSelection {
         self.entries.get(name).is_some_and(|entry| entry.enabled == Some(false))
     }
 
-    /// An operator who disables `gpu` means the daemon to let go of the driver.
-    fn leaves_gpus_alone(&self) -> bool {
-        self.named.is_empty() && !self.is_enabled(GPU_PLUGIN)
-    }
-
-    fn read(&self, name: &str, location: Location) -> Result<PluginSpec, ResolveError> {
-        let package = match location {
-            Location::Bundle => bundle::package(name).map_err(ResolveError::Unfit)?,
-            Location::File(file) => {
-                Package::from_file(file).map_err(|error| match file.try_exists() {
-                    Ok(false) => ResolveError::Missing(error),
-                    _ => ResolveError::Unfit(error),
-                })?
-            }
-        };
-        let mut entry = self.entries.get(name).cloned().unwrap_or_default();
-        if name == reports::PLUGIN && location == Location::Bundle && self.leaves_gpus_alone() {
-            entry.settings.entry(GPUS_SETTING).or_insert(false.into());
-        }
-        PluginSpec::new(name, package, &entry, &self.assignments_to(name), &self.exported_labels())
-            .map_err(ResolveError::Unfit)
-    }
-
-    /// The keys and values of a plugin's `--set` flags.
-    fn assignments_to(&self, plugin: &str) -> Vec<(&str, &str)> {
-        let own = self.assignments.iter().filter(|assignment| assignment.plugin == plugin);
-        own.map(|assignment| (assignment.key.as_str(), assignment.value.as_str())).collect()
-    }
-
-    /// Patterns for the label keys that the operator publishes as metric labels. Those are not secret.
-    pub fn exported_labels(&self) -> Vec<String> {
-        if !self.is_enabled(LABEL_EXPORTER) && !self.named.contains_key(LABEL_EXPORTER) {
-            return Vec::new();
-        }
-        let mut configured = self.entries.get(LABEL_EXPORTER).cloned().unwrap_or_default().settings;
-        configured.retain(|key, _| key == LABELS_SETTING);
-        let mut flags = self.assignments_to(LABEL_EXPORTER);
-        flags.retain(|(key, _)| *key == LABELS_SETTING);
-        if configured.is_empty() && flags.is_empty() {
-            return Vec::new();
-        }
-        // An invalid value exports nothing. It is reported when the plugin is read.
-        resolve_labels(&configured, &flags).unwrap_or_default()
-    }
-
     /// The files whose change calls for a reload.
     pub fn files(&self) -> Vec<PathBuf> {
         self.named_files()
@@ -305,7 +311,8 @@ impl PluginSelection {
 
     /// The files that the flags and the entries name.
     fn named_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.named.values().chain(self.entries.values().map(|entry| &entry.file)).flatten()
+        let all = self.named.values().chain(self.entries.values().map(|entry| &entry.file));
+        all.flatten().filter(|file| !is_remote(file))
     }
 
     /// A plugin in the directory is named after its file, which the operator chooses. If it went by its
@@ -338,12 +345,4 @@ fn unknown_plugin(name: &str, available: Vec<&str>) -> anyhow::Error {
         suggest(name, available)
     };
     anyhow!("`{name}` is neither a known plugin nor a .wasm file; {advice}")
-}
-
-/// The bundled manifest is used even if a file replaces the plugin, so that the file's defaults cannot export a label.
-fn resolve_labels(configured: &toml::Table, flags: &[(&str, &str)]) -> Result<Vec<String>> {
-    let declared = bundle::package(LABEL_EXPORTER)?.manifest.settings;
-    let mut values: serde_json::Value =
-        serde_json::from_str(&settings::resolve(&declared, configured, flags)?)?;
-    Ok(serde_json::from_value(values[LABELS_SETTING].take())?)
 }

@@ -1,5 +1,7 @@
 //! Running a plugin on a recording, and noting all that its author should know.
 
+mod nothing;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +12,7 @@ use gaugelet_collector::{
     Settings,
 };
 use gaugelet_manifest::shapes::FileText;
+use gaugelet_manifest::version;
 use gaugelet_model::metrics::{Family, Kind, Owners};
 use gaugelet_model::report::{Reporter, Request};
 use gaugelet_model::snapshot::{Catalogue, Cell, Demand, Snapshot, TableName};
@@ -17,6 +20,7 @@ use gaugelet_recording::{Player, WHOLE_TEXT, stored_table};
 use gaugelet_sandbox::{Denials, Failure, Instance, PreparedPlugin};
 use gaugelet_util::text::{nearest, suggest};
 
+use self::nothing::{CHECK_STREAM, explain};
 use crate::input::Replay;
 use crate::startup::discard_lines;
 
@@ -25,6 +29,9 @@ pub struct Findings {
     pub collections: usize,
     pub max_workloads: usize,
     pub max_series: usize,
+    /// The labels that it can set on workloads.
+    pub labels: Vec<String>,
+    pub max_labelled_workloads: usize,
     pub start_time: Duration,
     /// Wall time of the longest collection.
     pub max_duration: Duration,
@@ -92,10 +99,13 @@ impl Findings {
     async fn check_declarations(
         &mut self,
         prepared: &PreparedPlugin,
-        Declarations { families, refused, claims }: Declarations,
+        Declarations { families, refused, claims, labels }: Declarations,
         bundle: &[Arc<PreparedPlugin>],
     ) -> Result<()> {
         self.problems.extend(refused);
+        let bad_version = version::check(&prepared.manifest.version).err();
+        self.problems.extend(bad_version.map(|error| error.to_string()));
+        self.labels = labels;
         self.remarks.extend(families.iter().filter_map(|family| breach_of_convention(family)));
         let owners = Owners::default();
         for bundled in bundle {
@@ -122,7 +132,7 @@ impl Findings {
         let mut seen = SeenKeys::new();
         let mut has_output = false;
         let mut has_failed = false;
-        let last = loop {
+        let (last, snapshot) = loop {
             collector.collect(Request::FULL).await;
             let snapshot = snapshots.next().await.snapshot;
             let results = registry.results(plugin).unwrap_or_default();
@@ -134,7 +144,10 @@ impl Findings {
             self.state_bytes = self.state_bytes.max(state_bytes);
             if let Some(set) = &results.set {
                 self.max_series = self.max_series.max(set.series_count());
-                has_output |= !set.families.is_empty() || !set.lines.is_empty();
+                let labelled = results.instance.labelled_workloads;
+                self.max_labelled_workloads = self.max_labelled_workloads.max(labelled);
+                let has_lines = set.lines.iter().any(|line| line.stream != CHECK_STREAM);
+                has_output |= !set.families.is_empty() || has_lines || labelled > 0;
             } else if let Some(failure) = &results.last_failure {
                 // Of the errors that the plugin returns and survives, only the first is listed.
                 if !has_failed || !results.has_instance {
@@ -143,14 +156,18 @@ impl Findings {
                 has_failed = true;
             }
             if !results.has_instance || !player.advance()? {
-                break results;
+                break (results, snapshot);
             }
         };
         for (family, cause) in &last.dropped.examples {
             self.problems.push(format!("`{family}`: {cause}"));
         }
-        if last.set.is_some() && !has_output {
-            self.remarks.push("it reported nothing for this recording".to_owned());
+        // A plugin with a route may have all its output there.
+        if let Some(set) = last.set.as_ref().filter(|_| !has_output) {
+            let causes = explain(&set.lines, &last.instance.demand, &snapshot, &seen, &prepared);
+            let list =
+                if prepared.routes.is_empty() { &mut self.problems } else { &mut self.remarks };
+            list.push(format!("it reported nothing for this recording: {}", causes.join("; ")));
         }
         for (table, keys) in &last.instance.demand.tables {
             if let TableName::File(_) = table {
