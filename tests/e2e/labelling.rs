@@ -148,10 +148,8 @@ fn a_card_has_the_labels_of_its_one_holder_and_pai_offers_its_jobs() {
 #[test]
 fn a_plugin_of_the_first_release_gets_labels_without_a_rebuild() {
     let tree = machine();
-    tree.cgroup_files(&[
-        ("web-1/memory.current", "4096\n"),
-        ("web-1/memory.stat", "inactive_file 0\n"),
-    ]);
+    tree.add_cgroup(&format!("docker/{}", "a".repeat(64)), &[("cpu.stat", "usage_usec 1\n")]);
+    tree.write(TABLE, "/docker/* shop");
     let witness = crate::support::repository().join("tests/frozen/1.0/witness.wasm");
     let config = tree.write(
         "config.toml",
@@ -167,10 +165,5 @@ fn a_plugin_of_the_first_release_gets_labels_without_a_rebuild() {
         "--plugin",
         "witness",
     ]);
-    let of_web = Scrape::parse(&text);
-    let of_web = of_web.select(r#"{id="/web-1"}"#);
-    assert!(
-        !of_web.is_empty() && of_web.iter().all(|series| series.labels["team"] == "shop"),
-        "{text}"
-    );
+    assert_eq!(Scrape::parse(&text).select(r#"{team="shop"}"#).len(), 1, "{text}");
 }

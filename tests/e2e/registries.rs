@@ -1,14 +1,18 @@
 //! Pushing, pulling and verifying, with a real registry, `oras` and `cosign`.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::json;
 
+use crate::support::binary::gaugelet;
 use crate::support::guests::rogue_version;
 use crate::support::jobs::{Ran, ran};
 use crate::support::registry::{FORMS, HOST, PASSWORD, Registry};
 use crate::support::stdout_of;
+use crate::support::tree::Tree;
 
 /// Runs a plugin on the demo, with a compile cache of its own.
 fn run(registry: &Registry, reference: &str, flags: &[&str]) -> Ran {
@@ -202,4 +206,24 @@ fn a_key_file_is_taken_as_people_save_it_or_refused_with_the_cause() {
         let pull = ["plugin", "pull", &format!("oci://{HOST}/site:1"), "--trusted-key", &file];
         ran(&mut registry.gaugelet(&pull)).expect(status, said);
     }
+}
+
+#[test]
+fn a_manifest_that_never_ends_is_refused() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let reference = format!("oci://{}/site:1", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            _ = stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n");
+            // It does end, at 512 MiB, so that a client with no limit cannot exhaust the machine.
+            let mebibytes = if head.contains("/manifests/") { 512 } else { 0 };
+            _ = (0..mebibytes).try_for_each(|_| stream.write_all(&vec![b' '; 1 << 20]));
+        }
+    });
+    let tree = Tree::empty();
+    let mut pull = gaugelet(&["plugin", "pull", &reference]);
+    pull.current_dir(tree.root()).env("DOCKER_CONFIG", tree.root()).env("NO_PROXY", "*");
+    ran(&mut pull).expect(1, "oversized: the registry's answer is too long");
 }

@@ -4,16 +4,18 @@ use anyhow::{Context, Result, bail, ensure};
 use gaugelet_util::text::excerpt;
 use oci_client::manifest::{OciDescriptor, OciImageManifest};
 use oci_wasm::WASM_LAYER_MEDIA_TYPE;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::signature::Signature;
 
-/// Whoever makes one has checked `wasm` against the manifest.
-#[derive(Clone)]
+/// Whoever makes one has checked `wasm` against the manifest. Its JSON has all but `wasm`.
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Artifact {
     /// As the registry gave it, since its digest is that of these very bytes.
     pub(crate) manifest: String,
     pub(crate) signatures: Vec<Signature>,
+    #[serde(skip)]
     pub wasm: Vec<u8>,
 }
 

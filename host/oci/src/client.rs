@@ -13,6 +13,7 @@ use oci_client::manifest::{
     IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciDescriptor,
 };
 use oci_client::secrets::RegistryAuth;
+use serde::{Deserialize, Serialize};
 
 use crate::artifact::{check_blob, digest_of};
 use crate::reference::Reference;
@@ -26,7 +27,7 @@ const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const MANIFEST_TYPES: [&str; 3] =
     [OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Settings {
     /// The registries beyond loopback that are asked without TLS, each as `HOST` or `HOST:PORT`.
     pub plain_http: Vec<String>,
@@ -106,12 +107,13 @@ impl Connection {
         ensure!(digest.strip_prefix("sha256:").is_some_and(is_hash), "its digest is no SHA-256");
         let mut stream =
             self.client.pull_blob_stream(&reference.0, digest).await.map_err(explain)?;
-        let mut bytes = Vec::new();
+        // One byte too many is enough to tell that it was altered.
+        let mut bytes = Vec::with_capacity(layer.size as usize + 1);
         // Whatever ends the stream early, the check below names what is wrong with the bytes.
         while bytes.len() as i64 <= layer.size
             && let Some(Ok(chunk)) = stream.next().await
         {
-            bytes.extend_from_slice(&chunk);
+            bytes.extend_from_slice(&chunk[..chunk.len().min(bytes.capacity() - bytes.len())]);
         }
         check_blob(&bytes, layer)?;
         Ok(bytes)

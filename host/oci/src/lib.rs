@@ -4,6 +4,7 @@
 //! compiled, and a [`Store`] keeps it for when the registry is down.
 
 mod artifact;
+pub mod child;
 mod client;
 mod pull;
 mod push;
@@ -13,8 +14,8 @@ mod store;
 mod trust;
 
 pub use self::artifact::Artifact;
+pub use self::child::pull;
 pub use self::client::Settings;
-pub use self::pull::pull;
 pub use self::push::push;
 pub use self::reference::{Reference, SCHEME};
 pub use self::store::Store;

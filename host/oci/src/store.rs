@@ -11,11 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use crate::artifact::{Artifact, check_blob, digest_of, wasm_layer};
 use crate::reference::Reference;
-use crate::signature::Signature;
 
 /// A reference that has not been used for this long is forgotten.
 const MAX_UNUSED_AGE: Duration = Duration::from_secs(30 * 86400);
@@ -23,12 +21,6 @@ const MAX_UNUSED_AGE: Duration = Duration::from_secs(30 * 86400);
 #[derive(Clone)]
 pub struct Store {
     directory: PathBuf,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Record {
-    manifest: String,
-    signatures: Vec<Signature>,
 }
 
 impl Store {
@@ -47,11 +39,10 @@ impl Store {
     }
 
     fn read(&self, reference: &Reference, file: &Path) -> Result<Artifact> {
-        let Record { manifest, signatures } = read_record(file)?;
-        let layer = wasm_layer(&manifest)?;
-        let wasm = fs::read(self.file(&layer.digest, "wasm"))?;
-        check_blob(&wasm, &layer)?;
-        let artifact = Artifact { manifest, signatures, wasm };
+        let mut artifact = read_record(file)?;
+        let layer = wasm_layer(&artifact.manifest)?;
+        artifact.wasm = fs::read(self.file(&layer.digest, "wasm"))?;
+        check_blob(&artifact.wasm, &layer)?;
         ensure!(reference.digest().is_none_or(|digest| digest == artifact.digest()), "altered");
         // The time only keeps it from being pruned, so a read-only disk is no error.
         _ = File::open(file).and_then(|file| file.set_modified(SystemTime::now()));
@@ -64,12 +55,8 @@ impl Store {
             // Another process must not prune the plugin before its record is there.
             let lock = File::open(&self.directory)?;
             lock.lock()?;
-            let record = Record {
-                manifest: artifact.manifest.clone(),
-                signatures: artifact.signatures.clone(),
-            };
             self.write(&self.file(&digest_of(&artifact.wasm), "wasm"), &artifact.wasm)?;
-            self.write(&self.record_file(reference), &serde_json::to_vec(&record)?)?;
+            self.write(&self.record_file(reference), &serde_json::to_vec(artifact)?)?;
             lock.sync_all()?;
             self.prune()
         };
@@ -114,6 +101,6 @@ impl Store {
     }
 }
 
-fn read_record(file: &Path) -> Result<Record> {
+fn read_record(file: &Path) -> Result<Artifact> {
     Ok(serde_json::from_slice(&fs::read(file)?)?)
 }

@@ -7,13 +7,15 @@ use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, ParsedPublicKey};
 use gaugelet_util::text::excerpt;
 use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
 
 use crate::artifact::Artifact;
 use crate::signature::Signature;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Trust {
-    keys: Vec<ParsedPublicKey>,
+    /// Each in DER.
+    keys: Vec<Vec<u8>>,
 }
 
 impl Trust {
@@ -54,11 +56,16 @@ impl Trust {
 
     fn has_made(&self, signature: &Signature) -> bool {
         let (message, der) = (signature.message(), signature.der());
-        self.keys.iter().any(|key| key.verify_sig(message.as_bytes(), &der).is_ok())
+        let mut keys = self.keys.iter().filter_map(|key| parse(key));
+        keys.any(|key| key.verify_sig(message.as_bytes(), &der).is_ok())
     }
 }
 
-fn read_keys(file: &Path) -> Result<Vec<ParsedPublicKey>> {
+fn parse(der: &[u8]) -> Option<ParsedPublicKey> {
+    ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, der).ok()
+}
+
+fn read_keys(file: &Path) -> Result<Vec<Vec<u8>>> {
     let text = std::fs::read_to_string(file)?;
     ensure!(
         !text.contains("PRIVATE KEY"),
@@ -67,8 +74,9 @@ fn read_keys(file: &Path) -> Result<Vec<ParsedPublicKey>> {
     let mut keys = Vec::new();
     let pem = text.trim_start_matches('\u{feff}').as_bytes();
     for der in SubjectPublicKeyInfoDer::pem_slice_iter(pem) {
-        let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, der.context("damaged PEM")?);
-        keys.push(key.ok().context("not an ECDSA P-256 key, as `cosign generate-key-pair` makes")?);
+        let der = der.context("damaged PEM")?.to_vec();
+        parse(&der).context("not an ECDSA P-256 key, as `cosign generate-key-pair` makes")?;
+        keys.push(der);
     }
     ensure!(!keys.is_empty(), "it has no `-----BEGIN PUBLIC KEY-----`");
     Ok(keys)

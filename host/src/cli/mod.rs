@@ -83,6 +83,8 @@ enum Command {
     NvmlChild { library: OsString },
     #[command(name = compiler::CHILD_COMMAND, hide = true)]
     CompileChild { cpu_seconds: u64, memory_bytes: u64, niceness: i32 },
+    #[command(name = gaugelet_oci::child::COMMAND, hide = true)]
+    PullChild,
 }
 
 pub fn main() -> ExitCode {
@@ -119,6 +121,7 @@ pub fn main() -> ExitCode {
         Command::CompileChild { cpu_seconds, memory_bytes, niceness } => {
             compiler::run_child(cpu_seconds, memory_bytes, niceness)
         }
+        Command::PullChild => gaugelet_oci::child::run(),
         Command::Plugin(command) => plugin::run(command),
         Command::NvmlChild { library } => gpu::child::run(&library),
     };

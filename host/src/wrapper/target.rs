@@ -136,10 +136,20 @@ impl Target {
     }
 
     pub(super) fn look(&mut self) -> Look {
-        // A runtime makes a container's cgroups one by one, so search again until it has a process.
+        // A runtime makes a container's cgroups one by one, and only then starts its process. So a
+        // search is sure to find them all only if it begins after a process has been seen.
         if !self.has_had_processes {
             self.locate_awaited();
+            let look = self.look_at_located();
+            if !self.has_had_processes {
+                return look;
+            }
+            self.locate_awaited();
         }
+        self.look_at_located()
+    }
+
+    fn look_at_located(&mut self) -> Look {
         let Some(workload) = &mut self.workload else { return Look::NotYet };
         let proc = self.layout.root.join("proc");
         let has_ended = match &self.kind {
@@ -207,4 +217,35 @@ fn has_exited(proc: &Path, pid: u32) -> bool {
 fn is_runc_init(proc: &Path, pid: u32) -> bool {
     fs::read(proc.join(format!("{pid}/cmdline")))
         .is_ok_and(|words| words.ends_with(b"runc\0init\0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn a_search_that_began_before_the_first_process_was_seen_is_not_the_last() {
+        let root = tempfile::tempdir().unwrap();
+        let top = root.path().join("sys/fs/cgroup");
+        for name in ["partial", "whole"] {
+            fs::create_dir_all(top.join(name)).unwrap();
+            fs::write(top.join(name).join("cgroup.procs"), "7\n").unwrap();
+        }
+        fs::write(top.join("cgroup.controllers"), "").unwrap();
+        let searches = AtomicUsize::new(0);
+        let locate = move |layout: &Layout, _: &str| {
+            let path = ["/partial", "/whole"][searches.fetch_add(1, Ordering::Relaxed)];
+            let found = layout.search(|one| (one == path).then_some(one));
+            Some(RunTarget::in_own_cgroups(found.values().next()?, &Cgroup::default()))
+        };
+        let locate = Box::new(locate);
+        let awaited =
+            Awaited { cidfile: None, cidfile_timeout: None, ends_when_empty: true, locate };
+        let mut target = Target::awaited(Layout::of(root.path()), awaited);
+        for _ in 0..2 {
+            assert!(matches!(target.look(), Look::Here(found) if found.path == "/whole"));
+        }
+    }
 }

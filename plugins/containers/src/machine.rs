@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gaugelet_sdk::{Family, Labels, Output, Reading, Result, Setup, Snapshot, Workload, machine};
+use gaugelet_sdk::{
+    Family, Labels, Measure, Output, Reading, Result, Setup, Snapshot, Workload, machine,
+};
 
 use gaugelet_sdk::families::{Declared, Definition, declare, gauge};
 
@@ -51,6 +53,8 @@ pub struct Machine {
     facts: BTreeMap<&'static str, Reading<str>>,
     docker_version: Reading<str>,
     sizes: Declared,
+    /// For `machine_scrape_error`, since `sizes` reads only what is exported.
+    memory: [Measure; 2],
     cpus: (Family, Reading<i64>),
     topology: Vec<(Family, Vec<Keys>)>,
     dimm_type: Reading<str>,
@@ -83,6 +87,7 @@ impl Machine {
             topology: topology.collect::<Result<_>>()?,
             docker_version: setup.reading("docker:engines", "version")?,
             sizes: declare(setup, SIZES)?,
+            memory: [setup.measure(&machine::MEMORY)?, setup.measure(&machine::SWAP)?],
             dying: (
                 setup.gauge(
                     "machine_cgroups_dying",
@@ -141,7 +146,7 @@ impl Machine {
         output.set(self.version, &versions, 1.0);
 
         let is_unknown =
-            cpus.is_none() || self.sizes.iter().any(|(_, size)| machine.get(size).is_none());
+            cpus.is_none() || self.memory.iter().any(|size| machine.get(size).is_none());
         output.set(self.machine_error, &self.no_labels, f64::from(is_unknown));
         let has_failed = snapshot.has_failed_readings() || snapshot.workloads().next().is_none();
         output.set(self.container_error, &self.no_labels, f64::from(has_failed));

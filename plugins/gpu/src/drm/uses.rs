@@ -119,10 +119,8 @@ impl Uses {
                 used.pids.insert(pid);
                 // Forked and duplicated descriptors repeat a client.
                 let key = (card, client.id.to_owned());
-                if !self.engines.contains_key(&key) {
-                    let engines = used.add(pid, &client, earlier.get(&key), elapsed);
-                    self.engines.insert(key, engines);
-                }
+                let before = earlier.get(&key);
+                self.engines.entry(key).or_insert_with(|| used.add(pid, &client, before, elapsed));
             }
         }
         uses

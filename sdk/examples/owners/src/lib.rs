@@ -91,21 +91,21 @@ fn the_first_matching_line_gives_the_team_and_an_edit_takes_effect() -> Result<(
     let mut harness = gaugelet_sdk::testing::Harness::<Owners>::new("")?;
     harness.container("web-1");
     harness.container("db");
-    harness.machine().file(TABLE, "# Teams\r\nweb-*\tshop # since May\r\n\r\nw* other\r\n");
+    harness.machine().file(TABLE, "", "# Teams\r\nweb-*\tshop # since May\r\n\r\nw* other\r\n");
     let collected = harness.collect()?;
     assert_eq!(
         [collected.label("web-1", "team"), collected.label("db", "team")],
         [Some("shop"), None]
     );
 
-    harness.machine().file(TABLE, "db platform");
+    harness.machine().file(TABLE, "", "db platform");
     let collected = harness.collect()?;
     assert_eq!(
         [collected.label("web-1", "team"), collected.label("db", "team")],
         [None, Some("platform")]
     );
 
-    harness.machine().file(TABLE, "db platform\nweb");
+    harness.machine().file(TABLE, "", "db platform\nweb");
     assert!(harness.collect().unwrap_err().to_string().contains("line 2"));
     Ok(())
 }
