@@ -2,8 +2,8 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gaugelet_cgroupfs::blocking;
@@ -16,20 +16,21 @@ use gaugelet_model::snapshot::Cell;
 const TABLE_TIMEOUT: Duration = Duration::from_millis(2500);
 const MAX_TABLE_BYTES: usize = 32 << 20;
 
-/// What one table may still use. Clones share it.
+/// What one table may still use. Its time runs from its first file. Clones share it.
 #[derive(Clone)]
 pub struct Budget {
-    deadline: Instant,
+    deadline: Arc<OnceLock<Instant>>,
     bytes: Arc<AtomicUsize>,
 }
 
 impl Budget {
     pub fn new() -> Budget {
-        Budget { deadline: Instant::now() + TABLE_TIMEOUT, bytes: Arc::default() }
+        Budget { deadline: Arc::default(), bytes: Arc::default() }
     }
 
     pub fn check(&self) -> io::Result<()> {
-        if Instant::now() > self.deadline {
+        let now = Instant::now();
+        if now > *self.deadline.get_or_init(|| now + TABLE_TIMEOUT) {
             return Err(io::Error::other(format!("its table has taken over {TABLE_TIMEOUT:?}")));
         }
         if self.bytes.load(Ordering::Relaxed) > MAX_TABLE_BYTES {
@@ -61,22 +62,30 @@ impl Budget {
         T: Send + 'static,
         F: Fn(I, &Budget) -> io::Result<T> + Send + Sync + 'static,
     {
-        let shared = Arc::new((read, self.clone()));
-        let jobs = inputs.iter().map(|input| (input.clone(), shared.clone())).collect();
-        let results = blocking::read_each(
-            jobs,
-            |index| path_of(&inputs[index]),
-            |(input, shared): (I, Arc<(F, Budget)>), _| {
-                let (read, budget) = &*shared;
-                budget.check().and_then(|()| read(input, budget))
-            },
-            health,
-        );
-        results
-            .into_iter()
-            .map(|result| result.unwrap_or_else(|_| Err(blocking::error())))
-            .collect()
+        let jobs = inputs.iter().map(|input| (input.clone(), self.clone())).collect();
+        read_each(jobs, |index| path_of(&inputs[index]), health, read)
     }
+}
+
+/// As [`Budget::read_each`], with a budget for each input. `path_of` takes an input's index.
+pub fn read_each<I, T, F>(
+    inputs: Vec<(I, Budget)>,
+    path_of: impl Fn(usize) -> PathBuf,
+    health: &Health,
+    read: F,
+) -> Vec<io::Result<T>>
+where
+    I: Send + 'static,
+    T: Send + 'static,
+    F: Fn(I, &Budget) -> io::Result<T> + Send + Sync + 'static,
+{
+    let read = Arc::new(read);
+    let jobs = inputs.into_iter().map(|(input, budget)| (input, budget, read.clone())).collect();
+    let run = |(input, budget, read): (I, Budget, Arc<F>), _: &mut _| {
+        budget.check().and_then(|()| read(input, &budget))
+    };
+    let results = blocking::read_each(jobs, path_of, run, health).into_iter();
+    results.map(|result| result.unwrap_or_else(|_| Err(blocking::error()))).collect()
 }
 
 /// Reports a failed read. Returns whether it is one, rather than a file that does not exist.
