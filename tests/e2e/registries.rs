@@ -8,6 +8,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::support::binary::gaugelet;
+use crate::support::certificates::Authority;
 use crate::support::guests::rogue_version;
 use crate::support::jobs::{Ran, ran};
 use crate::support::registry::{FORMS, HOST, PASSWORD, Registry};
@@ -168,22 +169,26 @@ fn each_bad_artifact_is_refused_by_name_and_never_compiled() {
 }
 
 #[test]
-fn plain_http_is_for_loopback_unless_the_registry_is_named() {
+fn beyond_loopback_a_registry_needs_a_trusted_certificate_unless_it_is_named() {
     let plugin = rogue_version(1);
-    let Some(registry) = Registry::new(false) else { return };
+    let Some(mut registry) = Registry::new(false) else { return };
     // An address for documentation, which exists only in this test's namespace.
     stdout_of(Command::new("ip").args(["address", "add", "192.0.2.1/32", "dev", "lo"]));
-    let pinned = registry.push(&plugin, "site:1").replace(HOST, "192.0.2.1:5000");
-    let run = |flags: &[&str]| {
-        let mut command = registry.gaugelet(&["plugin", "inspect", &format!("oci://{pinned}")]);
-        ran(command
-            .args(flags)
-            .env("CACHE_DIRECTORY", registry.tree.path("cache"))
-            .env("NO_PROXY", "*"))
+    registry.push(&plugin, "site:1");
+    let inspect = |registry: &Registry, authority: &Authority, flags: &[&str]| {
+        let mut command = registry.gaugelet(&["plugin", "inspect", "oci://192.0.2.1:5000/site:1"]);
+        command.env("SSL_CERT_FILE", &authority.certificate).env("NO_PROXY", "192.0.2.1");
+        ran(command.args(flags))
     };
-    run(&[]).expect(1, "the registry cannot be reached");
-    run(&["--plain-http", "192.0.2.1:5001"]).expect(1, "the registry cannot be reached");
-    run(&["--plain-http", "192.0.2.1:5000"]).expect(0, "");
+    let (ours, other) = (Authority::new(), Authority::new());
+    inspect(&registry, &ours, &[]).expect(1, "the registry cannot be reached");
+    inspect(&registry, &ours, &["--plain-http", "192.0.2.1:5001"]).expect(1, "cannot be reached");
+    inspect(&registry, &ours, &["--plain-http", "192.0.2.1:5000"]).expect(0, "");
+
+    let identity = ours.issue("registry", "IP:192.0.2.1");
+    registry.serve_with_tls(&identity.certificate, &identity.key);
+    inspect(&registry, &other, &[]).expect(1, "invalid peer certificate");
+    inspect(&registry, &ours, &[]).expect(0, "");
 }
 
 #[test]
@@ -224,6 +229,6 @@ fn a_manifest_that_never_ends_is_refused() {
     });
     let tree = Tree::empty();
     let mut pull = gaugelet(&["plugin", "pull", &reference]);
-    pull.current_dir(tree.root()).env("DOCKER_CONFIG", tree.root()).env("NO_PROXY", "*");
+    pull.current_dir(tree.root()).env("DOCKER_CONFIG", tree.root());
     ran(&mut pull).expect(1, "oversized: the registry's answer is too long");
 }

@@ -68,6 +68,10 @@ impl Connection {
             user_agent: concat!("gaugelet/", env!("CARGO_PKG_VERSION")),
             // Some registries take no blob in pieces.
             use_monolithic_push: true,
+            // HTTP_PROXY would send a loopback registry's password off the machine in the clear. Only
+            // naming a proxy stops the client from reading that variable.
+            http_proxy: reference.is_on_loopback().then(|| "http://proxy.invalid".to_owned()),
+            no_proxy: Some("127.0.0.0/8,localhost".to_owned()),
             ..ClientConfig::default()
         };
         let client = oci_client::Client::try_from(config).map_err(explain)?;

@@ -85,6 +85,16 @@ impl Registry {
         eventually("the registry listens", || TcpStream::connect(HOST).ok());
     }
 
+    /// Starts it again, with TLS.
+    pub fn serve_with_tls(&mut self, certificate: &str, key: &str) {
+        let text = fs::read_to_string(self.tree.path("registry.yml")).unwrap();
+        let mut config: Value = serde_json::from_str(&text).unwrap();
+        config["http"]["tls"] = json!({"certificate": certificate, "key": key});
+        self.tree.write("registry.yml", config.to_string());
+        self.process = None;
+        self.start();
+    }
+
     pub fn log_in(&self, password: &str) {
         let auth = BASE64_STANDARD.encode(format!("{USER}:{password}"));
         self.tree
@@ -101,6 +111,8 @@ impl Registry {
 
     pub fn gaugelet(&self, arguments: &[&str]) -> Command {
         let mut command = gaugelet(arguments);
+        // Nothing listens there, so a request for loopback that takes the proxy fails.
+        command.env("HTTP_PROXY", "http://127.0.0.1:1");
         command.current_dir(self.tree.root()).env("DOCKER_CONFIG", self.tree.path(".docker"));
         command
     }
