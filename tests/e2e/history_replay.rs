@@ -113,7 +113,7 @@ fn a_range_is_replayed_checked_and_cut_while_the_daemon_runs() {
     assert!(!kept.cut(&["--to", &between]).contains("/new") && kept.cut(&[]).contains("/new"));
 
     let history = ["--replay", "history", "--state-dir", &kept.state_dir, "--to", &between];
-    let checked = stdout_of(gaugelet(&["plugin", "check", "gpu"]).args(history));
+    let checked = stdout_of(gaugelet(&["plugin", "check", "containers"]).args(history));
     assert!(checked.contains(&format!("the history in {}, up to 2", kept.state_dir)), "{checked}");
     ran(&mut kept.once(&["--to", "-1d"])).expect(1, "; it goes from 2");
     ran(&mut kept.once(&["--from", "teatime"])).expect(1, "`teatime` is not a time, such as");
