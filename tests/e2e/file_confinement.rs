@@ -5,10 +5,10 @@ use std::os::unix::fs::symlink;
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
-use crate::support::binary::{Daemon, collecting};
+use crate::support::binary::Daemon;
 use crate::support::docker::Image;
 use crate::support::jobs::{Ran, ran};
-use crate::support::reader::{entry, read, run};
+use crate::support::reader::{self, entry, read, run};
 use crate::support::tree::Tree;
 use crate::support::{eventually, in_namespaces, needs};
 
@@ -214,23 +214,12 @@ fn a_second_mount_of_the_kernels_files_is_refused() {
         "text file:/srv/site/* #text",
     ];
     let config = tree.write("config.toml", entry("reader", &["*"], &readings));
-    let flags = [
-        "--count",
-        "1",
-        "--format",
-        "text",
-        "--root",
-        tree.root(),
-        "--config",
-        &config,
-        "--plugin",
-        "reader",
-    ];
+    let once = reader::command(&config, &["--root", tree.root()]);
     let script = format!(
         "mount -t proc proc {0}/srv/proc; mount --bind $(findmnt -n -t cgroup2 -o TARGET | head -1) {0}/sys/class/groups",
         tree.root()
     );
-    let ran = ran(&mut in_namespaces(&["--mount"], &script, &collecting(&["once"], &flags)));
+    let ran = ran(&mut in_namespaces(&["--mount"], &script, &once));
     assert_kept(&ran, &["cmdline #text: failed", "cgroup.controllers #text: failed", "harmless"]);
 }
 

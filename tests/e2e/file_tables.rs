@@ -9,7 +9,7 @@ use crate::support::docker::{Image, engine_url};
 use crate::support::guests::{CONFORMANCE, build};
 use crate::support::history::{Kept, let_timer_tick, stop};
 use crate::support::jobs::ran;
-use crate::support::reader::{entry, read, run};
+use crate::support::reader::{self, entry, read, run};
 use crate::support::tree::Tree;
 use crate::support::{assert_has_lines, eventually, in_namespaces, needs, stdout_of};
 
@@ -55,25 +55,13 @@ fn a_sensor_that_blocks_costs_only_its_own_row() {
     fs::create_dir(&hung).unwrap();
     let readings = ["u64 file:/sys/class/hwmon/*/temp1_input", "f64 file:/proc/loadavg #0"];
     let config = tree.write("config.toml", entry("reader", &[], &readings));
-    let flags = [
-        "--count",
-        "1",
-        "--format",
-        "text",
-        "--root",
-        tree.root(),
-        "--config",
-        &config,
-        "--plugin",
-        "reader",
-    ];
+    let once = reader::command(&config, &["--root", tree.root()]);
     // Nothing ever answers for this FUSE filesystem.
     let script = format!(
         "exec 7<>/dev/fuse; mount -i -t fuse -o fd=7,rootmode=40000,user_id=0,group_id=0 hung {}",
         hung.display()
     );
-    let output =
-        stdout_of(&mut in_namespaces(&["--mount"], &script, &collecting(&["once"], &flags)));
+    let output = stdout_of(&mut in_namespaces(&["--mount"], &script, &once));
     let rows = ["[hwmon0]: 41000", "[hwmon1]: failed", "[hwmon2]: 41000", "#0: 0.21"];
     assert!(rows.iter().all(|row| output.contains(row)), "{output}");
 }

@@ -1,6 +1,6 @@
 //! Loading, replacing and removing plugins, which can happen while collections and requests go on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -139,16 +139,16 @@ impl Registry {
     /// The plugins from which no labels will come for now: those whose last try failed, that could
     /// not be loaded, or whose running version is no labeller.
     pub(crate) fn failing(&self) -> Vec<String> {
-        let mut failing = self.refusals();
+        let mut failing: BTreeSet<_> = self.refusals().into_keys().collect();
         for plugin in self.plugins() {
             let is_down = self.results(&plugin).is_some_and(|last| last.is_up() == Some(false));
             if is_down || plugin.prepared().config.adds_labels_to.is_empty() {
-                failing.insert(plugin.name.clone(), String::new());
+                failing.insert(plugin.name.clone());
             } else {
                 failing.remove(plugin.name());
             }
         }
-        failing.into_keys().collect()
+        Vec::from_iter(failing)
     }
 
     /// Adds a plugin, or replaces the one with its name. On an error nothing changes. A new plugin

@@ -159,9 +159,8 @@ impl PluginSelection {
         else {
             return false;
         };
-        Reference::parse(&file.to_string_lossy()).is_ok_and(|reference| {
-            !entry.sha256.is_empty() || self.remotes.check_pinned(&reference).is_ok()
-        })
+        Reference::parse(&file.to_string_lossy())
+            .is_ok_and(|reference| self.check_pinned(name, &reference).is_ok())
     }
 
     /// The references of the plugins that are to be loaded from registries.

@@ -58,11 +58,14 @@ impl PluginSelection {
         }
     }
 
+    /// The entry's own hashes pin the plugin as well as a digest does.
+    pub(super) fn check_pinned(&self, name: &str, reference: &Reference) -> Result<()> {
+        let has_hashes = self.entries.get(name).is_some_and(|entry| !entry.sha256.is_empty());
+        if has_hashes { Ok(()) } else { self.remotes.check_pinned(reference) }
+    }
+
     fn remote_package(&self, name: &str, reference: &Reference) -> Result<Package, ResolveError> {
-        // The entry's own hashes pin the plugin as well as a digest does.
-        if self.entries.get(name).is_none_or(|entry| entry.sha256.is_empty()) {
-            self.remotes.check_pinned(reference).map_err(ResolveError::Missing)?;
-        }
+        self.check_pinned(name, reference).map_err(ResolveError::Missing)?;
         if self.follows_registries {
             return self.remotes.current(reference);
         }
